@@ -1,0 +1,109 @@
+# `make` builds build/cowfold and its helpers, and installs nothing.
+# SANITIZE=1 builds with ASan and UBSan into build/sanitize; WERROR=1 makes warnings errors.
+
+VERSION := 0.1.0
+BUILD ?= build$(if $(SANITIZE),/sanitize)
+PKG_CONFIG ?= pkg-config
+
+CFLAGS ?= -O2 -g
+WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wstrict-prototypes \
+	-Wmissing-prototypes -Wwrite-strings $(if $(WERROR),-Werror)
+HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -fstack-protector-strong -fstack-clash-protection \
+	-ftrivial-auto-var-init=zero -fPIE
+SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all \
+	-fno-omit-frame-pointer)
+DEFINES = -std=gnu17 -D_GNU_SOURCE -DCOWFOLD_VERSION='"$(VERSION)"' -Iinclude $(FEATURES)
+COMPILE = $(CC) $(DEFINES) $(CPPFLAGS) $(WARNINGS) $(HARDENING) -ffunction-sections -fdata-sections \
+	$(CFLAGS) -MMD -MP
+LINK = $(CC) $(CFLAGS) -Wl,-z,relro,-z,now,--as-needed,--gc-sections $(LDFLAGS)
+
+# pkg-config is asked only when a recipe runs, so that `make setup all` works on a bare machine.
+libraries = $(shell $(PKG_CONFIG) --libs $(1))
+has_isal = $(shell $(PKG_CONFIG) --exists libisal 2>/dev/null && echo yes)
+FEATURES = $(if $(has_isal),-DHAVE_ISAL)
+CORE_LIBRARIES = $(call libraries,libcjson libcap libmnl libnftnl)
+IMAGE_LIBRARIES = $(call libraries,libarchive libcurl libssl libcrypto libzstd liblzma zlib \
+	$(if $(has_isal),libisal)) -pthread
+GATEWAY_LIBRARIES = $(call libraries,libssl libcrypto libcares) -lhttp_parser -pthread
+
+objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %_generate.c,$(wildcard $(1))))
+CORE := $(call objects,$(patsubst %,src/%/*.c,base spec linux store sandbox tools mcp cli))
+IMAGE := $(call objects,rootfs-tools/*.c)
+GATEWAY := $(call objects,src/gateway/*.c)
+INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
+	$(wildcard src/init/*.c src/spec/wire.c src/linux/privileges.c src/linux/filter.c) src/base/fd.c)
+
+# Each NAME_generate.c is a program that prints NAME_generated.c: a syscall filter, as BPF.
+GENERATORS := $(wildcard src/linux/*_generate.c)
+GENERATED := $(GENERATORS:src/linux/%_generate.c=$(BUILD)/obj/%_generated.o)
+
+UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
+PAGES := $(patsubst man/%.md,$(BUILD)/man/%,$(wildcard man/*.md))
+PROGRAMS := $(if $(wildcard src/main.c),$(BUILD)/cowfold $(BUILD)/cowfold-init) \
+	$(if $(IMAGE),$(BUILD)/cowfold-image) $(if $(GATEWAY),$(BUILD)/cowfold-gateway)
+
+.PHONY: all programs man unit-tests demo clean
+.DELETE_ON_ERROR:
+.SECONDARY:
+
+all: programs man
+programs: $(BUILD)/libcowfold.a $(PROGRAMS)
+man: $(PAGES)
+unit-tests: $(UNIT_TESTS)
+
+$(BUILD)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(SANITIZERS) -c -o $@ $<
+
+$(BUILD)/static/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) -c -o $@ $<
+
+$(BUILD)/obj/%_generate: src/linux/%_generate.c
+	@mkdir -p $(@D)
+	$(COMPILE) -o $@ $< $(call libraries,libseccomp)
+
+$(BUILD)/obj/%_generated.c: $(BUILD)/obj/%_generate
+	$< >$@
+
+$(BUILD)/obj/%_generated.o: $(BUILD)/obj/%_generated.c
+	$(COMPILE) -c -o $@ $<
+
+$(BUILD)/libcowfold.a: $(CORE) $(GENERATED)
+	rm -f $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/cowfold: $(BUILD)/obj/src/main.o $(BUILD)/libcowfold.a
+	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(CORE_LIBRARIES)
+
+# Static, because it runs among the image's libraries; stripped, because each launch copies it.
+$(BUILD)/cowfold-init: $(INIT) $(BUILD)/obj/filter_generated.o
+	$(LINK) -static-pie -s -o $@ $^ $(call libraries,--static libcap)
+
+$(BUILD)/cowfold-image: $(IMAGE) $(BUILD)/libcowfold.a
+	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(IMAGE_LIBRARIES) $(CORE_LIBRARIES)
+
+$(BUILD)/cowfold-gateway: $(GATEWAY) $(BUILD)/libcowfold.a
+	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(GATEWAY_LIBRARIES) $(CORE_LIBRARIES)
+
+# The helpers' modules, for unit tests to link against.
+$(BUILD)/libhelpers.a: $(filter-out %/main.o,$(IMAGE) $(GATEWAY))
+	rm -f $@
+	$(AR) qcs $@ $^
+
+$(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libhelpers.a $(BUILD)/libcowfold.a
+	@mkdir -p $(@D)
+	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(call libraries,cmocka) $(IMAGE_LIBRARIES) \
+		$(GATEWAY_LIBRARIES) $(CORE_LIBRARIES)
+
+# man/NAME.SECTION.md
+$(BUILD)/man/%: man/%.md
+	@mkdir -p $(@D)
+	lowdown -s -Tman --out-no-smarty -M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) \
+		-M source='cowfold $(VERSION)' -M date=$(shell date -u -r $< +%F) -o $@ $<
+
+clean:
+	rm -rf build
+
+-include tests/tests.mk
+-include $(shell find $(BUILD)/obj $(BUILD)/static -name '*.d' 2>/dev/null)

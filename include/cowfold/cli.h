@@ -1,0 +1,40 @@
+/* The command line: a table row for each command, and what commands share. */
+#pragma once
+
+#include "cowfold/settings.h"
+
+#define EXIT_USAGE 2
+#define OPERANDS_ANY SIZE_MAX
+
+struct invocation {
+    struct settings settings; /* the configuration files, then the flags */
+    void *flags;              /* the command's own struct */
+    struct strv operands;
+    struct strv words; /* all that followed the command's name, as typed */
+};
+
+struct command {
+    const char *name;     /* such as "ls" or "image import" */
+    const char *alias;    /* another name for it, or NULL */
+    const char *operands; /* for the usage line */
+    const char *summary;
+    unsigned groups;         /* of settings; GROUP_GENERAL is implied */
+    const struct arg *flags; /* its own options, or NULL */
+    size_t flags_size;
+    size_t min_operands;
+    size_t max_operands;
+    /* It runs a command in a sandbox: options end where that begins, and our failures exit 125. */
+    bool runs_command;
+    /* Returns the exit status, or -1. */
+    int (*run)(struct invocation *invocation, struct err *err);
+};
+
+/* Families of commands. Each ends with a row that has no name. */
+extern const struct command run_commands[];
+extern const struct command manage_commands[];
+extern const struct command image_commands[];
+extern const struct command changes_commands[];
+extern const struct command server_commands[];
+extern const struct command doctor_commands[];
+
+int cli_main(int argc, char **argv);

@@ -1,0 +1,35 @@
+/* Errors. A fallible function returns -1 (or NULL) and fills the caller's `struct err`. Only a
+ * front renders one; everything else returns it or logs it, never both. */
+#pragma once
+
+enum err_code {
+    ERR_SYSTEM,    /* the host refused or failed */
+    ERR_ARGUMENT,  /* a value is malformed or out of range */
+    ERR_NOT_FOUND, /* the named thing does not exist */
+    ERR_EXISTS,    /* the name is taken, or the thing is in use */
+    ERR_POLICY,    /* the operator's policy forbids it */
+    ERR_TIMEOUT,
+    ERR_CANCELLED,
+};
+
+struct err {
+    enum err_code code;
+    int number;      /* errno, or 0 */
+    char cause[768]; /* the operation and its object */
+    char hint[512];  /* the remedy: a flag, tool or command */
+};
+
+#define PRINTF(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+
+/* All of these return -1, so that a failure is one statement. */
+PRINTF(4)
+int err_set(struct err *err, enum err_code code, const char *hint, const char *format, ...);
+
+/* Appends the text of errno to the cause. A NULL hint takes the usual remedy for that errno. */
+PRINTF(3) int err_errno(struct err *err, const char *hint, const char *format, ...);
+
+/* Puts "CONTEXT: " before the cause. */
+PRINTF(2) int err_prefix(struct err *err, const char *format, ...);
+
+/* Replaces the hint. */
+PRINTF(2) int err_hint(struct err *err, const char *format, ...);

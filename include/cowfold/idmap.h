@@ -1,0 +1,52 @@
+/* Id maps. Root inside is never root outside: started by root, ids map to an unprivileged range;
+ * started by a user, 0 maps to that user and the rest to their subordinate ids, if any. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "cowfold/err.h"
+
+#define IDMAP_RANGES_MAX 8
+#define IDMAP_SIZE 65536 /* the most ids that a sandbox has */
+
+struct id_range {
+    uint32_t inside;
+    uint32_t outside;
+    uint32_t count;
+};
+
+/* Inside, the ranges follow one another from 0 without a gap. */
+struct id_ranges {
+    struct id_range items[IDMAP_RANGES_MAX];
+    size_t count;
+};
+
+struct idmap {
+    struct id_ranges uids;
+    struct id_ranges gids;
+};
+
+/* The best map that this process can have. */
+void idmap_detect(struct idmap *map);
+
+/* How many ids exist inside; an id from that number up does not. */
+uint32_t idmap_count(const struct id_ranges *ranges);
+bool idmap_is_single(const struct idmap *map);
+
+/* Gives the map to a process that has just made a user namespace. */
+int idmap_write(const struct idmap *map, pid_t pid, struct err *err);
+
+/* Makes the caller, whose namespace has the map, its root. Allocates nothing; sets errno. */
+int idmap_become_root(void);
+
+/* Moves the calling process, which must have one thread, into a new user namespace with this map,
+ * as its root. Started by root, it can then use the host only through open descriptors. */
+int idmap_enter(const struct idmap *map, struct err *err);
+
+/* Hands a file that the caller has just made to the map's root. Sets errno. */
+int idmap_give(const struct idmap *map, int dir, const char *path);
+
+/* The remedy for a user namespace that cannot be made or used on this host. */
+const char *idmap_restriction_hint(void);

@@ -1,0 +1,11 @@
+/* Working inside a sandbox's namespaces without joining them for good. */
+#pragma once
+
+#include "cowfold/err.h"
+
+/* Runs `function` in a short-lived child that has joined `namespaces` (CLONE_NEWUSER, CLONE_NEWNET
+ * and so on, never CLONE_NEWPID) of `target`, a pidfd or a namespace descriptor. The child shares
+ * the caller's memory and descriptors while the caller sleeps, so what it opens or stores stays.
+ * It has every capability in a user namespace that it joined, and must not wait on a task. */
+int namespace_call(int target, int namespaces, int (*function)(void *argument, struct err *err),
+                   void *argument, struct err *err);

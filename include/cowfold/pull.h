@@ -1,0 +1,21 @@
+/* Getting an image for a front: from the store, or through cowfold-image. */
+#pragma once
+
+#include "cowfold/image.h"
+#include "cowfold/pull_settings.h"
+#include "cowfold/task.h"
+
+struct pull_request {
+    const char *reference; /* a registry reference, or oci:, oci-archive: or docker-archive: */
+    const struct pull_settings *settings;
+    bool stored_only; /* whatever the settings say, fetch nothing */
+    int64_t patience; /* if not 0, give up when a registry has not answered after this many ms */
+    /* Told of bytes done as a pull goes on. If NULL, progress is shown on stderr. */
+    void (*progress)(void *listener, int64_t done, int64_t total, const char *message);
+    void *listener;
+};
+
+/* Fills `image` with one that this machine can run. If the task is cancelled, a pull goes on by
+ * itself, and the next request for that image joins it. */
+int pull_obtain(struct task *task, const struct store *store, const struct pull_request *request,
+                struct image *image, struct err *err);

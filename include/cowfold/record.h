@@ -1,0 +1,61 @@
+/* A sandbox's directory in the store, and the record of what it is made from.
+ *
+ *   sandboxes/<id>/   flocked by its keeper for as long as that lives
+ *     record          written before any cgroup is made, so that anyone can tear the rest down
+ *     socket          the keeper's
+ *     state/          all that the sandbox has written: state/upper is its root's upper layer
+ *     work/           overlayfs's own
+ *     logs/           output of its processes
+ */
+#pragma once
+
+#include "cowfold/image.h"
+#include "cowfold/settings.h"
+
+/* Which limits really hold. */
+struct enforced {
+    bool memory;
+    bool cpu;
+    bool pids;
+    bool disk;
+};
+
+struct record {
+    char *id;
+    char *server;             /* the MCP server that made it, if one did */
+    int64_t created;          /* wall clock */
+    bool persistent;          /* outlives its creator, and its files outlive its keeper */
+    struct settings settings; /* GROUPS_SANDBOX, with defaults filled in */
+    struct image image;
+    struct strv sealed;  /* earlier state/ directories, now read-only: store paths, oldest first */
+    struct strv cgroups; /* absolute paths */
+    struct enforced enforced;
+};
+
+#define AUTO_RECORD AUTO(record_done)
+
+void record_done(struct record *record);
+cJSON *record_to_json(const struct record *record);
+int record_from_json(const cJSON *object, struct record *record, struct err *err);
+
+/* "sandboxes/<id>", followed by "/<leaf>" unless that is NULL. */
+char *record_path(const char *id, const char *leaf);
+
+/* Makes the directory with its record, and returns the descriptor that holds its lock. */
+int record_create(const struct store *store, const struct record *record, struct err *err);
+int record_write(const struct store *store, const struct record *record, struct err *err);
+int record_read(const struct store *store, const char *id, struct record *record, struct err *err);
+
+/* Whether a keeper holds the lock. */
+bool record_is_running(const struct store *store, const char *id);
+
+/* Finds the id for an id, a name or, with `prefixes`, the start of one id. */
+char *record_resolve(const struct store *store, const char *key, bool prefixes, struct err *err);
+
+/* Takes the record's name, failing with ERR_EXISTS if another sandbox has it; and gives it back. */
+int record_claim_name(const struct store *store, const struct record *record, struct err *err);
+void record_release_name(const struct store *store, const struct record *record);
+
+/* Adds the store path of every layer that a sandbox or a snapshot stands on. The answer holds for
+ * as long as the caller keeps "sandboxes" locked with LOCK_EX. */
+int record_layers_in_use(const struct store *store, struct strv *layers, struct err *err);

@@ -1,0 +1,50 @@
+/* The store: one user's images and sandboxes. Files, rename and flock; no database. Many processes
+ * share it at once.
+ *
+ *   format            the version, and the id map that owns every layer
+ *   blobs/, images/   manifests and configurations by digest; names to digests
+ *   layers/           unpacked image layers, immutable
+ *   sandboxes/<id>/   see record.h
+ *   names/<name>      a link whose text is a sandbox's id
+ *   tmp/, trash/      trees on their way in and out; whoever works on one holds its lock
+ */
+#pragma once
+
+#include "cowfold/idmap.h"
+#include "cowfold/memory.h"
+
+#define STORE_VERSION 1
+
+struct store {
+    int fd;
+    char *path; /* absolute, with no links */
+    struct idmap map;
+};
+
+#define AUTO_STORE(name) AUTO(store_close) struct store name = {.fd = -1}
+
+/* Where the store is when `chosen` (--store) is NULL. The result is absolute. */
+char *store_locate(const char *chosen, struct err *err);
+
+/* Opens the store, making it on first use. */
+int store_open(const char *chosen, struct store *store, struct err *err);
+void store_close(struct store *store);
+
+/* Opens a directory of the store and flocks it; closing the result unlocks. With LOCK_NB, a lock
+ * that is held is ERR_EXISTS. */
+int store_lock(const struct store *store, const char *path, int operation, struct err *err);
+
+/* Makes a locked directory under tmp/ that the map's root owns, returns its descriptor, and sets
+ * *path. If its maker dies, store_collect removes it. */
+int store_make_temp(const struct store *store, char **path, struct err *err);
+
+/* Moves a tree to trash/, in one step. If `moved` is not NULL, it is set to the new path. */
+int store_discard(const struct store *store, const char *path, char **moved, struct err *err);
+
+/* Removes whatever in tmp/ and trash/ nobody holds a lock on. */
+int store_collect(const struct store *store, struct err *err);
+
+/* Runs `function` with power over every file of the store's map: in a forked child in a user
+ * namespace, or directly for root. Either way it must report through descriptors only. */
+int store_call_mapped(const struct store *store, int (*function)(void *argument, struct err *err),
+                      void *argument, struct err *err);

@@ -1,0 +1,290 @@
+/* The loop polls afresh on each turn. A process here waits on a few descriptors at a time, where
+ * that costs less than keeping an epoll set up to date, and it works on regular files too. */
+#include "cowfold/task.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include "cowfold/memory.h"
+
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#endif
+
+#define STACK_SIZE ((size_t)1 << 20) /* address space: only the pages that are touched count */
+#define GUARD_SIZE ((size_t)1 << 16)
+
+struct context {
+    ucontext_t registers;
+    const void *stack;
+    size_t stack_size;
+};
+
+struct task {
+    struct loop *loop;
+    struct task *next;
+    struct context context;
+    char *mapping;
+    task_function *function;
+    void *argument;
+    bool cancelled;
+    bool finished;
+    /* What it waits for. A deadline of 0 has always passed. */
+    struct pollfd *fds;
+    size_t count;
+    int64_t deadline;
+    const struct task_lock *lock;
+    int ready;
+};
+
+struct loop {
+    struct task *tasks;
+    struct context context;
+    char *spare_mapping; /* a finished task's stack, whose pages are already there */
+    struct pollfd *fds;
+    size_t capacity;
+};
+
+/* Saves the running context in `from` and continues `to`. */
+static void switch_context(struct context *from, const struct context *to)
+{
+#ifdef __SANITIZE_ADDRESS__
+    /* The sanitizer must be told of the other stack, and its swapcontext only prints a warning. */
+    volatile bool resumed = false;
+    void *fake_stack = NULL;
+    getcontext(&from->registers);
+    if (!resumed) {
+        resumed = true;
+        __sanitizer_start_switch_fiber(&fake_stack, to->stack, to->stack_size);
+        setcontext(&to->registers);
+    }
+    __sanitizer_finish_switch_fiber(fake_stack, NULL, NULL);
+#else
+    swapcontext(&from->registers, &to->registers);
+#endif
+}
+
+/* makecontext passes only ints, so the pointer comes in two halves. */
+static void task_entry(unsigned high, unsigned low)
+{
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
+    struct task *task = (struct task *)(uintptr_t)((uint64_t)high << 32 | low);
+    struct context *home = &task->loop->context;
+#ifdef __SANITIZE_ADDRESS__
+    __sanitizer_finish_switch_fiber(NULL, &home->stack, &home->stack_size);
+#endif
+    task->function(task, task->argument);
+    task->finished = true;
+    switch_context(&task->context, home);
+}
+
+static char *stack_new(struct loop *loop)
+{
+    char *mapping = TAKE(loop->spare_mapping);
+    if (!mapping) {
+        mapping = mmap(NULL, GUARD_SIZE + STACK_SIZE, PROT_NONE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
+        if (mapping == MAP_FAILED ||
+            mprotect(mapping + GUARD_SIZE, STACK_SIZE, PROT_READ | PROT_WRITE) < 0)
+            memory_check(NULL);
+    }
+    return mapping;
+}
+
+static void stack_free(char *mapping)
+{
+    if (mapping)
+        munmap(mapping, GUARD_SIZE + STACK_SIZE);
+}
+
+static void prepare_context(struct task *task)
+{
+    ucontext_t *registers = &task->context.registers;
+    uint64_t address = (uintptr_t)task;
+    task->context.stack = task->mapping + GUARD_SIZE;
+    task->context.stack_size = STACK_SIZE;
+    registers->uc_stack = (stack_t){.ss_sp = task->mapping + GUARD_SIZE, .ss_size = STACK_SIZE};
+    makecontext(registers, (void (*)(void))task_entry, 2, (unsigned)(address >> 32),
+                (unsigned)address);
+}
+
+struct task *task_start(struct loop *loop, task_function *function, void *argument)
+{
+    struct task *task = memory_new(sizeof *task);
+    task->loop = loop;
+    task->function = function;
+    task->argument = argument;
+    task->mapping = stack_new(loop);
+    getcontext(&task->context.registers);
+    prepare_context(task);
+
+    /* Last in the list, so that tasks first run in the order they were started. */
+    struct task **link = &loop->tasks;
+    while (*link)
+        link = &(*link)->next;
+    *link = task;
+    return task;
+}
+
+struct loop *loop_new(void)
+{
+    return memory_new(sizeof(struct loop));
+}
+
+static int timeout_until(int64_t deadline)
+{
+    if (deadline == NO_DEADLINE)
+        return -1;
+    int64_t left = deadline - clock_now();
+    return left <= 0 ? 0 : left > INT_MAX ? INT_MAX : (int)left;
+}
+
+static int64_t wake_time(const struct task *task)
+{
+    bool due = task->cancelled || task->ready > 0 || (task->lock && !task->lock->held);
+    return due ? 0 : task->deadline;
+}
+
+static void poll_all(struct loop *loop)
+{
+    int64_t deadline = NO_DEADLINE;
+    size_t count = 0;
+    for (struct task *task = loop->tasks; task; task = task->next) {
+        if (wake_time(task) < deadline)
+            deadline = wake_time(task);
+        if (count + task->count > loop->capacity) {
+            loop->capacity = 2 * (count + task->count);
+            loop->fds = memory_resize(loop->fds, loop->capacity, sizeof *loop->fds);
+        }
+        for (size_t i = 0; i < task->count; i++)
+            loop->fds[count++] = (struct pollfd){task->fds[i].fd, task->fds[i].events, 0};
+    }
+    poll(loop->fds, count, timeout_until(deadline));
+    count = 0;
+    for (struct task *task = loop->tasks; task; task = task->next)
+        for (size_t i = 0; i < task->count; i++) {
+            task->fds[i].revents = loop->fds[count++].revents;
+            task->ready += task->fds[i].revents != 0;
+        }
+}
+
+void loop_run(struct loop *loop)
+{
+    while (loop->tasks) {
+        poll_all(loop);
+        int64_t now = clock_now();
+        for (struct task **link = &loop->tasks; *link;) {
+            struct task *task = *link;
+            if (wake_time(task) <= now)
+                switch_context(&loop->context, &task->context);
+            if (!task->finished) {
+                link = &task->next;
+                continue;
+            }
+            *link = task->next;
+            stack_free(loop->spare_mapping);
+            loop->spare_mapping = task->mapping;
+#ifdef __SANITIZE_ADDRESS__
+            __asan_unpoison_memory_region(task->context.stack, STACK_SIZE);
+#endif
+            free(task);
+        }
+    }
+    stack_free(loop->spare_mapping);
+    free(loop->fds);
+    free(loop);
+}
+
+void loop_cancel(struct loop *loop)
+{
+    for (struct task *task = loop->tasks; task; task = task->next)
+        task_cancel(task);
+}
+
+struct loop *task_loop(const struct task *task)
+{
+    return task->loop;
+}
+
+void task_cancel(struct task *task)
+{
+    task->cancelled = true;
+}
+
+bool task_cancelled(const struct task *task)
+{
+    return task && task->cancelled;
+}
+
+int task_poll(struct task *task, struct pollfd *fds, size_t count, int64_t deadline)
+{
+    if (!task)
+        return (int)TEMP_FAILURE_RETRY(poll(fds, count, timeout_until(deadline)));
+    for (size_t i = 0; i < count; i++)
+        fds[i].revents = 0;
+    task->fds = fds;
+    task->count = count;
+    task->deadline = deadline;
+    task->ready = 0;
+    if (!task->cancelled)
+        switch_context(&task->context, &task->loop->context);
+    task->fds = NULL;
+    task->count = 0;
+    if (!task->cancelled)
+        return task->ready;
+    errno = ECANCELED;
+    return -1;
+}
+
+int task_wait(struct task *task, int fd, short events, int64_t deadline)
+{
+    int ready = task_poll(task, &(struct pollfd){.fd = fd, .events = events}, 1, deadline);
+    if (ready == 0)
+        errno = ETIMEDOUT;
+    return ready > 0 ? 0 : -1;
+}
+
+ssize_t task_read(struct task *task, int fd, void *data, size_t length, int64_t deadline)
+{
+    /* Waiting comes first, so that a peer which always has more cannot starve other tasks. */
+    while (task_wait(task, fd, POLLIN, deadline) == 0) {
+        ssize_t got = read(fd, data, length);
+        if (got >= 0 || (errno != EAGAIN && errno != EINTR))
+            return got;
+    }
+    return -1;
+}
+
+int task_write(struct task *task, int fd, const void *data, size_t length, int64_t deadline)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t written = write(fd, (const char *)data + done, length - done);
+        if (written >= 0)
+            done += (size_t)written;
+        else if ((errno != EAGAIN && errno != EINTR) || task_wait(task, fd, POLLOUT, deadline) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int task_lock(struct task *task, struct task_lock *lock)
+{
+    while (lock->held) {
+        task->lock = lock;
+        int result = task_poll(task, NULL, 0, NO_DEADLINE);
+        task->lock = NULL;
+        if (result < 0)
+            return -1;
+    }
+    lock->held = true;
+    return 0;
+}
+
+void task_unlock(struct task_lock *lock)
+{
+    lock->held = false;
+}

@@ -1,0 +1,23 @@
+#include "cowfold/uuid.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+void uuid_generate(char uuid[UUID_SIZE])
+{
+    static const char shape[] = "xxxxxxxx-xxxx-4xxx-yxxx-xxxxxxxxxxxx";
+    static const char digits[] = "0123456789abcdef";
+    unsigned char random[UUID_SIZE];
+    /* A request this small cannot fail on a kernel that has the call. */
+    if (TEMP_FAILURE_RETRY(getrandom(random, sizeof random, 0)) != sizeof random)
+        abort();
+    for (size_t i = 0; i < UUID_SIZE; i++) {
+        uuid[i] = shape[i];
+        if (shape[i] == 'x')
+            uuid[i] = digits[random[i] & 15];
+        else if (shape[i] == 'y')
+            uuid[i] = digits[8 | (random[i] & 3)];
+    }
+}

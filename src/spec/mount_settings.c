@@ -1,0 +1,16 @@
+#include "cowfold/mount_settings.h"
+
+const struct arg mount_settings_args[] = {
+    {0},
+};
+
+bool mount_settings_any(const struct mount_settings *settings)
+{
+    return settings->project;
+}
+
+bool mount_settings_writable(const struct mount_settings *settings)
+{
+    (void)settings;
+    return false;
+}

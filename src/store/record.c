@@ -1,0 +1,212 @@
+#include "cowfold/record.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/text.h"
+#include "cowfold/uuid.h"
+
+static const struct arg record_fields[] = {
+    {ARG("id", ARG_STRING, struct record, id)},
+    {ARG("server", ARG_STRING, struct record, server)},
+    {ARG("created", ARG_INTEGER, struct record, created)},
+    {ARG("persistent", ARG_BOOL, struct record, persistent)},
+    {ARG("sealed", ARG_LIST, struct record, sealed)},
+    {ARG("cgroups", ARG_LIST, struct record, cgroups)},
+    {ARG("enforces-memory", ARG_BOOL, struct record, enforced.memory)},
+    {ARG("enforces-cpu", ARG_BOOL, struct record, enforced.cpu)},
+    {ARG("enforces-pids", ARG_BOOL, struct record, enforced.pids)},
+    {ARG("enforces-disk", ARG_BOOL, struct record, enforced.disk)},
+    {0},
+};
+
+void record_done(struct record *record)
+{
+    args_done(record_fields, record);
+    settings_done(&record->settings);
+    image_done(&record->image);
+    *record = (struct record){0};
+}
+
+cJSON *record_to_json(const struct record *record)
+{
+    cJSON *object = json_object();
+    args_to_json(record_fields, record, object);
+    json_add(object, "settings", settings_to_json(&record->settings, GROUPS_SANDBOX));
+    args_to_json(image_fields, &record->image, json_add(object, "image", json_object()));
+    return object;
+}
+
+int record_from_json(const cJSON *object, struct record *record, struct err *err)
+{
+    AUTO_RECORD struct record parsed = {0};
+    if (args_apply(record_fields, object, ARGS_FROM_RECORD, &parsed, err) < 0 ||
+        args_apply(image_fields, json_get(object, "image"), ARGS_FROM_RECORD, &parsed.image, err) <
+            0 ||
+        settings_apply(&parsed.settings, GROUPS_SANDBOX, json_get(object, "settings"),
+                       ARGS_FROM_RECORD, err) < 0)
+        return -1;
+    if (!parsed.id || !parsed.image.name)
+        return err_set(err, ERR_ARGUMENT, NULL, "it names no sandbox or no image");
+    *record = parsed;
+    parsed = (struct record){0};
+    return 0;
+}
+
+char *record_path(const char *id, const char *leaf)
+{
+    return string_format("sandboxes/%s%s%s", id, leaf ? "/" : "", leaf ? leaf : "");
+}
+
+int record_write(const struct store *store, const struct record *record, struct err *err)
+{
+    AUTO_JSON cJSON *object = record_to_json(record);
+    AUTO_FREE char *text = json_print(object);
+    AUTO_FREE char *path = record_path(record->id, "record");
+    return file_replace(store->fd, path, text, strlen(text), record->persistent, err);
+}
+
+int record_create(const struct store *store, const struct record *record, struct err *err)
+{
+    /* Held until the directory is locked and described, so that it is never taken for a stray. */
+    AUTO_CLOSE int parent = store_lock(store, "sandboxes", LOCK_SH, err);
+    AUTO_FREE char *path = record_path(record->id, NULL);
+    if (parent < 0)
+        return -1;
+    if (mkdirat(store->fd, path, 0700) < 0)
+        return err_errno(err, NULL, "cannot make a sandbox in the store '%s'", store->path);
+    AUTO_CLOSE int dir = store_lock(store, path, LOCK_EX, err);
+    if (dir >= 0 && record_write(store, record, err) == 0)
+        return fd_take(&dir);
+    unlinkat(store->fd, path, AT_REMOVEDIR);
+    return -1;
+}
+
+int record_read(const struct store *store, const char *id, struct record *record, struct err *err)
+{
+    AUTO_FREE char *path = record_path(id, "record");
+    AUTO_BUF struct buf text = {0};
+    if (file_read(store->fd, path, 64 * MIB, &text, err) < 0)
+        return -1;
+    AUTO_JSON cJSON *object = json_parse_own(text.data, text.length, err);
+    if (object && record_from_json(object, record, err) == 0)
+        return 0;
+    err_prefix(err, "the record of sandbox %s is damaged", id);
+    return err_hint(err, "Remove it with `cowfold rm %s`.", id);
+}
+
+bool record_is_running(const struct store *store, const char *id)
+{
+    struct err why;
+    AUTO_FREE char *path = record_path(id, NULL);
+    AUTO_CLOSE int lock = store_lock(store, path, LOCK_SH | LOCK_NB, &why);
+    return lock < 0 && why.code == ERR_EXISTS;
+}
+
+static bool exists(const struct store *store, const char *id)
+{
+    AUTO_FREE char *path = record_path(id, NULL);
+    return faccessat(store->fd, path, F_OK, 0) == 0;
+}
+
+static char *name_holder(const struct store *store, const char *name)
+{
+    char id[UUID_SIZE];
+    AUTO_FREE char *path = string_format("names/%s", name);
+    ssize_t length = readlinkat(store->fd, path, id, sizeof id);
+    AUTO_FREE char *holder = length > 0 ? string_copy_n(id, (size_t)length) : NULL;
+    return holder && exists(store, holder) ? TAKE(holder) : NULL;
+}
+
+static char *resolve_prefix(const struct store *store, const char *key, struct err *err)
+{
+    AUTO_STRV struct strv ids = {0};
+    AUTO_STRV struct strv matches = {0};
+    if (file_list(store->fd, "sandboxes", &ids, err) < 0)
+        return NULL;
+    STRV_FOREACH (id, &ids)
+        if (*key && text_after(id, key))
+            strv_add(&matches, id);
+    if (matches.count == 1)
+        return strv_pop(&matches);
+    if (matches.count == 0 && file_list(store->fd, "names", &matches, err) < 0)
+        return NULL;
+    bool ambiguous =
+        matches.count > 1 && text_after(matches.items[0], key) && exists(store, matches.items[0]);
+    strv_sort(&matches);
+    AUTO_FREE char *candidates = strv_join(&matches, ", ");
+    if (ambiguous)
+        err_set(err, ERR_ARGUMENT, "Give more of the id.", "'%s' is ambiguous: %s", key,
+                candidates);
+    else
+        err_set(err, ERR_NOT_FOUND, "`cowfold ls` lists them.", "there is no sandbox '%.100s'%s%s",
+                key, matches.count ? "; the named ones are " : "", candidates);
+    return NULL;
+}
+
+char *record_resolve(const struct store *store, const char *key, bool prefixes, struct err *err)
+{
+    /* An id is a valid name too, so one check keeps both lookups inside the store. */
+    if (settings_check_name("sandbox", key, err) == 0) {
+        char *id = exists(store, key) ? string_copy(key) : name_holder(store, key);
+        if (id)
+            return id;
+    }
+    if (prefixes)
+        return resolve_prefix(store, key, err);
+    err_set(err, ERR_NOT_FOUND, "`cowfold ls` lists them.", "there is no sandbox '%.100s'", key);
+    return NULL;
+}
+
+int record_claim_name(const struct store *store, const struct record *record, struct err *err)
+{
+    const char *name = record->settings.life.name;
+    if (!name)
+        return 0;
+    AUTO_CLOSE int lock = store_lock(store, "names", LOCK_EX, err);
+    if (lock < 0)
+        return -1;
+    AUTO_FREE char *holder = name_holder(store, name);
+    if (holder && !text_equal(holder, record->id))
+        return err_set(err, ERR_EXISTS, "Choose another name, or remove that sandbox.",
+                       "the name '%s' is taken", name);
+    if (holder)
+        return 0;
+    unlinkat(lock, name, 0);
+    if (symlinkat(record->id, lock, name) < 0)
+        return err_errno(err, NULL, "cannot record the name '%s'", name);
+    return 0;
+}
+
+void record_release_name(const struct store *store, const struct record *record)
+{
+    const char *name = record->settings.life.name;
+    if (!name)
+        return;
+    AUTO_CLOSE int lock = store_lock(store, "names", LOCK_EX, &(struct err){0});
+    AUTO_FREE char *holder = name_holder(store, name);
+    if (lock >= 0 && (!holder || text_equal(holder, record->id)))
+        unlinkat(lock, name, 0);
+}
+
+int record_layers_in_use(const struct store *store, struct strv *layers, struct err *err)
+{
+    AUTO_STRV struct strv ids = {0};
+    if (file_list(store->fd, "sandboxes", &ids, err) < 0)
+        return -1;
+    STRV_FOREACH (id, &ids) {
+        AUTO_RECORD struct record record = {0};
+        if (record_read(store, id, &record, err) < 0 && err->code != ERR_NOT_FOUND)
+            return -1;
+        strv_add_all(layers, &record.image.layers);
+        strv_add_all(layers, &record.sealed);
+    }
+    return 0;
+}
