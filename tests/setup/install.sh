@@ -1,0 +1,80 @@
+#!/bin/sh
+# Installs what is missing from the named groups of packages.txt, as root or through sudo.
+# It removes nothing, and starts, restarts and enables no service.
+set -eu
+
+list=$(dirname "$0")/packages.txt
+policy=/usr/sbin/policy-rc.d
+PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
+
+fail() {
+    echo "make setup: $1" >&2
+    exit 1
+}
+
+# Prints the lines of the group $1.
+group() {
+    grep -q -x -F "[$1]" "$list" || fail "$list has no group '$1'"
+    awk -v header="[$1]" '/^\[/ { inside = $1 == header; next } inside && /^[a-z0-9]/' "$list"
+}
+
+# Prints the name of every installed package, and the names that it provides.
+installed() {
+    dpkg-query -W -f '${db:Status-Status} ${Package}, ${Provides}\n' |
+        sed -n 's/ ([^)]*)//g; s/^installed //p' | tr -s ', ' '\n'
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then
+        "$@"
+    else
+        sudo "$@"
+    fi
+}
+
+apt_get() {
+    as_root env DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 \
+        apt-get -q -y -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3 "$@" </dev/null
+}
+
+# Packages ask this file before they start a service. An administrator's own policy stands.
+forbid_service_starts() {
+    [ ! -e "$policy" ] || return 0
+    trap 'as_root rm -f "$policy"' EXIT
+    trap 'exit 1' HUP INT TERM
+    printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null
+    as_root chmod 755 "$policy"
+}
+
+# The tests run private copies of these servers, so the ones just installed stay off at boot too.
+disable_new_services() {
+    command -v systemctl >/dev/null || return 0
+    for package in $(installed | grep -x -F -e docker.io -e containerd -e docker-registry); do
+        if ! echo "$before" | grep -q -x -F "$package"; then
+            dpkg-query -L "$package" | sed -n -E 's,.*/systemd/system/(.*\.(service|socket))$,\1,p' |
+                while read -r unit; do as_root systemctl --quiet disable "$unit"; done
+        fi
+    done
+}
+
+[ $# -gt 0 ] || fail "usage: $0 GROUP..."
+command -v apt-get >/dev/null || fail "this is not Debian or Ubuntu: install the equivalents of $list"
+
+before=$(installed)
+wanted=$(for name in "$@"; do group "$name"; done)
+missing=$(echo "$wanted" | sort -u | while read -r package _ stand_in; do
+    echo "$before" | grep -q -x -F "$package" && continue
+    [ -n "$stand_in" ] && command -v "$stand_in" >/dev/null && continue
+    printf ' %s' "$package"
+done)
+[ -n "$missing" ] || exit 0
+
+[ "$(id -u)" = 0 ] || command -v sudo >/dev/null ||
+    fail "installing needs root or sudo. As root, run: apt-get install$missing"
+echo "make setup: installing$missing"
+# One broken third-party source fails the update, though the distribution's lists arrived.
+apt_get update || echo "make setup: going on with the package lists that there are" >&2
+forbid_service_starts
+# shellcheck disable=SC2086 # a list of package names
+apt_get install --no-install-recommends --no-remove $missing
+disable_new_services

@@ -1,0 +1,92 @@
+# make setup            installs the packages that the other named goals need; alone, all of them
+# make test             unit and integration tests; SANITIZE=1 runs them under ASan and UBSan
+#                       PYTEST_ARGS='-k limits -x' and PYTEST_FILES='...' reach pytest
+# make test-vm          the tests that need systemd, cgroup v2 or the oldest kernel, in a guest
+#                       PYTEST_ARGS as above; GUEST_COMMAND='...' runs one shell command instead
+# make lint             every static check; FILES='...' checks only those files
+# make bench            cowfold beside its peers; BENCH_ARGS='start mcp' picks topics
+# make fixtures         the images and clients that tests use, cached in COWFOLD_FIXTURES
+
+.PHONY: setup fixtures test test-unit test-integration test-vm bench
+
+COWFOLD_FIXTURES ?= build/fixtures
+PYTEST_WORKERS ?= 2
+PYTEST_FILES ?= tests/integration
+
+# The distribution's interpreter is the one that sees the packages of `make setup`.
+PYTHON := /usr/bin/python3 -B -s
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+AS_ROOT = $(SUDO) env PATH="$$PATH:/usr/sbin:/sbin" CI="$(CI)" \
+	COWFOLD_BUILD="$(abspath $(BUILD))" COWFOLD_FIXTURES="$(abspath $(COWFOLD_FIXTURES))"
+
+# Setup
+
+SETUP_GROUPS_fixtures := test
+SETUP_GROUPS_test := test
+SETUP_GROUPS_test-unit := test
+SETUP_GROUPS_test-integration := test
+SETUP_GROUPS_unit-tests := test
+SETUP_GROUPS_test-vm := test guest
+SETUP_GROUPS_lint := lint
+SETUP_GROUPS_bench := test bench
+SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm lint bench)
+SETUP := tests/setup/install.sh $(sort build $(foreach goal,$(SETUP_FOR),$(SETUP_GROUPS_$(goal))))
+
+setup:
+	@$(SETUP)
+
+# Make remakes an included file before any goal, even under -j, and then starts afresh. So the
+# other goals are read on a machine that has their compiler and libraries. Not under -n, though.
+ifneq ($(filter setup,$(MAKECMDGOALS)),)
+ifeq ($(MAKE_RESTARTS)$(findstring n,$(firstword -$(MAKEFLAGS))),)
+$(shell mkdir -p build && touch build/setup.mk)
+include build/setup.mk
+build/setup.mk: setup
+	@touch -r Makefile $@
+endif
+endif
+
+# Fixtures. An image is rebuilt only when it is missing: delete it to pick up newer packages.
+
+FIXTURE_IMAGES := $(COWFOLD_FIXTURES)/busybox.tar $(COWFOLD_FIXTURES)/debian.tar
+SDK_CLIENTS := tests/clients/node_modules/.package-lock.json
+
+fixtures: $(FIXTURE_IMAGES) $(SDK_CLIENTS)
+
+$(FIXTURE_IMAGES): $(COWFOLD_FIXTURES)/%.tar:
+	@mkdir -p $(@D)
+	$(AS_ROOT) rootfs-tools/build-$*.sh $@
+
+$(SDK_CLIENTS): tests/clients/package-lock.json
+	cd tests/clients && npm ci --ignore-scripts --no-audit --no-fund
+
+# The name holds a checksum of the recipe, so that a cached guest is never out of date.
+GUEST_RECIPE := tests/vm/build-guest.sh tests/vm/packages.txt $(wildcard tests/vm/guest/*)
+GUEST := $(COWFOLD_FIXTURES)/guest-$(firstword $(shell cat $(GUEST_RECIPE) | cksum))
+
+$(GUEST)/root.ext4:
+	@mkdir -p $(@D)
+	$(AS_ROOT) tests/vm/build-guest.sh $(@D)
+
+# Tests
+
+test: test-unit test-integration
+
+test-unit: unit-tests
+	@failed=0; for program in $(UNIT_TESTS); do \
+		echo "$$program"; $(AS_ROOT) unshare --net "$$program" || failed=1; \
+	done; exit $$failed
+
+test-integration: all fixtures | $(if $(filter test,$(MAKECMDGOALS)),test-unit)
+	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) $(PYTEST_FILES)
+
+# Passed through the environment, so that no quoting is lost on the way.
+test-vm: export GUEST_JOB = $(value GUEST_COMMAND)
+test-vm: programs $(FIXTURE_IMAGES) $(GUEST)/root.ext4
+	@$(AS_ROOT) tests/vm/run.sh $(GUEST) \
+		$(if $(value GUEST_COMMAND),sh -c "$$GUEST_JOB",tests/vm/suite.sh $(PYTEST_ARGS))
+
+bench: all $(FIXTURE_IMAGES)
+	$(AS_ROOT) $(PYTHON) tests/bench $(BENCH_ARGS)
+
+include tests/lint/lint.mk
