@@ -24,6 +24,11 @@ class LegacyCgroups:
             for path in [directory, directory / "tasks", directory / "cgroup.procs"]:
                 os.chown(path, uid, uid)
 
+    def join(self):
+        """Moves the calling process in, for a caller that cannot afford command()'s shell."""
+        for directory in self.dirs:
+            (directory / "cgroup.procs").write_text("0")
+
     def command(self, argv):
         join = 'until [ "$1" = -- ]; do echo 0 >"$1/tasks" || exit; shift; done; shift; exec "$@"'
         return ["/bin/sh", "-c", join, "join", *map(str, self.dirs), "--", *argv]
@@ -45,6 +50,9 @@ class UnifiedCgroups:
 
     def delegate(self, uid):
         self.owner = uid
+
+    def join(self):
+        """There is nothing to join: a delegated cgroup serves only a front that is alone in it."""
 
     def command(self, argv):
         if self.owner is None:
