@@ -14,3 +14,14 @@ bool mount_settings_writable(const struct mount_settings *settings)
     (void)settings;
     return false;
 }
+
+bool mount_settings_within(const struct mount_settings *settings,
+                           const struct mount_settings *policy)
+{
+    return settings->project == policy->project;
+}
+
+void mount_settings_describe(const struct mount_settings *settings, cJSON *object)
+{
+    json_add_string(object, "project", settings->project);
+}

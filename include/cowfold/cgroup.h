@@ -1,0 +1,74 @@
+/* Memory, CPU and process limits, on cgroup v2 or v1 behind one interface. A sandbox's cgroups
+ * nest beneath the caller's own, so that a CI job's limits still hold, and bind the workload but
+ * not init or the keeper. */
+#pragma once
+
+#include <stdint.h>
+
+#include "cowfold/strv.h"
+
+enum controller {
+    CONTROLLER_MEMORY,
+    CONTROLLER_CPU,
+    CONTROLLER_PIDS,
+    CONTROLLERS,
+};
+
+/* 0 is no limit. */
+struct cgroup_limits {
+    int64_t memory;
+    double cpus;
+    int64_t cpu_shares;
+    int64_t pids;
+};
+
+/* Where this process may make cgroups. */
+struct cgroup_host {
+    bool prepared;
+    bool unified;
+    char *parents[CONTROLLERS]; /* NULL where a controller cannot be used */
+    struct err obstacle;        /* why not, and the fix */
+};
+
+/* Finds the places, once. On v2 this may move the calling process, and no other, into a leaf of its
+ * own cgroup or into a scope that it asks systemd for. */
+void cgroup_host_prepare(struct cgroup_host *host);
+void cgroup_host_done(struct cgroup_host *host);
+
+const char *cgroup_controller_name(enum controller controller);
+
+/* One sandbox's cgroups. */
+struct cgroup {
+    bool unified;
+    char *paths[CONTROLLERS]; /* where the workload goes; NULL for a controller that is not used */
+    int init_dir;             /* v2: where init goes */
+    /* What a command joins by: on v2 one directory, on v1 each `tasks` file. */
+    int joins[CONTROLLERS];
+    size_t join_count;
+    int oom_events;
+};
+
+#define CGROUP_NONE ((struct cgroup){.init_dir = -1, .oom_events = -1})
+
+/* Names a sandbox's cgroups without making them, and adds to `roots` what cgroup_remove takes. */
+void cgroup_plan(const struct cgroup_host *host, const char *id, const bool used[CONTROLLERS],
+                 struct cgroup *cgroup, struct strv *roots);
+
+/* `owner` is the host's id for the sandbox's root. */
+int cgroup_create(struct cgroup *cgroup, const struct cgroup_limits *limits, uint32_t owner,
+                  struct err *err);
+void cgroup_done(struct cgroup *cgroup);
+
+/* Removes whatever of them exists, waiting briefly for dying processes. */
+int cgroup_remove(const struct strv *roots, struct err *err);
+
+/* -1 where the controller is not used. */
+struct cgroup_usage {
+    int64_t memory;
+    int64_t memory_peak;
+    int64_t cpu_ms;
+    int64_t forks_refused;
+};
+
+int64_t cgroup_oom_kills(const struct cgroup *cgroup);
+void cgroup_read_usage(const struct cgroup *cgroup, struct cgroup_usage *usage);

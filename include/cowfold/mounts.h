@@ -1,0 +1,77 @@
+/* A sandbox's root as a plan: the parent lists the steps, and the cloned child walks them without
+ * allocating. Targets are relative to the root, and no step follows a link. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "cowfold/strv.h"
+
+#define MOUNTS_LAYERS_MAX 500 /* overlayfs's limit on lower layers */
+
+enum mount_kind {
+    MOUNT_DIR,        /* make a directory unless the name exists */
+    MOUNT_FILE,       /* make a file that holds `source` */
+    MOUNT_LINK,       /* make a link to `source` */
+    MOUNT_FILESYSTEM, /* mount a new filesystem of type `source` */
+    MOUNT_HOST,       /* bind the host's `source`, with what is mounted beneath it */
+    MOUNT_READ_ONLY,  /* write-protect the target, if it exists */
+    MOUNT_MASK,       /* cover the target, if it exists */
+};
+
+struct mount_step {
+    enum mount_kind kind;
+    char *target;
+    char *source;
+    const char *const *options; /* static key, value, ..., NULL */
+    unsigned attributes;        /* MOUNT_ATTR_* */
+    mode_t mode;
+    int tree; /* the child's descriptor for a MOUNT_HOST */
+};
+
+struct mount_list {
+    struct mount_step *steps;
+    size_t count;
+};
+
+struct root_plan {
+    struct mount_list scaffold; /* files of a generated layer, above the image's */
+    struct strv layers;         /* lowest first; these paths are relative to the store */
+    char *upper;
+    char *work;
+    char *stage;            /* an existing directory, which the child mounts over in private */
+    bool durable;           /* whether fsync in the sandbox must reach the disk */
+    struct mount_list root; /* steps in the merged root */
+};
+
+void root_plan_done(struct root_plan *plan);
+
+/* Each appends a step, copying its strings. */
+void mounts_dir(struct mount_list *list, const char *target, mode_t mode);
+void mounts_file(struct mount_list *list, const char *target, const char *text);
+void mounts_link(struct mount_list *list, const char *target, const char *destination);
+void mounts_filesystem(struct mount_list *list, const char *target, const char *type,
+                       unsigned attributes, const char *const *options);
+void mounts_host(struct mount_list *list, const char *target, const char *source,
+                 unsigned attributes);
+void mounts_protect(struct mount_list *list, enum mount_kind kind, const char *target);
+
+/* Where a walk stopped. The strings live in memory that the parent has too. */
+struct mount_failure {
+    const char *action;
+    const char *object;
+};
+
+/* In the child, which is in new user and mount namespaces with the store as its directory: becomes
+ * the map's root, builds the root and pivots into it. Sets errno and *failure. */
+int mounts_build_root(struct root_plan *plan, struct mount_failure *failure);
+
+/* A detached copy of the mounts at `path` in `dir`, with `attributes` set on all. Sets errno. */
+int mounts_clone_tree(int dir, const char *path, unsigned attributes);
+
+/* Attaches a detached tree on the descriptor `target`. Sets errno. */
+int mounts_attach(int tree, int target);
+
+/* A new detached filesystem. Sets errno. */
+int mounts_new_filesystem(const char *type, const char *const *options, unsigned attributes);

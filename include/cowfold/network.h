@@ -1,0 +1,39 @@
+/* The keeper's side of a sandbox's network. */
+#pragma once
+
+#include "cowfold/keeper.h"
+
+/* Before init is cloned: sets keeper->network from the record. */
+int network_open(struct keeper *keeper, struct err *err);
+
+/* Adds etc/hosts, etc/resolv.conf and the like to the generated layer, which has etc/ already. */
+void network_plan_files(const struct keeper *keeper, struct mount_list *scaffold);
+
+/* Once, when init's namespaces exist and while it builds its root: brings the network up. It may
+ * start tasks on keeper->loop, which are cancelled when the keeper ends. A later init of the same
+ * keeper has the same network namespace. */
+int network_start(struct keeper *keeper, struct err *err);
+
+/* When a root is complete, before any workload runs in it. */
+int network_root_ready(struct keeper *keeper, struct err *err);
+
+/* Puts variables that every command needs, before the user's own. */
+void network_put_environment(const struct keeper *keeper, struct strv *env);
+
+/* A place in the log of connections, taken as a command starts. When the command ends,
+ * network_report adds `deniedConnections` to its result: an array, left out if empty, of objects
+ * with at least the strings `destination` and `hint`. */
+uint64_t network_mark(const struct keeper *keeper);
+void network_report(struct task *task, struct keeper *keeper, uint64_t mark, cJSON *result);
+
+/* Publishes a port of the running sandbox on the host's loopback, unless it is already, and returns
+ * its URL. */
+char *network_publish(struct task *task, struct keeper *keeper, int port, struct err *err);
+
+/* Adds `ports`: [{port, url}]. */
+void network_describe(const struct keeper *keeper, cJSON *description);
+
+/* After the last task has ended, or a failed launch. Takes any state of keeper->network. */
+void network_close(struct keeper *keeper);
+
+extern const struct keeper_handler network_handlers[];

@@ -1,0 +1,5 @@
+#include "cowfold/tool.h"
+
+const struct tool changes_tools[] = {
+    {0},
+};
