@@ -77,6 +77,9 @@ class Machine(contextlib.ExitStack):
         """Returns those of the test's processes whose command line is exactly `argv`."""
         return [process for process in self.processes() if process.argv == list(argv)]
 
+    def zombies(self, parent):
+        return [each for each in linux.descendants() if each.parent == parent and not each.alive]
+
     def sandbox_cgroups(self):
         """Returns the cgroups that the test's commands made."""
         return self.cgroups.made(self.sandbox_ids)

@@ -131,6 +131,10 @@ class Cowfold(contextlib.ExitStack):
         return [*self.sandbox_dirs(), *self.machine.sandbox_cgroups(), *self.machine.processes(),
                 *(line for line in mounts if f"{self.store}/" in line)]
 
+    def wait_until_clean(self):
+        left = settled(self.leftovers)
+        assert not left, f"left behind: {left}"
+
     @staticmethod
     def _stop(process):
         process.kill()
