@@ -6,18 +6,26 @@ from pathlib import Path
 ROOT = Path("/sys/fs/cgroup")
 UNIFIED = (ROOT / "cgroup.controllers").exists()
 CONTROLLERS = {"memory", "cpu", "cpuacct", "pids"}
+LIMIT_FILES = ["memory.max", "memory.swap.max", "cpu.max", "pids.max", "memory.limit_in_bytes",
+               "memory.memsw.limit_in_bytes", "cpu.cfs_quota_us", "cpu.cfs_period_us"]
+
+
+def cgroups_of(pid):
+    """Returns a process's cgroup in each hierarchy that limits it."""
+    lines = [line.split(":", 2) for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines()]
+    if UNIFIED:
+        return [ROOT / path.lstrip("/") for number, _, path in lines if number == "0"]
+    return [ROOT / min(wanted) / path.lstrip("/") for _, controllers, path in lines
+            if (wanted := CONTROLLERS.intersection(controllers.split(",")))]
 
 
 class LegacyCgroups:
     """v1: a child of the cgroup that pytest started in, in each hierarchy."""
 
     def __init__(self, name):
-        self.dirs = []
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            _, controllers, path = line.split(":", 2)
-            if wanted := CONTROLLERS.intersection(controllers.split(",")):
-                self.dirs.append(ROOT / min(wanted) / path.lstrip("/") / name)
-                self.dirs[-1].mkdir()
+        self.dirs = [directory / name for directory in cgroups_of("self")]
+        for directory in self.dirs:
+            directory.mkdir()
 
     def delegate(self, uid):
         for directory in self.dirs:
@@ -37,9 +45,8 @@ class LegacyCgroups:
         return [Path(path) for top in self.dirs for path, _, _ in list(os.walk(top))[1:]]
 
     def remove(self):
-        for top in self.dirs:
-            for path, _, _ in os.walk(top, topdown=False):
-                os.rmdir(path)
+        for path in reversed([*self.dirs, *self.made(())]):
+            path.rmdir()
 
 
 class UnifiedCgroups:
@@ -70,3 +77,29 @@ class UnifiedCgroups:
 
 
 Cgroups = UnifiedCgroups if UNIFIED else LegacyCgroups
+
+
+def limits_on(pid):
+    """Returns the `memory` and `swap` (bytes), `cpus` and `pids` that a sandbox's cgroups allow."""
+    files = {}
+    for directory in cgroups_of(pid):
+        while "/cowfold-" in str(directory):
+            for name in LIMIT_FILES:
+                if (directory / name).exists():
+                    files.setdefault(name, []).append((directory / name).read_text().split())
+            directory = directory.parent
+
+    def tightest(*names, parse=lambda words: int(words[0])):
+        values = [parse(words) for name in names for words in files.get(name, [])
+                  if words[0].isdigit() and int(words[0]) < 1 << 62]
+        return min(values, default=None)
+
+    memory = tightest("memory.max", "memory.limit_in_bytes")
+    if UNIFIED:
+        swap = tightest("memory.swap.max")
+        cpus = tightest("cpu.max", parse=lambda words: int(words[0]) / int(words[1]))
+    else:
+        both, quota = tightest("memory.memsw.limit_in_bytes"), tightest("cpu.cfs_quota_us")
+        swap = both and both - memory
+        cpus = quota and quota / tightest("cpu.cfs_period_us")
+    return {"memory": memory, "swap": swap, "cpus": cpus, "pids": tightest("pids.max")}
