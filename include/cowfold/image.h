@@ -1,10 +1,19 @@
-/* Stored images. */
+/* Stored images.
+ *
+ *   images/<name>       an entry: `struct image` as JSON, with its size and manifest digest. An
+ *                       image without a name has an entry under its id
+ *   blobs/<id>          its configuration, byte for byte
+ *   layers/<chain id>/  one unpacked layer
+ *
+ * An entry appears only when all that it names is on the disk. Whoever adds or reads layers holds
+ * "layers" with LOCK_SH, which keeps image_sweep away. */
 #pragma once
 
 #include "cowfold/args.h"
 #include "cowfold/store.h"
 
 #define IMAGE_HOST "host" /* the built-in image, which has no layers */
+#define IMAGE_LAYERS_MAX 480
 
 /* What a sandbox needs of its image. */
 struct image {
@@ -23,3 +32,25 @@ struct image {
 extern const struct arg image_fields[];
 
 void image_done(struct image *image);
+
+/* The entry for a name, an id or the start of one id. ERR_NOT_FOUND if there is none. */
+cJSON *image_find(const struct store *store, const char *key, struct err *err);
+
+/* An array of every entry, in order of name. */
+cJSON *image_list(const struct store *store, struct err *err);
+
+/* Adds an entry, replacing the one of the same name. */
+int image_add(const struct store *store, const cJSON *entry, struct err *err);
+
+/* Removes an entry. Its layers stay until image_sweep. */
+int image_remove(const struct store *store, const cJSON *entry, struct err *err);
+
+/* The path in the store of the configuration with this id. */
+char *image_config_path(const char *id);
+
+/* A quick number for a name. Two names may have the same one. */
+uint64_t image_name_hash(const char *name);
+
+/* Deletes the layers and configurations that no entry, sandbox or snapshot needs, after waiting for
+ * pulls to end. Returns how many layers went. */
+int image_sweep(const struct store *store, struct err *err);

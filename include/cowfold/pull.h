@@ -9,6 +9,7 @@ struct pull_request {
     const char *reference; /* a registry reference, or oci:, oci-archive: or docker-archive: */
     const struct pull_settings *settings;
     bool stored_only; /* whatever the settings say, fetch nothing */
+    bool public_only; /* connect to no private address, apart from the operator's own servers */
     int64_t patience; /* if not 0, give up when a registry has not answered after this many ms */
     /* Told of bytes done as a pull goes on. If NULL, progress is shown on stderr. */
     void (*progress)(void *listener, int64_t done, int64_t total, const char *message);
@@ -19,3 +20,9 @@ struct pull_request {
  * itself, and the next request for that image joins it. */
 int pull_obtain(struct task *task, const struct store *store, const struct pull_request *request,
                 struct image *image, struct err *err);
+
+/* Has cowfold-image do "pull", "import" or "export", and returns an array of the entries that it
+ * stored. `file`, unless negative, is the archive, and `name` is what to call an import. */
+cJSON *pull_run_helper(struct task *task, const struct store *store, const char *action,
+                       const struct pull_request *request, int file, const char *name,
+                       struct err *err);

@@ -1,7 +1,35 @@
 #include "cowfold/pull_settings.h"
 
+#include "cowfold/text.h"
+
 const struct arg pull_settings_args[] = {
     {ARG("pull", ARG_STRING, struct pull_settings, policy),
      .choices = CHOICES("missing", "always", "never"), .help = "When to pull; missing unless set."},
+    {ARG("platform", ARG_STRING, struct pull_settings, platform), .value = "OS/ARCH[/VARIANT]",
+     .help = "Which image of several to take; this machine's unless set."},
+    {ARG("insecure-registry", ARG_LIST, struct pull_settings, insecure_registries),
+     .value = "HOST[:PORT]", .flags = ARG_ADDS,
+     .help = "Accept any certificate, or plain HTTP, from this registry."},
+    {ARG("registry-mirror", ARG_LIST, struct pull_settings, mirrors), .value = "[REGISTRY=]URL",
+     .flags = ARG_ADDS, .help = "Try this mirror first; of docker.io, unless REGISTRY is given."},
+    {ARG("certs-dir", ARG_LIST, struct pull_settings, certs_dirs), .value = "DIR",
+     .flags = ARG_ADDS, .help = "Also trust DIR/*.crt, and DIR/HOST[:PORT]/*.crt for that host."},
+    {ARG("auth-file", ARG_STRING, struct pull_settings, auth_file), .value = "FILE",
+     .help = "Read registry credentials from this file instead of Podman's and Docker's."},
+    {ARG("proxy", ARG_STRING, struct pull_settings, proxy), .value = "URL",
+     .help = "Reach the outside through this proxy; HTTPS_PROXY or HTTP_PROXY unless set."},
+    {ARG("no-proxy", ARG_STRING, struct pull_settings, no_proxy), .value = "HOST,...",
+     .help = "Hosts and domains to reach directly; NO_PROXY unless set."},
+    {ARG("docker-fallback", ARG_BOOL, struct pull_settings, docker_fallback),
+     .help = "When a pull fails, get the image from a Docker or Podman engine."},
+    {ARG("docker-host", ARG_STRING, struct pull_settings, docker_host), .value = "URL",
+     .help = "The engine for --docker-fallback; DOCKER_HOST unless set."},
+    {ARG("max-image-size", ARG_SIZE, struct pull_settings, max_size), .value = "SIZE", .min = KIB,
+     .max = 65536 * GIB, .help = "Refuse an image that unpacks to more; 64 GiB unless set."},
+    {ARG("max-image-files", ARG_INTEGER, struct pull_settings, max_files), .value = "N", .min = 1,
+     .max = 1e12, .help = "Refuse an image with more entries; 4000000 unless set."},
+    {ARG("max-image-expansion", ARG_INTEGER, struct pull_settings, max_expansion), .value = "N",
+     .min = 1, .max = 100000,
+     .help = "Refuse a layer that unpacks to 512 MiB more than N times its size; 200 unless set."},
     {0},
 };

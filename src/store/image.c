@@ -1,5 +1,23 @@
 #include "cowfold/image.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/log.h"
+#include "cowfold/record.h"
+#include "cowfold/reference.h"
+#include "cowfold/text.h"
+
+#define ENTRY_SIZE_MAX (16 * MIB)
+#define FILE_NAME_KEPT 200
+
 const struct arg image_fields[] = {
     {ARG("name", ARG_STRING, struct image, name)},
     {ARG("id", ARG_STRING, struct image, id)},
@@ -16,4 +34,209 @@ const struct arg image_fields[] = {
 void image_done(struct image *image)
 {
     args_done(image_fields, image);
+}
+
+char *image_config_path(const char *id)
+{
+    return string_format("blobs/%s", id + strlen(DIGEST_PREFIX));
+}
+
+uint64_t image_name_hash(const char *name)
+{
+    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
+    for (; *name; name++)
+        hash = (hash ^ (unsigned char)*name) * 0x100000001b3;
+    return hash;
+}
+
+static char *entry_path(const char *name)
+{
+    AUTO_FREE char *flat = string_copy(name);
+    for (char *at = flat; (at = strchr(at, '/'));)
+        *at = '+';
+    if (strlen(flat) <= FILE_NAME_KEPT)
+        return string_format("images/%s", flat);
+    /* Too long for a file name. Readers compare the name inside, so a collision finds nothing. */
+    return string_format("images/%.*s=%016" PRIx64, FILE_NAME_KEPT, flat, image_name_hash(name));
+}
+
+static const char *entry_key(const cJSON *entry)
+{
+    const char *name = json_string(entry, "name");
+    return name ? name : json_string(entry, "id");
+}
+
+static cJSON *read_entry(const struct store *store, const char *path, struct err *err)
+{
+    AUTO_BUF struct buf text = {0};
+    if (file_read(store->fd, path, ENTRY_SIZE_MAX, &text, err) < 0)
+        return NULL;
+    AUTO_JSON cJSON *entry = json_parse_own(buf_text(&text), text.length, err);
+    if (reference_is_digest(json_string(entry, "id")) && json_string(entry, "platform"))
+        return TAKE(entry);
+    err_set(err, ERR_SYSTEM, "Delete that file, and pull or import the image again.",
+            "'%s/%s' is damaged", store->path, path);
+    return NULL;
+}
+
+cJSON *image_list(const struct store *store, struct err *err)
+{
+    AUTO_STRV struct strv files = {0};
+    AUTO_JSON cJSON *entries = json_array();
+    if (file_list(store->fd, "images", &files, err) < 0)
+        return NULL;
+    strv_sort(&files);
+    STRV_FOREACH (file, &files) {
+        AUTO_FREE char *path = string_format("images/%s", file);
+        if (file[0] != '.' && !json_add(entries, NULL, read_entry(store, path, err)) &&
+            err->code != ERR_NOT_FOUND)
+            return NULL;
+    }
+    return TAKE(entries);
+}
+
+static cJSON *not_found(const char *key, struct err *err)
+{
+    err_set(err, ERR_NOT_FOUND, "`cowfold image ls` lists the stored images.",
+            "there is no stored image '%.400s'", key);
+    return NULL;
+}
+
+static cJSON *find_by_id(const struct store *store, const char *digits, struct err *err)
+{
+    AUTO_JSON cJSON *entries = image_list(store, err);
+    const cJSON *found = NULL;
+    const cJSON *entry;
+    cJSON_ArrayForEach (entry, entries) {
+        const char *id = json_string(entry, "id");
+        if (!text_after(id + strlen(DIGEST_PREFIX), digits))
+            continue;
+        if (found && !text_equal(json_string(found, "id"), id)) {
+            err_set(err, ERR_ARGUMENT, "Give more of the id.", "'%s' starts both %s and %s", digits,
+                    json_string(found, "id"), id);
+            return NULL;
+        }
+        found = entry;
+    }
+    return !entries || found ? json_copy(found) : not_found(digits, err);
+}
+
+/* An image that was pulled by tag also answers to the digest that the tag had. */
+static cJSON *find_by_digest(const struct store *store, const struct reference *reference,
+                             struct err *err)
+{
+    AUTO_JSON cJSON *entries = image_list(store, err);
+    AUTO_FREE char *start = string_format("%s/%s:", reference->registry, reference->repository);
+    const cJSON *entry;
+    cJSON_ArrayForEach (entry, entries)
+        if (text_equal(json_string(entry, "digest"), reference->digest) &&
+            text_after(entry_key(entry), start))
+            return json_copy(entry);
+    return entries ? not_found(reference->name, err) : NULL;
+}
+
+cJSON *image_find(const struct store *store, const char *key, struct err *err)
+{
+    AUTO_REFERENCE struct reference reference = {0};
+    if (reference_id(key))
+        return find_by_id(store, reference_id(key), err);
+    if (reference_parse(key, &reference, err) < 0)
+        return NULL;
+    AUTO_FREE char *path = entry_path(reference.name);
+    AUTO_JSON cJSON *entry = read_entry(store, path, err);
+    if (!entry && err->code != ERR_NOT_FOUND)
+        return NULL;
+    if (text_equal(json_string(entry, "name"), reference.name))
+        return TAKE(entry);
+    return reference.digest ? find_by_digest(store, &reference, err) : not_found(key, err);
+}
+
+static int sync_directory(const struct store *store, const char *path, struct err *err)
+{
+    AUTO_CLOSE int fd = openat(store->fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fsync(fd) < 0)
+        return err_errno(err, NULL, "cannot write '%s' in the store to disk", path);
+    return 0;
+}
+
+int image_add(const struct store *store, const cJSON *entry, struct err *err)
+{
+    /* An id needs an entry of its own only while it has no name. */
+    const char *id = json_string(entry, "id");
+    bool named = json_string(entry, "name");
+    AUTO_JSON cJSON *known = named ? NULL : image_find(store, id, err);
+    if (known)
+        return 0;
+    AUTO_FREE char *unnamed = entry_path(id);
+    AUTO_FREE char *path = entry_path(entry_key(entry));
+    AUTO_FREE char *text = json_print(entry);
+    if (sync_directory(store, "layers", err) < 0 || sync_directory(store, "blobs", err) < 0 ||
+        file_replace(store->fd, path, text, strlen(text), true, err) < 0)
+        return -1;
+    if (named)
+        unlinkat(store->fd, unnamed, 0);
+    return sync_directory(store, "images", err);
+}
+
+int image_remove(const struct store *store, const cJSON *entry, struct err *err)
+{
+    AUTO_FREE char *path = entry_path(entry_key(entry));
+    if (unlinkat(store->fd, path, 0) < 0 && errno != ENOENT)
+        return err_errno(err, NULL, "cannot remove the image '%s'", entry_key(entry));
+    return sync_directory(store, "images", err);
+}
+
+static int compare_paths(const void *left, const void *right)
+{
+    return strcmp(*(char *const *)left, *(char *const *)right);
+}
+
+/* Moves to the trash what `parent` holds beyond the sorted `needed`, and returns the count. */
+static int discard_unneeded(const struct store *store, const char *parent,
+                            const struct strv *needed, struct err *err)
+{
+    AUTO_STRV struct strv names = {0};
+    int count = 0;
+    if (file_list(store->fd, parent, &names, err) < 0)
+        return -1;
+    STRV_FOREACH (name, &names) {
+        AUTO_FREE char *path = string_format("%s/%s", parent, name);
+        if (needed->count &&
+            bsearch(&path, needed->items, needed->count, sizeof path, compare_paths))
+            continue;
+        if (store_discard(store, path, NULL, err) < 0)
+            return -1;
+        count++;
+    }
+    /* After a power cut, a layer must not be back in its place with half of its files. */
+    return count && sync_directory(store, parent, err) < 0 ? -1 : count;
+}
+
+static int discard_unused(const struct store *store, struct err *err)
+{
+    AUTO_CLOSE int no_pulls = store_lock(store, "layers", LOCK_EX | LOCK_NB, err);
+    if (no_pulls < 0) {
+        log_line(LOG_WARNING, "waiting for a pull, an import or an export to end");
+        no_pulls = store_lock(store, "layers", LOCK_EX, err);
+    }
+    AUTO_CLOSE int no_launches = no_pulls < 0 ? -1 : store_lock(store, "sandboxes", LOCK_EX, err);
+    AUTO_JSON cJSON *entries = no_launches < 0 ? NULL : image_list(store, err);
+    AUTO_STRV struct strv needed = {0};
+    if (!entries || record_layers_in_use(store, &needed, err) < 0)
+        return -1;
+    const cJSON *entry;
+    cJSON_ArrayForEach (entry, entries) {
+        json_strings(entry, "layers", &needed);
+        strv_add_owned(&needed, image_config_path(json_string(entry, "id")));
+    }
+    strv_sort(&needed);
+    if (discard_unneeded(store, "blobs", &needed, err) < 0)
+        return -1;
+    return discard_unneeded(store, "layers", &needed, err);
+}
+
+int image_sweep(const struct store *store, struct err *err)
+{
+    int count = discard_unused(store, err);
+    return count < 0 || store_collect(store, err) < 0 ? -1 : count;
 }
