@@ -13,7 +13,7 @@ integration test does, and must leave no process behind:
             "bare": command("/bin/true"),
         })
 
-measure.py has the whole interface, and engine.py a private Docker daemon.
+measure.py has the whole interface, and harness.engine a private Docker daemon.
 """
 
 import argparse

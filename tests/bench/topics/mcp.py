@@ -9,7 +9,7 @@ import tarfile
 import time
 from pathlib import Path
 
-from engine import Engine
+from harness.engine import Engine
 from measure import command, spawn, timed, wait
 
 CONTENT = "0123456789abcde\n" * 256

@@ -1,4 +1,4 @@
-"""A private Docker daemon inside the benchmark's namespaces, and a client of its Engine API."""
+"""A private Docker daemon inside a test's namespaces, and a client of its Engine API."""
 
 import contextlib
 import http.client
@@ -7,19 +7,22 @@ import os
 import socket
 import subprocess
 
-from harness import linux, wait_until
-from harness.cgroups import ROOT
+from . import linux
+from .cgroups import ROOT
+from .waiting import wait_until
 
 
 class Engine(contextlib.ExitStack):
     """`with Engine(machine) as docker: docker.request("GET", "/info")`. `host` is for -H."""
 
-    def __init__(self, machine):
+    def __init__(self, machine, settings=None):
+        """`settings` adds to, or replaces, the keys of daemon.json."""
         super().__init__()
+        self.settings = settings or {}
         self.machine = machine
         self.dir = machine.mkdir("docker")
         self.host = f"unix://{self.dir}/socket"
-        self.cgroup = f"bench-docker-{os.getpid()}"  # relative, so beneath the daemon's own
+        self.cgroup = f"test-docker-{os.getpid()}"  # relative, so beneath the daemon's own
 
     def __enter__(self):
         super().__enter__()
@@ -30,7 +33,7 @@ class Engine(contextlib.ExitStack):
         config.write_text(json.dumps({
             "hosts": [self.host], "data-root": f"{self.dir}/data", "iptables": False,
             "ip6tables": False, "cgroup-parent": self.cgroup,
-            "exec-opts": ["native.cgroupdriver=cgroupfs"],
+            "exec-opts": ["native.cgroupdriver=cgroupfs"], **self.settings,
         }))
         self.machine.write_etc("docker/daemon.json", "{}")
         with open(self.dir / "log", "wb") as log:
