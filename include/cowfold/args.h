@@ -7,6 +7,8 @@
 
 #include "cowfold/json.h"
 
+#define ARGS_ITEMS_MAX 4096 /* in a list or a map */
+
 enum arg_type {
     ARG_BOOL,     /* bool */
     ARG_INTEGER,  /* int64_t */
@@ -21,11 +23,12 @@ enum arg_type {
 
 enum arg_flag {
     ARG_REQUIRED = 1 << 0,
-    ARG_KEEP_EMPTY = 1 << 1, /* "" is a value, not a way to leave the argument out */
-    ARG_ADDS = 1 << 2,       /* a list that a later source extends instead of replacing */
-    ARG_INTEGERS = 1 << 3,   /* a list whose items are integers in the schema */
-    ARG_INHERITS = 1 << 4,   /* as a flag, a bare KEY takes its value from the environment */
-    ARG_INTERNAL = 1 << 5,   /* only in what we store; no user can set it */
+    ARG_KEEP_EMPTY = 1 << 1,    /* "" is a value, not a way to leave the argument out */
+    ARG_ADDS = 1 << 2,          /* a list that a later source extends instead of replacing */
+    ARG_INTEGERS = 1 << 3,      /* a list whose items are integers in the schema */
+    ARG_INHERITS = 1 << 4,      /* as a flag, a bare KEY takes its value from the environment */
+    ARG_INTERNAL = 1 << 5,      /* only in what we store; no user can set it */
+    ARG_DEFAULT_LATER = 1 << 6, /* the schema shows the default, but the handler applies it */
 };
 
 /* A table ends with a row that has no name. */

@@ -66,7 +66,7 @@ int cgroup_remove(const struct strv *roots, struct err *err);
 struct cgroup_usage {
     int64_t memory;
     int64_t memory_peak;
-    int64_t cpu_ms;
+    int64_t throttled; /* periods in which the CPU limit held it back */
     int64_t forks_refused;
 };
 

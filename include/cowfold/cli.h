@@ -1,16 +1,18 @@
 /* The command line: a table row for each command, and what commands share. */
 #pragma once
 
-#include "cowfold/settings.h"
+#include "cowfold/sandbox.h"
 
 #define EXIT_USAGE 2
 #define OPERANDS_ANY SIZE_MAX
+#define GROUPS_LAUNCH (GROUPS_SANDBOX | GROUP_TERMINAL | GROUP_RUN | GROUP_PULL)
 
 struct invocation {
     struct settings settings; /* the configuration files, then the flags */
     void *flags;              /* the command's own struct */
     struct strv operands;
-    struct strv words; /* all that followed the command's name, as typed */
+    struct strv words;    /* all that followed the command's name, as typed */
+    struct strv warnings; /* about the settings */
 };
 
 struct command {
@@ -36,5 +38,16 @@ extern const struct command image_commands[];
 extern const struct command changes_commands[];
 extern const struct command server_commands[];
 extern const struct command doctor_commands[];
+
+/* The command after `previous`, or the first for NULL. NULL after the last. */
+const struct command *cli_next_command(const struct command *previous);
+
+/* Opens the runtime, collects what has crashed, and reads the record of the sandbox that `key`
+ * means: an id, the start of one, or a name. */
+int cli_find_sandbox(const struct invocation *invocation, const char *key, struct runtime *runtime,
+                     struct record *record, struct err *err);
+
+/* Logs each as a warning. */
+void cli_warn(const struct strv *warnings);
 
 int cli_main(int argc, char **argv);

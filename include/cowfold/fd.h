@@ -13,7 +13,13 @@
 
 /* Closes *fd unless it is negative, sets it to -1, and leaves errno alone. */
 void fd_close(int *fd);
-int fd_take(int *fd);
+
+static inline int fd_take(int *fd)
+{
+    int taken = *fd;
+    *fd = -1;
+    return taken;
+}
 
 /* Makes a pipe or a unix socket pair in two variables that may have cleanup attributes. */
 int fd_pipe(int *read_end, int *write_end);

@@ -11,6 +11,15 @@ struct network;
 struct workspace;
 struct process;
 
+/* See disk.h. */
+struct disk_watch {
+    bool watching;
+    int64_t used;      /* at the last measurement */
+    int64_t free;      /* on the store's filesystem, at the last look */
+    int64_t growth;    /* of that filesystem since the last measurement */
+    unsigned overruns; /* how often the sandbox's processes have been killed */
+};
+
 struct keeper {
     const struct store *store;
     struct record *record;
@@ -20,11 +29,18 @@ struct keeper {
     struct init init;
     int program;
     int user_namespace;
+    struct rlimit open_files; /* the creator's limit, which the workload gets */
     struct network *network;
     struct workspace *workspace;
     /* Held to start a command, and by whoever needs an idle sandbox to stay idle across a wait. */
     struct task_lock gate;
     struct process *processes;
+    struct task *init_watcher;
+    struct disk_watch disk;
+    int64_t last_used;
+    const char *end_reason; /* NULL until it is ending */
+    bool discard;           /* whether the files go too */
+    struct buf mourners;    /* the sockets, as ints, of those who wait for the end */
 };
 
 struct keeper_request {
@@ -44,3 +60,30 @@ struct keeper_handler {
 
 /* Whether init is the sandbox's only process. */
 bool keeper_is_idle(const struct keeper *keeper);
+
+/* Ends every task, and then the sandbox. `reason` completes "the sandbox ...". */
+void keeper_end(struct keeper *keeper, bool discard, const char *reason);
+
+/* What a front gives the process that it has forked to be a keeper. */
+struct keeper_start {
+    const struct store *store;
+    const struct cgroup_host *cgroups;
+    struct record *record;
+    bool resume; /* the sandbox's directory exists */
+    int program;
+    int lifeline; /* or -1 */
+    int creator;  /* gets the sandbox's description once it is ready, or the error */
+};
+
+__attribute__((noreturn)) void keeper_main(const struct keeper_start *start);
+
+/* Serves requests on a listening socket until the sandbox ends. */
+void keeper_listen(struct keeper *keeper, int listener);
+cJSON *keeper_describe(const struct keeper *keeper);
+
+/* Launches an init on the sandbox's files. A later call keeps the user and network namespaces of
+ * `previous`, a descriptor of the latter; the first passes -1. */
+int keeper_boot(struct keeper *keeper, int previous, struct err *err);
+
+/* Kills every process, and releases every mount. */
+void keeper_halt(struct keeper *keeper);

@@ -1,6 +1,8 @@
 /* From clone to a filtered init. */
 #pragma once
 
+#include <sys/resource.h>
+
 #include "cowfold/cgroup.h"
 #include "cowfold/mounts.h"
 #include "cowfold/record.h"
@@ -13,12 +15,15 @@ struct init {
     int proc;    /* the sandbox's own /proc */
 };
 
+#define INIT_NONE ((struct init){.pid = -1, .pidfd = -1, .control = -1, .proc = -1})
+
 struct launch {
     const struct store *store;
     const struct record *record;
     const struct cgroup *cgroup;
     struct root_plan *plan;
     int program; /* from launch_load_program */
+    struct rlimit open_files;
     /* If not -1, the user and network namespaces of an earlier init, to be used again. */
     int user_namespace;
     int net_namespace;
@@ -27,9 +32,12 @@ struct launch {
 /* Copies cowfold-init into a sealed memfd, so that no sandbox holds a file of the host. */
 int launch_load_program(struct err *err);
 
-/* Clones init, maps its ids and sets it building the root. Its namespaces exist on return, so the
- * caller can do other work before launch_finish waits for it. After a failure, call launch_kill. */
-int launch_begin(const struct launch *launch, struct init *init, struct err *err);
+/* Three steps, so that the caller can work while init does. After a failure, call launch_kill.
+ * launch_clone makes the namespaces and maps their ids; on v2 the cgroups must exist by then.
+ * launch_release sets init building the root, whose directories and cgroups must exist.
+ * launch_finish waits until it is ready for commands. */
+int launch_clone(const struct launch *launch, struct init *init, struct err *err);
+int launch_release(const struct launch *launch, const struct init *init, struct err *err);
 int launch_finish(struct init *init, struct err *err);
 
 /* Kills init, and so every process of the sandbox, and waits until they are gone. */

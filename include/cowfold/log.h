@@ -6,6 +6,7 @@
 enum log_level {
     LOG_ERROR,
     LOG_WARNING,
+    LOG_NOTICE, /* shown with the warnings, but with no label */
     LOG_INFO,
     LOG_DEBUG,
 };

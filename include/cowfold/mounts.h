@@ -16,7 +16,7 @@ enum mount_kind {
     MOUNT_LINK,       /* make a link to `source` */
     MOUNT_FILESYSTEM, /* mount a new filesystem of type `source` */
     MOUNT_HOST,       /* bind the host's `source`, with what is mounted beneath it */
-    MOUNT_READ_ONLY,  /* write-protect the target, if it exists */
+    MOUNT_REBIND,     /* make the target, if it exists, a mount of its own */
     MOUNT_MASK,       /* cover the target, if it exists */
 };
 
@@ -38,6 +38,7 @@ struct mount_list {
 struct root_plan {
     struct mount_list scaffold; /* files of a generated layer, above the image's */
     struct strv layers;         /* lowest first; these paths are relative to the store */
+    struct strv sealed;         /* earlier uppers, which lie above the generated layer */
     char *upper;
     char *work;
     char *stage;            /* an existing directory, which the child mounts over in private */
@@ -55,7 +56,8 @@ void mounts_filesystem(struct mount_list *list, const char *target, const char *
                        unsigned attributes, const char *const *options);
 void mounts_host(struct mount_list *list, const char *target, const char *source,
                  unsigned attributes);
-void mounts_protect(struct mount_list *list, enum mount_kind kind, const char *target);
+void mounts_rebind(struct mount_list *list, const char *target, unsigned attributes);
+void mounts_mask(struct mount_list *list, const char *target);
 
 /* Where a walk stopped. The strings live in memory that the parent has too. */
 struct mount_failure {

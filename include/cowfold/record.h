@@ -46,6 +46,17 @@ int record_create(const struct store *store, const struct record *record, struct
 int record_write(const struct store *store, const struct record *record, struct err *err);
 int record_read(const struct store *store, const char *id, struct record *record, struct err *err);
 
+struct record_list {
+    struct record *items;
+    size_t count;
+};
+
+/* Every record that can be read, oldest first. */
+int record_list_read(const struct store *store, struct record_list *list, struct err *err);
+void record_list_done(struct record_list *list);
+
+bool record_has_labels(const struct record *record, const struct strv *labels);
+
 /* Whether a keeper holds the lock. */
 bool record_is_running(const struct store *store, const char *id);
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "cowfold/cgroup.h"
+#include "cowfold/pull.h"
 #include "cowfold/record.h"
 #include "cowfold/task.h"
 
@@ -11,7 +12,7 @@ struct runtime {
     struct store store;
     struct cgroup_host cgroups;
     int program;
-    /* A pipe that only we can write. Sandboxes that are not persistent end when it closes. */
+    /* A socket pair. Sandboxes that are not persistent hold one end, and end when ours closes. */
     int lifeline;
     int lifeline_hold;
 };
@@ -23,10 +24,21 @@ struct runtime {
 int runtime_open(struct runtime *runtime, const struct settings *settings, struct err *err);
 void runtime_close(struct runtime *runtime);
 
+/* Ends the sandboxes on our lifeline, and waits until their keepers have gone or the deadline. */
+void runtime_end_sandboxes(struct runtime *runtime, int64_t deadline);
+
+/* Fills in record->image for any kind of reference: `host`, a snapshot, or what pull.h takes. */
+int sandbox_choose_image(struct task *task, struct runtime *runtime,
+                         const struct pull_request *request, struct record *record,
+                         struct strv *warnings, struct err *err);
+
 /* Makes the sandbox that `record` describes, filling in its id, time and cgroups. Returns the
  * keeper's description of it. */
 cJSON *sandbox_create(struct task *task, struct runtime *runtime, struct record *record,
                       struct err *err);
+
+/* Starts a stopped persistent sandbox again. ERR_EXISTS means that someone else holds its lock. */
+int sandbox_resume(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 
 /* Connects to a keeper, first starting a persistent sandbox that is stopped. */
 int sandbox_connect(struct task *task, struct runtime *runtime, const char *id, struct err *err);
@@ -39,8 +51,22 @@ cJSON *sandbox_request(struct task *task, struct runtime *runtime, const char *i
 int sandbox_stop(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 int sandbox_destroy(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 
-/* What `ls` and list_sandboxes show, asking the keeper for usage if there is one. */
+/* What `ls` and list_sandboxes show of a record; and that with `usage`, `ports` and `idleMs` (-1 if
+ * it is busy) from its keeper, if it has one. */
+cJSON *sandbox_summary(const struct record *record, const char *status);
 cJSON *sandbox_describe(struct task *task, struct runtime *runtime, const struct record *record);
 
 /* Removes what killed keepers left, and stopped sandboxes whose time is up. Logs its failures. */
 void sandbox_collect(const struct runtime *runtime);
+
+/* With the sandbox's lock held and its processes dead: removes its cgroups and its name, and moves
+ * its directory to the trash, setting *moved if that is not NULL. Rollback, destroy and recovery
+ * all end here, and it may be repeated. */
+int sandbox_discard(const struct store *store, const struct record *record, char **moved,
+                    struct err *err);
+
+/* Removes a sandbox that has no keeper. ERR_EXISTS means that it has one. */
+int sandbox_remove_stopped(const struct store *store, const char *id, struct err *err);
+
+/* For how many milliseconds a sandbox has had no keeper. */
+int64_t sandbox_stopped_for(const struct store *store, const char *id);

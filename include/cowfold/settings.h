@@ -8,6 +8,7 @@
 #include "cowfold/pull_settings.h"
 
 #define WORKSPACE "/workspace"
+#define SETTINGS_SYSTEM_FILE "/etc/cowfold/config.json"
 
 struct process_settings {
     struct strv env;

@@ -19,13 +19,6 @@ void fd_close(int *fd)
     errno = saved;
 }
 
-int fd_take(int *fd)
-{
-    int taken = *fd;
-    *fd = -1;
-    return taken;
-}
-
 int fd_pipe(int *read_end, int *write_end)
 {
     int ends[2];

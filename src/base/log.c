@@ -13,13 +13,14 @@
 static struct {
     enum log_level level;
     int file;
-} logger = {LOG_WARNING, -1};
+} logger = {LOG_NOTICE, -1};
 
 int log_open(const char *level, const char *file, struct err *err)
 {
-    static const char *const names[] = {"error", "warn", "info", "debug"};
+    static const char *const names[] = {
+        [LOG_ERROR] = "error", [LOG_NOTICE] = "warn", [LOG_INFO] = "info", [LOG_DEBUG] = "debug"};
     for (size_t i = 0; i < COUNT(names); i++)
-        if (text_equal(level, names[i]))
+        if (level && text_equal(level, names[i]))
             logger.level = (enum log_level)i;
     if (!file)
         return 0;
@@ -51,7 +52,7 @@ static void emit(int fd, const char *label, const char *text)
 
 void log_line(enum log_level level, const char *format, ...)
 {
-    static const char *const labels[] = {"", "warning: ", "", "debug: "};
+    static const char *const labels[] = {"", "warning: ", "", "", "debug: "};
     if (level > logger.level)
         return;
     char text[2048];

@@ -8,8 +8,6 @@
 
 #include "cowfold/text.h"
 
-#define ITEMS_MAX 4096 /* in a list or a map */
-
 static const char *const expectations[] = {
     [ARG_BOOL] = "true or false",
     [ARG_INTEGER] = "a whole number",
@@ -193,7 +191,7 @@ static int store_items(const struct assignment *to, const cJSON *value, struct e
     bool is_list = to->arg->type == ARG_LIST;
     if (is_list && cJSON_IsObject(value))
         return refuse(to, expectations[ARG_LIST], NULL, err);
-    if (to->source != ARGS_FROM_RECORD && cJSON_GetArraySize(value) > ITEMS_MAX)
+    if (to->source != ARGS_FROM_RECORD && cJSON_GetArraySize(value) > ARGS_ITEMS_MAX)
         return refuse(to, "at most 4096 items long", NULL, err);
     if (is_list && !(to->arg->flags & ARG_ADDS))
         strv_done(to->field);
@@ -285,7 +283,8 @@ int args_parse(const struct arg *table, const cJSON *object, void *target, struc
             err_set(err, ERR_ARGUMENT, NULL, "the argument %s is missing", arg->name);
             return err_hint(err, "Pass %s. %s", arg->name, arg->help ? arg->help : "");
         }
-        if (arg->fallback && store_text(&to, arg->fallback, err) < 0)
+        if (arg->fallback && !(arg->flags & ARG_DEFAULT_LATER) &&
+            store_text(&to, arg->fallback, err) < 0)
             return -1;
     }
     return args_apply(table, object, ARGS_FROM_CALL, target, err);

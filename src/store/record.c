@@ -102,6 +102,42 @@ int record_read(const struct store *store, const char *id, struct record *record
     return err_hint(err, "Remove it with `cowfold rm %s`.", id);
 }
 
+static int compare_age(const void *left, const void *right)
+{
+    int64_t difference =
+        ((const struct record *)left)->created - ((const struct record *)right)->created;
+    return (difference > 0) - (difference < 0);
+}
+
+int record_list_read(const struct store *store, struct record_list *list, struct err *err)
+{
+    AUTO_STRV struct strv ids = {0};
+    if (file_list(store->fd, "sandboxes", &ids, err) < 0)
+        return -1;
+    list->items = memory_resize(NULL, ids.count, sizeof *list->items);
+    STRV_FOREACH (id, &ids)
+        if (record_read(store, id, &list->items[list->count], &(struct err){0}) == 0)
+            list->count++;
+    qsort(list->items, list->count, sizeof *list->items, compare_age);
+    return 0;
+}
+
+void record_list_done(struct record_list *list)
+{
+    for (size_t i = 0; i < list->count; i++)
+        record_done(&list->items[i]);
+    free(list->items);
+    *list = (struct record_list){0};
+}
+
+bool record_has_labels(const struct record *record, const struct strv *labels)
+{
+    STRV_FOREACH (label, labels)
+        if (!strv_contains(&record->settings.life.labels, label))
+            return false;
+    return true;
+}
+
 bool record_is_running(const struct store *store, const char *id)
 {
     struct err why;

@@ -1,0 +1,14 @@
+/* The files that an operator writes. Nothing is ever read from a project directory or an image. */
+#pragma once
+
+#include "cowfold/settings.h"
+
+/* Applies /etc/cowfold/config.json, and then `chosen` (--config) or the user's own file. Every key
+ * is checked, and those of `groups` take effect. */
+int config_load(const char *chosen, unsigned groups, struct settings *settings, struct err *err);
+
+/* Reads each --env-file into the variables, beneath those that are set already. */
+int config_read_env_files(struct process_settings *process, struct err *err);
+
+/* For a front that will make sandboxes: checks and completes what one option cannot say alone. */
+int config_resolve(struct settings *settings, struct strv *warnings, struct err *err);

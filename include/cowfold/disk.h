@@ -1,0 +1,9 @@
+/* The disk limit. An ordinary user cannot set a filesystem quota, so this is a watchdog: while the
+ * sandbox has processes, it measures what they have written whenever the store's filesystem has
+ * filled enough to matter, and kills them all if that is over the limit and still growing. */
+#pragma once
+
+#include "cowfold/keeper.h"
+
+/* As a process starts. Refuses in a sandbox that is far over its limit. */
+int disk_watch(struct keeper *keeper, struct err *err);

@@ -1,0 +1,41 @@
+/* The parts of cowfold-init. It is PID 1 of a sandbox and already under the filter, so whatever it
+ * forks is confined from birth. None of it allocates, apart from libcap. */
+#pragma once
+
+#include <limits.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/privileges.h"
+#include "cowfold/wire.h"
+
+/* A process between init's fork and its exec. */
+struct child {
+    const struct wire_setup *setup;
+    const struct wire_spawn *spawn;
+    struct wire_command command;
+    const int *joins;
+    bool joined; /* it was born in its cgroup */
+    int report;
+    int stdio[3];
+};
+
+/* Confines the process and becomes the command. */
+__attribute__((noreturn)) void init_child_run(struct child *child);
+
+/* Reports the step and errno, and exits. */
+__attribute__((noreturn)) void init_child_fail(const struct child *child, enum wire_step step);
+
+/* Resolves USER[:GROUP], each a name or a number, in the sandbox's /etc. "" is root. Sets errno. */
+int init_find_user(const char *text, struct identity *identity, char home[PATH_MAX]);
+
+/* The file operations, whose paths lie beneath /workspace. Each uses stdin and stdout.
+ *   read PATH BYTE LINE MOST   a wire_read_header, then at most MOST bytes, starting LINE lines
+ *                              after BYTE
+ *   write PATH, append PATH
+ *   list PATH DEPTH            "TYPE SIZE PATH" and a NUL for each entry; TYPE is f, d, l or o,
+ *                              or ! where a directory could not be read */
+void init_files_run(const struct child *child);
+
+/* Rewrites `path` as one relative to /workspace that has no links; its end need not exist. Sets
+ * errno, to EXDEV if it leads outside. */
+int init_resolve_path(const char *path, char resolved[PATH_MAX]);

@@ -1,0 +1,45 @@
+/* The output of a background process, or of a command that printed too much for its result:
+ * sandboxes/<id>/logs/<name>. It is a ring that keeps the last LOGFILE_CAPACITY bytes, and its
+ * writer holds a lock for as long as the process runs. A cursor counts bytes from the start. */
+#pragma once
+
+#include "cowfold/buf.h"
+#include "cowfold/store.h"
+
+#define LOGFILE_CAPACITY ((int64_t)16 << 20)
+#define LOGFILE_KEPT 32 /* finished logs of one sandbox; the oldest make room */
+
+struct logfile_header {
+    int64_t total;
+    int64_t exit_code; /* -1 until there is one */
+};
+
+struct logfile {
+    int fd;
+    struct logfile_header header;
+};
+
+#define AUTO_LOGFILE(name) AUTO(logfile_close) struct logfile name = {.fd = -1}
+
+/* Replaces any earlier log of that name. */
+int logfile_create(const struct store *store, const char *id, const char *name, struct logfile *log,
+                   struct err *err);
+
+/* What does not fit on the disk is left out: a full disk must not stop a process's output. */
+void logfile_append(struct logfile *log, const char *data, size_t length);
+
+/* Records the exit. Children that it left may still append. */
+void logfile_finish(struct logfile *log, int exit_code);
+void logfile_close(struct logfile *log);
+
+struct logfile_page {
+    struct buf data;
+    int64_t start; /* past the cursor if the ring has moved on */
+    int64_t total;
+    bool running;
+    int exit_code;
+};
+
+/* Reads at most `most` bytes from `cursor`, which counts back from the end if it is negative. */
+int logfile_read(const struct store *store, const char *id, const char *name, int64_t cursor,
+                 size_t most, struct logfile_page *page, struct err *err);

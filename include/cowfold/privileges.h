@@ -1,0 +1,38 @@
+/* Capabilities and ids. A set of capabilities is a mask with one bit for each. Failures set errno.
+ */
+#pragma once
+
+#include <linux/capability.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#define CAPABILITY(number) ((uint64_t)1 << (number))
+
+/* What root in a sandbox has: enough to install packages and to switch users. */
+#define PRIVILEGES_DEFAULT                                                                         \
+    (CAPABILITY(CAP_CHOWN) | CAPABILITY(CAP_DAC_OVERRIDE) | CAPABILITY(CAP_FOWNER) |               \
+     CAPABILITY(CAP_FSETID) | CAPABILITY(CAP_KILL) | CAPABILITY(CAP_NET_BIND_SERVICE) |            \
+     CAPABILITY(CAP_SETFCAP) | CAPABILITY(CAP_SETGID) | CAPABILITY(CAP_SETPCAP) |                  \
+     CAPABILITY(CAP_SETUID) | CAPABILITY(CAP_SYS_CHROOT))
+
+/* Init gives each command a cgroup namespace. The filter leaves this capability little else. */
+#define PRIVILEGES_INIT (PRIVILEGES_DEFAULT | CAPABILITY(CAP_SYS_ADMIN))
+
+#define IDENTITY_GROUPS_MAX 256
+
+struct identity {
+    uid_t uid;
+    gid_t gid;
+    gid_t groups[IDENTITY_GROUPS_MAX];
+    size_t group_count;
+};
+
+/* The mask for a name such as NET_RAW, cap_chown or ALL; 0 if there is none. */
+uint64_t privileges_by_name(const char *name);
+
+/* Makes it impossible to gain the capabilities in `unwanted`. */
+int privileges_unbound(uint64_t unwanted);
+
+/* The one way from init's privileges to a workload's: takes the identity and, only for root, keeps
+ * `capabilities`. After a failure the process is half changed, and must exit. */
+int privileges_drop(const struct identity *identity, uint64_t capabilities);

@@ -1,0 +1,46 @@
+/* The keeper's side of commands and file helpers. job.h is the front's. */
+#pragma once
+
+#include "cowfold/keeper.h"
+#include "cowfold/wire.h"
+
+struct process {
+    struct process *next;
+    char *name; /* of a background process */
+    int report;
+    int marker;   /* its cgroup namespace */
+    int terminal; /* the master, until the front takes it */
+    pid_t pid;    /* inside the sandbox */
+    bool exited;
+    int exit_code;
+    bool failed; /* it never ran, or a file operation failed */
+    enum wire_step step;
+    int error;
+};
+
+#define PROCESS_NONE ((struct process){.report = -1, .marker = -1, .terminal = -1})
+
+/* Has init start what the request's body describes (see job.h), and adds it to keeper->processes
+ * until process_release. */
+int process_spawn(const struct keeper_request *request, const int stdio[3], struct process *process,
+                  struct err *err);
+void process_release(struct keeper *keeper, struct process *process);
+
+/* Takes in what has arrived on process->report. */
+void process_update(struct process *process);
+
+/* Signals the process itself or, with `all`, everything that it started too. Returns how many. */
+size_t process_signal(const struct keeper *keeper, const struct process *process, int signal,
+                      bool all);
+
+/* Kills the process and everything that it started, and nothing else, and waits for them. With no
+ * process, kills all but init. */
+void process_kill(struct task *task, const struct keeper *keeper, struct process *process);
+
+/* How many processes the sandbox has beside init, counting no further than `most`. */
+size_t process_count(const struct keeper *keeper, size_t most);
+
+/* "run" (process_run.c); "start-process", "await-port" and "stop-process" (process_background.c).
+ */
+extern const struct keeper_handler process_run_handlers[];
+extern const struct keeper_handler process_background_handlers[];

@@ -1,0 +1,13 @@
+/* Asking systemd for a cgroup of our own. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "cowfold/err.h"
+
+bool systemd_is_running(void);
+
+/* Has the system's manager, or for an ordinary user theirs, move this process into a new scope
+ * with its controllers delegated, as `systemd-run --scope -p Delegate=yes` does for a new process.
+ * The move happens shortly after the return. */
+int systemd_request_scope(const char *unit, struct err *err);

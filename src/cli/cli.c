@@ -1,0 +1,180 @@
+/* From argv to a command's handler, and from its outcome to an exit status. */
+#include "cowfold/cli.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cowfold/config.h"
+#include "cowfold/flags.h"
+#include "cowfold/help.h"
+#include "cowfold/job.h"
+#include "cowfold/log.h"
+#include "cowfold/text.h"
+
+static const struct command *const families[] = {
+    run_commands,   manage_commands, changes_commands,
+    image_commands, server_commands, doctor_commands,
+};
+
+const struct command *cli_next_command(const struct command *previous)
+{
+    bool next = !previous;
+    for (size_t i = 0; i < COUNT(families); i++)
+        for (const struct command *command = families[i]; command->name; command++) {
+            if (next)
+                return command;
+            next = command == previous;
+        }
+    return NULL;
+}
+
+void cli_warn(const struct strv *warnings)
+{
+    STRV_FOREACH (warning, warnings)
+        log_line(LOG_WARNING, "%s", warning);
+}
+
+static const struct command *find_command(const char *name)
+{
+    const struct command *command = cli_next_command(NULL);
+    while (command && !text_equal(command->name, name) && !text_equal(command->alias, name))
+        command = cli_next_command(command);
+    return command;
+}
+
+/* Takes the one or two words of a command's name out of argv. General options may come before. */
+static const struct command *split_command(char **argv, struct buf *name, struct strv *words)
+{
+    const struct command *command = NULL;
+    for (; *argv && !command; argv++) {
+        AUTO_FREE char *option = string_copy_n(*argv, strcspn(*argv, "="));
+        if (text_after(option, "--") && flags_find(&(struct command){0}, option + 2, 0)) {
+            strv_add(words, *argv);
+            if (!strchr(*argv, '=') && argv[1])
+                strv_add(words, *++argv);
+        } else if (text_equal(*argv, "help") || text_equal(*argv, "--help") ||
+                   text_equal(*argv, "-h")) {
+            strv_add(words, "--help");
+        } else if (strchr(buf_text(name), ' ')) {
+            break;
+        } else {
+            buf_format(name, "%s%s", name->length ? " " : "", *argv);
+            command = find_command(name->data);
+        }
+    }
+    strv_add_array(words, (const char *const *)argv);
+    return command;
+}
+
+static int explain_no_command(const char *name, bool help)
+{
+    AUTO_STRV struct strv known = {0};
+    AUTO_FREE char *prefix = string_format("%s%s", name, *name ? " " : "");
+    bool family = false;
+    struct err err;
+    for (const struct command *command = NULL; (command = cli_next_command(command));) {
+        strv_add(&known, command->name);
+        family |= text_after(command->name, prefix) != NULL;
+    }
+    if (text_equal(name, "--version") || text_equal(name, "version")) {
+        puts("cowfold " COWFOLD_VERSION);
+        return 0;
+    }
+    if (family && help) {
+        help_commands(prefix);
+        return 0;
+    }
+    /* The second word may be an argument of a first that was mistyped. */
+    AUTO_FREE char *first = string_copy_n(name, strcspn(name, " "));
+    AUTO_FREE char *start = string_format("%s ", first);
+    bool first_known = false;
+    STRV_FOREACH (candidate, &known)
+        first_known |= text_after(candidate, start) != NULL;
+    AUTO_FREE char *hint = string_format("`cowfold %s--help` lists them.", prefix);
+    if (family)
+        err_set(&err, ERR_ARGUMENT, hint, "a command is missing");
+    else
+        args_unknown("command", first_known ? name : first, &known, &err);
+    log_fatal(&err);
+    return EXIT_USAGE;
+}
+
+static int check_operands(const struct command *command, const struct strv *operands,
+                          struct err *err)
+{
+    if (operands->count < command->min_operands)
+        err_set(err, ERR_ARGUMENT, NULL, "%s needs more arguments", command->name);
+    else if (operands->count > command->max_operands)
+        err_set(err, ERR_ARGUMENT, NULL, "unexpected argument '%.100s'",
+                operands->items[command->max_operands]);
+    else
+        return 0;
+    return err_hint(err, "Usage: cowfold %s [OPTION...] %s", command->name,
+                    command->operands ? command->operands : "");
+}
+
+static int read_settings(const struct command *command, const cJSON *options,
+                         struct invocation *invocation, struct err *err)
+{
+    struct settings *settings = &invocation->settings;
+    unsigned groups = command->groups | GROUP_GENERAL;
+    const char *store = getenv("COWFOLD_STORE");
+    /* A sandbox that exists has its own user, directory and variables, which only a flag changes.
+     */
+    unsigned configured = groups & GROUP_LIMITS ? groups : groups & ~(unsigned)GROUP_PROCESS;
+    if (config_load(json_string(options, "config"), configured, settings, err) < 0)
+        return -1;
+    if (store && *store)
+        string_set(&settings->general.store, store);
+    if (settings_apply(settings, groups, options, ARGS_FROM_FLAGS, err) < 0 ||
+        args_parse(command->flags, NULL, invocation->flags, err) < 0 ||
+        args_apply(command->flags, options, ARGS_FROM_FLAGS, invocation->flags, err) < 0)
+        return -1;
+    if (log_open(settings->general.log_level, settings->general.log_file, err) < 0)
+        return -1;
+    return groups & GROUP_LIMITS ? config_resolve(settings, &invocation->warnings, err)
+                                 : config_read_env_files(&settings->process, err);
+}
+
+static int invoke(const struct command *command, struct invocation *invocation)
+{
+    AUTO_JSON cJSON *options = json_object();
+    struct err err;
+    bool parsed =
+        flags_parse(command, &invocation->words, options, &invocation->operands, &err) == 0;
+    if (parsed && json_bool(options, "help")) {
+        help_command(command);
+        return 0;
+    }
+    bool usable = parsed && check_operands(command, &invocation->operands, &err) == 0 &&
+                  read_settings(command, options, invocation, &err) == 0;
+    int status = usable ? command->run(invocation, &err) : -1;
+    if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
+        status = err_errno(&err, "Check where the output goes.", "cannot write the output");
+    if (status >= 0)
+        return status;
+    log_fatal(&err);
+    return command->runs_command ? EXIT_OURS : usable ? 1 : EXIT_USAGE;
+}
+
+int cli_main(int argc, char **argv)
+{
+    AUTO_BUF struct buf name = {0};
+    struct invocation invocation = {0};
+    const struct command *command = split_command(argv + (argc > 0), &name, &invocation.words);
+    int status;
+    if (command) {
+        AUTO_FREE void *flags = memory_new(command->flags_size);
+        invocation.flags = flags;
+        status = invoke(command, &invocation);
+        args_done(command->flags, flags);
+    } else {
+        status = explain_no_command(buf_text(&name), strv_contains(&invocation.words, "--help"));
+    }
+    settings_done(&invocation.settings);
+    strv_done(&invocation.operands);
+    strv_done(&invocation.words);
+    strv_done(&invocation.warnings);
+    return status;
+}

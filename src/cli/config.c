@@ -1,0 +1,128 @@
+#include "cowfold/config.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cowfold/file.h"
+#include "cowfold/flags.h"
+#include "cowfold/quota.h"
+#include "cowfold/text.h"
+#include "cowfold/workspace.h"
+
+static int check_keys(const cJSON *object, struct err *err)
+{
+    AUTO_STRV struct strv known = {0};
+    const cJSON *member;
+    if (!cJSON_IsObject(object))
+        return err_set(err, ERR_ARGUMENT, "Write {\"memory\": \"1g\", ...}: see cowfold-config(5).",
+                       "the configuration is not a JSON object");
+    for (const struct settings_group *group = settings_groups; group->bit; group++)
+        args_names(group->args, &known);
+    cJSON_ArrayForEach (member, object) {
+        if (text_equal(member->string, "config"))
+            return err_set(err, ERR_ARGUMENT, "Remove that key.",
+                           "one configuration file cannot name another");
+        if (!strv_contains(&known, member->string))
+            return args_unknown("key", member->string, &known, err);
+    }
+    return 0;
+}
+
+static int load_file(const char *path, bool required, unsigned groups, struct settings *settings,
+                     struct err *err)
+{
+    AUTO(settings_done) struct settings unused = {0};
+    AUTO_BUF struct buf text = {0};
+    if (file_read(AT_FDCWD, path, MIB, &text, err) < 0)
+        return required || (err->number != ENOENT && err->number != ENOTDIR) ? -1 : 0;
+    if (text_strip_bom(&text, err) < 0)
+        return err_prefix(err, "%s", path);
+    if (strspn(buf_text(&text), " \t\r\n") == text.length)
+        return 0;
+    AUTO_JSON cJSON *object = json_parse(text.data, text.length, err);
+    if (!object || check_keys(object, err) < 0 ||
+        settings_apply(settings, groups, object, ARGS_FROM_CALL, err) < 0 ||
+        settings_apply(&unused, ~groups, object, ARGS_FROM_CALL, err) < 0)
+        return err_prefix(err, "%s", path);
+    return 0;
+}
+
+int config_load(const char *chosen, unsigned groups, struct settings *settings, struct err *err)
+{
+    if (load_file(SETTINGS_SYSTEM_FILE, false, groups, settings, err) < 0)
+        return -1;
+    if (chosen)
+        return load_file(chosen, true, groups, settings, err);
+    const char *base = getenv("XDG_CONFIG_HOME");
+    const char *home = getenv("HOME");
+    AUTO_FREE char *path = base && base[0] == '/' ? string_format("%s/cowfold/config.json", base)
+                           : home && home[0] == '/'
+                               ? string_format("%s/.config/cowfold/config.json", home)
+                               : NULL;
+    return path ? load_file(path, false, groups, settings, err) : 0;
+}
+
+/* As Docker reads them: a value is the rest of its line, with any quotes. */
+static int read_env_file(const char *path, struct strv *env, struct err *err)
+{
+    AUTO_BUF struct buf text = {0};
+    if (file_read(AT_FDCWD, path, MIB, &text, err) < 0)
+        return -1;
+    if (text_strip_bom(&text, err) < 0)
+        return err_prefix(err, "%s", path);
+    size_t number = 1;
+    for (char *rest = text.data; rest; number++) {
+        bool crlf = text_after(rest + strcspn(rest, "\r\n"), "\r\n");
+        char *line = strsep(&rest, "\r\n");
+        rest += crlf;
+        line += strspn(line, " \t");
+        if (!*line || *line == '#')
+            continue;
+        size_t name_length = strcspn(line, "= \t");
+        if (!line[name_length + strspn(line + name_length, " \t")])
+            line[name_length] = '\0';
+        if (name_length == 0 || (line[name_length] && line[name_length] != '='))
+            return err_set(err, ERR_ARGUMENT,
+                           "Write KEY=VALUE, with no `export` and no space before the `=`.",
+                           "%s: line %zu: a variable's name is empty or has a space", path, number);
+        if (env->count == ARGS_ITEMS_MAX)
+            return err_set(err, ERR_ARGUMENT, "Set fewer.", "%s: there are more than %d variables",
+                           path, ARGS_ITEMS_MAX);
+        AUTO_FREE char *pair = flags_inherit(line);
+        if (pair)
+            strv_put(env, pair);
+    }
+    return 0;
+}
+
+int config_read_env_files(struct process_settings *process, struct err *err)
+{
+    AUTO_STRV struct strv env = {0};
+    STRV_FOREACH (path, &process->env_files)
+        if (read_env_file(path, &env, err) < 0)
+            return -1;
+    strv_put_all(&env, &process->env);
+    strv_done(&process->env_files);
+    strv_done(&process->env);
+    strv_add_all(&process->env, &env);
+    return 0;
+}
+
+int config_resolve(struct settings *settings, struct strv *warnings, struct err *err)
+{
+    char **workdir = &settings->process.workdir;
+    if (*workdir && **workdir != '/') {
+        AUTO_FREE char *absolute = string_format(WORKSPACE "/%s", *workdir);
+        string_set(workdir, absolute);
+    }
+    quota_expand_size(&settings->limits);
+    if ((settings->life.name && settings_check_name("sandbox", settings->life.name, err) < 0) ||
+        config_read_env_files(&settings->process, err) < 0 ||
+        workspace_resolve(settings, warnings, err) < 0 ||
+        quota_capabilities(settings, &(uint64_t){0}, err) < 0)
+        return -1;
+    return net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,
+                                err);
+}

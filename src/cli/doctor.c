@@ -1,0 +1,163 @@
+/* doctor: what this host can enforce, found by trying it, and the fix for each gap. */
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include "cowfold/cli.h"
+#include "cowfold/config.h"
+#include "cowfold/job.h"
+#include "cowfold/output.h"
+#include "cowfold/quota.h"
+#include "cowfold/text.h"
+
+#define TRIAL_TIMEOUT 30000
+
+struct examination {
+    struct runtime runtime;
+    cJSON *findings;
+    bool failed;
+};
+
+static void note(struct examination *exam, const char *check, const char *status,
+                 const char *detail, const char *fix)
+{
+    cJSON *finding = json_add(exam->findings, NULL, json_object());
+    json_add_string(finding, "check", check);
+    json_add_string(finding, "status", status);
+    json_add_string(finding, "detail", detail);
+    json_add_string(finding, "fix", fix);
+    exam->failed |= text_equal(status, "fail");
+}
+
+/* Starts a real sandbox with these options, and runs a command in it. */
+static int trial(struct runtime *runtime, const char *key, const char *value, const char *network,
+                 struct err *err)
+{
+    AUTO_RECORD struct record record = {0};
+    AUTO_STRV struct strv warnings = {0};
+    AUTO_JSON cJSON *options = json_object();
+    AUTO_JOB struct job job = {.timeout = TRIAL_TIMEOUT};
+    AUTO_RUNNING_JOB(running);
+    json_add_string(options, "network", network);
+    json_add_string(options, key, value);
+    STRV_ADD(&job.argv, "/bin/sh", "-c", ":");
+    if (settings_apply(&record.settings, GROUPS_SANDBOX, options, ARGS_FROM_FLAGS, err) < 0 ||
+        config_resolve(&record.settings, &warnings, err) < 0 ||
+        quota_settle(&runtime->cgroups, &runtime->store.map, &(struct limit_settings){0}, &record,
+                     &warnings, err) < 0 ||
+        sandbox_choose_image(NULL, runtime, &(struct pull_request){.reference = IMAGE_HOST},
+                             &record, &warnings, err) < 0)
+        return -1;
+    AUTO_JSON cJSON *description = sandbox_create(NULL, runtime, &record, err);
+    if (!description)
+        return -1;
+    AUTO_JSON cJSON *result = job_start(NULL, runtime, record.id, &job, -1, &running, err) < 0
+                                  ? NULL
+                                  : job_receive(NULL, &running, NULL, err);
+    int outcome = result ? job_check(&job, result, err) : -1;
+    if (outcome == 0 && json_integer(result, "exitCode", -1) != 0)
+        outcome = err_set(err, ERR_SYSTEM, "Try `cowfold run host -- sh -c :`.",
+                          "a shell failed in the sandbox");
+    sandbox_destroy(NULL, runtime, record.id, &(struct err){0});
+    return outcome;
+}
+
+static void check_ids(struct examination *exam)
+{
+    const struct idmap *map = &exam->runtime.store.map;
+    struct idmap possible;
+    AUTO_FREE char *detail = string_format("%u ids; root inside is user %u outside",
+                                           idmap_count(&map->uids), map->uids.items[0].outside);
+    if (!idmap_is_single(map)) {
+        note(exam, "ids", "ok", detail, NULL);
+        return;
+    }
+    idmap_detect(&possible);
+    note(exam, "ids", "warn", "one id only: every file is root's, and a sandbox has no other user",
+         idmap_is_single(&possible)
+             ? "Install uidmap, get a range (`sudo usermod --add-subuids 200000-265535 "
+               "--add-subgids "
+               "200000-265535 $USER`, if /etc/subuid shows it free), and start a new store."
+             : "You have a subuid range now, but this store was made without it. Start a new one "
+               "with --store.");
+}
+
+static void check_limits(struct examination *exam)
+{
+    static const struct {
+        const char *check, *option, *value;
+    } limits[] = {{"memory limit", "memory", "64m"},
+                  {"cpu limit", "cpus", "0.5"},
+                  {"pids limit", "pids-limit", "64"}};
+    const struct cgroup_host *host = &exam->runtime.cgroups;
+    for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
+        struct err err;
+        const char *check = limits[controller].check;
+        if (trial(&exam->runtime, limits[controller].option, limits[controller].value, "none",
+                  &err) < 0)
+            note(exam, check, "warn", err.cause, err.hint);
+        else
+            note(exam, check, "ok",
+                 !host->parents[controller] ? "RLIMIT_NPROC"
+                 : host->unified            ? "cgroup v2"
+                                            : "cgroup v1",
+                 NULL);
+    }
+}
+
+static void examine(struct examination *exam, const struct settings *settings)
+{
+    struct utsname system;
+    struct err err;
+    if (uname(&system) == 0)
+        note(exam, "kernel", "ok", system.release, NULL);
+    if (runtime_open(&exam->runtime, settings, &err) < 0) {
+        note(exam, "store", "fail", err.cause, err.hint);
+        return;
+    }
+    note(exam, "store", "ok", exam->runtime.store.path, NULL);
+    sandbox_collect(&exam->runtime);
+    check_ids(exam);
+    /* Before any keeper shares our cgroup. */
+    cgroup_host_prepare(&exam->runtime.cgroups);
+    if (trial(&exam->runtime, NULL, NULL, "none", &err) < 0) {
+        note(exam, "sandbox", "fail", err.cause, err.hint);
+        return;
+    }
+    note(exam, "sandbox", "ok", "user namespaces, overlayfs and seccomp work", NULL);
+    check_limits(exam);
+    if (trial(&exam->runtime, NULL, NULL, NULL, &err) < 0)
+        note(exam, "network", "warn", err.cause, err.hint);
+    else
+        note(exam, "network", "ok", "the default network can be set up", NULL);
+}
+
+static int doctor(struct invocation *invocation, struct err *err)
+{
+    const struct listing_flags *flags = invocation->flags;
+    AUTO_JSON cJSON *findings = json_array();
+    struct examination exam = {RUNTIME_NONE, findings, false};
+    const cJSON *finding;
+    (void)err;
+    examine(&exam, &invocation->settings);
+    runtime_close(&exam.runtime);
+    if (flags->json) {
+        output_json(findings);
+        return exam.failed;
+    }
+    cJSON_ArrayForEach (finding, findings) {
+        output_line("%-5s %-13s %s", json_string(finding, "status"), json_string(finding, "check"),
+                    json_string(finding, "detail"));
+        if (json_string(finding, "fix"))
+            output_line("%19s fix: %s", "", json_string(finding, "fix"));
+    }
+    return exam.failed;
+}
+
+const struct command doctor_commands[] = {
+    {.name = "doctor",
+     .summary = "Show what this host can enforce, and the fix for each gap.",
+     .flags = listing_args,
+     .flags_size = sizeof(struct listing_flags),
+     .run = doctor},
+    {0},
+};

@@ -1,0 +1,130 @@
+/* getopt_long is not used because it accepts abbreviations, which a later option would break. */
+#include "cowfold/flags.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "cowfold/text.h"
+
+struct parser {
+    const struct command *command;
+    char **word; /* the next one */
+    cJSON *options;
+};
+
+static const struct arg *find_in(const struct arg *table, const char *name, char letter)
+{
+    if (name)
+        return args_find(table, name);
+    for (const struct arg *arg = table; arg && arg->name; arg++)
+        if (arg->letter == letter)
+            return arg;
+    return NULL;
+}
+
+const struct arg *flags_find(const struct command *command, const char *name, char letter)
+{
+    const struct arg *arg = find_in(command->flags, name, letter);
+    for (const struct settings_group *group = settings_groups; group->bit && !arg; group++)
+        if ((command->groups | GROUP_GENERAL) & group->bit)
+            arg = find_in(group->args, name, letter);
+    return arg;
+}
+
+static int refuse_unknown(const struct command *command, const char *typed, struct err *err)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_STRV struct strv known = {0};
+    args_names(command->flags, &names);
+    for (const struct settings_group *group = settings_groups; group->bit; group++)
+        if ((command->groups | GROUP_GENERAL) & group->bit)
+            args_names(group->args, &names);
+    STRV_FOREACH (name, &names)
+        strv_format(&known, "--%s", name);
+    args_unknown("option", typed, &known, err);
+    return text_after(err->hint, "Did you mean")
+               ? -1
+               : err_hint(err, "See `cowfold %s --help`.", command->name);
+}
+
+char *flags_inherit(const char *text)
+{
+    if (strchr(text, '=') || !*text)
+        return string_copy(text);
+    const char *value = getenv(text);
+    return value ? string_format("%s=%s", text, value) : NULL;
+}
+
+/* `value` is what was attached to the option itself, or NULL. */
+static int add_option(struct parser *parser, const struct arg *arg, const char *value,
+                      struct err *err)
+{
+    if (!value)
+        value = arg->type == ARG_BOOL ? "true" : *parser->word ? *parser->word++ : NULL;
+    if (!value)
+        return err_set(err, ERR_ARGUMENT, arg->help, "--%s needs a value", arg->name);
+    if (arg->type != ARG_LIST && arg->type != ARG_MAP) {
+        cJSON_DeleteItemFromObjectCaseSensitive(parser->options, arg->name);
+        json_add_string(parser->options, arg->name, value);
+        return 0;
+    }
+    cJSON *list = json_get(parser->options, arg->name);
+    if (!list)
+        list = json_add(parser->options, arg->name, json_array());
+    json_add_owned(list, NULL,
+                   arg->flags & ARG_INHERITS ? flags_inherit(value) : string_copy(value));
+    return 0;
+}
+
+static int parse_long(struct parser *parser, const char *word, struct err *err)
+{
+    const char *equals = strchr(word, '=');
+    AUTO_FREE char *typed = string_copy_n(word, strcspn(word, "="));
+    const struct arg *arg = flags_find(parser->command, typed + 2, 0);
+    if (!arg)
+        return refuse_unknown(parser->command, typed, err);
+    return add_option(parser, arg, equals ? equals + 1 : NULL, err);
+}
+
+/* -it, -m 1g, -m1g or -m=1g. */
+static int parse_letters(struct parser *parser, const char *letters, struct err *err)
+{
+    for (; *letters; letters++) {
+        const struct arg *arg = flags_find(parser->command, NULL, *letters);
+        if (!arg)
+            return refuse_unknown(parser->command, (char[]){'-', *letters, '\0'}, err);
+        if (letters[1] == '=' || (letters[1] && arg->type != ARG_BOOL))
+            return add_option(parser, arg, letters + (letters[1] == '=' ? 2 : 1), err);
+        if (add_option(parser, arg, NULL, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int flags_parse(const struct command *command, const struct strv *words, cJSON *options,
+                struct strv *operands, struct err *err)
+{
+    struct parser parser = {command, words->items, options};
+    while (parser.word && *parser.word) {
+        const char *word = *parser.word++;
+        if (text_equal(word, "--"))
+            break;
+        if (text_equal(word, "--help") || text_equal(word, "-h")) {
+            json_add_bool(options, "help", true);
+            return 0;
+        }
+        if (word[0] == '-' && word[1]) {
+            if ((word[1] == '-' ? parse_long(&parser, word, err)
+                                : parse_letters(&parser, word + 1, err)) < 0)
+                return -1;
+            continue;
+        }
+        strv_add(operands, word);
+        if (command->runs_command) {
+            parser.word += text_equal(*parser.word, "--");
+            break;
+        }
+    }
+    strv_add_array(operands, (const char *const *)parser.word);
+    return 0;
+}

@@ -1,0 +1,299 @@
+/* Looking at sandboxes, stopping them and removing them. */
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cowfold/cli.h"
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/log.h"
+#include "cowfold/logfile.h"
+#include "cowfold/output.h"
+#include "cowfold/text.h"
+
+#define FOLLOW_INTERVAL 100
+
+struct filter_flags {
+    bool json;
+    bool quiet;
+    struct strv labels;
+    int64_t older_than;
+    bool idle;
+};
+
+#define LABEL_FILTER                                                                               \
+    {                                                                                              \
+        ARG("label", ARG_MAP, struct filter_flags, labels),                                        \
+            .value = "KEY=VALUE", .help = "Only sandboxes with this label."                        \
+    }
+
+static const struct arg ls_args[] = {
+    {ARG("json", ARG_BOOL, struct filter_flags, json), .help = "Print JSON."},
+    {ARG("quiet", ARG_BOOL, struct filter_flags, quiet), .letter = 'q', .help = "Print only ids."},
+    LABEL_FILTER,
+    {0},
+};
+
+static const struct arg gc_args[] = {
+    LABEL_FILTER,
+    {ARG("older-than", ARG_DURATION, struct filter_flags, older_than), .value = "DURATION",
+     .min = 1, .max = 1e15, .help = "Only sandboxes made at least this long ago."},
+    {ARG("idle", ARG_BOOL, struct filter_flags, idle),
+     .help = "Only sandboxes with no process running."},
+    {0},
+};
+
+struct logs_flags {
+    bool follow;
+};
+
+static const struct arg logs_args[] = {
+    {ARG("follow", ARG_BOOL, struct logs_flags, follow), .letter = 'f',
+     .help = "Go on until the process exits."},
+    {0},
+};
+
+struct rm_flags {
+    bool force;
+};
+
+static const struct arg rm_args[] = {
+    {ARG("force", ARG_BOOL, struct rm_flags, force), .letter = 'f',
+     .help = "Say nothing of a sandbox that does not exist."},
+    {0},
+};
+
+static int open_runtime(const struct invocation *invocation, struct runtime *runtime,
+                        struct err *err)
+{
+    if (runtime_open(runtime, &invocation->settings, err) < 0)
+        return -1;
+    sandbox_collect(runtime);
+    return 0;
+}
+
+int cli_find_sandbox(const struct invocation *invocation, const char *key, struct runtime *runtime,
+                     struct record *record, struct err *err)
+{
+    AUTO_FREE char *id = open_runtime(invocation, runtime, err) < 0
+                             ? NULL
+                             : record_resolve(&runtime->store, key, true, err);
+    return id ? record_read(&runtime->store, id, record, err) : -1;
+}
+
+static bool passes(const struct filter_flags *filter, const struct record *record)
+{
+    return record_has_labels(record, &filter->labels) &&
+           clock_wall() - record->created >= filter->older_than;
+}
+
+/* Oldest first. */
+static cJSON *describe_all(const struct invocation *invocation, struct runtime *runtime,
+                           const struct filter_flags *filter, struct err *err)
+{
+    AUTO(record_list_done) struct record_list records = {0};
+    if (open_runtime(invocation, runtime, err) < 0 ||
+        record_list_read(&runtime->store, &records, err) < 0)
+        return NULL;
+    cJSON *rows = json_array();
+    for (size_t i = 0; i < records.count; i++)
+        if (passes(filter, &records.items[i]))
+            json_add(rows, NULL, sandbox_describe(NULL, runtime, &records.items[i]));
+    return rows;
+}
+
+static int ls(struct invocation *invocation, struct err *err)
+{
+    static const struct column columns[] = {
+        {"ID", "sandboxId", COLUMN_ID},        {"NAME", "name", COLUMN_TEXT},
+        {"IMAGE", "image", COLUMN_TEXT},       {"STATUS", "status", COLUMN_TEXT},
+        {"CREATED", "createdAt", COLUMN_TEXT}, {0},
+    };
+    const struct filter_flags *flags = invocation->flags;
+    AUTO_RUNTIME(runtime);
+    AUTO_JSON cJSON *rows = describe_all(invocation, &runtime, flags, err);
+    cJSON *row;
+    if (!rows)
+        return -1;
+    cJSON_ArrayForEach (row, rows) {
+        cJSON_DeleteItemFromObjectCaseSensitive(row, "connections");
+        if (flags->quiet)
+            output_line("%s", json_string(row, "sandboxId"));
+    }
+    if (!flags->quiet)
+        output_list(rows, columns, flags->json);
+    return 0;
+}
+
+static int stats(struct invocation *invocation, struct err *err)
+{
+    static const struct column columns[] = {
+        {"ID", "sandboxId", COLUMN_ID},
+        {"NAME", "name", COLUMN_TEXT},
+        {"PROCESSES", "processes", COLUMN_TEXT},
+        {"MEMORY", "memoryBytes", COLUMN_SIZE},
+        {"PEAK", "peakMemoryBytes", COLUMN_SIZE},
+        {"OOM KILLS", "oomKills", COLUMN_TEXT},
+        {"THROTTLED", "throttledPeriods", COLUMN_TEXT},
+        {0},
+    };
+    const struct listing_flags *flags = invocation->flags;
+    AUTO_RUNTIME(runtime);
+    AUTO_JSON cJSON *all = describe_all(invocation, &runtime, &(struct filter_flags){0}, err);
+    AUTO_JSON cJSON *rows = json_array();
+    cJSON *sandbox;
+    if (!all)
+        return -1;
+    cJSON_ArrayForEach (sandbox, all) {
+        cJSON *row = json_add(rows, NULL, json_copy(json_get(sandbox, "usage")));
+        if (row) {
+            json_move(row, sandbox, "sandboxId");
+            json_move(row, sandbox, "name");
+        }
+    }
+    output_list(rows, columns, flags->json);
+    return 0;
+}
+
+static int inspect(struct invocation *invocation, struct err *err)
+{
+    AUTO_RUNTIME(runtime);
+    AUTO_RECORD struct record record = {0};
+    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
+        return -1;
+    AUTO_JSON cJSON *description = sandbox_describe(NULL, &runtime, &record);
+    json_add_string(description, "imageId", record.image.id);
+    json_add_bool(description, "persistent", record.persistent);
+    json_add_integer(description, "ttlMs", record.settings.life.ttl);
+    json_add_integer(description, "idleTimeoutMs", record.settings.life.idle_timeout);
+    json_add(description, "hardening", settings_to_json(&record.settings, GROUP_HARDENING));
+    net_settings_describe(&record.settings.network,
+                          json_add(description, "networkPolicy", json_object()));
+    mount_settings_describe(&record.settings.mounts, json_add(description, "files", json_object()));
+    output_json(description);
+    return 0;
+}
+
+static int logs(struct invocation *invocation, struct err *err)
+{
+    const struct logs_flags *flags = invocation->flags;
+    AUTO_RUNTIME(runtime);
+    AUTO_RECORD struct record record = {0};
+    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
+        return -1;
+    for (int64_t cursor = 0, end = -1;;) {
+        struct logfile_page page = {0};
+        if (logfile_read(&runtime.store, record.id, invocation->operands.items[1], cursor, MIB,
+                         &page, err) < 0)
+            return -1;
+        AUTO_BUF struct buf data = page.data;
+        if (fd_write_all(STDOUT_FILENO, data.data, data.length) < 0)
+            return err_errno(err, "Check where the output goes.", "cannot write the log");
+        cursor = page.start + (int64_t)data.length;
+        end = end < 0 || flags->follow ? page.total : end;
+        if (cursor >= end && !(flags->follow && page.running))
+            return 0;
+        if (data.length == 0)
+            task_poll(NULL, NULL, 0, clock_deadline(FOLLOW_INTERVAL));
+    }
+}
+
+/* Goes on after a failure, so that one bad name does not spare the rest. */
+static int end_each(const struct invocation *invocation, bool force,
+                    int (*end)(struct task *, struct runtime *, const char *, struct err *),
+                    struct err *err)
+{
+    AUTO_RUNTIME(runtime);
+    int status = 0;
+    if (open_runtime(invocation, &runtime, err) < 0)
+        return -1;
+    STRV_FOREACH (key, &invocation->operands) {
+        AUTO_FREE char *id = record_resolve(&runtime.store, key, true, err);
+        if (id ? end(NULL, &runtime, id, err) < 0 : !force || err->code != ERR_NOT_FOUND) {
+            log_fatal(err);
+            status = 1;
+        }
+    }
+    return status;
+}
+
+static int stop(struct invocation *invocation, struct err *err)
+{
+    return end_each(invocation, false, sandbox_stop, err);
+}
+
+static int rm(struct invocation *invocation, struct err *err)
+{
+    const struct rm_flags *flags = invocation->flags;
+    return end_each(invocation, flags->force, sandbox_destroy, err);
+}
+
+static int gc(struct invocation *invocation, struct err *err)
+{
+    const struct filter_flags *filter = invocation->flags;
+    AUTO_RUNTIME(runtime);
+    /* With no filter, only what has crashed or expired goes: nobody's work is lost by a bare `gc`.
+     */
+    if (!filter->labels.count && !filter->older_than && !filter->idle)
+        return open_runtime(invocation, &runtime, err);
+    AUTO_JSON cJSON *rows = describe_all(invocation, &runtime, filter, err);
+    const cJSON *row;
+    cJSON_ArrayForEach (row, rows) {
+        if (filter->idle && json_integer(row, "idleMs", 0) < 0)
+            continue;
+        if (sandbox_destroy(NULL, &runtime, json_string(row, "sandboxId"), err) < 0)
+            return -1;
+        output_line("%s", json_string(row, "sandboxId"));
+    }
+    return rows ? 0 : -1;
+}
+
+const struct command manage_commands[] = {
+    {.name = "ls",
+     .alias = "ps",
+     .summary = "List sandboxes.",
+     .flags = ls_args,
+     .flags_size = sizeof(struct filter_flags),
+     .run = ls},
+    {.name = "inspect",
+     .operands = "SANDBOX",
+     .summary = "Print a sandbox's settings and state, and what is enforced, as JSON.",
+     .flags = listing_args,
+     .flags_size = sizeof(struct listing_flags),
+     .min_operands = 1,
+     .max_operands = 1,
+     .run = inspect},
+    {.name = "stats",
+     .summary = "Show what running sandboxes use.",
+     .flags = listing_args,
+     .flags_size = sizeof(struct listing_flags),
+     .run = stats},
+    {.name = "logs",
+     .operands = "SANDBOX PROCESS",
+     .summary = "Print the output of a process that start_process began.",
+     .flags = logs_args,
+     .flags_size = sizeof(struct logs_flags),
+     .min_operands = 2,
+     .max_operands = 2,
+     .run = logs},
+    {.name = "stop",
+     .operands = "SANDBOX...",
+     .summary = "Kill a sandbox's processes. One that was created or named keeps its files.",
+     .min_operands = 1,
+     .max_operands = OPERANDS_ANY,
+     .run = stop},
+    {.name = "rm",
+     .operands = "SANDBOX...",
+     .summary = "Kill a sandbox's processes and delete its files.",
+     .flags = rm_args,
+     .flags_size = sizeof(struct rm_flags),
+     .min_operands = 1,
+     .max_operands = OPERANDS_ANY,
+     .run = rm},
+    {.name = "gc",
+     .summary = "Clear up after crashes, and remove the sandboxes that match every filter given.",
+     .flags = gc_args,
+     .flags_size = sizeof(struct filter_flags),
+     .run = gc},
+    {0},
+};

@@ -1,0 +1,158 @@
+/* run, create and exec. */
+#include <stdlib.h>
+
+#include "cowfold/cli.h"
+#include "cowfold/log.h"
+#include "cowfold/output.h"
+#include "cowfold/quota.h"
+#include "cowfold/relay.h"
+#include "cowfold/text.h"
+
+static int describe_sandbox(struct invocation *invocation, struct runtime *runtime,
+                            struct record *record, struct err *err)
+{
+    const struct settings *settings = &invocation->settings;
+    const struct pull_request image = {.reference = invocation->operands.items[0],
+                                       .settings = &settings->pull};
+    settings_copy(settings, &record->settings);
+    /* Limits come first: a refusal should not follow a long pull, and on cgroup v2 we must still be
+     * alone in our cgroup. */
+    if (runtime_open(runtime, settings, err) < 0 ||
+        quota_settle(&runtime->cgroups, &runtime->store.map, &(struct limit_settings){0}, record,
+                     &invocation->warnings, err) < 0)
+        return -1;
+    sandbox_collect(runtime);
+    return sandbox_choose_image(NULL, runtime, &image, record, &invocation->warnings, err);
+}
+
+static int start_sandbox(const struct invocation *invocation, struct runtime *runtime,
+                         struct record *record, struct err *err)
+{
+    const cJSON *port;
+    cli_warn(&invocation->warnings);
+    AUTO_JSON cJSON *description = sandbox_create(NULL, runtime, record, err);
+    cJSON_ArrayForEach (port, json_get(description, "ports"))
+        log_line(LOG_NOTICE, "port %d is at %s", (int)json_integer(port, "port", 0),
+                 json_string(port, "url"));
+    return description ? 0 : -1;
+}
+
+static int choose_command(const struct invocation *invocation, const struct image *image,
+                          struct strv *argv, struct err *err)
+{
+    const char *entrypoint = invocation->settings.run.entrypoint;
+    if (!entrypoint)
+        strv_add_all(argv, &image->entrypoint);
+    else if (*entrypoint)
+        strv_add(argv, entrypoint);
+    if (invocation->operands.count > 1)
+        strv_add_array(argv, (const char *const *)invocation->operands.items + 1);
+    else if (!entrypoint)
+        strv_add_all(argv, &image->cmd);
+    if (argv->count == 0)
+        return err_set(err, ERR_ARGUMENT, "Give one after the image's name.",
+                       "there is no command to run in '%s'", image->name);
+    return 0;
+}
+
+/* Says on stderr what the exit status alone cannot, and returns that status. */
+static int conclude(const struct job *job, const cJSON *result)
+{
+    struct err err;
+    const cJSON *denial;
+    if (job_check(job, result, &err) < 0)
+        log_fatal(&err);
+    cJSON_ArrayForEach (denial, json_get(result, "deniedConnections"))
+        log_line(LOG_NOTICE, "denied a connection to %s. %s", json_string(denial, "destination"),
+                 json_string(denial, "hint"));
+    if (json_bool(result, "timedOut"))
+        log_line(LOG_NOTICE, "the command timed out and was killed: see --timeout");
+    if (json_bool(result, "oomKilled"))
+        log_line(LOG_NOTICE, "a process was killed for lack of memory: see --memory");
+    if (json_bool(result, "diskExceeded"))
+        log_line(LOG_NOTICE,
+                 "the sandbox's processes were killed for lack of disk space: see --disk");
+    if (json_string(result, "ended"))
+        log_line(LOG_NOTICE, "the sandbox %s", json_string(result, "ended"));
+    return (int)json_integer(result, "exitCode", EXIT_OURS);
+}
+
+static int run(struct invocation *invocation, struct err *err)
+{
+    const struct settings *settings = &invocation->settings;
+    AUTO_RUNTIME(runtime);
+    AUTO_RECORD struct record record = {0};
+    AUTO_JOB struct job job = {.timeout = settings->process.timeout, .make_workdir = true};
+    if (describe_sandbox(invocation, &runtime, &record, err) < 0 ||
+        choose_command(invocation, &record.image, &job.argv, err) < 0 ||
+        start_sandbox(invocation, &runtime, &record, err) < 0)
+        return -1;
+    if (!settings->process.workdir && !settings->mounts.project) {
+        const char *own = record.image.workdir ? record.image.workdir : "";
+        job.workdir = string_format("%s%s", *own == '/' ? "" : "/", own);
+    }
+    AUTO_JSON cJSON *result = relay_run(&runtime, record.id, &job, &settings->terminal, err);
+    int status = result ? conclude(&job, result) : -1;
+    struct err removal;
+    if (sandbox_destroy(NULL, &runtime, record.id, &removal) < 0)
+        log_err(&removal);
+    return status;
+}
+
+static int create(struct invocation *invocation, struct err *err)
+{
+    AUTO_RUNTIME(runtime);
+    AUTO_RECORD struct record record = {.persistent = true};
+    if (invocation->settings.run.entrypoint)
+        strv_add(&invocation->warnings, "--entrypoint has no effect: create starts no command.");
+    if (describe_sandbox(invocation, &runtime, &record, err) < 0 ||
+        start_sandbox(invocation, &runtime, &record, err) < 0)
+        return -1;
+    output_line("%s", record.id);
+    return 0;
+}
+
+static int exec(struct invocation *invocation, struct err *err)
+{
+    const struct process_settings *process = &invocation->settings.process;
+    AUTO_RUNTIME(runtime);
+    AUTO_RECORD struct record record = {0};
+    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
+        return -1;
+    AUTO_JOB struct job job = {.user = string_copy(process->user),
+                               .workdir = string_copy(process->workdir),
+                               .timeout = process->timeout ? process->timeout
+                                                           : record.settings.process.timeout};
+    strv_add_array(&job.argv, (const char *const *)invocation->operands.items + 1);
+    strv_add_all(&job.env, &process->env);
+    AUTO_JSON cJSON *result =
+        relay_run(&runtime, record.id, &job, &invocation->settings.terminal, err);
+    return result ? conclude(&job, result) : -1;
+}
+
+const struct command run_commands[] = {
+    {.name = "run",
+     .operands = "IMAGE [--] [COMMAND...]",
+     .summary = "Make a sandbox, run a command in it, and remove it.",
+     .groups = GROUPS_LAUNCH,
+     .min_operands = 1,
+     .max_operands = OPERANDS_ANY,
+     .runs_command = true,
+     .run = run},
+    {.name = "create",
+     .operands = "IMAGE",
+     .summary = "Make a sandbox that stays until it is removed, and print its id.",
+     .groups = GROUPS_LAUNCH,
+     .min_operands = 1,
+     .max_operands = 1,
+     .run = create},
+    {.name = "exec",
+     .operands = "SANDBOX [--] COMMAND...",
+     .summary = "Run a command in a sandbox.",
+     .groups = GROUP_PROCESS | GROUP_TERMINAL,
+     .min_operands = 2,
+     .max_operands = OPERANDS_ANY,
+     .runs_command = true,
+     .run = exec},
+    {0},
+};

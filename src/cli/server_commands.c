@@ -1,0 +1,5 @@
+#include "cowfold/cli.h"
+
+const struct command server_commands[] = {
+    {0},
+};

@@ -1,0 +1,160 @@
+/* PID 1 of a sandbox: forks what the keeper asks for, and reaps. It ends when the keeper's socket
+ * closes, and the kernel then kills every other process of the sandbox. */
+#include "cowfold/init.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/signalfd.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "cowfold/filter.h"
+
+#define CHILDREN_MAX 512
+
+struct state {
+    struct wire_setup setup;
+    int joins[FD_PASS_MAX];
+    char *strings;
+    char **slots;
+    struct {
+        pid_t pid;
+        int report;
+    } children[CHILDREN_MAX];
+    size_t child_count;
+};
+
+static void report(int socket, enum wire_event event, int value)
+{
+    fd_send(socket, &(struct wire_report){event, STEP_FORK, value}, sizeof(struct wire_report),
+            NULL, 0);
+}
+
+static pid_t fork_child(const struct state *state, bool *joined)
+{
+    if (state->child_count == CHILDREN_MAX) {
+        errno = EAGAIN;
+        return -1;
+    }
+    if (state->setup.filter_traits & FILTER_CLONE3) {
+        struct clone_args arguments = {.flags = CLONE_INTO_CGROUP,
+                                       .exit_signal = SIGCHLD,
+                                       .cgroup = (unsigned)state->joins[0]};
+        pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
+        *joined = pid >= 0;
+        /* The workload may have used up its pids. A process can still move in, more slowly, so
+         * files can be read and a shell can kill the others. */
+        if (*joined)
+            return pid;
+    }
+    return _Fork();
+}
+
+static bool receive_spawn(struct state *state, struct wire_spawn *spawn, int fds[4])
+{
+    return fd_receive(WIRE_CONTROL_FD, spawn, sizeof *spawn, fds, 4) == sizeof *spawn &&
+           spawn->size <= WIRE_STRINGS_SIZE &&
+           fd_read_full(WIRE_CONTROL_FD, state->strings, spawn->size) == spawn->size;
+}
+
+static bool spawn_one(struct state *state)
+{
+    struct wire_spawn spawn;
+    int fds[4];
+    if (!receive_spawn(state, &spawn, fds))
+        return false;
+    struct child child = {.setup = &state->setup,
+                          .spawn = &spawn,
+                          .joins = state->joins,
+                          .report = fds[0],
+                          .stdio = {fds[1], fds[2], fds[3]}};
+    if (!wire_unpack(&spawn, state->strings, state->slots, &child.command))
+        return false;
+    pid_t pid = fork_child(state, &child.joined);
+    if (pid == 0)
+        init_child_run(&child);
+    if (pid < 0) {
+        report(child.report, WIRE_FAILED, errno);
+        report(child.report, WIRE_EXITED, W_EXITCODE(125, 0));
+        fd_close(&child.report);
+    } else {
+        report(child.report, WIRE_STARTED, pid);
+        state->children[state->child_count].pid = pid;
+        state->children[state->child_count++].report = child.report;
+    }
+    for (size_t i = 0; i < COUNT(child.stdio); i++)
+        fd_close(&child.stdio[i]);
+    return true;
+}
+
+static void reap(struct state *state, int signals)
+{
+    struct signalfd_siginfo ignored;
+    int status;
+    if (read(signals, &ignored, sizeof ignored) < 0)
+        return;
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
+        for (size_t i = 0; i < state->child_count; i++) {
+            if (state->children[i].pid != pid)
+                continue;
+            /* A child that asked to be traced by its parent stops for us, and we trace nothing. */
+            if (WIFSTOPPED(status)) {
+                kill(pid, SIGKILL);
+                break;
+            }
+            report(state->children[i].report, WIRE_EXITED, status);
+            fd_close(&state->children[i].report);
+            state->children[i] = state->children[--state->child_count];
+            break;
+        }
+}
+
+/* Returns the descriptor that SIGCHLD arrives on. Init has no handlers, so the kernel discards any
+ * other signal that a workload sends it. */
+static int start(struct state *state)
+{
+    sigset_t children;
+    sigemptyset(&children);
+    sigaddset(&children, SIGCHLD);
+    /* Before any workload: this keeps them out of our memory and descriptors. */
+    if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || prctl(PR_SET_NAME, "cowfold-init", 0, 0, 0) < 0 ||
+        sigprocmask(SIG_SETMASK, &children, NULL) < 0 ||
+        fd_receive(WIRE_CONTROL_FD, &state->setup, sizeof state->setup, state->joins,
+                   FD_PASS_MAX) != sizeof state->setup)
+        return -1;
+    state->slots = mmap(NULL, WIRE_STRINGS_MAX * sizeof(char *) + WIRE_STRINGS_SIZE,
+                        PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
+    if (state->slots == MAP_FAILED)
+        return -1;
+    state->strings = (char *)(state->slots + WIRE_STRINGS_MAX);
+    AUTO_CLOSE int signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
+    AUTO_CLOSE int proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (signals < 0 || proc < 0 ||
+        fd_send(WIRE_CONTROL_FD, &(struct wire_launched){0}, sizeof(struct wire_launched), &proc,
+                1) < 0)
+        return -1;
+    return fd_take(&signals);
+}
+
+int main(void)
+{
+    struct state state = {0};
+    int signals = getpid() == 1 ? start(&state) : -1;
+    if (signals < 0)
+        return 1;
+    for (;;) {
+        struct pollfd fds[] = {{signals, POLLIN, 0}, {WIRE_CONTROL_FD, POLLIN, 0}};
+        if (poll(fds, COUNT(fds), -1) < 0 && errno != EINTR)
+            return 1;
+        if (fds[0].revents)
+            reap(&state, signals);
+        if (fds[1].revents && !spawn_one(&state))
+            return 0;
+    }
+}

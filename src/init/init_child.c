@@ -1,0 +1,136 @@
+/* From init's fork to the command's exec. Commands and file helpers all come this way. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cowfold/filter.h"
+#include "cowfold/init.h"
+
+static int report(const struct child *child, struct wire_report message, const int *fd)
+{
+    return fd_send(child->report, &message, sizeof message, fd, fd ? 1 : 0) < 0 ? -1 : 0;
+}
+
+void init_child_fail(const struct child *child, enum wire_step step)
+{
+    int error = errno;
+    report(child, (struct wire_report){WIRE_FAILED, step, error}, NULL);
+    _exit(step != STEP_EXEC ? 125 : error == ENOENT ? 127 : 126);
+}
+
+static int join_cgroups(const struct child *child)
+{
+    if (child->setup->filter_traits & FILTER_CLONE3)
+        return child->joined ? 0 : fd_write_attribute(child->joins[0], "cgroup.procs", "0");
+    for (size_t i = 0; i < child->setup->join_count; i++)
+        if (fd_write_all(child->joins[i], "0", 1) < 0)
+            return -1;
+    return 0;
+}
+
+/* A cgroup namespace of its own shows the command its limits at the root. Since no workload can
+ * leave or make one, it also marks all that the command starts, however they detach. */
+static int mark(const struct child *child)
+{
+    if (unshare(CLONE_NEWCGROUP) < 0)
+        return -1;
+    AUTO_CLOSE int marker = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC);
+    return marker < 0 ? -1 : report(child, (struct wire_report){.event = WIRE_MARKED}, &marker);
+}
+
+static int confine(const struct child *child)
+{
+    sigset_t none;
+    sigemptyset(&none);
+    /* Descriptors go before any of the workload's paths is resolved: /proc/self/fd leads to them.
+     */
+    if (join_cgroups(child) < 0 || mark(child) < 0 || setsid() < 0 ||
+        fd_arrange(child->stdio, COUNT(child->stdio)) < 0 || fd_close_others(&child->report, 1) < 0)
+        return -1;
+    return sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static int open_terminal(const struct child *child, uid_t owner)
+{
+    struct winsize size = {.ws_row = child->spawn->rows, .ws_col = child->spawn->columns};
+    AUTO_CLOSE int master = open("/dev/pts/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (master < 0 || ioctl(master, TIOCSPTLCK, &(int){0}) < 0)
+        return -1;
+    AUTO_CLOSE int terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    if (terminal < 0 || ioctl(terminal, TIOCSCTTY, 0) < 0 ||
+        ioctl(terminal, TIOCSWINSZ, &size) < 0 || fchown(terminal, owner, (gid_t)-1) < 0 ||
+        fd_arrange((int[]){terminal, terminal, terminal}, 3) < 0)
+        return -1;
+    return report(child, (struct wire_report){.event = WIRE_OPENED}, &master);
+}
+
+/* A failure shows when the directory is entered. */
+static void make_workdir(const char *workdir)
+{
+    char path[PATH_MAX] = "";
+    if (access(workdir, F_OK) == 0)
+        return;
+    for (size_t i = 0; workdir[i] && i + 1 < sizeof path; i++) {
+        path[i] = workdir[i];
+        if (workdir[i + 1] == '/' || !workdir[i + 1])
+            mkdir(path, 0755);
+    }
+}
+
+static int limit_processes(uint64_t most)
+{
+    struct rlimit limit;
+    if (most == 0)
+        return 0;
+    if (getrlimit(RLIMIT_NPROC, &limit) < 0)
+        return -1;
+    limit.rlim_cur = limit.rlim_max = most < limit.rlim_max ? most : limit.rlim_max;
+    return setrlimit(RLIMIT_NPROC, &limit);
+}
+
+static void default_home(char **env, char *variable)
+{
+    while (*env && strncmp(*env, "HOME=", 5) != 0)
+        env++;
+    if (!*env)
+        *env = variable;
+}
+
+void init_child_run(struct child *child)
+{
+    const struct wire_command *command = &child->command;
+    uint32_t flags = child->spawn->flags;
+    struct identity identity;
+    char home[5 + PATH_MAX] = "HOME=";
+
+    if (confine(child) < 0)
+        init_child_fail(child, STEP_CONFINE);
+    if (init_find_user(command->user, &identity, home + 5) < 0)
+        init_child_fail(child, STEP_FIND_USER);
+    if ((flags & WIRE_TERMINAL) && open_terminal(child, identity.uid) < 0)
+        init_child_fail(child, STEP_TERMINAL);
+    if (flags & WIRE_MAKE_WORKDIR)
+        make_workdir(command->workdir);
+    if (privileges_drop(&identity, child->setup->capabilities) < 0)
+        init_child_fail(child, STEP_BECOME_USER);
+    if (chdir(command->workdir) < 0)
+        init_child_fail(child, STEP_WORKDIR);
+    if (flags & WIRE_FILE_HELPER) {
+        init_files_run(child);
+        _exit(0);
+    }
+    /* After the change of user, which would otherwise fail the exec when the limit is used up. */
+    if (limit_processes(child->setup->process_limit) < 0 ||
+        filter_load(&filter_for_command[child->setup->filter_traits % FILTER_VARIANTS]) < 0)
+        init_child_fail(child, STEP_CONFINE);
+    default_home(command->env, home);
+    environ = command->env;
+    execvp(command->argv[0], command->argv);
+    init_child_fail(child, STEP_EXEC);
+}

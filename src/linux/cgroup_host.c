@@ -1,0 +1,221 @@
+/* Finding where this process may make cgroups. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/sysinfo.h>
+#include <sys/xattr.h>
+#include <unistd.h>
+
+#include "cowfold/cgroup.h"
+#include "cowfold/clock.h"
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/systemd.h"
+#include "cowfold/text.h"
+#include "cowfold/uuid.h"
+
+#define MOUNT_POINT "/sys/fs/cgroup"
+#define LEAF "cowfold.front"
+#define SCOPE_PATIENCE 10000
+
+#define DELEGATE_HINT                                                                              \
+    "Start cowfold alone in a cgroup that it may write to, such as under `systemd-run --user "     \
+    "--scope -p Delegate=yes`."
+
+const char *cgroup_controller_name(enum controller controller)
+{
+    static const char *const names[] = {"memory", "cpu", "pids"};
+    return names[controller];
+}
+
+static bool has_word(const char *text, const char *word)
+{
+    AUTO_STRV struct strv words = {0};
+    strv_split(&words, text, ", \n");
+    return strv_contains(&words, word);
+}
+
+/* The directory of our cgroup in a v1 controller's hierarchy or, for NULL, in the v2 one. */
+static char *own_cgroup(const char *controller)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_STRV struct strv lines = {0};
+    if (file_read(AT_FDCWD, "/proc/self/cgroup", MIB, &text, &(struct err){0}) == 0)
+        strv_split(&lines, buf_text(&text), "\n");
+    STRV_FOREACH (line, &lines) {
+        char *path = line;
+        strsep(&path, ":");
+        const char *controllers = strsep(&path, ":");
+        if (path && !text_after(path, "/..") &&
+            (controller ? has_word(controllers, controller) : !*controllers))
+            return string_format(MOUNT_POINT "%s%s%s", controller ? "/" : "",
+                                 controller ? controller : "", path[1] ? path : "");
+    }
+    return NULL;
+}
+
+static bool is_writable_cgroup(const char *path)
+{
+    struct statfs filesystem;
+    return path && access(path, W_OK) == 0 && statfs(path, &filesystem) == 0 &&
+           (filesystem.f_type == CGROUP_SUPER_MAGIC || filesystem.f_type == CGROUP2_SUPER_MAGIC);
+}
+
+static bool has_file(const char *dir, const char *name)
+{
+    AUTO_FREE char *path = string_format("%s/%s", dir, name);
+    return access(path, F_OK) == 0;
+}
+
+static void prepare_v1(struct cgroup_host *host)
+{
+    static const char *const needed[] = {"memory.limit_in_bytes", "cpu.cfs_quota_us", "tasks"};
+    for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
+        AUTO_FREE char *own = own_cgroup(cgroup_controller_name(controller));
+        if (is_writable_cgroup(own) && has_file(own, needed[controller]))
+            host->parents[controller] = TAKE(own);
+    }
+    err_set(&host->obstacle, ERR_SYSTEM,
+            "Run as root, have root give you cgroups of your own, or boot with cgroup v2 "
+            "(systemd.unified_cgroup_hierarchy=1).",
+            "this user has no cgroup v1 directory that it can write to");
+}
+
+/* systemd takes back the controllers of a cgroup that it has not delegated whenever it reloads,
+ * and the limits beneath go with them. */
+static bool is_delegated(const char *path)
+{
+    AUTO_FREE char *unit = string_copy(path);
+    while (!text_ends_with(unit, ".scope") && !text_ends_with(unit, ".service")) {
+        if (text_ends_with(unit, ".slice") || text_equal(unit, MOUNT_POINT))
+            return false;
+        *strrchr(unit, '/') = '\0';
+    }
+    /* A user's manager is delegated too, but what lies beneath is that manager's. */
+    if (text_after(strrchr(unit, '/'), "/user@"))
+        return false;
+    /* Before version 251 there is no mark that a user can read. The system's manager shows it by
+     * handing the directory over; beneath a user's manager, all directories are theirs. */
+    struct stat status;
+    return getxattr(unit, "user.delegate", NULL, 0) > 0 ||
+           getxattr(unit, "trusted.delegate", NULL, 0) > 0 ||
+           (!strstr(unit, "/user@") && stat(unit, &status) == 0 && status.st_uid != 0);
+}
+
+/* A cgroup that holds processes cannot enable controllers, so we step into a leaf. */
+static int vacate(const char *path, int dir, struct err *err)
+{
+    char members[64];
+    AUTO_FREE char *only_us = string_format("%d\n", getpid());
+    /* Only the true root, which has no type, is exempt from that rule. */
+    if (!has_file(path, "cgroup.type"))
+        return 0;
+    if (fd_read_attribute(dir, "cgroup.procs", members, sizeof members) == 0)
+        return 0;
+    if (!text_equal(members, only_us))
+        return err_set(err, ERR_SYSTEM, DELEGATE_HINT, "other processes share the cgroup '%s'",
+                       path);
+    if ((mkdirat(dir, LEAF, 0755) < 0 && errno != EEXIST) ||
+        fd_write_attribute(dir, LEAF "/cgroup.procs", "0") < 0)
+        return err_errno(err, DELEGATE_HINT, "cannot move into a leaf of the cgroup '%s'", path);
+    return 0;
+}
+
+static int adopt(struct cgroup_host *host, const char *path, struct err *err)
+{
+    char offered[256];
+    if (!is_writable_cgroup(path))
+        return err_set(err, ERR_SYSTEM, DELEGATE_HINT, "this user cannot write to the cgroup '%s'",
+                       path);
+    AUTO_CLOSE int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd_read_attribute(dir, "cgroup.controllers", offered, sizeof offered) < 0)
+        return err_errno(err, DELEGATE_HINT, "cannot read the cgroup '%s'", path);
+    if (vacate(path, dir, err) < 0)
+        return -1;
+    for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
+        const char *name = cgroup_controller_name(controller);
+        AUTO_FREE char *enable = string_format("+%s", name);
+        if (has_word(offered, name) &&
+            fd_write_attribute(dir, "cgroup.subtree_control", enable) == 0)
+            host->parents[controller] = string_copy(path);
+    }
+    err_set(err, ERR_SYSTEM,
+            "Have it delegated: with systemd, put `Delegate=cpu memory pids` in a drop-in for "
+            "user@.service.",
+            "the cgroup '%s' lacks that controller", path);
+    return 0;
+}
+
+static void adopt_new_scope(struct cgroup_host *host)
+{
+    char unique[UUID_SIZE];
+    uuid_generate(unique);
+    AUTO_FREE char *unit = string_format("cowfold.%.8s.scope", unique);
+    if (systemd_request_scope(unit, &host->obstacle) < 0)
+        return;
+    for (int64_t deadline = clock_deadline(SCOPE_PATIENCE); clock_now() < deadline; usleep(500)) {
+        AUTO_FREE char *own = own_cgroup(NULL);
+        if (own && text_ends_with(own, unit)) {
+            adopt(host, own, &host->obstacle);
+            return;
+        }
+    }
+    err_set(&host->obstacle, ERR_SYSTEM, "See `journalctl --user` for its reason.",
+            "systemd did not move this process into %s", unit);
+}
+
+static void prepare_v2(struct cgroup_host *host)
+{
+    AUTO_FREE char *own = own_cgroup(NULL);
+    if (!own) {
+        err_set(&host->obstacle, ERR_SYSTEM, DELEGATE_HINT, "our cgroup is not under " MOUNT_POINT);
+        return;
+    }
+    if (text_ends_with(own, "/" LEAF))
+        *strrchr(own, '/') = '\0';
+    bool managed = systemd_is_running();
+    if ((!managed || is_delegated(own)) && adopt(host, own, &host->obstacle) == 0)
+        return;
+    if (managed)
+        adopt_new_scope(host);
+}
+
+/* A memory limit that swap escapes is no limit. */
+static void check_swap(struct cgroup_host *host)
+{
+    struct sysinfo system;
+    const char *parent = host->parents[CONTROLLER_MEMORY];
+    /* The root of v2 has no limit files to tell by; writing the limit finds out there. */
+    if (!parent || (sysinfo(&system) == 0 && system.totalswap == 0) ||
+        has_file(parent, host->unified ? "memory.swap.max" : "memory.memsw.limit_in_bytes") ||
+        (host->unified && !has_file(parent, "cgroup.type")))
+        return;
+    string_set(&host->parents[CONTROLLER_MEMORY], NULL);
+    err_set(&host->obstacle, ERR_SYSTEM, "Boot with swapaccount=1, or turn swap off.",
+            "this kernel does not account for swap");
+}
+
+void cgroup_host_prepare(struct cgroup_host *host)
+{
+    struct statfs filesystem;
+    if (host->prepared)
+        return;
+    host->prepared = true;
+    host->unified =
+        statfs(MOUNT_POINT, &filesystem) == 0 && filesystem.f_type == CGROUP2_SUPER_MAGIC;
+    if (host->unified)
+        prepare_v2(host);
+    else
+        prepare_v1(host);
+    check_swap(host);
+}
+
+void cgroup_host_done(struct cgroup_host *host)
+{
+    for (enum controller controller = 0; controller < CONTROLLERS; controller++)
+        string_set(&host->parents[controller], NULL);
+}

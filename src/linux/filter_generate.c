@@ -1,0 +1,257 @@
+/* Prints the sandbox's syscall filters as C. Compiling them takes longer than a launch, so the
+ * build does it.
+ *
+ * Init's filter is two programs joined: the exceptions, which look at arguments, and then the
+ * allow-list. Whatever is not listed fails with ENOSYS, which lets a C library fall back to an
+ * older call where EPERM would not. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/personality.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include "cowfold/filter.h"
+#include "cowfold/memory.h"
+
+#define NEW_TIME_NAMESPACE 0x80
+#define FCHMODAT2 452
+
+/* Absent on purpose: mounts, setns, bpf, perf, io_uring, userfaultfd, keyrings, opening by handle,
+ * fanotify, modules, and all that sets the host's clock or reboots it. */
+static const char allowed[] =
+    /* Files */
+    "access chdir chmod chown chroot close close_range copy_file_range creat dup dup2 dup3 "
+    "faccessat faccessat2 fadvise64 fallocate fchdir fchmod fchmodat fchown fchownat fcntl "
+    "fdatasync fgetxattr flistxattr flock fremovexattr fsetxattr fstat fstatfs fsync ftruncate "
+    "futimesat getcwd getdents getdents64 getxattr inotify_add_watch inotify_init inotify_init1 "
+    "inotify_rm_watch ioctl lchown lgetxattr link linkat listxattr llistxattr lremovexattr lseek "
+    "lsetxattr lstat memfd_create mkdir mkdirat mknod mknodat newfstatat open openat openat2 pipe "
+    "pipe2 pread64 preadv preadv2 pwrite64 pwritev pwritev2 read readahead readlink readlinkat "
+    "readv removexattr rename renameat renameat2 rmdir sendfile setxattr splice stat statfs statx "
+    "symlink symlinkat sync sync_file_range syncfs tee truncate umask unlink unlinkat utime "
+    "utimensat utimes write writev io_cancel io_destroy io_getevents io_pgetevents io_setup "
+    "io_submit "
+    /* Memory */
+    "brk get_mempolicy madvise mbind membarrier mincore mlock mlock2 mlockall mmap mprotect mremap "
+    "msync munlock munlockall munmap pkey_alloc pkey_free pkey_mprotect remap_file_pages "
+    "set_mempolicy "
+    /* Processes, debuggers included */
+    "arch_prctl capget capset clone execve execveat exit exit_group fork futex get_robust_list "
+    "get_thread_area getcpu getegid geteuid getgid getgroups getpgid getpgrp getpid getppid "
+    "getpriority getrandom getresgid getresuid getrlimit getrusage getsid gettid getuid ioprio_get "
+    "ioprio_set landlock_add_rule landlock_create_ruleset landlock_restrict_self pidfd_open prctl "
+    "prlimit64 process_vm_readv process_vm_writev ptrace rseq sched_get_priority_max "
+    "sched_get_priority_min sched_getaffinity sched_getattr sched_getparam sched_getscheduler "
+    "sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam sched_setscheduler "
+    "sched_yield seccomp set_robust_list set_thread_area set_tid_address setfsgid setfsuid setgid "
+    "setgroups setpgid setpriority setregid setresgid setresuid setreuid setrlimit setsid setuid "
+    "sysinfo times uname unshare vfork wait4 waitid "
+    /* Signals, time and waiting */
+    "alarm clock_getres clock_gettime clock_nanosleep epoll_create epoll_create1 epoll_ctl "
+    "epoll_pwait epoll_pwait2 epoll_wait eventfd eventfd2 getitimer gettimeofday kill nanosleep "
+    "pause pidfd_send_signal poll ppoll pselect6 restart_syscall rt_sigaction rt_sigpending "
+    "rt_sigprocmask rt_sigqueueinfo rt_sigreturn rt_sigsuspend rt_sigtimedwait rt_tgsigqueueinfo "
+    "select setitimer sigaltstack signalfd signalfd4 tgkill time timer_create timer_delete "
+    "timer_getoverrun timer_gettime timer_settime timerfd_create timerfd_gettime timerfd_settime "
+    "tkill "
+    /* Sockets and IPC */
+    "accept accept4 bind connect getpeername getsockname getsockopt listen recvfrom recvmmsg "
+    "recvmsg sendmmsg sendmsg sendto setsockopt shutdown socket socketpair mq_getsetattr mq_notify "
+    "mq_open mq_timedreceive mq_timedsend mq_unlink msgctl msgget msgrcv msgsnd semctl semget "
+    "semop semtimedop shmat shmctl shmdt shmget";
+
+/* Too new for libseccomp 2.5 to name, and the same on every architecture: futex_waitv, cachestat,
+ * fchmodat2, map_shadow_stack, futex_wake, _wait and _requeue, mseal, and the *xattrat calls. */
+static const int allowed_numbers[] = {449, 451, FCHMODAT2, 453, 454, 455,
+                                      456, 462, 463,       464, 465, 466};
+
+struct program {
+    struct sock_filter code[BPF_MAXINSNS];
+    size_t length;
+};
+
+static void check(int result, const char *what)
+{
+    if (result < 0) {
+        fprintf(stderr, "filter_generate: %s: %s\n", what, strerror(-result));
+        exit(1);
+    }
+}
+
+static int number_of(const char *name)
+{
+    int number = seccomp_syscall_resolve_name(name);
+    check(number == __NR_SCMP_ERROR ? -ENOSYS : 0, name);
+    return number;
+}
+
+/* A negative number is a call that this architecture lacks. */
+static void rule(scmp_filter_ctx filter, uint32_t action, int number, unsigned count,
+                 const struct scmp_arg_cmp *conditions)
+{
+    if (number >= 0)
+        check(seccomp_rule_add_array(filter, action, number, count, conditions), "rule");
+}
+
+static void refuse(scmp_filter_ctx filter, unsigned error, int number,
+                   struct scmp_arg_cmp condition)
+{
+    rule(filter, SCMP_ACT_ERRNO(error), number, 1, &condition);
+}
+
+static struct scmp_arg_cmp has_bit(unsigned argument, unsigned bit)
+{
+    return SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bit, bit);
+}
+
+static void refuse_namespaces(scmp_filter_ctx filter)
+{
+    static const unsigned kinds[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,
+                                     CLONE_NEWNET,  CLONE_NEWIPC, CLONE_NEWUTS};
+    for (size_t i = 0; i < COUNT(kinds); i++) {
+        refuse(filter, EPERM, SCMP_SYS(clone), has_bit(0, kinds[i]));
+        refuse(filter, EPERM, SCMP_SYS(unshare), has_bit(0, kinds[i]));
+    }
+    /* Init's children unshare a cgroup namespace, which takes a capability that no workload has. */
+    refuse(filter, EPERM, SCMP_SYS(clone), has_bit(0, CLONE_NEWCGROUP));
+    refuse(filter, EPERM, SCMP_SYS(unshare), has_bit(0, NEW_TIME_NAMESPACE));
+}
+
+static void refuse_sockets(scmp_filter_ctx filter)
+{
+    for (unsigned family = 0; family < AF_NETLINK; family++)
+        if (family != AF_UNIX && family != AF_INET && family != AF_INET6)
+            refuse(filter, EAFNOSUPPORT, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, family));
+    refuse(filter, EAFNOSUPPORT, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_GT, AF_NETLINK));
+    const struct scmp_arg_cmp not_route[] = {SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
+                                             SCMP_A2(SCMP_CMP_NE, 0)};
+    rule(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 2, not_route);
+    refuse(filter, EAFNOSUPPORT, SCMP_SYS(socketpair), SCMP_A0(SCMP_CMP_NE, AF_UNIX));
+}
+
+static void refuse_mode_bit(scmp_filter_ctx filter, unsigned bit)
+{
+    const struct {
+        int number;
+        unsigned mode; /* which argument it is */
+    } setters[] = {{SCMP_SYS(chmod), 1},  {SCMP_SYS(fchmod), 1}, {SCMP_SYS(fchmodat), 2},
+                   {FCHMODAT2, 2},        {SCMP_SYS(creat), 1},  {SCMP_SYS(mknod), 1},
+                   {SCMP_SYS(mknodat), 2}},
+      openers[] = {{SCMP_SYS(open), 2}, {SCMP_SYS(openat), 3}};
+    static const unsigned creating[] = {O_CREAT, O_TMPFILE & ~O_DIRECTORY};
+    for (size_t i = 0; i < COUNT(setters); i++)
+        refuse(filter, EPERM, setters[i].number, has_bit(setters[i].mode, bit));
+    for (size_t i = 0; i < COUNT(openers); i++)
+        for (size_t j = 0; j < COUNT(creating); j++) {
+            const struct scmp_arg_cmp both[] = {has_bit(openers[i].mode - 1, creating[j]),
+                                                has_bit(openers[i].mode, bit)};
+            rule(filter, SCMP_ACT_ERRNO(EPERM), openers[i].number, 2, both);
+        }
+}
+
+static scmp_filter_ctx filter_new(uint32_t otherwise)
+{
+    scmp_filter_ctx filter = seccomp_init(otherwise);
+    check(filter ? 0 : -ENOMEM, "seccomp_init");
+    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "architecture");
+    return filter;
+}
+
+static scmp_filter_ctx exceptions(unsigned traits)
+{
+    static const char *const owner_calls[] = {"chown", "fchown", "fchownat", "lchown", "setgroups"};
+    scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
+    refuse_namespaces(filter);
+    refuse_sockets(filter);
+    /* The kernel reads only the low 32 bits of a request. */
+    refuse(filter, EPERM, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCSTI));
+    refuse(filter, EPERM, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCLINUX));
+    if (traits & FILTER_NO_SETID) {
+        refuse_mode_bit(filter, S_ISUID);
+        refuse_mode_bit(filter, S_ISGID);
+    }
+    for (size_t i = 0; (traits & FILTER_ONE_ID) && i < COUNT(owner_calls); i++)
+        rule(filter, SCMP_ACT_ERRNO(0), number_of(owner_calls[i]), 0, NULL);
+    return filter;
+}
+
+static scmp_filter_ctx allow_list(unsigned traits)
+{
+    static const unsigned personas[] = {PER_LINUX, ADDR_NO_RANDOMIZE, UINT32_MAX /* a query */};
+    scmp_filter_ctx filter = filter_new(SCMP_ACT_ERRNO(ENOSYS));
+    /* A binary tree loads four times faster than a list. */
+    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2), "optimisation");
+    char names[sizeof allowed];
+    memcpy(names, allowed, sizeof names);
+    for (char *rest = names; rest;)
+        rule(filter, SCMP_ACT_ALLOW, number_of(strsep(&rest, " ")), 0, NULL);
+    for (size_t i = 0; i < COUNT(allowed_numbers); i++)
+        rule(filter, SCMP_ACT_ALLOW, allowed_numbers[i], 0, NULL);
+    for (size_t i = 0; i < COUNT(personas); i++)
+        rule(filter, SCMP_ACT_ALLOW, SCMP_SYS(personality), 1,
+             &SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, personas[i]));
+    if (traits & FILTER_CLONE3)
+        rule(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone3), 0, NULL);
+    return filter;
+}
+
+/* These two take their flags or mode in a structure, where no filter can see them. */
+static scmp_filter_ctx command_refusals(unsigned traits)
+{
+    scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
+    rule(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0, NULL);
+    if (traits & FILTER_NO_SETID)
+        rule(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(openat2), 0, NULL);
+    return filter;
+}
+
+/* Appends a filter so that it judges whatever the program so far allowed. */
+static void chain(struct program *program, scmp_filter_ctx filter)
+{
+    for (size_t i = 0; i < program->length; i++)
+        if (program->code[i].code == (BPF_RET | BPF_K) && program->code[i].k == SCMP_ACT_ALLOW)
+            program->code[i] =
+                (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, (uint32_t)(program->length - i - 1));
+    FILE *file = tmpfile();
+    check(file ? seccomp_export_bpf(filter, fileno(file)) : -EIO, "export");
+    rewind(file);
+    program->length += fread(program->code + program->length, sizeof *program->code,
+                             BPF_MAXINSNS - program->length, file);
+    check(feof(file) ? 0 : -E2BIG, "export");
+    fclose(file);
+    seccomp_release(filter);
+}
+
+static void print_program(const struct program *program)
+{
+    printf("    {%zu, (struct sock_filter *)(const struct sock_filter[]){\n", program->length);
+    for (const struct sock_filter *op = program->code; op < program->code + program->length; op++)
+        printf("        {%#x, %u, %u, %#x},\n", op->code, op->jt, op->jf, op->k);
+    puts("        {0}}},");
+}
+
+int main(void)
+{
+    puts("#include \"cowfold/filter.h\"\nconst struct sock_fprog filter_for_init[] = {");
+    for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
+        struct program program = {0};
+        chain(&program, exceptions(traits));
+        chain(&program, allow_list(traits));
+        print_program(&program);
+    }
+    puts("};\nconst struct sock_fprog filter_for_command[] = {");
+    for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
+        struct program program = {0};
+        if (traits & (FILTER_CLONE3 | FILTER_NO_SETID))
+            chain(&program, command_refusals(traits));
+        print_program(&program);
+    }
+    puts("};");
+    return fflush(stdout) != 0;
+}

@@ -1,0 +1,236 @@
+/* Walking the steps, in the cloned child. Nothing here allocates or logs. */
+#include "cowfold/mounts.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/idmap.h"
+
+int mounts_clone_tree(int dir, const char *path, unsigned attributes)
+{
+    struct mount_attr change = {.attr_set = attributes};
+    AUTO_CLOSE int tree =
+        open_tree(dir, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE | AT_EMPTY_PATH);
+    if (tree < 0 || (attributes && mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &change,
+                                                 sizeof change) < 0))
+        return -1;
+    return fd_take(&tree);
+}
+
+int mounts_attach(int tree, int target)
+{
+    return move_mount(tree, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
+}
+
+int mounts_new_filesystem(const char *type, const char *const *options, unsigned attributes)
+{
+    AUTO_CLOSE int context = fsopen(type, FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "source", type, 0) < 0)
+        return -1;
+    for (; options && *options; options += 2)
+        if (fsconfig(context, FSCONFIG_SET_STRING, options[0], options[1], 0) < 0)
+            return -1;
+    if (fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return fsmount(context, FSMOUNT_CLOEXEC, attributes);
+}
+
+static int fail(struct mount_failure *failure, const char *action, const char *object)
+{
+    *failure = (struct mount_failure){action, object};
+    return -1;
+}
+
+static int create(int root, const struct mount_step *step)
+{
+    if (step->kind == MOUNT_FILE) {
+        AUTO_CLOSE int file =
+            fd_open_beneath(root, step->target, O_WRONLY | O_CREAT | O_EXCL, step->mode);
+        return file < 0 ? -1 : fd_write_all(file, step->source, strlen(step->source));
+    }
+    char *slash = strrchr(step->target, '/');
+    AUTO_CLOSE int parent = -1;
+    if (slash) {
+        *slash = '\0';
+        parent = fd_open_beneath(root, step->target, O_PATH | O_DIRECTORY, 0);
+        *slash = '/';
+        if (parent < 0)
+            return -1;
+    }
+    int dir = slash ? parent : root;
+    const char *name = slash ? slash + 1 : step->target;
+    if (step->kind == MOUNT_LINK)
+        return symlinkat(step->source, dir, name);
+    return mkdirat(dir, name, step->mode) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+static int tree_for(int root, int target, struct mount_step *step)
+{
+    struct stat status;
+    switch (step->kind) {
+    case MOUNT_FILESYSTEM:
+        return mounts_new_filesystem(step->source, step->options, step->attributes);
+    case MOUNT_HOST:
+        return fd_take(&step->tree);
+    case MOUNT_REBIND:
+        return mounts_clone_tree(target, "", step->attributes);
+    default:
+        if (fstat(target, &status) < 0)
+            return -1;
+        return S_ISDIR(status.st_mode) ? mounts_new_filesystem("tmpfs", NULL, MOUNT_ATTR_RDONLY)
+                                       : mounts_clone_tree(root, "dev/null", 0);
+    }
+}
+
+/* By descriptor: a name that was checked and then used could have come to mean something else. */
+static int mount_one(int root, struct mount_step *step)
+{
+    AUTO_CLOSE int target = fd_open_beneath(root, step->target, O_PATH, 0);
+    if (target < 0)
+        return errno == ENOENT && step->kind >= MOUNT_REBIND ? 0 : -1;
+    AUTO_CLOSE int tree = tree_for(root, target, step);
+    return tree < 0 ? -1 : mounts_attach(tree, target);
+}
+
+static int walk(int root, struct mount_list *list, struct mount_failure *failure)
+{
+    for (struct mount_step *step = list->steps; step < list->steps + list->count; step++) {
+        bool creates = step->kind < MOUNT_FILESYSTEM;
+        if ((creates ? create(root, step) : mount_one(root, step)) < 0)
+            return fail(failure, creates ? "create" : "mount", step->target);
+    }
+    return 0;
+}
+
+/* overlayfs is given descriptor numbers, relative to /proc/self/fd. So no host path shows in the
+ * sandbox's mountinfo, none needs escaping, and 500 layers fit the page that options must. */
+struct overlay_options {
+    char text[4096];
+    size_t length;
+};
+
+static int add_option(struct overlay_options *options, const char *prefix, int fd)
+{
+    size_t room = sizeof options->text - options->length;
+    int length = fd < 0 ? -1 : snprintf(options->text + options->length, room, "%s%d", prefix, fd);
+    if (length < 0)
+        return -1;
+    if ((size_t)length >= room) {
+        errno = E2BIG;
+        return -1;
+    }
+    options->length += (size_t)length;
+    return 0;
+}
+
+/* These stay open until the exec. */
+static int open_layer(int dir, const char *path)
+{
+    return openat(dir, path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+struct sources {
+    int layers[MOUNTS_LAYERS_MAX]; /* highest first */
+    size_t count;
+    size_t scaffold_index;
+    int upper;
+    int work;
+    int stage;
+};
+
+static int open_layers(const struct strv *paths, struct sources *sources,
+                       struct mount_failure *failure)
+{
+    for (size_t i = paths->count; i-- > 0;)
+        if ((sources->layers[sources->count++] = open_layer(AT_FDCWD, paths->items[i])) < 0)
+            return fail(failure, "open the layer", paths->items[i]);
+    return 0;
+}
+
+static int open_sources(struct root_plan *plan, struct sources *sources,
+                        struct mount_failure *failure)
+{
+    if (plan->sealed.count + 1 + plan->layers.count > MOUNTS_LAYERS_MAX) {
+        errno = E2BIG;
+        return fail(failure, "stack more than 500", "layers");
+    }
+    if (open_layers(&plan->sealed, sources, failure) < 0)
+        return -1;
+    sources->scaffold_index = sources->count++;
+    if (open_layers(&plan->layers, sources, failure) < 0)
+        return -1;
+    sources->upper = open_layer(AT_FDCWD, plan->upper);
+    sources->work = open_layer(AT_FDCWD, plan->work);
+    sources->stage = open_layer(AT_FDCWD, plan->stage);
+    if (sources->upper < 0 || sources->work < 0 || sources->stage < 0)
+        return fail(failure, "open", plan->stage);
+    for (struct mount_step *step = plan->root.steps; step < plan->root.steps + plan->root.count;
+         step++)
+        if (step->kind == MOUNT_HOST &&
+            (step->tree = mounts_clone_tree(AT_FDCWD, step->source, step->attributes)) < 0)
+            return fail(failure, "bind the host's", step->source);
+    return 0;
+}
+
+static int mount_overlay(const struct root_plan *plan, const struct sources *sources, int target)
+{
+    struct overlay_options options = {.length = 0};
+    struct overlay_options where = {.length = 0};
+    if (add_option(&options, plan->durable ? "userxattr,upperdir=" : "userxattr,volatile,upperdir=",
+                   sources->upper) < 0 ||
+        add_option(&options, ",workdir=", sources->work) < 0 || add_option(&where, "", target) < 0)
+        return -1;
+    for (size_t i = 0; i < sources->count; i++)
+        if (add_option(&options, i == 0 ? ",lowerdir=" : ":", sources->layers[i]) < 0)
+            return -1;
+    if (chdir("/proc/self/fd") < 0)
+        return -1;
+    return mount("overlay", where.text, "overlay", MS_NODEV, options.text);
+}
+
+/* Returns the merged root. It and the generated layer live on one private tmpfs. */
+static int merge_layers(struct root_plan *plan, struct sources *sources,
+                        struct mount_failure *failure)
+{
+    AUTO_CLOSE int stage = mounts_new_filesystem("tmpfs", NULL, MOUNT_ATTR_NODEV);
+    if (stage < 0 || mounts_attach(stage, sources->stage) < 0 || mkdirat(stage, "root", 0755) < 0 ||
+        mkdirat(stage, "scaffold", 0755) < 0)
+        return fail(failure, "mount", "a tmpfs");
+    AUTO_CLOSE int scaffold = open_layer(stage, "scaffold");
+    if (walk(scaffold, &plan->scaffold, failure) < 0)
+        return -1;
+    sources->layers[sources->scaffold_index] = scaffold;
+    AUTO_CLOSE int target = open_layer(stage, "root");
+    int root = mount_overlay(plan, sources, target) < 0 ? -1 : open_layer(stage, "root");
+    return root < 0 ? fail(failure, "mount", "the overlay") : root;
+}
+
+int mounts_build_root(struct root_plan *plan, struct mount_failure *failure)
+{
+    struct sources sources = {.count = 0};
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return fail(failure, "make private", "the mount namespace");
+    /* First with the ids of the store's owner, which only they can open. Then with the map's,
+     * because overlayfs works with the credentials of whoever mounted it. */
+    if (open_sources(plan, &sources, failure) < 0)
+        return -1;
+    if (idmap_become_root() < 0)
+        return fail(failure, "become root of", "the user namespace");
+    mode_t mask = umask(0);
+    AUTO_CLOSE int root = merge_layers(plan, &sources, failure);
+    if (root < 0 || walk(root, &plan->root, failure) < 0)
+        return -1;
+    umask(mask);
+    /* The old root lands on top of the new one, and is detached from there. */
+    if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
+        chdir("/") < 0)
+        return fail(failure, "pivot into", "the root");
+    return 0;
+}

@@ -1,0 +1,74 @@
+/* Listing the steps, in the parent. */
+#include <stdlib.h>
+
+#include "cowfold/mounts.h"
+
+static struct mount_step *add(struct mount_list *list, enum mount_kind kind, const char *target,
+                              const char *source)
+{
+    list->steps = memory_resize(list->steps, list->count + 1, sizeof *list->steps);
+    struct mount_step *step = &list->steps[list->count++];
+    *step = (struct mount_step){
+        .kind = kind, .target = string_copy(target), .source = string_copy(source), .tree = -1};
+    return step;
+}
+
+void mounts_dir(struct mount_list *list, const char *target, mode_t mode)
+{
+    add(list, MOUNT_DIR, target, NULL)->mode = mode;
+}
+
+void mounts_file(struct mount_list *list, const char *target, const char *text)
+{
+    add(list, MOUNT_FILE, target, text)->mode = 0644;
+}
+
+void mounts_link(struct mount_list *list, const char *target, const char *destination)
+{
+    add(list, MOUNT_LINK, target, destination);
+}
+
+void mounts_filesystem(struct mount_list *list, const char *target, const char *type,
+                       unsigned attributes, const char *const *options)
+{
+    struct mount_step *step = add(list, MOUNT_FILESYSTEM, target, type);
+    step->attributes = attributes;
+    step->options = options;
+}
+
+void mounts_host(struct mount_list *list, const char *target, const char *source,
+                 unsigned attributes)
+{
+    add(list, MOUNT_HOST, target, source)->attributes = attributes;
+}
+
+void mounts_rebind(struct mount_list *list, const char *target, unsigned attributes)
+{
+    add(list, MOUNT_REBIND, target, NULL)->attributes = attributes;
+}
+
+void mounts_mask(struct mount_list *list, const char *target)
+{
+    add(list, MOUNT_MASK, target, NULL);
+}
+
+static void list_done(struct mount_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        free(list->steps[i].target);
+        free(list->steps[i].source);
+    }
+    free(list->steps);
+}
+
+void root_plan_done(struct root_plan *plan)
+{
+    list_done(&plan->scaffold);
+    list_done(&plan->root);
+    strv_done(&plan->layers);
+    strv_done(&plan->sealed);
+    free(plan->upper);
+    free(plan->work);
+    free(plan->stage);
+    *plan = (struct root_plan){0};
+}

@@ -1,0 +1,80 @@
+/* libsystemd is loaded by a short-lived child, and only on a host that runs systemd: linking it
+ * would slow every start. These few prototypes are part of its stable interface. */
+#include "cowfold/systemd.h"
+
+#include <dlfcn.h>
+#include <stdint.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cowfold/memory.h"
+#include "cowfold/spawn.h"
+
+#define MANAGER_HINT                                                                               \
+    "Log in so that systemd starts a manager for this user, or run `sudo loginctl enable-linger "  \
+    "USER`."
+
+struct bus;
+
+struct bus_error {
+    const char *name;
+    const char *message;
+    int owned;
+};
+
+struct bus_library {
+    int (*create)(struct bus **bus);
+    int (*set_address)(struct bus *bus, const char *address);
+    int (*start)(struct bus *bus);
+    int (*call_method)(struct bus *bus, const char *destination, const char *path,
+                       const char *interface, const char *member, struct bus_error *error,
+                       void **reply, const char *types, ...);
+};
+
+bool systemd_is_running(void)
+{
+    return access("/run/systemd/system", F_OK) == 0;
+}
+
+static bool load(struct bus_library *library)
+{
+    void *handle = dlopen("libsystemd.so.0", RTLD_LAZY);
+    return handle && (library->create = dlsym(handle, "sd_bus_new")) &&
+           (library->set_address = dlsym(handle, "sd_bus_set_address")) &&
+           (library->start = dlsym(handle, "sd_bus_start")) &&
+           (library->call_method = dlsym(handle, "sd_bus_call_method"));
+}
+
+static int request_for_parent(void *unit, struct err *err)
+{
+    struct bus_library library;
+    struct bus_error error = {0};
+    struct bus *bus;
+    if (!load(&library))
+        return err_set(err, ERR_SYSTEM, "Install libsystemd.", "cannot load libsystemd");
+    /* The manager's own socket needs no bus daemon, and no variable that a client might strip. */
+    AUTO_FREE char *address =
+        geteuid() == 0 ? string_copy("unix:path=/run/systemd/private")
+                       : string_format("unix:path=/run/user/%u/systemd/private", geteuid());
+    int result = library.create(&bus);
+    if (result >= 0)
+        result = library.set_address(bus, address);
+    if (result >= 0)
+        result = library.start(bus);
+    if (result >= 0)
+        result = library.call_method(bus, "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
+                                     "org.freedesktop.systemd1.Manager", "StartTransientUnit",
+                                     &error, NULL, "ssa(sv)a(sa(sv))", unit, "fail", 5, "TasksMax",
+                                     "t", UINT64_MAX, "Description", "s", "cowfold sandboxes",
+                                     "Delegate", "b", 1, "CollectMode", "s", "inactive-or-failed",
+                                     "PIDs", "au", 1, (uint32_t)getppid(), 0);
+    if (result < 0)
+        return err_set(err, ERR_SYSTEM, MANAGER_HINT, "systemd gave no delegated cgroup: %s",
+                       error.message ? error.message : strerror(-result));
+    return 0;
+}
+
+int systemd_request_scope(const char *unit, struct err *err)
+{
+    return spawn_call(request_for_parent, (void *)unit, err);
+}

@@ -1,0 +1,122 @@
+/* Bringing a sandbox's init up on its files, and down again. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+
+#include "cowfold/file.h"
+#include "cowfold/keeper.h"
+#include "cowfold/namespace.h"
+#include "cowfold/network.h"
+#include "cowfold/root.h"
+#include "cowfold/workspace.h"
+
+static int make_owned_dir(const struct keeper *keeper, const char *path, struct err *err)
+{
+    if (mkdirat(keeper->dir, path, 0755) == 0
+            ? idmap_give(&keeper->store->map, keeper->dir, path) < 0
+            : errno != EEXIST)
+        return err_errno(err, NULL, "cannot make the sandbox's '%s'", path);
+    return 0;
+}
+
+static int make_dirs(const struct keeper *keeper, struct err *err)
+{
+    if (file_make_dirs(keeper->dir, "state", 0755, err) < 0 ||
+        make_owned_dir(keeper, "state/upper", err) < 0)
+        return -1;
+    return make_owned_dir(keeper, "work", err);
+}
+
+static int make_cgroups(struct keeper *keeper, struct err *err)
+{
+    const struct limit_settings *asked = &keeper->record->settings.limits;
+    const struct cgroup_limits limits = {asked->memory, asked->cpus, asked->cpu_shares,
+                                         asked->pids};
+    return cgroup_create(&keeper->cgroup, &limits, keeper->store->map.uids.items[0].outside, err);
+}
+
+static int keep_user_namespace(struct keeper *keeper, struct err *err)
+{
+    AUTO_FREE char *path = string_format("/proc/%d/ns/user", keeper->init.pid);
+    keeper->user_namespace = open(path, O_RDONLY | O_CLOEXEC);
+    return keeper->user_namespace < 0 ? err_errno(err, NULL, "cannot open '%s'", path) : 0;
+}
+
+static int protect_root(void *unused, struct err *err)
+{
+    (void)unused;
+    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
+    if (mount_setattr(AT_FDCWD, "/", 0, &change, sizeof change) < 0)
+        return err_errno(err, NULL, "cannot make the sandbox's root read-only");
+    return 0;
+}
+
+static void watch_init(struct task *task, void *opaque)
+{
+    struct keeper *keeper = opaque;
+    if (task_wait(task, keeper->init.pidfd, POLLIN, NO_DEADLINE) == 0)
+        keeper_end(keeper, false, "lost its init");
+    if (keeper->init_watcher == task)
+        keeper->init_watcher = NULL;
+}
+
+/* The order lets init work on one processor while we work on another. */
+static int launch_first(struct keeper *keeper, const struct launch *launch, struct err *err)
+{
+    bool unified = keeper->cgroup.unified;
+    if ((unified && make_cgroups(keeper, err) < 0) ||
+        launch_clone(launch, &keeper->init, err) < 0 || keep_user_namespace(keeper, err) < 0 ||
+        (!unified && make_cgroups(keeper, err) < 0) || make_dirs(keeper, err) < 0 ||
+        launch_release(launch, &keeper->init, err) < 0)
+        return -1;
+    if (network_start(keeper, err) == 0)
+        return 0;
+    /* If init has failed, that is the cause, and ours only followed from it. */
+    launch_finish(&keeper->init, err);
+    return -1;
+}
+
+static int launch_again(struct keeper *keeper, const struct launch *launch, struct err *err)
+{
+    if (launch_clone(launch, &keeper->init, err) < 0 || make_dirs(keeper, err) < 0)
+        return -1;
+    return launch_release(launch, &keeper->init, err);
+}
+
+int keeper_boot(struct keeper *keeper, int previous, struct err *err)
+{
+    AUTO(root_plan_done) struct root_plan plan = {0};
+    if (root_plan(keeper->store, keeper->record, &keeper->cgroup, &plan, err) < 0)
+        return -1;
+    network_plan_files(keeper, &plan.scaffold);
+    const struct launch launch = {
+        .store = keeper->store,
+        .record = keeper->record,
+        .cgroup = &keeper->cgroup,
+        .plan = &plan,
+        .program = keeper->program,
+        .open_files = keeper->open_files,
+        .user_namespace = keeper->user_namespace,
+        .net_namespace = previous,
+    };
+    if ((previous < 0 ? launch_first : launch_again)(keeper, &launch, err) < 0 ||
+        launch_finish(&keeper->init, err) < 0 || workspace_attach(keeper, err) < 0 ||
+        network_root_ready(keeper, err) < 0)
+        return -1;
+    if (keeper->record->settings.hardening.read_only &&
+        namespace_call(keeper->init.pidfd, CLONE_NEWUSER | CLONE_NEWNS, protect_root, NULL, err) <
+            0)
+        return -1;
+    keeper->init_watcher = task_start(keeper->loop, watch_init, keeper);
+    return 0;
+}
+
+void keeper_halt(struct keeper *keeper)
+{
+    if (keeper->init_watcher)
+        task_cancel(TAKE(keeper->init_watcher));
+    launch_kill(&keeper->init);
+    workspace_detach(keeper);
+}

@@ -1,0 +1,212 @@
+#include "cowfold/launch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/filter.h"
+#include "cowfold/namespace.h"
+#include "cowfold/privileges.h"
+#include "cowfold/quota.h"
+#include "cowfold/root.h"
+#include "cowfold/spawn.h"
+#include "cowfold/text.h"
+#include "cowfold/wire.h"
+
+#define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, which kernels before 6.3 refuse */
+#define NAMESPACE_TRIES 50
+
+int launch_load_program(struct err *err)
+{
+    AUTO_FREE char *path = spawn_helper_path("cowfold-init", err);
+    if (!path)
+        return -1;
+    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
+    AUTO_CLOSE int copy =
+        memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING | MEMFD_EXECUTABLE);
+    if (copy < 0 && errno == EINVAL)
+        copy = memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    if (copy < 0)
+        return err_errno(err, "The sysctl vm.memfd_noexec must be below 2.", "cannot make a memfd");
+    ssize_t sent = file < 0 ? -1 : 1;
+    while (sent > 0)
+        sent = sendfile(copy, file, NULL, 64 * MIB);
+    if (sent < 0 ||
+        fcntl(copy, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) < 0)
+        return err_errno(err, NULL, "cannot load '%s'", path);
+    return fd_take(&copy);
+}
+
+static unsigned filter_traits(const struct launch *launch)
+{
+    unsigned traits = 0;
+    if (launch->cgroup->init_dir >= 0)
+        traits |= FILTER_CLONE3;
+    if (mount_settings_writable(&launch->record->settings.mounts))
+        traits |= FILTER_NO_SETID;
+    if (idmap_is_single(&launch->store->map))
+        traits |= FILTER_ONE_ID;
+    return traits;
+}
+
+/* From here to the exec is the child, which neither allocates nor returns. */
+
+__attribute__((noreturn)) static void child_fail(int control, const char *action,
+                                                 const char *object)
+{
+    struct wire_launched failure = {.error = errno ? errno : EIO};
+    snprintf(failure.action, sizeof failure.action, "%s", action);
+    snprintf(failure.object, sizeof failure.object, "%s", object);
+    fd_send(control, &failure, sizeof failure, NULL, 0);
+    _exit(1);
+}
+
+/* The keeper's own stdio is /dev/null, so init holds nothing of whoever started it. */
+static int child_arrange(int control, int *program)
+{
+    *program = fcntl(*program, F_DUPFD_CLOEXEC, WIRE_CONTROL_FD + 1);
+    if (*program < 0 || fd_arrange((int[]){0, 1, 2, control}, WIRE_CONTROL_FD + 1) < 0)
+        return -1;
+    return fd_close_others((int[]){WIRE_CONTROL_FD, *program}, 2);
+}
+
+__attribute__((noreturn)) static void child_run(const struct launch *launch, int control)
+{
+    struct mount_failure failure;
+    int program = launch->program;
+    char go;
+    /* First, so that the death of the keeper is the end of file that it should be. */
+    if (child_arrange(control, &program) < 0)
+        child_fail(control, "close", "descriptors");
+    control = WIRE_CONTROL_FD;
+    spawn_reset_signals();
+    if (sethostname(launch->record->id, ROOT_HOSTNAME_LENGTH) < 0)
+        child_fail(control, "set", "the host name");
+    if (fd_read_full(control, &go, 1) != 1)
+        _exit(1);
+    if (mounts_build_root(launch->plan, &failure) < 0)
+        child_fail(control, failure.action, failure.object);
+    if (setrlimit(RLIMIT_NOFILE, &launch->open_files) < 0 ||
+        privileges_unbound(~PRIVILEGES_INIT) < 0)
+        child_fail(control, "drop", "capabilities");
+    if (filter_load(&filter_for_init[filter_traits(launch)]) < 0)
+        child_fail(control, "load", "the seccomp filter");
+    fexecve(program, (char *[]){(char[]){"cowfold-init"}, NULL}, (char *[]){NULL});
+    child_fail(control, "start", "init");
+}
+
+struct cloning {
+    const struct launch *launch;
+    struct init *init;
+    int control;
+};
+
+static int clone_init(void *opaque, struct err *err)
+{
+    const struct cloning *cloning = opaque;
+    const struct launch *launch = cloning->launch;
+    bool again = launch->user_namespace >= 0;
+    struct clone_args arguments = {
+        .flags = CLONE_PIDFD | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS |
+                 (again ? CLONE_PARENT : CLONE_NEWUSER | CLONE_NEWNET),
+        .pidfd = (uintptr_t)&cloning->init->pidfd,
+    };
+    /* Init must see the cgroup that it clones commands into; they each get a namespace there. */
+    arguments.flags |= launch->cgroup->init_dir >= 0 ? CLONE_INTO_CGROUP : CLONE_NEWCGROUP;
+    arguments.cgroup = launch->cgroup->init_dir >= 0 ? (unsigned)launch->cgroup->init_dir : 0;
+    if (again && syscall(SYS_setns, launch->net_namespace, CLONE_NEWNET) < 0)
+        return err_errno(err, NULL, "cannot join the sandbox's network");
+    long pid;
+    /* Dead network namespaces are freed in the background, and count against a limit until then. */
+    for (int tries = 1; (pid = syscall(SYS_clone3, &arguments, sizeof arguments)) < 0 &&
+                        errno == ENOSPC && tries < NAMESPACE_TRIES;
+         tries++)
+        usleep(10000);
+    if (pid == 0)
+        child_run(launch, cloning->control);
+    if (pid < 0)
+        return err_errno(err, errno == EAGAIN || errno == ENOMEM ? NULL : idmap_restriction_hint(),
+                         "cannot make the sandbox's user namespace and its others");
+    cloning->init->pid = (pid_t)pid;
+    return 0;
+}
+
+int launch_clone(const struct launch *launch, struct init *init, struct err *err)
+{
+    AUTO_CLOSE int child_end = -1;
+    if (fd_pair(SOCK_STREAM, &init->control, &child_end) < 0)
+        return err_errno(err, NULL, "cannot make a socket for init");
+    struct cloning cloning = {launch, init, child_end};
+    if (launch->user_namespace >= 0)
+        return namespace_call(launch->user_namespace, CLONE_NEWUSER, clone_init, &cloning, err);
+    return clone_init(&cloning, err) < 0 ? -1 : idmap_write(&launch->store->map, init->pid, err);
+}
+
+int launch_release(const struct launch *launch, const struct init *init, struct err *err)
+{
+    const struct cgroup *cgroup = launch->cgroup;
+    int64_t pids = launch->record->settings.limits.pids;
+    struct wire_setup setup = {.filter_traits = filter_traits(launch),
+                               .join_count = (uint32_t)cgroup->join_count};
+    if (quota_capabilities(&launch->record->settings, &setup.capabilities, err) < 0)
+        return -1;
+    /* This limit counts init too. */
+    if (!cgroup->paths[CONTROLLER_PIDS])
+        setup.process_limit = pids ? (uint64_t)pids + 1 : QUOTA_DEFAULT_PROCESSES;
+    /* A child that has died has left its reason, which launch_finish reads. */
+    if ((fd_send(init->control, "", 1, NULL, 0) < 0 ||
+         fd_send(init->control, &setup, sizeof setup, cgroup->joins, cgroup->join_count) < 0) &&
+        errno != EPIPE)
+        return err_errno(err, NULL, "cannot talk to init");
+    return 0;
+}
+
+static const char *failure_hint(const struct wire_launched *failure)
+{
+    if (text_equal(failure->object, "the overlay") && failure->error != EPERM)
+        return "The kernel must have overlayfs, and the store a local filesystem with extended "
+               "attributes (not NFS or overlayfs): choose one with --store.";
+    if (text_equal(failure->object, "the seccomp filter"))
+        return "The kernel must be built with CONFIG_SECCOMP_FILTER.";
+    if (failure->error == ENOSYS)
+        return "cowfold needs Linux 5.15 or later.";
+    if (failure->error == ELOOP)
+        return "The image has a symbolic link where a directory must be mounted.";
+    return failure->error == EPERM || failure->error == EACCES ? idmap_restriction_hint() : NULL;
+}
+
+int launch_finish(struct init *init, struct err *err)
+{
+    struct wire_launched launched;
+    if (fd_receive(init->control, &launched, sizeof launched, &init->proc, 1) != sizeof launched)
+        return err_set(err, ERR_SYSTEM, "Run `cowfold doctor`.",
+                       "the sandbox's init died as it started");
+    if (launched.error) {
+        errno = launched.error;
+        return err_errno(err, failure_hint(&launched), "cannot %s %s in the sandbox",
+                         launched.action, launched.object);
+    }
+    if (init->proc < 0 || fd_set_nonblocking(init->control) < 0)
+        return err_errno(err, NULL, "cannot talk to init");
+    return 0;
+}
+
+void launch_kill(struct init *init)
+{
+    fd_close(&init->proc);
+    fd_close(&init->control);
+    /* It is our child and not yet reaped, so the number is still its own. */
+    if (init->pid > 0 && kill(init->pid, SIGKILL) == 0)
+        spawn_wait(init->pid);
+    fd_close(&init->pidfd);
+    *init = INIT_NONE;
+}

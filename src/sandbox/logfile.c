@@ -1,0 +1,161 @@
+#include "cowfold/logfile.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/record.h"
+
+static bool is_running(int fd)
+{
+    return flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
+}
+
+static int make_room(int dir, struct err *err)
+{
+    AUTO_STRV struct strv names = {0};
+    const char *oldest = NULL;
+    int64_t oldest_time = INT64_MAX;
+    size_t finished = 0;
+    if (file_list(dir, ".", &names, err) < 0)
+        return -1;
+    STRV_FOREACH (name, &names) {
+        struct stat status;
+        AUTO_CLOSE int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
+        if (fd < 0 || fstat(fd, &status) < 0 || is_running(fd))
+            continue;
+        int64_t time = status.st_mtim.tv_sec * 1000000000 + status.st_mtim.tv_nsec;
+        finished++;
+        oldest = time < oldest_time ? name : oldest;
+        oldest_time = time < oldest_time ? time : oldest_time;
+    }
+    if (oldest && finished >= LOGFILE_KEPT)
+        unlinkat(dir, oldest, 0);
+    return 0;
+}
+
+static bool write_header(const struct logfile *log)
+{
+    return pwrite(log->fd, &log->header, sizeof log->header, 0) == sizeof log->header;
+}
+
+int logfile_create(const struct store *store, const char *id, const char *name, struct logfile *log,
+                   struct err *err)
+{
+    AUTO_FREE char *path = record_path(id, "logs");
+    mkdirat(store->fd, path, 0700);
+    AUTO_CLOSE int dir = store_lock(store, path, LOCK_EX, err);
+    if (dir < 0 || make_room(dir, err) < 0)
+        return -1;
+    AUTO_CLOSE int earlier = openat(dir, name, O_RDONLY | O_CLOEXEC);
+    if (earlier >= 0 && is_running(earlier))
+        return err_set(err, ERR_EXISTS, "Stop it first, or choose another name.",
+                       "the process '%s' is already running", name);
+    unlinkat(dir, name, 0);
+    log->header = (struct logfile_header){.exit_code = -1};
+    log->fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (log->fd < 0 || flock(log->fd, LOCK_EX) < 0 || !write_header(log))
+        return err_errno(err, NULL, "cannot start the log '%s'", name);
+    return 0;
+}
+
+/* Where byte `position` of the output lies in the file. Shortens *length to stop at the ring's end.
+ */
+static off_t locate(int64_t position, size_t *length)
+{
+    int64_t offset = position % LOGFILE_CAPACITY;
+    if ((int64_t)*length > LOGFILE_CAPACITY - offset)
+        *length = (size_t)(LOGFILE_CAPACITY - offset);
+    return (off_t)sizeof(struct logfile_header) + offset;
+}
+
+void logfile_append(struct logfile *log, const char *data, size_t length)
+{
+    while (length > 0) {
+        size_t piece = length;
+        off_t offset = locate(log->header.total, &piece);
+        ssize_t written = pwrite(log->fd, data, piece, offset);
+        if (written <= 0)
+            break;
+        log->header.total += written;
+        data += written;
+        length -= (size_t)written;
+    }
+    write_header(log);
+}
+
+void logfile_finish(struct logfile *log, int exit_code)
+{
+    log->header.exit_code = exit_code;
+    write_header(log);
+    flock(log->fd, LOCK_UN);
+}
+
+void logfile_close(struct logfile *log)
+{
+    fd_close(&log->fd);
+}
+
+static int open_log(const struct store *store, const char *id, const char *name, struct err *err)
+{
+    AUTO_FREE char *dir = record_path(id, "logs");
+    AUTO_FREE char *path = string_format("%s/%s", dir, name);
+    AUTO_STRV struct strv names = {0};
+    if (settings_check_name("process", name, err) < 0)
+        return -1;
+    int fd = openat(store->fd, path, O_RDONLY | O_CLOEXEC);
+    if (fd >= 0)
+        return fd;
+    if (errno != ENOENT)
+        return err_errno(err, NULL, "cannot open the log '%s'", name);
+    file_list(store->fd, dir, &names, err);
+    strv_sort(&names);
+    AUTO_FREE char *known = strv_join(&names, ", ");
+    err_set(err, ERR_NOT_FOUND, "No process has been started in this sandbox.",
+            "there is no process or log '%s'", name);
+    return names.count ? err_hint(err, "Use one of: %s.", known) : -1;
+}
+
+static int64_t oldest_kept(int64_t total)
+{
+    /* With a margin for a write that has landed before the header says so. */
+    int64_t margin = total > LOGFILE_CAPACITY ? 1 << 16 : 0;
+    return margin ? total - LOGFILE_CAPACITY + margin : 0;
+}
+
+int logfile_read(const struct store *store, const char *id, const char *name, int64_t cursor,
+                 size_t most, struct logfile_page *page, struct err *err)
+{
+    struct logfile_header header = {.exit_code = -1};
+    AUTO_CLOSE int fd = open_log(store, id, name, err);
+    if (fd < 0)
+        return -1;
+    /* Before the header, so that a process which is seen to have ended has all its output counted.
+     */
+    page->running = is_running(fd);
+    if (pread(fd, &header, sizeof header, 0) < 0)
+        return err_errno(err, NULL, "cannot read the log '%s'", name);
+    page->total = header.total;
+    page->exit_code = header.exit_code < 0 ? 128 + SIGKILL : (int)header.exit_code;
+    page->start = cursor < 0              ? header.total + cursor
+                  : cursor < header.total ? cursor
+                                          : header.total;
+    if (page->start < oldest_kept(header.total))
+        page->start = oldest_kept(header.total);
+    if ((int64_t)most > header.total - page->start)
+        most = (size_t)(header.total - page->start);
+    while (page->data.length < most) {
+        size_t piece = most - page->data.length;
+        off_t offset = locate(page->start + (int64_t)page->data.length, &piece);
+        ssize_t got = pread(fd, buf_reserve(&page->data, piece), piece, offset);
+        if (got <= 0)
+            break;
+        buf_commit(&page->data, (size_t)got);
+    }
+    return 0;
+}

@@ -1,0 +1,117 @@
+/* Finding and killing all that one command started. Each command has a cgroup namespace of its
+ * own, which its descendants cannot leave, so this works alike on cgroup v2, on v1 and with no
+ * cgroup at all. It is done from outside, through the sandbox's /proc, and needs no fork. */
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "cowfold/file.h"
+#include "cowfold/process.h"
+#include "cowfold/spawn.h"
+
+#define KILL_PATIENCE 10000
+
+static void close_stream(DIR **stream)
+{
+    if (*stream)
+        closedir(*stream);
+}
+
+static DIR *open_proc(const struct keeper *keeper)
+{
+    AUTO_CLOSE int fd = openat(keeper->init.proc, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *stream = fd < 0 ? NULL : fdopendir(fd);
+    if (stream)
+        fd_take(&fd);
+    return stream;
+}
+
+/* In order of pid and read as it goes, so a process that forks and exits cannot stay ahead. */
+static const char *next_process(DIR *proc)
+{
+    for (const struct dirent *entry; proc && (entry = readdir(proc));)
+        if (entry->d_name[0] >= '1' && entry->d_name[0] <= '9' && strcmp(entry->d_name, "1") != 0)
+            return entry->d_name;
+    return NULL;
+}
+
+size_t process_count(const struct keeper *keeper, size_t most)
+{
+    AUTO(close_stream) DIR *proc = open_proc(keeper);
+    size_t count = 0;
+    while (count < most && next_process(proc))
+        count++;
+    /* What cannot be seen is not known to be idle. */
+    return proc ? count : 1;
+}
+
+/* A process whose first thread has exited shows its namespaces only under the others. */
+static int stat_namespace(int dir, struct stat *status)
+{
+    AUTO_STRV struct strv threads = {0};
+    int result = fstatat(dir, "ns/cgroup", status, 0);
+    if (result == 0 || errno != ENOENT)
+        return result;
+    file_list(dir, "task", &threads, &(struct err){0});
+    STRV_FOREACH (thread, &threads) {
+        AUTO_FREE char *path = string_format("task/%s/ns/cgroup", thread);
+        if (fstatat(dir, path, status, 0) == 0)
+            return 0;
+    }
+    errno = ENOENT;
+    return -1;
+}
+
+/* With no marker, every process. */
+static size_t signal_marked(const struct keeper *keeper, const struct stat *marker, int signal)
+{
+    AUTO(close_stream) DIR *proc = open_proc(keeper);
+    size_t count = 0;
+    for (const char *pid; (pid = next_process(proc));) {
+        struct stat status;
+        /* The descriptor stands for this one process, whatever later takes its number. */
+        AUTO_CLOSE int dir = openat(keeper->init.proc, pid, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (dir < 0)
+            continue;
+        /* One that hides from us, by running a program that it cannot read, is not spared. */
+        bool member = stat_namespace(dir, &status) < 0 ? errno == EACCES
+                                                       : !marker || status.st_ino == marker->st_ino;
+        count += member && spawn_signal(dir, signal) == 0;
+    }
+    return count;
+}
+
+size_t process_signal(const struct keeper *keeper, const struct process *process, int signal,
+                      bool all)
+{
+    struct stat marker;
+    if (!process)
+        return signal_marked(keeper, NULL, signal);
+    if (all && fstat(process->marker, &marker) == 0)
+        return signal_marked(keeper, &marker, signal);
+    if (process->exited || process->pid == 0)
+        return 0;
+    AUTO_FREE char *pid = string_format("%d", process->pid);
+    AUTO_CLOSE int dir = openat(keeper->init.proc, pid, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return spawn_signal(dir, signal) == 0;
+}
+
+void process_kill(struct task *task, const struct keeper *keeper, struct process *process)
+{
+    int64_t deadline = clock_deadline(KILL_PATIENCE);
+    /* Two empty rounds, because pids wrap round and one round may then pass a process by. */
+    for (int empty_rounds = 0; empty_rounds < 2;) {
+        if (process)
+            process_update(process);
+        /* All are stopped before any is killed: a fork bomb would refill each slot that we free. */
+        size_t found = process_signal(keeper, process, SIGSTOP, true);
+        found += process_signal(keeper, process, SIGKILL, true);
+        empty_rounds = found == 0 && (!process || process->exited) ? empty_rounds + 1 : 0;
+        if (empty_rounds == 0 &&
+            (clock_now() > deadline || task_poll(task, NULL, 0, clock_deadline(2)) < 0))
+            return;
+    }
+}

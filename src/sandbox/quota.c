@@ -1,0 +1,115 @@
+#include "cowfold/quota.h"
+
+#include "cowfold/privileges.h"
+#include "cowfold/text.h"
+
+void quota_expand_size(struct limit_settings *limits)
+{
+    static const struct {
+        const char *name;
+        double cpus;
+        int64_t memory;
+    } sizes[] = {{"small", 1, GIB}, {"medium", 2, 4 * GIB}, {"large", 4, 8 * GIB}};
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        if (!text_equal(limits->size, sizes[i].name))
+            continue;
+        limits->memory = limits->memory ? limits->memory : sizes[i].memory;
+        limits->cpus = limits->cpus > 0 ? limits->cpus : sizes[i].cpus;
+    }
+    string_set(&limits->size, NULL);
+}
+
+static void wanted(const struct limit_settings *limits, bool used[CONTROLLERS])
+{
+    used[CONTROLLER_MEMORY] = limits->memory > 0;
+    used[CONTROLLER_CPU] = limits->cpus > 0 || limits->cpu_shares > 0;
+    used[CONTROLLER_PIDS] = limits->pids > 0;
+}
+
+void quota_controllers(const struct record *record, bool used[CONTROLLERS])
+{
+    wanted(&record->settings.limits, used);
+}
+
+int quota_capabilities(const struct settings *settings, uint64_t *capabilities, struct err *err)
+{
+    uint64_t kept = PRIVILEGES_DEFAULT;
+    STRV_FOREACH (name, &settings->hardening.cap_drop) {
+        uint64_t mask = privileges_by_name(name);
+        if (!mask)
+            return err_set(err, ERR_ARGUMENT,
+                           "Give --cap-drop ALL, or one name from capabilities(7), such as CHOWN.",
+                           "there is no capability '%.100s'", name);
+        kept &= ~mask;
+    }
+    /* A file's capabilities would mean something on the host's side of a writable bind. */
+    if (mount_settings_writable(&settings->mounts))
+        kept &= ~CAPABILITY(CAP_SETFCAP);
+    *capabilities = kept;
+    return 0;
+}
+
+/* Sets record->enforced. A limit that is `required` and cannot be is an error. */
+static int enforce(struct cgroup_host *host, const struct idmap *map, struct record *record,
+                   const bool required[CONTROLLERS], struct strv *warnings, struct err *err)
+{
+    bool used[CONTROLLERS];
+    bool *enforced[] = {&record->enforced.memory, &record->enforced.cpu, &record->enforced.pids};
+    AUTO_STRV struct strv lacking = {0};
+    uint64_t capabilities = 0;
+    if (quota_capabilities(&record->settings, &capabilities, err) < 0)
+        return -1;
+    /* RLIMIT_NPROC counts each user id apart, so it is a true limit only where there is one. */
+    bool one_user = idmap_is_single(map) || !(capabilities & CAPABILITY(CAP_SETUID));
+    quota_controllers(record, used);
+    for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
+        const char *name = cgroup_controller_name(controller);
+        if (used[controller])
+            cgroup_host_prepare(host);
+        *enforced[controller] = (used[controller] && host->parents[controller]) ||
+                                (controller == CONTROLLER_PIDS && one_user);
+        if (*enforced[controller] || !used[controller])
+            continue;
+        if (required[controller]) {
+            err_set(err, ERR_SYSTEM, NULL, "cannot enforce the %s limit: %s", name,
+                    host->obstacle.cause);
+            return err_hint(err, "%s Or accept that with --limits best-effort.",
+                            host->obstacle.hint);
+        }
+        strv_add(&lacking, name);
+    }
+    AUTO_FREE char *names = strv_join(&lacking, ", ");
+    if (lacking.count > 0)
+        strv_format(warnings, "limits that are not enforced (%s): %s. %s", names,
+                    host->obstacle.cause, host->obstacle.hint);
+    record->enforced.disk = record->settings.limits.disk > 0;
+    return 0;
+}
+
+int quota_settle(struct cgroup_host *host, const struct idmap *map,
+                 const struct limit_settings *defaults, struct record *record,
+                 struct strv *warnings, struct err *err)
+{
+    struct limit_settings *limits = &record->settings.limits;
+    bool required[CONTROLLERS] = {false};
+    quota_expand_size(limits);
+    if (!text_equal(limits->rule, "best-effort"))
+        wanted(limits, required);
+    limits->memory = limits->memory ? limits->memory : defaults->memory;
+    limits->cpus = limits->cpus > 0 ? limits->cpus : defaults->cpus;
+    limits->pids = limits->pids ? limits->pids : defaults->pids;
+    limits->disk = limits->disk ? limits->disk : defaults->disk;
+    if (text_equal(limits->rule, "strict"))
+        wanted(limits, required);
+    return enforce(host, map, record, required, warnings, err);
+}
+
+int quota_renew(struct cgroup_host *host, const struct idmap *map, struct record *record,
+                struct err *err)
+{
+    AUTO_STRV struct strv warnings = {0};
+    bool binding = !text_equal(record->settings.limits.rule, "best-effort");
+    const bool required[] = {binding && record->enforced.memory, binding && record->enforced.cpu,
+                             binding && record->enforced.pids};
+    return enforce(host, map, record, required, &warnings, err);
+}

@@ -1,0 +1,132 @@
+#include "cowfold/root.h"
+
+#include <sys/mount.h>
+
+#include "cowfold/text.h"
+
+#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
+#define SEALED (INERT | MOUNT_ATTR_RDONLY)
+
+static const char *const masked[] = {
+    "proc/acpi",
+    "proc/asound",
+    "proc/interrupts",
+    "proc/kcore",
+    "proc/keys",
+    "proc/latency_stats",
+    "proc/sched_debug",
+    "proc/scsi",
+    "proc/timer_list",
+    "proc/timer_stats",
+    "sys/devices/virtual/powercap",
+    "sys/firmware",
+};
+
+static const char *const write_protected[] = {
+    "proc/bus", "proc/fs", "proc/irq", "proc/sys", "proc/sysrq-trigger",
+};
+
+static void plan_dev(struct mount_list *root)
+{
+    static const char *const small[] = {"mode", "755", "size", "1m", "nr_inodes", "1k", NULL};
+    static const char *const shared[] = {"mode", "1777", "size", "64m", "nr_inodes", "16k", NULL};
+    static const char *const terminals[] = {"ptmxmode", "0666", "mode", "0620", "max", "256", NULL};
+    static const char *const devices[] = {"/dev/null",   "/dev/zero",    "/dev/full",
+                                          "/dev/random", "/dev/urandom", "/dev/tty"};
+    mounts_filesystem(root, "dev", "tmpfs", MOUNT_ATTR_NOSUID, small);
+    /* A user namespace cannot make device nodes, so these are the host's. */
+    for (size_t i = 0; i < COUNT(devices); i++) {
+        mounts_file(root, devices[i] + 1, "");
+        mounts_host(root, devices[i] + 1, devices[i], 0);
+    }
+    mounts_dir(root, "dev/pts", 0755);
+    mounts_filesystem(root, "dev/pts", "devpts", MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC, terminals);
+    mounts_dir(root, "dev/shm", 0755);
+    mounts_filesystem(root, "dev/shm", "tmpfs", INERT, shared);
+    mounts_dir(root, "dev/mqueue", 0755);
+    mounts_filesystem(root, "dev/mqueue", "mqueue", INERT, NULL);
+    mounts_link(root, "dev/ptmx", "pts/ptmx");
+    mounts_link(root, "dev/fd", "/proc/self/fd");
+    mounts_link(root, "dev/stdin", "/proc/self/fd/0");
+    mounts_link(root, "dev/stdout", "/proc/self/fd/1");
+    mounts_link(root, "dev/stderr", "/proc/self/fd/2");
+}
+
+/* Runtimes such as Node and the JVM size their heaps and pools by what they read here. */
+static void plan_cgroups(struct mount_list *root, const struct cgroup *cgroup)
+{
+    static const char *const tiny[] = {"mode", "755", "size", "4k", "nr_inodes", "8", NULL};
+    bool any = false;
+    for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
+        const char *path = cgroup->paths[controller];
+        if (!path)
+            continue;
+        if (cgroup->unified) {
+            mounts_host(root, "sys/fs/cgroup", path, SEALED);
+            return;
+        }
+        if (!any)
+            mounts_filesystem(root, "sys/fs/cgroup", "tmpfs", INERT, tiny);
+        any = true;
+        AUTO_FREE char *target =
+            string_format("sys/fs/cgroup/%s", cgroup_controller_name(controller));
+        mounts_dir(root, target, 0755);
+        mounts_host(root, target, path, SEALED);
+    }
+}
+
+static void plan_kernel(struct mount_list *root, const struct cgroup *cgroup)
+{
+    mounts_filesystem(root, "proc", "proc", INERT, NULL);
+    mounts_filesystem(root, "sys", "sysfs", SEALED, NULL);
+    plan_dev(root);
+    plan_cgroups(root, cgroup);
+    for (size_t i = 0; i < COUNT(write_protected); i++)
+        mounts_rebind(root, write_protected[i], SEALED);
+    for (size_t i = 0; i < COUNT(masked); i++)
+        mounts_mask(root, masked[i]);
+}
+
+/* Its directories replace whatever else an image has under these names, links included. */
+static void plan_scaffold(const struct store *store, const struct record *record,
+                          struct mount_list *scaffold)
+{
+    AUTO_FREE char *hostname = string_format("%.*s\n", ROOT_HOSTNAME_LENGTH, record->id);
+    mounts_dir(scaffold, "proc", 0555);
+    mounts_dir(scaffold, "sys", 0555);
+    mounts_dir(scaffold, "dev", 0755);
+    mounts_dir(scaffold, "etc", 0755);
+    mounts_file(scaffold, "etc/hostname", hostname);
+    /* Who that user is, is known only inside. */
+    mounts_dir(scaffold, WORKSPACE + 1, *root_default_user(record) ? 0777 : 0755);
+    if (idmap_is_single(&store->map))
+        mounts_file(scaffold, "etc/cowfold-apt.conf", "APT::Sandbox::User \"root\";\n");
+}
+
+const char *root_default_user(const struct record *record)
+{
+    if (record->settings.process.user)
+        return record->settings.process.user;
+    /* A project's files belong to the sandbox's root, and nobody else could work on them. */
+    return record->image.user && !record->settings.mounts.project ? record->image.user : "";
+}
+
+int root_plan(const struct store *store, const struct record *record, const struct cgroup *cgroup,
+              struct root_plan *plan, struct err *err)
+{
+    strv_add_all(&plan->layers, &record->image.layers);
+    STRV_FOREACH (generation, &record->sealed)
+        strv_format(&plan->sealed, "%s/upper", generation);
+    plan->upper = record_path(record->id, "state/upper");
+    plan->work = record_path(record->id, "work");
+    plan->stage = record_path(record->id, NULL);
+    plan->durable = record->persistent;
+    plan_scaffold(store, record, &plan->scaffold);
+    plan_kernel(&plan->root, cgroup);
+    mounts_dir(&plan->root, "tmp", 01777);
+    if (record->settings.hardening.read_only) {
+        mounts_rebind(&plan->root, "tmp", 0);
+        mounts_rebind(&plan->root, WORKSPACE + 1, 0);
+    }
+    return text_equal(record->image.id, IMAGE_HOST) ? root_host_plan(store, plan, err) : 0;
+}

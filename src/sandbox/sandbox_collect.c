@@ -1,0 +1,96 @@
+/* Removing sandboxes that have no keeper. */
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/log.h"
+#include "cowfold/sandbox.h"
+
+int sandbox_discard(const struct store *store, const struct record *record, char **moved,
+                    struct err *err)
+{
+    AUTO_FREE char *path = record_path(record->id, NULL);
+    /* The record is the only note of the cgroups, so it stays until they have gone. */
+    if (cgroup_remove(&record->cgroups, err) < 0)
+        return -1;
+    if (store_discard(store, path, moved, err) < 0 && err->code != ERR_NOT_FOUND)
+        return -1;
+    record_release_name(store, record);
+    return 0;
+}
+
+static int lock_stopped(const struct store *store, const char *id, struct err *err)
+{
+    AUTO_FREE char *path = record_path(id, NULL);
+    /* A sandbox that is being made has no lock for a moment, and its maker holds this one. */
+    AUTO_CLOSE int no_makers = store_lock(store, "sandboxes", LOCK_EX, err);
+    return no_makers < 0 ? -1 : store_lock(store, path, LOCK_EX | LOCK_NB, err);
+}
+
+int sandbox_remove_stopped(const struct store *store, const char *id, struct err *err)
+{
+    AUTO_RECORD struct record record = {0};
+    AUTO_CLOSE int lock = lock_stopped(store, id, err);
+    if (lock < 0)
+        return err->code == ERR_NOT_FOUND ? 0 : -1;
+    /* A damaged record must not make a sandbox impossible to remove. */
+    if (record_read(store, id, &record, err) < 0)
+        record.id = string_copy(id);
+    if (sandbox_discard(store, &record, NULL, err) < 0)
+        return -1;
+    fd_close(&lock);
+    return store_collect(store, err);
+}
+
+int64_t sandbox_stopped_for(const struct store *store, const char *id)
+{
+    struct stat status;
+    AUTO_FREE char *path = record_path(id, NULL);
+    /* The last change to its directory is the coming or going of its socket. */
+    if (fstatat(store->fd, path, &status, 0) < 0)
+        return 0;
+    return clock_wall() - status.st_mtim.tv_sec * 1000 - status.st_mtim.tv_nsec / 1000000;
+}
+
+static bool has_expired(const struct store *store, const struct record *record)
+{
+    const struct life_settings *life = &record->settings.life;
+    return (life->ttl && clock_wall() >= record->created + life->ttl) ||
+           (life->idle_timeout && sandbox_stopped_for(store, record->id) >= life->idle_timeout);
+}
+
+static int collect_one(const struct store *store, const char *id, struct err *err)
+{
+    AUTO_RECORD struct record record = {0};
+    AUTO_CLOSE int lock = lock_stopped(store, id, err);
+    if (lock < 0)
+        return err->code == ERR_NOT_FOUND || err->code == ERR_EXISTS ? 0 : -1;
+    if (record_read(store, id, &record, err) < 0) {
+        /* A persistent sandbox's record is synced, so an empty one was some other's, cut short by a
+         * crash. Anything else that cannot be read may hold someone's work. */
+        struct stat status;
+        if (fstatat(lock, "record", &status, 0) == 0 ? status.st_size > 0
+                                                     : err->code != ERR_NOT_FOUND)
+            return -1;
+        record.id = string_copy(id);
+    }
+    if (!record.persistent || has_expired(store, &record))
+        return sandbox_discard(store, &record, NULL, err);
+    return cgroup_remove(&record.cgroups, err);
+}
+
+void sandbox_collect(const struct runtime *runtime)
+{
+    const struct store *store = &runtime->store;
+    AUTO_STRV struct strv ids = {0};
+    struct err err;
+    if (file_list(store->fd, "sandboxes", &ids, &err) < 0)
+        log_err(&err);
+    STRV_FOREACH (id, &ids)
+        if (!record_is_running(store, id) && collect_one(store, id, &err) < 0)
+            log_err(&err);
+    if (store_collect(store, &err) < 0)
+        log_err(&err);
+}

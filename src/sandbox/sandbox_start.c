@@ -1,0 +1,116 @@
+/* Starting a keeper. It is a fork of the front and not a new program, which saves a millisecond. */
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "cowfold/channel.h"
+#include "cowfold/keeper.h"
+#include "cowfold/quota.h"
+#include "cowfold/root.h"
+#include "cowfold/sandbox.h"
+#include "cowfold/text.h"
+#include "cowfold/uuid.h"
+
+int runtime_open(struct runtime *runtime, const struct settings *settings, struct err *err)
+{
+    return runtime->store.fd >= 0 ? 0 : store_open(settings->general.store, &runtime->store, err);
+}
+
+void runtime_close(struct runtime *runtime)
+{
+    store_close(&runtime->store);
+    cgroup_host_done(&runtime->cgroups);
+    fd_close(&runtime->program);
+    fd_close(&runtime->lifeline);
+    fd_close(&runtime->lifeline_hold);
+}
+
+void runtime_end_sandboxes(struct runtime *runtime, int64_t deadline)
+{
+    fd_close(&runtime->lifeline);
+    /* They see the end of file now, and we see it when the last of them has exited. */
+    if (shutdown(runtime->lifeline_hold, SHUT_WR) == 0)
+        task_wait(NULL, runtime->lifeline_hold, POLLIN, deadline);
+}
+
+static bool is_root(const char *user)
+{
+    return !*user || text_equal(user, "0") || text_equal(user, "root") || text_equal(user, "0:0") ||
+           text_equal(user, "root:root");
+}
+
+int sandbox_choose_image(struct task *task, struct runtime *runtime,
+                         const struct pull_request *request, struct record *record,
+                         struct strv *warnings, struct err *err)
+{
+    struct image *image = &record->image;
+    if (text_equal(request->reference, IMAGE_HOST))
+        root_host_image(image);
+    else if (pull_obtain(task, &runtime->store, request, image, err) < 0)
+        return -1;
+    if (!image->user || (!is_root(image->user) && !idmap_is_single(&runtime->store.map)))
+        return 0;
+    if (!is_root(image->user) && !record->settings.process.user)
+        strv_format(
+            warnings,
+            "the image's user '%s' cannot exist without a range in /etc/subuid, so commands "
+            "run as the sandbox's root. See `cowfold doctor`.",
+            image->user);
+    string_set(&image->user, NULL);
+    return 0;
+}
+
+static cJSON *start_keeper(struct task *task, struct runtime *runtime, struct record *record,
+                           bool resume, struct err *err)
+{
+    AUTO_CLOSE int ours = -1;
+    AUTO_CLOSE int theirs = -1;
+    if (runtime->program < 0 && (runtime->program = launch_load_program(err)) < 0)
+        return NULL;
+    bool needs_lifeline = !record->persistent && runtime->lifeline < 0;
+    pid_t pid =
+        (needs_lifeline && fd_pair(SOCK_STREAM, &runtime->lifeline, &runtime->lifeline_hold) < 0) ||
+                fd_pair(SOCK_STREAM | SOCK_NONBLOCK, &ours, &theirs) < 0
+            ? -1
+            : fork();
+    if (pid < 0) {
+        err_errno(err, NULL, "cannot start the sandbox's keeper");
+        return NULL;
+    }
+    if (pid == 0)
+        keeper_main(&(struct keeper_start){.store = &runtime->store,
+                                           .cgroups = &runtime->cgroups,
+                                           .record = record,
+                                           .resume = resume,
+                                           .program = runtime->program,
+                                           .lifeline = record->persistent ? -1 : runtime->lifeline,
+                                           .creator = theirs});
+    fd_close(&theirs);
+    return channel_receive(task, ours, NULL, 0, err);
+}
+
+cJSON *sandbox_create(struct task *task, struct runtime *runtime, struct record *record,
+                      struct err *err)
+{
+    char id[UUID_SIZE];
+    const char *name = record->settings.life.name;
+    if (name && settings_check_name("sandbox", name, err) < 0)
+        return NULL;
+    uuid_generate(id);
+    string_set(&record->id, id);
+    record->created = clock_wall();
+    return start_keeper(task, runtime, record, false, err);
+}
+
+int sandbox_resume(struct task *task, struct runtime *runtime, const char *id, struct err *err)
+{
+    AUTO_RECORD struct record record = {0};
+    if (record_read(&runtime->store, id, &record, err) < 0)
+        return -1;
+    if (!record.persistent)
+        return err_set(err, ERR_NOT_FOUND, "Make a new one. Only a named sandbox starts again.",
+                       "the sandbox %s has ended", id);
+    if (quota_renew(&runtime->cgroups, &runtime->store.map, &record, err) < 0)
+        return -1;
+    AUTO_JSON cJSON *description = start_keeper(task, runtime, &record, true, err);
+    return description ? 0 : -1;
+}
