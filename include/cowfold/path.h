@@ -1,0 +1,24 @@
+/* Paths as text. Except for path_tidy, these expect tidy paths, in which "" is the top of a
+ * relative tree. Only path_open_parent and path_status touch the filesystem. */
+#pragma once
+
+#include <sys/stat.h>
+
+/* Drops empty names and `.`, and lets `..` remove the name before it. NULL if a relative path
+ * would climb out. */
+char *path_tidy(const char *path);
+
+char *path_join(const char *directory, const char *name);
+char *path_parent(const char *path);
+const char *path_name(const char *path);
+
+/* What follows `directory` in `path`: "" if they are equal, NULL if `path` lies elsewhere. */
+const char *path_within(const char *path, const char *directory);
+
+/* Orders paths as a walk by name meets them: a directory, all beneath it, then its next sibling. */
+int path_compare(const char *left, const char *right);
+
+/* The directory that holds `path` as O_PATH, and the status of `path` itself. Neither leaves
+ * `root` or follows a link. Both set errno. */
+int path_open_parent(int root, const char *path);
+int path_status(int root, const char *path, struct stat *status);

@@ -1,0 +1,77 @@
+#include "cowfold/path.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/strv.h"
+#include "cowfold/text.h"
+
+char *path_tidy(const char *path)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_STRV struct strv kept = {0};
+    strv_split(&names, path, "/");
+    STRV_FOREACH (name, &names) {
+        if (text_equal(name, "..")) {
+            if (kept.count == 0 && path[0] != '/')
+                return NULL;
+            free(strv_pop(&kept));
+        } else if (!text_equal(name, ".")) {
+            strv_add(&kept, name);
+        }
+    }
+    AUTO_FREE char *joined = strv_join(&kept, "/");
+    return string_format("%s%s", path[0] == '/' ? "/" : "", joined);
+}
+
+char *path_join(const char *directory, const char *name)
+{
+    bool separate = *directory && *name && !text_equal(directory, "/");
+    return string_format("%s%s%s", directory, separate ? "/" : "", name);
+}
+
+char *path_parent(const char *path)
+{
+    size_t length = (size_t)(path_name(path) - path);
+    return string_copy_n(path, length > 1 ? length - 1 : length);
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
+const char *path_within(const char *path, const char *directory)
+{
+    const char *rest = text_after(path, directory);
+    if (!rest || !*rest || !*directory || text_equal(directory, "/"))
+        return rest;
+    return *rest == '/' ? rest + 1 : NULL;
+}
+
+static int rank(char byte)
+{
+    return byte == '/' ? 1 : byte ? (unsigned char)byte + 1 : 0;
+}
+
+int path_compare(const char *left, const char *right)
+{
+    while (*left && *left == *right)
+        left++, right++;
+    return rank(*left) - rank(*right);
+}
+
+int path_open_parent(int root, const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    return fd_open_beneath(root, *parent ? parent : ".", O_PATH | O_DIRECTORY, 0);
+}
+
+int path_status(int root, const char *path, struct stat *status)
+{
+    AUTO_CLOSE int fd = fd_open_beneath(root, *path ? path : ".", O_PATH | O_NOFOLLOW, 0);
+    return fd < 0 ? -1 : fstat(fd, status);
+}
