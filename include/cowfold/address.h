@@ -36,6 +36,9 @@ bool address_parse_range(const char *text, struct address_range *range);
 /* Returns `text`. */
 const char *address_format(const struct address *address, char text[ADDRESS_TEXT_SIZE]);
 
+/* The address as a packet holds it: 4 bytes or 16. */
+const uint8_t *address_bytes(const struct address *address, size_t *length);
+
 bool address_is_v4(const struct address *address);
 bool address_equal(const struct address *left, const struct address *right);
 bool address_in_range(const struct address *address, const struct address_range *range);

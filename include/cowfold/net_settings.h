@@ -3,8 +3,18 @@
 
 #include "cowfold/args.h"
 
+#define NET_PORTS_MAX 64 /* that one sandbox publishes */
+
 struct net_settings {
-    char *mode;
+    char *mode; /* once resolved: none, allowlist or public */
+    struct strv allow;
+    char *methods;
+    struct strv headers; /* once resolved, these hold references and no secret */
+    struct strv ports;
+    struct strv host_ports;
+    /* A tool call's own rules do not replace the operator's: a connection must then pass both. */
+    char *operator_mode; /* set only when a call gave rules */
+    struct strv call_allow;
 };
 
 extern const struct arg net_settings_args[];
@@ -24,3 +34,6 @@ bool net_settings_within(const struct net_settings *settings, const struct net_s
 
 /* Adds the mode and rules in force, and never a secret. */
 void net_settings_describe(const struct net_settings *settings, cJSON *object);
+
+/* Parses [HOSTPORT:]PORT. `host_port` is 0 where any will do. */
+int net_settings_parse_port(const char *text, uint16_t *host_port, uint16_t *port, struct err *err);

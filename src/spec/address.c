@@ -97,6 +97,13 @@ const char *address_format(const struct address *address, char text[ADDRESS_TEXT
     return inet_ntop(AF_INET6, address->bytes, text, ADDRESS_TEXT_SIZE);
 }
 
+const uint8_t *address_bytes(const struct address *address, size_t *length)
+{
+    size_t offset = address_is_v4(address) ? V4_OFFSET : 0;
+    *length = sizeof address->bytes - offset;
+    return address->bytes + offset;
+}
+
 bool address_is_v4(const struct address *address)
 {
     return address_in_range(address, &all_v4);

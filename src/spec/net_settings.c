@@ -1,36 +1,224 @@
 #include "cowfold/net_settings.h"
 
 #include <string.h>
+#include <strings.h>
+
+#include "cowfold/net_policy.h"
+#include "cowfold/text.h"
+
+#define OPTION(key, kind, field) ARG(key, kind, struct net_settings, field)
 
 const struct arg net_settings_args[] = {
-    {ARG("network", ARG_STRING, struct net_settings, mode), .choices = CHOICES("none"),
-     .help = "What the sandbox can reach."},
+    {OPTION("network", ARG_STRING, mode),
+     .choices = CHOICES("none", "allowlist", "public", "bridge"),
+     .help = "What the sandbox can reach: public unless a rule or a host directory is given, and "
+             "then allowlist. bridge means public."},
+    {OPTION("allow", ARG_LIST, allow), .value = "RULE",
+     .help = "Allow a HOST[:PORT], *.DOMAIN, address, CIDR, URL prefix or preset (@npm @pypi "
+             "@crates @go @apt @apk @github)."},
+    {OPTION("allow-methods", ARG_STRING, methods), .value = "LIST",
+     .help = "The methods that URL prefixes allow; GET,HEAD unless set."},
+    {OPTION("inject-header", ARG_LIST, headers), .value = "'PREFIX NAME: VALUE'",
+     .help = "Add a header, unseen by the sandbox, to requests beneath a URL prefix. VALUE may "
+             "hold ${VAR} or be @FILE."},
+    {OPTION("publish", ARG_LIST, ports), .letter = 'p', .value = "[HOSTPORT:]PORT",
+     .help = "Publish a port of the sandbox on the host's loopback."},
+    {OPTION("host-port", ARG_LIST, host_ports), .value = "PORT",
+     .help = "Let the sandbox reach this port of the host's loopback, at " NET_HOST_NAME "."},
+    {OPTION("operator-network", ARG_STRING, operator_mode), .flags = ARG_INTERNAL},
+    {OPTION("call-allow", ARG_LIST, call_allow), .flags = ARG_INTERNAL},
     {0},
 };
+
+int net_settings_parse_port(const char *text, uint16_t *host_port, uint16_t *port, struct err *err)
+{
+    /* Docker's longer spellings of the same thing. */
+    const char *start = text_after(text, "127.0.0.1:");
+    start = start ? start + (*start == ':') : text;
+    AUTO_FREE char *ports =
+        string_copy_n(start, strlen(start) - (text_ends_with(start, "/tcp") ? strlen("/tcp") : 0));
+    char *colon = strchr(ports, ':');
+    *host_port = 0;
+    if (colon)
+        *colon = '\0';
+    if (net_port_parse(colon ? colon + 1 : ports, port) &&
+        (!colon || text_equal(ports, "0") || net_port_parse(ports, host_port)))
+        return 0;
+    return err_set(err, ERR_ARGUMENT,
+                   "Give PORT or HOSTPORT:PORT, each from 1 to 65535. Only TCP is published, and "
+                   "only on 127.0.0.1.",
+                   "cannot publish '%.100s'", text);
+}
+
+static int check_ports(const struct strv *ports, struct err *err)
+{
+    uint16_t host_port;
+    uint16_t port;
+    if (ports->count > NET_PORTS_MAX)
+        return err_set(err, ERR_ARGUMENT, "Publish fewer.", "a sandbox publishes at most %d ports",
+                       NET_PORTS_MAX);
+    STRV_FOREACH (text, ports)
+        if (net_settings_parse_port(text, &host_port, &port, err) < 0)
+            return -1;
+    return 0;
+}
+
+/* Reads each secret once, so that a missing one stops start-up, and keeps only its reference. */
+static int withhold_secrets(struct net_settings *settings, const struct net_policy *policy,
+                            struct strv *warnings, struct err *err)
+{
+    strv_done(&settings->headers);
+    for (size_t i = 0; i < policy->header_count; i++) {
+        const struct net_header *header = &policy->headers[i];
+        AUTO_FREE char *secret = net_header_secret(header, err);
+        char *recorded = secret ? net_header_to_record(header, err) : NULL;
+        if (!recorded)
+            return -1;
+        strv_add_owned(&settings->headers, recorded);
+        const struct net_rule *prefix = header->prefix.items;
+        struct net_target host = {.name = prefix->name, .port = prefix->port};
+        if (prefix->kind == NET_HOST_EXACT && net_policy_judge(policy, &host) == NET_REACH_NONE)
+            strv_format(warnings, "--inject-header '%s' allows nothing by itself: add --allow %.*s",
+                        header->label, (int)strcspn(header->label, " "), header->label);
+    }
+    return 0;
+}
+
+static void close_network(struct net_settings *settings)
+{
+    string_set(&settings->mode, "none");
+    strv_done(&settings->allow);
+    strv_done(&settings->headers);
+    strv_done(&settings->host_ports);
+}
 
 int net_settings_resolve(struct net_settings *settings, bool has_host_dirs, struct strv *warnings,
                          struct err *err)
 {
-    (void)has_host_dirs, (void)warnings, (void)err;
-    string_set(&settings->mode, "none");
+    /* A list that was given empty has `items`, and denies everything. */
+    bool has_rules = settings->allow.items != NULL;
+    if (!settings->mode && has_host_dirs && !has_rules)
+        strv_add(warnings, "a host directory is given, so the network is an empty allow-list: open "
+                           "it with --allow RULE (such as --allow @npm) or --network public");
+    if (!settings->mode)
+        string_set(&settings->mode, has_rules || has_host_dirs ? "allowlist" : "public");
+    if (text_equal(settings->mode, "bridge"))
+        string_set(&settings->mode, "public");
+
+    AUTO_POLICY struct net_policy policy = {0};
+    if (net_policy_compile(settings, &policy, err) < 0 || check_ports(&settings->ports, err) < 0)
+        return -1;
+    if (!text_equal(settings->mode, "none"))
+        return withhold_secrets(settings, &policy, warnings, err);
+    if (policy.rules.count || policy.header_count)
+        strv_add(warnings, "the network is none, so --allow, --host-port and --inject-header have "
+                           "no effect");
+    close_network(settings);
     return 0;
+}
+
+/* From the narrowest, 0, to the widest; -1 for no mode. */
+static int mode_width(const char *mode)
+{
+    const char *const *modes = net_settings_args[0].choices;
+    for (int i = 0; modes[i]; i++)
+        if (strcasecmp(mode, modes[i]) == 0)
+            return text_equal(modes[i], "bridge") ? i - 1 : i;
+    return -1;
+}
+
+static int check_covered(const struct net_settings *settings, const struct strv *allow,
+                         struct err *err)
+{
+    AUTO_POLICY struct net_policy policy = {0};
+    if (net_policy_compile(settings, &policy, err) < 0)
+        return -1;
+    STRV_FOREACH (text, allow) {
+        AUTO_RULES struct net_rules rules = {0};
+        if (net_rules_add(&rules, text, err) < 0)
+            return -1;
+        for (size_t i = 0; i < rules.count; i++) {
+            if (net_policy_covers(&policy, &rules.items[i]))
+                continue;
+            err_set(err, ERR_POLICY, NULL, "the server's network policy does not allow '%.200s'",
+                    text);
+            return err_hint(err,
+                            "describe_environment lists what it allows. The operator can start "
+                            "the server with --allow %.200s.",
+                            text);
+        }
+    }
+    return 0;
+}
+
+static int add_call_ports(struct net_settings *settings, const struct strv *ports, struct err *err)
+{
+    STRV_FOREACH (text, ports) {
+        uint16_t host_port;
+        uint16_t port;
+        if (net_settings_parse_port(text, &host_port, &port, err) < 0)
+            return -1;
+        if (strv_contains(&settings->ports, text))
+            continue;
+        /* A chosen port could stand in for a service that the host's programs trust. */
+        if (host_port)
+            return err_set(err, ERR_POLICY,
+                           "Give only the sandbox's port, and use the URL in the result.",
+                           "a tool call cannot choose the host's port, as '%.100s' does", text);
+        strv_add(&settings->ports, text);
+    }
+    return check_ports(&settings->ports, err);
 }
 
 int net_settings_narrow(struct net_settings *settings, const char *mode, const struct strv *allow,
                         const struct strv *ports, struct err *err)
 {
-    if (allow->count || ports->count || (mode && strcmp(mode, settings->mode) != 0))
-        return err_set(err, ERR_POLICY, "Leave out network, allow and ports.",
-                       "there is no network");
+    if (mode && mode_width(mode) < 0)
+        return err_set(err, ERR_ARGUMENT, "Use none, allowlist or public.",
+                       "unknown network '%.100s'", mode);
+    if (mode && mode_width(mode) > mode_width(settings->mode))
+        return err_set(err, ERR_POLICY,
+                       "Leave out `network`. The operator can widen it with --network or --allow.",
+                       "the network '%s' is wider than the server's, which is %s", mode,
+                       settings->mode);
+    if (check_covered(settings, allow, err) < 0 || add_call_ports(settings, ports, err) < 0)
+        return -1;
+    if (mode_width(mode ? mode : settings->mode) == mode_width("none")) {
+        close_network(settings);
+    } else if (!mode ? allow->items != NULL : mode_width(mode) == mode_width("allowlist")) {
+        if (allow->items) {
+            string_set(&settings->operator_mode, settings->mode);
+            strv_add_all(&settings->call_allow, allow);
+        }
+        string_set(&settings->mode, "allowlist");
+    }
     return 0;
 }
 
 bool net_settings_within(const struct net_settings *settings, const struct net_settings *policy)
 {
-    return strcmp(settings->mode, policy->mode) == 0;
+    AUTO_POLICY struct net_policy inner = {0};
+    AUTO_POLICY struct net_policy outer = {0};
+    struct err err;
+    return net_policy_compile(settings, &inner, &err) == 0 &&
+           net_policy_compile(policy, &outer, &err) == 0 && net_policy_within(&inner, &outer);
 }
 
 void net_settings_describe(const struct net_settings *settings, cJSON *object)
 {
+    AUTO_POLICY struct net_policy policy = {0};
     json_add_string(object, "mode", settings->mode);
+    if (text_equal(settings->mode, "none") ||
+        net_policy_compile(settings, &policy, &(struct err){0}) < 0)
+        return;
+    AUTO_STRV struct strv rules = {0};
+    strv_add_all(&rules, policy.narrowed ? &settings->call_allow : &settings->allow);
+    if (!policy.narrowed)
+        STRV_FOREACH (port, &settings->host_ports)
+            strv_format(&rules, NET_HOST_NAME ":%s", port);
+    json_add_strings(object, "allow", &rules);
+    json_add_strings(object, "methods", &policy.methods);
+    cJSON *headers = json_add(object, "injectedHeaders", json_array());
+    for (size_t i = 0; i < policy.header_count; i++)
+        json_add_string(headers, NULL, policy.headers[i].label);
 }
