@@ -1,51 +1,140 @@
 #include "cowfold/network.h"
 
 #include <errno.h>
-#include <libmnl/libmnl.h>
-#include <linux/rtnetlink.h>
-#include <net/if.h>
+#include <linux/netlink.h>
 #include <sched.h>
-#include <unistd.h>
+#include <stdlib.h>
 
 #include "cowfold/namespace.h"
+#include "cowfold/netlink.h"
+#include "cowfold/tcp.h"
+#include "cowfold/text.h"
+#include "network_state.h"
+
+#define TRUST_DIR "etc/cowfold"
+#define BUNDLE "/" TRUST_DIR "/ca-bundle.pem"
+#define VERDICT_MS 2000
+
+/* How the usual tools are told to trust the sandbox's authority. */
+static const char *const trust_variables[] = {
+    "SSL_CERT_FILE=" BUNDLE,
+    "CURL_CA_BUNDLE=" BUNDLE,
+    "GIT_SSL_CAINFO=" BUNDLE,
+    "REQUESTS_CA_BUNDLE=" BUNDLE,
+    "PIP_CERT=" BUNDLE,
+    "CARGO_HTTP_CAINFO=" BUNDLE,
+    "AWS_CA_BUNDLE=" BUNDLE,
+    "NODE_EXTRA_CA_CERTS=/" TRUST_DIR "/ca.pem",
+    "DENO_CERT=/" TRUST_DIR "/ca.pem",
+    "APT_CONFIG=/" TRUST_DIR "/apt.conf",
+    "SYSTEM_WGETRC=/" TRUST_DIR "/wgetrc",
+};
 
 int network_open(struct keeper *keeper, struct err *err)
 {
-    (void)keeper, (void)err;
-    return 0;
+    const struct net_settings *settings = &keeper->record->settings.network;
+    struct network *network = keeper->network = memory_new(sizeof *network);
+    network->netfilter = network->channel = -1;
+    for (size_t i = 0; i < GATEWAY_SOCKETS; i++)
+        network->sockets[i] = -1;
+    network->open = settings->mode && !text_equal(settings->mode, "none");
+    if (net_policy_compile(settings, &network->policy, err) < 0)
+        return -1;
+    for (size_t i = 0; i < network->policy.header_count; i++) {
+        char *secret = net_header_secret(&network->policy.headers[i], err);
+        if (!secret)
+            return -1;
+        strv_add_owned(&network->secrets, secret);
+    }
+    /* The first command must find the authority's certificate, which only the gateway can make. */
+    if (network->open && net_policy_ends_tls(&network->policy) &&
+        network_spawn_gateway(NULL, keeper, err) < 0)
+        return -1;
+    return network_bind_ports(keeper, err);
 }
 
 void network_plan_files(const struct keeper *keeper, struct mount_list *scaffold)
 {
-    AUTO_FREE char *hosts =
-        string_format("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t%.8s\n",
-                      keeper->record->id);
+    const struct network *network = keeper->network;
+    AUTO_FREE char *hosts = string_format(
+        "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t%.8s\n%s",
+        keeper->record->id, network->open ? GATEWAY_HOST_ADDRESS "\t" NET_HOST_NAME "\n" : "");
     mounts_file(scaffold, "etc/hosts", hosts);
-    mounts_file(scaffold, "etc/resolv.conf", "");
+    mounts_file(scaffold, "etc/resolv.conf",
+                network->open ? "nameserver " GATEWAY_ADDRESS "\n" : "");
+    if (!network->certificate)
+        return;
+    AUTO_FREE char *bundle = string_format("%s%s", network->certificate, network->roots.data);
+    mounts_dir(scaffold, TRUST_DIR, 0755);
+    mounts_file(scaffold, TRUST_DIR "/ca.pem", network->certificate);
+    mounts_file(scaffold, TRUST_DIR "/ca-bundle.pem", bundle);
+    mounts_file(scaffold, TRUST_DIR "/apt.conf", "Acquire::https::CAInfo \"" BUNDLE "\";\n");
+    mounts_file(scaffold, TRUST_DIR "/wgetrc", "ca_certificate = " BUNDLE "\n");
 }
 
-static int raise_loopback(void *unused, struct err *err)
+void network_put_environment(const struct keeper *keeper, struct strv *env)
 {
-    _Alignas(struct nlmsghdr) char buffer[1024];
-    struct nlmsghdr *header = mnl_nlmsg_put_header(buffer);
-    header->nlmsg_type = RTM_NEWLINK;
-    header->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK;
-    struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof *link);
-    *link = (struct ifinfomsg){.ifi_index = 1, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
-    (void)unused;
-    AUTO_CLOSE int route = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_ROUTE);
-    ssize_t got = route < 0 || write(route, header, header->nlmsg_len) < 0
-                      ? -1
-                      : read(route, buffer, sizeof buffer);
-    if (got < 0 || mnl_cb_run(buffer, (size_t)got, 0, 0, NULL, NULL) < 0)
+    for (size_t i = 0; keeper->network->certificate && i < COUNT(trust_variables); i++)
+        strv_put(env, trust_variables[i]);
+}
+
+static int capture(struct network *network, int routes, const struct address *own, int *listener,
+                   struct err *err)
+{
+    if (netlink_route_to_loopback(routes, own) < 0)
+        return err_errno(err, "Use --network none.", "cannot give the sandbox an IPv%d route",
+                         address_is_v4(own) ? 4 : 6);
+    /* It stays open: closing it now would wait for the kernel to retire the transaction. */
+    if (network->netfilter < 0)
+        network->netfilter = netlink_open(NETLINK_NETFILTER);
+    if (network->netfilter < 0 || netlink_redirect(network->netfilter, own, GATEWAY_PORT) < 0)
+        return err_errno(err,
+                         "As root, run `modprobe -a nf_tables nft_chain_nat nft_nat`; or use "
+                         "--network none, which needs no nftables.",
+                         "the sandbox's network needs nftables with NAT, which this host lacks");
+    *listener = tcp_listen(own, GATEWAY_PORT);
+    return *listener < 0 ? err_errno(err, NULL, "cannot listen inside the sandbox") : 0;
+}
+
+static int open_name_server(const struct address *own)
+{
+    struct sockaddr_storage local;
+    socklen_t length = address_to_socket(own, GATEWAY_PORT, &local);
+    AUTO_CLOSE int fd = socket(AF_INET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    return fd < 0 || bind(fd, (struct sockaddr *)&local, length) < 0 ? -1 : fd_take(&fd);
+}
+
+/* Runs in the sandbox's network namespace. */
+static int set_up_inside(void *opaque, struct err *err)
+{
+    struct network *network = opaque;
+    AUTO_CLOSE int routes = netlink_open(NETLINK_ROUTE);
+    if (routes < 0 || netlink_raise_loopback(routes) < 0)
         return err_errno(err, NULL, "cannot bring up the sandbox's loopback");
-    return 0;
+    if (!network->open)
+        return 0;
+    struct address own;
+    address_parse(GATEWAY_ADDRESS, &own);
+    if (capture(network, routes, &own, &network->sockets[GATEWAY_LISTENER], err) < 0)
+        return -1;
+    network->sockets[GATEWAY_LOOKUPS] = open_name_server(&own);
+    if (network->sockets[GATEWAY_LOOKUPS] < 0)
+        return err_errno(err, NULL, "cannot make the sandbox's name server");
+    if (!net_policy_names_ipv6(&network->policy))
+        return 0;
+    address_parse("::1", &own);
+    return capture(network, routes, &own, &network->sockets[GATEWAY_LISTENER_V6], err);
 }
 
 int network_start(struct keeper *keeper, struct err *err)
 {
-    return namespace_call(keeper->init.pidfd, CLONE_NEWUSER | CLONE_NEWNET, raise_loopback, NULL,
-                          err);
+    if (namespace_call(keeper->init.pidfd, CLONE_NEWUSER | CLONE_NEWNET, set_up_inside,
+                       keeper->network, err) < 0)
+        return -1;
+    if (keeper->network->open)
+        task_start(keeper->loop, network_run_gateway, keeper);
+    network_serve_ports(keeper);
+    return 0;
 }
 
 int network_root_ready(struct keeper *keeper, struct err *err)
@@ -54,38 +143,74 @@ int network_root_ready(struct keeper *keeper, struct err *err)
     return 0;
 }
 
-void network_put_environment(const struct keeper *keeper, struct strv *env)
-{
-    (void)keeper, (void)env;
-}
-
 uint64_t network_mark(const struct keeper *keeper)
 {
-    (void)keeper;
-    return 0;
+    const struct net_journal *journal = keeper->network->journal;
+    return journal ? journal->sequence : 0;
+}
+
+/* A connection's handshake needs no gateway, so a command can end before its last one is judged. */
+static bool has_undecided(const struct network *network)
+{
+    struct pollfd queues[] = {{.fd = network->sockets[GATEWAY_LISTENER], .events = POLLIN},
+                              {.fd = network->sockets[GATEWAY_LISTENER_V6], .events = POLLIN}};
+    return !network->failure && (poll(queues, COUNT(queues), 0) > 0 ||
+                                 (network->journal && network->journal->undecided));
 }
 
 void network_report(struct task *task, struct keeper *keeper, uint64_t mark, cJSON *result)
 {
-    (void)task, (void)keeper, (void)mark, (void)result;
-}
+    const struct network *network = keeper->network;
+    if (!network->open)
+        return;
+    int64_t deadline = clock_deadline(VERDICT_MS);
+    while (has_undecided(network) && clock_now() < deadline &&
+           task_poll(task, NULL, 0, clock_deadline(1)) == 0)
+        continue;
 
-char *network_publish(struct task *task, struct keeper *keeper, int port, struct err *err)
-{
-    (void)task, (void)keeper;
-    err_set(err, ERR_POLICY, "Leave out the port.", "cannot publish port %d", port);
-    return NULL;
+    AUTO_JSON cJSON *denials = json_array();
+    if (network->journal)
+        net_journal_denials(network->journal, mark, denials);
+    if (network->failure) {
+        AUTO_FREE char *hint = string_format("The network is closed: %s. %s",
+                                             network->failure->cause, network->failure->hint);
+        cJSON *closed = json_add(denials, NULL, json_object());
+        json_add_string(closed, "destination", "every destination");
+        json_add_owned(closed, "hint", text_printable(hint));
+    }
+    if (denials->child)
+        json_add(result, "deniedConnections", TAKE(denials));
 }
 
 void network_describe(const struct keeper *keeper, cJSON *description)
 {
-    (void)keeper;
-    json_add(description, "ports", json_array());
+    const struct network *network = keeper->network;
+    cJSON *ports = json_add(description, "ports", json_array());
+    for (size_t i = 0; i < network->port_count; i++) {
+        cJSON *port = json_add(ports, NULL, json_object());
+        json_add_integer(port, "port", network->ports[i].port);
+        json_add_owned(port, "url", network_port_url(&network->ports[i]));
+    }
+    cJSON *connections = json_add(description, "connections", json_array());
+    if (network->journal)
+        net_journal_list(network->journal, connections);
 }
 
 void network_close(struct keeper *keeper)
 {
-    (void)keeper;
+    AUTO_FREE struct network *network = TAKE(keeper->network);
+    if (!network)
+        return;
+    network_stop_gateway(network);
+    for (size_t i = 0; i < network->port_count; i++)
+        fd_close(&network->ports[i].listener);
+    fd_close(&network->netfilter);
+    net_journal_unmap(network->journal);
+    net_policy_done(&network->policy);
+    strv_done(&network->secrets);
+    buf_done(&network->roots);
+    free(network->certificate);
+    free(network->failure);
 }
 
 const struct keeper_handler network_handlers[] = {

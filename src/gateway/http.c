@@ -1,0 +1,312 @@
+/* The session is a stream on top of the client's: reading it gives the requests that have passed,
+ * as rewritten. A refusal reads as the end, so the server finishes its earlier answers and closes,
+ * and only then does the client get the refusal. */
+#include "http.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "cowfold/text.h"
+#include "explain.h"
+#include "tls.h"
+
+#define HEADERS_MAX 256 /* the parser itself stops a head at 80 KiB */
+#define INPUT_SIZE ((size_t)32 << 10)
+#define LINGER_MS 1000
+#define SWITCHING "HTTP/1.1 101"
+
+struct session {
+    struct tcp_stream stream;
+    struct tcp_stream *client;
+    struct connection *connection;
+    http_parser parser;
+    struct request request;
+    struct buf name; /* of the header that is being read */
+    struct buf value;
+    bool in_value;
+    struct buf output;
+    bool refused;
+    struct buf answer; /* what the client has yet to hear of the refusal */
+};
+
+static void session_done(struct session *session)
+{
+    buf_done(&session->request.url);
+    strv_done(&session->request.names);
+    strv_done(&session->request.values);
+    buf_done(&session->name);
+    buf_done(&session->value);
+    buf_done(&session->output);
+    buf_done(&session->answer);
+}
+
+static void refuse(struct session *session, enum http_status status, const char *reason)
+{
+    AUTO_FREE char *printable = text_printable(reason);
+    AUTO_FREE char *body = string_format("cowfold: %s\n", printable);
+    session->refused = true;
+    buf_format(&session->answer,
+               "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
+               "Connection: close\r\n\r\n%s",
+               status, http_status_str(status), strlen(body), body);
+}
+
+static void refuse_and_log(struct session *session, enum http_status status, const struct err *err)
+{
+    struct connection *connection = session->connection;
+    struct net_event event;
+    explain_refusal(connection->gateway, &connection->destination.target, err, &event);
+    refuse(session, status, event.hint);
+}
+
+static int on_begin(http_parser *parser)
+{
+    struct session *session = parser->data;
+    buf_truncate(&session->request.url, 0);
+    strv_done(&session->request.names);
+    strv_done(&session->request.values);
+    return 0;
+}
+
+static int on_url(http_parser *parser, const char *data, size_t length)
+{
+    buf_add(&((struct session *)parser->data)->request.url, data, length);
+    return 0;
+}
+
+static int end_header(struct session *session)
+{
+    if (!session->in_value)
+        return 0;
+    session->in_value = false;
+    bool clean = net_header_is_value(session->value.data, session->value.length);
+    strv_add_owned(&session->request.names, buf_take(&session->name));
+    strv_add_owned(&session->request.values, buf_take(&session->value));
+    return clean && session->request.names.count <= HEADERS_MAX ? 0 : -1;
+}
+
+static int on_name(http_parser *parser, const char *data, size_t length)
+{
+    struct session *session = parser->data;
+    int result = end_header(session);
+    buf_add(&session->name, data, length);
+    return result;
+}
+
+static int on_value(http_parser *parser, const char *data, size_t length)
+{
+    struct session *session = parser->data;
+    session->in_value = true;
+    buf_add(&session->value, data, length);
+    return 0;
+}
+
+static int on_head(http_parser *parser)
+{
+    struct session *session = parser->data;
+    struct request *request = &session->request;
+    if (end_header(session) < 0 || request->websocket)
+        return -1;
+    enum http_status status = request_rewrite(session->connection, request, &session->output);
+    request->first = false;
+    if (status == HTTP_STATUS_OK)
+        return 0;
+    refuse(session, status, request->refusal.hint);
+    return -1;
+}
+
+/* Chunks are framed afresh, without their extensions and trailers. */
+static int on_body(http_parser *parser, const char *data, size_t length)
+{
+    struct buf *output = &((struct session *)parser->data)->output;
+    bool chunk = (parser->flags & F_CHUNKED) && length > 0;
+    if (chunk)
+        buf_format(output, "%zx\r\n", length);
+    buf_add(output, data, length);
+    if (chunk)
+        buf_add_string(output, "\r\n");
+    return 0;
+}
+
+static int on_end(http_parser *parser)
+{
+    struct session *session = parser->data;
+    if (parser->flags & F_CHUNKED)
+        buf_add_string(&session->output, "0\r\n\r\n");
+    return end_header(session);
+}
+
+static const http_parser_settings callbacks = {
+    .on_message_begin = on_begin,
+    .on_url = on_url,
+    .on_header_field = on_name,
+    .on_header_value = on_value,
+    .on_headers_complete = on_head,
+    .on_body = on_body,
+    .on_message_complete = on_end,
+};
+
+/* Returns false for bytes that are not HTTP. */
+static bool parse(struct session *session, const char *data, size_t length)
+{
+    http_parser *parser = &session->parser;
+    /* The parser stops after any request to upgrade, also one whose header was dropped. */
+    for (size_t done = 0; done < length && parser->http_errno == HPE_OK;)
+        done += http_parser_execute(parser, &callbacks, data + done, length - done);
+    return parser->http_errno == HPE_OK || session->refused;
+}
+
+static void refuse_malformed(struct session *session)
+{
+    struct err err;
+    err_set(&err, ERR_ARGUMENT,
+            "For another protocol, the operator can allow the server's address, or a port other "
+            "than 80 and 443.",
+            "this is not HTTP, or its head is malformed or too large (%s)",
+            http_errno_name(session->parser.http_errno));
+    refuse_and_log(session, HTTP_STATUS_BAD_REQUEST, &err);
+}
+
+static ssize_t session_read(struct tcp_stream *stream, void *data, size_t length)
+{
+    struct session *session = (struct session *)stream;
+    while (session->output.length == 0 && !session->refused) {
+        ssize_t got = session->client->read(session->client, data, length);
+        stream->wanted = session->client->wanted;
+        if (got <= 0)
+            return got;
+        if (!parse(session, data, (size_t)got))
+            refuse_malformed(session);
+    }
+    size_t count = session->output.length < length ? session->output.length : length;
+    memcpy(data, buf_text(&session->output), count);
+    buf_drop_front(&session->output, count);
+    return (ssize_t)count;
+}
+
+static ssize_t session_write(struct tcp_stream *stream, const void *data, size_t length)
+{
+    struct tcp_stream *client = ((struct session *)stream)->client;
+    ssize_t written = client->write(client, data, length);
+    stream->wanted = client->wanted;
+    return written;
+}
+
+static int session_finish(struct tcp_stream *stream)
+{
+    struct session *session = (struct session *)stream;
+    struct buf *answer = &session->answer;
+    int result = tcp_stream_write(session->client, answer->data, answer->length,
+                                  clock_deadline(GREETING_MS));
+    buf_truncate(answer, 0);
+    if (result == 0)
+        result = session->client->finish(session->client);
+    stream->wanted = session->client->wanted;
+    return result;
+}
+
+/* Closing with input unread would reset the connection under a client that is still sending. */
+static void linger(struct session *session)
+{
+    char ignored[INPUT_SIZE];
+    int64_t deadline = clock_deadline(LINGER_MS);
+    while (clock_now() < deadline &&
+           task_read(NULL, session->client->socket, ignored, sizeof ignored, deadline) > 0)
+        continue;
+}
+
+static bool may_be_other_protocol(const struct session *session)
+{
+    const struct connection *connection = session->connection;
+    return session->request.first && !(session->request.flags & HTTP_SECURE) &&
+           connection->destination.reach != NET_REACH_REQUESTS &&
+           (!connection->web || connection->destination.reach == NET_REACH_ALL ||
+            text_after(connection->early.data, "SSH-"));
+}
+
+static enum http_outcome read_first_head(struct session *session)
+{
+    struct buf *early = &session->connection->early;
+    int64_t deadline = clock_deadline(GREETING_MS);
+    while (session->request.first && !session->refused) {
+        char *room = buf_reserve(early, INPUT_SIZE);
+        ssize_t got = tcp_stream_read(session->client, room, INPUT_SIZE, deadline);
+        if (got < 0)
+            return HTTP_BROKEN;
+        buf_commit(early, (size_t)got);
+        if (got > 0 && parse(session, room, (size_t)got) && early->length < 4 * INPUT_SIZE)
+            continue;
+        if (may_be_other_protocol(session))
+            return HTTP_OTHER_PROTOCOL;
+        if (got == 0)
+            return HTTP_BROKEN;
+        if (!session->refused)
+            refuse_malformed(session);
+    }
+    return HTTP_SERVED;
+}
+
+/* Sends the request to upgrade, and passes on the start of its answer. */
+static bool switches_protocol(struct session *session, struct tcp_stream *server)
+{
+    int64_t deadline = clock_deadline(GREETING_MS);
+    char status[sizeof SWITCHING] = "";
+    size_t length = 0;
+    ssize_t got = tcp_stream_write(server, session->output.data, session->output.length, deadline);
+    buf_truncate(&session->output, 0);
+    session->request.websocket = false;
+    while (got >= 0 && length < strlen(SWITCHING) &&
+           (got = tcp_stream_read(server, status + length, strlen(SWITCHING) - length, deadline)))
+        length += got > 0 ? (size_t)got : 0;
+    return tcp_stream_write(session->client, status, length, deadline) == 0 &&
+           text_equal(status, SWITCHING);
+}
+
+/* Fails, with the answer made, if the server cannot be reached or trusted. */
+static int relay_to_server(struct session *session)
+{
+    struct connection *connection = session->connection;
+    unsigned flags = session->request.flags;
+    struct err err;
+    if (connection_dial(connection, !(flags & HTTP_PROXIED), &err) < 0) {
+        refuse(session, HTTP_STATUS_BAD_GATEWAY, err.cause);
+        return -1;
+    }
+    AUTO_TLS struct tls_stream server = {.stream = tcp_stream(connection->server)};
+    if ((flags & HTTP_SECURE) && tls_connect(connection->gateway->authority, connection->server,
+                                             &connection->destination.target, &server,
+                                             clock_deadline(GREETING_MS), &err) < 0) {
+        refuse_and_log(session, HTTP_STATUS_BAD_GATEWAY, &err);
+        return -1;
+    }
+    bool switched = session->request.websocket && switches_protocol(session, &server.stream);
+    tcp_relay(NULL, switched ? session->client : &session->stream, &server.stream);
+    return 0;
+}
+
+enum http_outcome http_serve(struct connection *connection, struct tcp_stream *client,
+                             unsigned flags)
+{
+    const struct destination *destination = &connection->destination;
+    if (destination->proxy && destination->target.port == NET_HTTP_PORT && !(flags & HTTP_SECURE))
+        flags |= HTTP_PROXIED;
+    AUTO(session_done)
+    struct session session = {
+        .stream = {client->socket, session_read, session_write, session_finish, .buffers = true},
+        .client = client,
+        .connection = connection,
+        .request = {.parser = &session.parser, .flags = flags, .first = true},
+    };
+    http_parser_init(&session.parser, HTTP_REQUEST);
+    session.parser.data = &session;
+
+    enum http_outcome outcome = read_first_head(&session);
+    if (outcome != HTTP_SERVED)
+        return outcome;
+    buf_done(&connection->early);
+    if (session.output.length == 0 || relay_to_server(&session) < 0)
+        session_finish(&session.stream);
+    if (session.refused)
+        linger(&session);
+    return HTTP_SERVED;
+}

@@ -1,0 +1,20 @@
+/* What the gateway's threads share. It is complete before the first of them starts, and each part
+ * that changes afterwards has its own lock. */
+#pragma once
+
+#include <pthread.h>
+
+#include "cowfold/net_journal.h"
+#include "cowfold/net_policy.h"
+
+struct gateway {
+    struct net_policy policy; /* with each header's secret in place of its reference */
+    struct net_journal *journal;
+    pthread_mutex_t journal_lock;
+    int routes; /* a netlink socket in the host's network */
+    pthread_mutex_t routes_lock;
+    struct names *names;
+    struct resolver *resolver;
+    struct proxies *proxies;
+    struct authority *authority; /* NULL unless the policy ends TLS */
+};

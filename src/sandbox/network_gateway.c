@@ -1,0 +1,149 @@
+/* The life of a sandbox's gateway. */
+#include <ctype.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cowfold/channel.h"
+#include "cowfold/file.h"
+#include "cowfold/log.h"
+#include "cowfold/spawn.h"
+#include "cowfold/text.h"
+#include "network_state.h"
+
+#define ROOTS_MAX ((size_t)8 << 20)
+#define PEM_BEGIN "-----BEGIN CERTIFICATE-----"
+#define PEM_END "-----END CERTIFICATE-----"
+
+/* Only certificates are kept: the bundle shows in the sandbox, and a PEM file may hold a key. */
+static void keep_certificates(const char *text, struct buf *out)
+{
+    for (const char *end; (text = strstr(text, PEM_BEGIN)) && (end = strstr(text, PEM_END));) {
+        buf_format(out, "%.*s" PEM_END "\n", (int)(end - text), text);
+        text = end;
+    }
+}
+
+static int read_roots(struct buf *roots, struct err *err)
+{
+    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt",
+                                        "/etc/pki/tls/certs/ca-bundle.crt",
+                                        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
+    static const char hint[] = "Install ca-certificates, or set SSL_CERT_FILE to the absolute path "
+                               "of a PEM bundle.";
+    const char *path = getenv("SSL_CERT_FILE");
+    for (size_t i = 0; i < COUNT(usual) && !(path && *path); i++)
+        path = access(usual[i], R_OK) == 0 ? usual[i] : NULL;
+    AUTO_BUF struct buf text = {0};
+    if (path && file_read(AT_FDCWD, path, ROOTS_MAX, &text, err) < 0)
+        return err_hint(err, hint);
+    keep_certificates(buf_text(&text), roots);
+    if (roots->length == 0)
+        return err_set(err, ERR_SYSTEM, hint, "the host has no certificates to verify servers by");
+    return 0;
+}
+
+static void add_proxy_variable(cJSON *variables, const char *name)
+{
+    AUTO_FREE char *upper = string_copy(name);
+    for (char *at = upper; *at; at++)
+        *at = (char)toupper((unsigned char)*at);
+    const char *value = getenv(name) ? getenv(name) : getenv(upper);
+    if (value && *value)
+        json_add_string(variables, name, value);
+}
+
+static cJSON *make_setup(const struct keeper *keeper)
+{
+    cJSON *setup = json_object();
+    args_to_json(net_settings_args, &keeper->record->settings.network,
+                 json_add(setup, "settings", json_object()));
+    json_add_strings(setup, "secrets", &keeper->network->secrets);
+    json_add_string(setup, "roots", keeper->network->roots.data);
+    cJSON *proxy = json_add(setup, "proxy", json_object());
+    add_proxy_variable(proxy, "http_proxy");
+    add_proxy_variable(proxy, "https_proxy");
+    add_proxy_variable(proxy, "no_proxy");
+    return setup;
+}
+
+static int start_program(struct network *network, struct err *err)
+{
+    AUTO_FREE char *program = spawn_helper_path("cowfold-gateway", err);
+    AUTO_CLOSE int journal = program ? net_journal_create(err) : -1;
+    network->journal = journal < 0 ? NULL : net_journal_map(journal, false, err);
+    if (!network->journal)
+        return -1;
+    AUTO_CLOSE int its_end = -1;
+    if (fd_pair(SOCK_STREAM | SOCK_NONBLOCK, &network->channel, &its_end) < 0)
+        return err_errno(err, NULL, "cannot make a socket for the gateway");
+    const int fds[GATEWAY_FD_COUNT] = {
+        -1, -1, -1, [GATEWAY_FD_CHANNEL] = its_end, [GATEWAY_FD_JOURNAL] = journal};
+    network->pid = spawn_program((const char *const[]){program, NULL}, (const char *const[]){NULL},
+                                 fds, COUNT(fds), err);
+    return network->pid < 0 ? -1 : 0;
+}
+
+int network_spawn_gateway(struct task *task, struct keeper *keeper, struct err *err)
+{
+    struct network *network = keeper->network;
+    if ((net_policy_ends_tls(&network->policy) && read_roots(&network->roots, err) < 0) ||
+        start_program(network, err) < 0)
+        return -1;
+    AUTO_JSON cJSON *setup = make_setup(keeper);
+    AUTO_JSON cJSON *ready = channel_send(task, network->channel, setup, NULL, 0, err) < 0
+                                 ? NULL
+                                 : channel_receive(task, network->channel, NULL, 0, err);
+    if (!ready)
+        return err_prefix(err, "cannot start the gateway");
+    network->certificate = string_copy(json_string(ready, "certificate"));
+    return 0;
+}
+
+/* Returns only when the gateway is gone, or the task is cancelled. */
+static int run_gateway(struct task *task, struct keeper *keeper, struct err *err)
+{
+    struct network *network = keeper->network;
+    struct pollfd arrivals[GATEWAY_SOCKETS];
+    size_t count = 0;
+    for (; count < GATEWAY_SOCKETS && network->sockets[count] >= 0; count++)
+        arrivals[count] = (struct pollfd){.fd = network->sockets[count], .events = POLLIN};
+    if (network->pid == 0 && (task_poll(task, arrivals, count, NO_DEADLINE) < 0 ||
+                              network_spawn_gateway(task, keeper, err) < 0))
+        return -1;
+    AUTO_JSON cJSON *go = json_object();
+    if (channel_send(task, network->channel, go, network->sockets, count, err) < 0)
+        return -1;
+    /* From here on the gateway reads hostile bytes, so nothing that it says is parsed. */
+    task_wait(task, network->channel, POLLIN, NO_DEADLINE);
+    return err_set(err, ERR_SYSTEM, "Stop the sandbox and use it again, or make a new one.",
+                   "the gateway has ended");
+}
+
+void network_run_gateway(struct task *task, void *keeper)
+{
+    struct network *network = ((struct keeper *)keeper)->network;
+    AUTO_FREE struct err *failure = memory_new(sizeof *failure);
+    run_gateway(task, keeper, failure);
+    if (task_cancelled(task))
+        return;
+    /* With the sockets closed, every connection is refused. */
+    network_stop_gateway(network);
+    log_err(failure);
+    network->failure = TAKE(failure);
+}
+
+void network_stop_gateway(struct network *network)
+{
+    for (size_t i = 0; i < GATEWAY_SOCKETS; i++)
+        fd_close(&network->sockets[i]);
+    fd_close(&network->channel);
+    if (network->pid > 0) {
+        kill(network->pid, SIGKILL);
+        spawn_wait(network->pid);
+    }
+    network->pid = -1;
+}

@@ -1,0 +1,151 @@
+/* Published ports. The keeper carries their bytes itself and reads none of them, so they need no
+ * gateway and work in every mode. */
+#include <errno.h>
+#include <sched.h>
+#include <stdlib.h>
+
+#include "cowfold/namespace.h"
+#include "cowfold/tcp.h"
+#include "network_state.h"
+
+#define VISITORS_MAX 256
+#define CONNECT_MS 10000
+#define ACCEPT_PAUSE_MS 100
+
+struct visit {
+    const struct published_port *port;
+    int visitor;
+    struct address inside_address;
+    int inside;
+};
+
+char *network_port_url(const struct published_port *port)
+{
+    return string_format("http://127.0.0.1:%u", port->host_port);
+}
+
+/* Runs in the sandbox's network namespace. */
+static int open_inside(void *opaque, struct err *err)
+{
+    struct visit *visit = opaque;
+    visit->inside = tcp_socket(&visit->inside_address);
+    return visit->inside < 0 ? err_errno(err, NULL, "cannot make a socket in the sandbox") : 0;
+}
+
+static bool connect_inside(struct task *task, struct visit *visit, const char *address)
+{
+    fd_close(&visit->inside);
+    return address_parse(address, &visit->inside_address) &&
+           namespace_call(visit->port->keeper->init.pidfd, CLONE_NEWUSER | CLONE_NEWNET,
+                          open_inside, visit, &(struct err){0}) == 0 &&
+           tcp_connect_start(visit->inside, &visit->inside_address, visit->port->port) == 0 &&
+           task_wait(task, visit->inside, POLLOUT, clock_deadline(CONNECT_MS)) == 0 &&
+           tcp_connect_result(visit->inside) == 0;
+}
+
+static void serve_visit(struct task *task, void *opaque)
+{
+    AUTO_FREE struct visit *visit = opaque;
+    /* A server that binds "localhost" may have either. */
+    if (connect_inside(task, visit, "127.0.0.1") || connect_inside(task, visit, "::1")) {
+        struct tcp_stream visitor = tcp_stream(visit->visitor);
+        struct tcp_stream inside = tcp_stream(visit->inside);
+        tcp_relay(task, &visitor, &inside);
+    } else {
+        tcp_abort(visit->visitor);
+    }
+    fd_close(&visit->visitor);
+    fd_close(&visit->inside);
+    visit->port->keeper->network->visitors--;
+}
+
+static void serve_port(struct task *task, void *opaque)
+{
+    struct published_port *port = opaque;
+    struct network *network = port->keeper->network;
+    while (task_wait(task, port->listener, POLLIN, NO_DEADLINE) == 0) {
+        int visitor = accept4(port->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (visitor < 0) {
+            task_poll(task, NULL, 0, clock_deadline(ACCEPT_PAUSE_MS));
+        } else if (network->visitors == VISITORS_MAX) {
+            tcp_abort(visitor);
+            fd_close(&visitor);
+        } else {
+            struct visit *visit = memory_new(sizeof *visit);
+            *visit = (struct visit){.port = port, .visitor = visitor, .inside = -1};
+            network->visitors++;
+            task_start(task_loop(task), serve_visit, visit);
+        }
+    }
+    /* At once, so that the next sandbox can have the port. */
+    fd_close(&port->listener);
+}
+
+static struct published_port *find_port(struct network *network, uint16_t host_port, uint16_t port)
+{
+    for (struct published_port *each = network->ports; each < network->ports + network->port_count;
+         each++)
+        if (each->port == port && (!host_port || each->host_port == host_port))
+            return each;
+    return NULL;
+}
+
+static int bind_port(struct keeper *keeper, uint16_t host_port, uint16_t port, struct err *err)
+{
+    struct network *network = keeper->network;
+    if (network->port_count == NET_PORTS_MAX)
+        return err_set(err, ERR_POLICY, "Use a port that is already published.",
+                       "a sandbox publishes at most %d ports", NET_PORTS_MAX);
+    struct address loopback;
+    struct sockaddr_storage bound;
+    address_parse("127.0.0.1", &loopback);
+    AUTO_CLOSE int listener = tcp_listen(&loopback, host_port);
+    if (listener < 0 ||
+        getsockname(listener, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}) < 0)
+        return err_errno(err, "Choose another host port, or give -p PORT alone for a free one.",
+                         "cannot publish port %u on 127.0.0.1:%u", port, host_port);
+    address_from_socket((struct sockaddr *)&bound, &loopback, &host_port);
+    network->ports[network->port_count++] =
+        (struct published_port){keeper, fd_take(&listener), host_port, port};
+    return 0;
+}
+
+int network_bind_ports(struct keeper *keeper, struct err *err)
+{
+    STRV_FOREACH (text, &keeper->record->settings.network.ports) {
+        uint16_t host_port;
+        uint16_t port;
+        if (net_settings_parse_port(text, &host_port, &port, err) < 0 ||
+            (!find_port(keeper->network, host_port, port) &&
+             bind_port(keeper, host_port, port, err) < 0))
+            return -1;
+    }
+    return 0;
+}
+
+void network_serve_ports(struct keeper *keeper)
+{
+    for (size_t i = 0; i < keeper->network->port_count; i++)
+        task_start(keeper->loop, serve_port, &keeper->network->ports[i]);
+}
+
+char *network_publish(struct task *task, struct keeper *keeper, int port, struct err *err)
+{
+    struct network *network = keeper->network;
+    if (task_cancelled(task)) {
+        err_set(err, ERR_CANCELLED, "Try again.", "the call was cancelled");
+        return NULL;
+    }
+    if (port < 1 || port > UINT16_MAX) {
+        err_set(err, ERR_ARGUMENT, "Give a port from 1 to 65535.", "cannot publish port %d", port);
+        return NULL;
+    }
+    struct published_port *published = find_port(network, 0, (uint16_t)port);
+    if (!published) {
+        if (bind_port(keeper, 0, (uint16_t)port, err) < 0)
+            return NULL;
+        published = &network->ports[network->port_count - 1];
+        task_start(keeper->loop, serve_port, published);
+    }
+    return network_port_url(published);
+}
