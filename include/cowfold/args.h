@@ -17,7 +17,7 @@ enum arg_type {
     ARG_DURATION, /* int64_t, in milliseconds; a bare number is seconds */
     ARG_STRING,   /* char *, NULL when absent */
     ARG_BYTES,    /* struct buf, which may hold NUL; `data` is NULL when absent */
-    ARG_LIST,     /* struct strv */
+    ARG_LIST,     /* struct strv, whose `items` is NULL when absent */
     ARG_MAP,      /* struct strv of KEY=VALUE; a later source adds to an earlier one */
 };
 

@@ -11,7 +11,7 @@ struct invocation {
     struct settings settings; /* the configuration files, then the flags */
     void *flags;              /* the command's own struct */
     struct strv operands;
-    struct strv words;    /* all that followed the command's name, as typed */
+    const cJSON *options; /* the flags alone, as typed, under their long names */
     struct strv warnings; /* about the settings */
 };
 

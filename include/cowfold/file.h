@@ -15,6 +15,9 @@ int file_read_fd(int fd, const char *name, size_t limit, struct buf *out, struct
 int file_replace(int dir, const char *path, const void *data, size_t length, bool durable,
                  struct err *err);
 
+/* The path from the root, with no link resolved. */
+char *file_absolute(const char *path, struct err *err);
+
 /* Makes `path` and any missing parents. */
 int file_make_dirs(int dir, const char *path, mode_t mode, struct err *err);
 

@@ -16,6 +16,7 @@ struct job {
     char *user;      /* NULL for the sandbox's */
     char *workdir;   /* NULL for the sandbox's; a relative one starts there */
     bool make_workdir;
+    bool workdir_in_workspace; /* refuse it if a link leads it outside */
     int64_t timeout;
     bool file_helper; /* argv is one of the operations in init.h */
     bool terminal;

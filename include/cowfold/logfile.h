@@ -19,8 +19,6 @@ struct logfile {
     struct logfile_header header;
 };
 
-#define AUTO_LOGFILE(name) AUTO(logfile_close) struct logfile name = {.fd = -1}
-
 /* Replaces any earlier log of that name. */
 int logfile_create(const struct store *store, const char *id, const char *name, struct logfile *log,
                    struct err *err);
@@ -39,6 +37,10 @@ struct logfile_page {
     bool running;
     int exit_code;
 };
+
+#define AUTO_LOGFILE_PAGE AUTO(logfile_page_done)
+
+void logfile_page_done(struct logfile_page *page);
 
 /* Reads at most `most` bytes from `cursor`, which counts back from the end if it is negative. */
 int logfile_read(const struct store *store, const char *id, const char *name, int64_t cursor,

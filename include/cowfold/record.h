@@ -57,6 +57,8 @@ void record_list_done(struct record_list *list);
 
 bool record_has_labels(const struct record *record, const struct strv *labels);
 
+bool record_exists(const struct store *store, const char *id);
+
 /* Whether a keeper holds the lock. */
 bool record_is_running(const struct store *store, const char *id);
 

@@ -31,6 +31,7 @@ void strv_add_all(struct strv *list, const struct strv *more);
 PRINTF(2) void strv_format(struct strv *list, const char *format, ...);
 char *strv_pop(struct strv *list); /* the caller owns the result; NULL when empty */
 bool strv_contains(const struct strv *list, const char *text);
+void strv_remove(struct strv *list, const char *text); /* its first occurrence, if any */
 void strv_sort(struct strv *list);
 char *strv_join(const struct strv *list, const char *separator);
 

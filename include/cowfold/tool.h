@@ -14,6 +14,9 @@ struct session {
     struct strv sandboxes; /* ids of those that it made or reconnected to */
     size_t creating;
     struct task_lock default_lock; /* so that concurrent calls make one default sandbox */
+    struct task_lock edit_lock;    /* so that concurrent edits of a file both take effect */
+
+    int64_t default_retry; /* until then, the default image is known to be out of reach */
 };
 
 struct tool_call {
@@ -73,11 +76,51 @@ struct tool {
 /* Families of tools. Each ends with a row that has no name. */
 extern const struct tool lifecycle_tools[];
 extern const struct tool file_tools[];
+extern const struct tool edit_tools[];
 extern const struct tool command_tools[];
 extern const struct tool git_tools[];
 extern const struct tool process_tools[];
 extern const struct tool changes_tools[];
 extern const struct tool environment_tools[];
+
+/* The tool after `previous`, or the first for NULL. NULL after the last. */
+const struct tool *tool_next(const struct tool *previous);
+
+/* Checks the value of --tools; and says whether it and --allow-apply serve this tool. */
+int tool_check_selection(const struct server_settings *settings, struct err *err);
+bool tool_is_served(const struct tool *tool, const struct server_settings *settings);
+const struct tool *tool_find(const char *name, const struct server_settings *settings,
+                             struct err *err);
+
+/* Its entry in tools/list. */
+cJSON *tool_describe(const struct tool *tool);
+
+/* Validates the arguments, and runs the handler. */
+int tool_invoke(const struct tool *tool, struct tool_call *call, const cJSON *arguments,
+                struct err *err);
+
+void session_start(struct session *session, const struct settings *settings,
+                   const struct strv *warnings);
+
+/* Ends the sandboxes that are not persistent, and waits a little for them to go. */
+void session_end(struct session *session);
+
+/* Opens the store, which nothing does before the first call that needs it. */
+int session_open(struct session *session, struct err *err);
+
+/* Whether calls may see this sandbox: it is the session's own, or named and within its policy. */
+bool session_sees(const struct session *session, const struct record *record);
+
+/* Reads the record for an id or a name, if calls may see it. */
+int session_find(struct session *session, const char *key, struct record *record, struct err *err);
+
+/* Drops from session->sandboxes those that have been removed, or have timed out. */
+void session_forget_gone(struct session *session);
+
+/* Makes a sandbox from `settings`, or reconnects to the one with their name. `image` is NULL for
+ * the default. Returns its description, with `reused` and `warnings`. */
+cJSON *session_create(struct tool_call *call, const struct settings *settings, const char *image,
+                      struct err *err);
 
 /* The id of the sandbox that a call means by `key`, which may be NULL. */
 char *session_sandbox(struct tool_call *call, const char *key, struct err *err);

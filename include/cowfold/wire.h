@@ -32,6 +32,7 @@ enum wire_spawn_flag {
     WIRE_FILE_HELPER = 1 << 0, /* argv names one of init's file operations, not a program */
     WIRE_TERMINAL = 1 << 1,
     WIRE_MAKE_WORKDIR = 1 << 2,
+    WIRE_WORKDIR_IN_WORKSPACE = 1 << 3,
 };
 
 /* Carries the report socket, stdin, stdout and stderr. Followed by `size` bytes of NUL-terminated

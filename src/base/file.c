@@ -55,6 +55,18 @@ int file_replace(int dir, const char *path, const void *data, size_t length, boo
     return -1;
 }
 
+char *file_absolute(const char *path, struct err *err)
+{
+    if (path[0] == '/')
+        return string_copy(path);
+    AUTO_FREE char *here = getcwd(NULL, 0);
+    if (!here) {
+        err_errno(err, "Give an absolute path.", "cannot find the current directory");
+        return NULL;
+    }
+    return strcmp(path, ".") == 0 ? TAKE(here) : string_format("%s/%s", here, path);
+}
+
 int file_make_dirs(int dir, const char *path, mode_t mode, struct err *err)
 {
     AUTO_FREE char *partial = string_copy(path);

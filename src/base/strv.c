@@ -67,6 +67,17 @@ bool strv_contains(const struct strv *list, const char *text)
     return false;
 }
 
+void strv_remove(struct strv *list, const char *text)
+{
+    for (size_t i = 0; i < list->count; i++)
+        if (strcmp(list->items[i], text) == 0) {
+            free(list->items[i]);
+            memmove(list->items + i, list->items + i + 1,
+                    (list->count-- - i) * sizeof *list->items);
+            return;
+        }
+}
+
 static int compare(const void *left, const void *right)
 {
     return strcmp(*(char *const *)left, *(char *const *)right);

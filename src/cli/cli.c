@@ -137,12 +137,13 @@ static int read_settings(const struct command *command, const cJSON *options,
                                  : config_read_env_files(&settings->process, err);
 }
 
-static int invoke(const struct command *command, struct invocation *invocation)
+static int invoke(const struct command *command, const struct strv *words,
+                  struct invocation *invocation)
 {
     AUTO_JSON cJSON *options = json_object();
+    invocation->options = options;
     struct err err;
-    bool parsed =
-        flags_parse(command, &invocation->words, options, &invocation->operands, &err) == 0;
+    bool parsed = flags_parse(command, words, options, &invocation->operands, &err) == 0;
     if (parsed && json_bool(options, "help")) {
         help_command(command);
         return 0;
@@ -161,20 +162,20 @@ static int invoke(const struct command *command, struct invocation *invocation)
 int cli_main(int argc, char **argv)
 {
     AUTO_BUF struct buf name = {0};
+    AUTO_STRV struct strv words = {0};
     struct invocation invocation = {0};
-    const struct command *command = split_command(argv + (argc > 0), &name, &invocation.words);
+    const struct command *command = split_command(argv + (argc > 0), &name, &words);
     int status;
     if (command) {
         AUTO_FREE void *flags = memory_new(command->flags_size);
         invocation.flags = flags;
-        status = invoke(command, &invocation);
+        status = invoke(command, &words, &invocation);
         args_done(command->flags, flags);
     } else {
-        status = explain_no_command(buf_text(&name), strv_contains(&invocation.words, "--help"));
+        status = explain_no_command(buf_text(&name), strv_contains(&words, "--help"));
     }
     settings_done(&invocation.settings);
     strv_done(&invocation.operands);
-    strv_done(&invocation.words);
     strv_done(&invocation.warnings);
     return status;
 }

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "cowfold/file.h"
 #include "cowfold/flags.h"
@@ -110,6 +111,17 @@ int config_read_env_files(struct process_settings *process, struct err *err)
     return 0;
 }
 
+/* MCP clients strip these variables, and keepers read them for their gateways. */
+static void export_proxy(const struct pull_settings *pull)
+{
+    if (pull->proxy) {
+        setenv("http_proxy", pull->proxy, true);
+        setenv("https_proxy", pull->proxy, true);
+    }
+    if (pull->no_proxy)
+        setenv("no_proxy", pull->no_proxy, true);
+}
+
 int config_resolve(struct settings *settings, struct strv *warnings, struct err *err)
 {
     char **workdir = &settings->process.workdir;
@@ -118,6 +130,10 @@ int config_resolve(struct settings *settings, struct strv *warnings, struct err 
         string_set(workdir, absolute);
     }
     quota_expand_size(&settings->limits);
+    if (settings->server.tools && strcasecmp(settings->server.tools, "bash") == 0 &&
+        !settings->mounts.project)
+        settings->mounts.project = string_copy(".");
+    export_proxy(&settings->pull);
     if ((settings->life.name && settings_check_name("sandbox", settings->life.name, err) < 0) ||
         config_read_env_files(&settings->process, err) < 0 ||
         workspace_resolve(settings, warnings, err) < 0 ||

@@ -182,18 +182,17 @@ static int logs(struct invocation *invocation, struct err *err)
     if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
         return -1;
     for (int64_t cursor = 0, end = -1;;) {
-        struct logfile_page page = {0};
+        AUTO_LOGFILE_PAGE struct logfile_page page = {0};
         if (logfile_read(&runtime.store, record.id, invocation->operands.items[1], cursor, MIB,
                          &page, err) < 0)
             return -1;
-        AUTO_BUF struct buf data = page.data;
-        if (fd_write_all(STDOUT_FILENO, data.data, data.length) < 0)
+        if (fd_write_all(STDOUT_FILENO, page.data.data, page.data.length) < 0)
             return err_errno(err, "Check where the output goes.", "cannot write the log");
-        cursor = page.start + (int64_t)data.length;
+        cursor = page.start + (int64_t)page.data.length;
         end = end < 0 || flags->follow ? page.total : end;
         if (cursor >= end && !(flags->follow && page.running))
             return 0;
-        if (data.length == 0)
+        if (page.data.length == 0)
             task_poll(NULL, NULL, 0, clock_deadline(FOLLOW_INTERVAL));
     }
 }

@@ -1,5 +1,133 @@
+/* mcp, and mcp-config, which prints a client's entry for it. */
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <strings.h>
+
 #include "cowfold/cli.h"
+#include "cowfold/file.h"
+#include "cowfold/log.h"
+#include "cowfold/output.h"
+#include "cowfold/policy.h"
+#include "cowfold/server.h"
+#include "cowfold/text.h"
+#include "cowfold/tool.h"
+
+struct client {
+    const char *name;
+    const char *key; /* of its servers; NULL for TOML */
+    bool typed;
+    const char *file;
+};
+
+static const struct client clients[] = {
+    {"claude-desktop", "mcpServers", false, "~/.config/Claude/claude_desktop_config.json"},
+    {"claude-code", "mcpServers", true, "the project's .mcp.json"},
+    {"cursor", "mcpServers", false, "~/.cursor/mcp.json, or the project's .cursor/mcp.json"},
+    {"vscode", "servers", true, "the project's .vscode/mcp.json"},
+    {"codex", NULL, false, "~/.codex/config.toml"},
+};
+
+static int check_server(const struct settings *settings, struct err *err)
+{
+    return tool_check_selection(&settings->server, err) < 0 ? -1 : policy_check(settings, err);
+}
+
+static int mcp(struct invocation *invocation, struct err *err)
+{
+    if (check_server(&invocation->settings, err) < 0)
+        return -1;
+    cli_warn(&invocation->warnings);
+    return server_run(&invocation->settings, &invocation->warnings, err);
+}
+
+static const struct client *find_client(const char *name, struct err *err)
+{
+    AUTO_STRV struct strv known = {0};
+    for (size_t i = 0; i < COUNT(clients); i++) {
+        if (strcasecmp(clients[i].name, name) == 0)
+            return &clients[i];
+        strv_add(&known, clients[i].name);
+    }
+    args_unknown("client", name, &known, err);
+    return NULL;
+}
+
+/* A client starts the server in a directory of its own choosing, and with few of our variables. */
+static int add_option(cJSON *arguments, const char *name, const char *value, struct err *err)
+{
+    AUTO_STRV struct strv paths = {0};
+    strv_split(&paths, "project volume store config log-file env-file auth-file certs-dir", " ");
+    AUTO_FREE char *absolute =
+        strv_contains(&paths, name) ? file_absolute(value, err) : string_copy(value);
+    if (!absolute)
+        return -1;
+    json_add_owned(arguments, NULL, string_format("--%s=%s", name, absolute));
+    return 0;
+}
+
+static cJSON *server_arguments(const struct invocation *invocation, struct err *err)
+{
+    AUTO_JSON cJSON *arguments = json_array();
+    const char *store = getenv("COWFOLD_STORE");
+    const cJSON *option;
+    json_add_string(arguments, NULL, "mcp");
+    if (store && *store && !json_get(invocation->options, "store") &&
+        add_option(arguments, "store", store, err) < 0)
+        return NULL;
+    cJSON_ArrayForEach (option, invocation->options) {
+        const cJSON *value = cJSON_IsArray(option) ? option->child : option;
+        for (; value; value = value == option ? NULL : value->next)
+            if (add_option(arguments, option->string, value->valuestring, err) < 0)
+                return NULL;
+    }
+    return TAKE(arguments);
+}
+
+static int mcp_config(struct invocation *invocation, struct err *err)
+{
+    char self[PATH_MAX];
+    const struct client *client = find_client(invocation->operands.items[0], err);
+    if (!client || check_server(&invocation->settings, err) < 0)
+        return -1;
+    if (!realpath("/proc/self/exe", self))
+        return err_errno(err, "Mount /proc.", "cannot find this executable");
+    AUTO_JSON cJSON *arguments = server_arguments(invocation, err);
+    AUTO_JSON cJSON *document = json_object();
+    if (!arguments)
+        return -1;
+    cJSON *entry = json_add(json_add(document, client->key ? client->key : "", json_object()),
+                            "cowfold", json_object());
+    json_add_string(entry, "type", client->typed ? "stdio" : NULL);
+    json_add_string(entry, "command", self);
+    json_add(entry, "args", TAKE(arguments));
+    log_line(LOG_NOTICE, "merge this into %s", client->file);
+    if (client->key) {
+        output_json(document);
+        return 0;
+    }
+    /* JSON's strings and arrays are TOML's too. */
+    const cJSON *member;
+    puts("[mcp_servers.cowfold]");
+    cJSON_ArrayForEach (member, entry) {
+        AUTO_FREE char *value = json_print_utf8(member, false);
+        printf("%s = %s\n", member->string, value);
+    }
+    return 0;
+}
 
 const struct command server_commands[] = {
+    {.name = "mcp",
+     .summary = "Serve the Model Context Protocol on standard input and output.",
+     .groups = GROUPS_LAUNCH | GROUP_SERVER,
+     .run = mcp},
+    {.name = "mcp-config",
+     .operands = "CLIENT",
+     .summary = "Print the entry that makes claude-desktop, claude-code, cursor, vscode or codex "
+                "run `cowfold mcp` with these options.",
+     .groups = GROUPS_LAUNCH | GROUP_SERVER,
+     .min_operands = 1,
+     .max_operands = 1,
+     .run = mcp_config},
     {0},
 };

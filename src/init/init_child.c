@@ -119,6 +119,9 @@ void init_child_run(struct child *child)
         make_workdir(command->workdir);
     if (privileges_drop(&identity, child->setup->capabilities) < 0)
         init_child_fail(child, STEP_BECOME_USER);
+    if ((flags & WIRE_WORKDIR_IN_WORKSPACE) &&
+        init_resolve_path(command->workdir, (char[PATH_MAX]){0}) < 0)
+        init_child_fail(child, errno == EXDEV ? STEP_PATH_LEAVES : STEP_WORKDIR);
     if (chdir(command->workdir) < 0)
         init_child_fail(child, STEP_WORKDIR);
     if (flags & WIRE_FILE_HELPER) {

@@ -75,6 +75,8 @@ int init_resolve_path(const char *path, char resolved[PATH_MAX])
 {
     char pending[PATH_MAX];
     char here[PATH_MAX] = WORKSPACE;
+    if (path[0] == '/')
+        here[0] = '\0';
     if (prepend(pending, "", path, strlen(path)) < 0 || walk(pending, here) < 0)
         return -1;
     const char *inside = here + strlen(WORKSPACE);

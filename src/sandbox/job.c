@@ -13,6 +13,7 @@ const struct arg job_fields[] = {
     {ARG("user", ARG_STRING, struct job, user)},
     {ARG("workdir", ARG_STRING, struct job, workdir)},
     {ARG("makeWorkdir", ARG_BOOL, struct job, make_workdir)},
+    {ARG("workdirInWorkspace", ARG_BOOL, struct job, workdir_in_workspace)},
     {ARG("timeout", ARG_INTEGER, struct job, timeout)},
     {ARG("fileHelper", ARG_BOOL, struct job, file_helper)},
     {ARG("terminal", ARG_BOOL, struct job, terminal)},
@@ -91,10 +92,7 @@ void job_close(struct running_job *running)
 static int explain_file_failure(const struct job *job, enum wire_step step, struct err *err)
 {
     const char *path = job->argv.items[1];
-    if (step == STEP_PATH_LEAVES)
-        return err_set(err, ERR_POLICY,
-                       "Use a path inside /workspace. A command can reach the rest.",
-                       "the path '%.300s' leads outside /workspace", path);
+
     if (step == STEP_SPECIAL_FILE)
         return err_set(err, ERR_ARGUMENT, "Name a regular file.", "'%.300s' is a special file",
                        path);
@@ -125,14 +123,13 @@ int job_check(const struct job *job, const cJSON *result, struct err *err)
     case STEP_FIND_USER:
         return err_set(err, ERR_ARGUMENT,
                        "Give --user a name from its /etc/passwd and /etc/group, or a number.",
-                       "the image has no such user or group%s%s", job->user ? " as " : "",
-                       job->user ? job->user : "");
+                       "the image has no such user or group as '%.100s'", json_string(failure, "user"));
     case STEP_BECOME_USER:
         return err_errno(
             err,
             "Ids above 65535 do not exist in a sandbox, and only 0 does without a range "
             "in /etc/subuid: see `cowfold doctor`.",
-            "cannot become that user");
+            "cannot become the user '%.100s'", json_string(failure, "user"));
     case STEP_WORKDIR:
         return err_errno(err, "Make the directory first, or choose another.",
                          "cannot enter the working directory '%.300s'",
@@ -140,6 +137,10 @@ int job_check(const struct job *job, const cJSON *result, struct err *err)
     case STEP_EXEC:
         return explain_exec_failure(job, err);
     case STEP_PATH_LEAVES:
+        return err_set(err, ERR_POLICY,
+                       "Use a path inside /workspace. A command can reach the rest.",
+                       "the path '%.300s' leads outside /workspace",
+                       job->file_helper ? job->argv.items[1] : job->workdir);
     case STEP_SPECIAL_FILE:
     case STEP_FILE:
         return job->file_helper ? explain_file_failure(job, step, err)

@@ -101,6 +101,11 @@ void logfile_close(struct logfile *log)
     fd_close(&log->fd);
 }
 
+void logfile_page_done(struct logfile_page *page)
+{
+    buf_done(&page->data);
+}
+
 static int open_log(const struct store *store, const char *id, const char *name, struct err *err)
 {
     AUTO_FREE char *dir = record_path(id, "logs");

@@ -52,6 +52,7 @@ static int pack(const struct keeper *keeper, const struct job *job, struct buf *
     strv_add_all(&strings, &env);
     struct wire_spawn spawn = {
         .flags = (job->file_helper ? WIRE_FILE_HELPER : 0U) | (job->terminal ? WIRE_TERMINAL : 0U) |
+                 (job->workdir_in_workspace ? WIRE_WORKDIR_IN_WORKSPACE : 0U) |
                  (job->make_workdir || !job->workdir ? WIRE_MAKE_WORKDIR : 0U),
         .argument_count = (uint32_t)job->argv.count,
         .variable_count = (uint32_t)env.count,

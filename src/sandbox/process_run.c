@@ -6,6 +6,7 @@
 #include "cowfold/job.h"
 #include "cowfold/network.h"
 #include "cowfold/process.h"
+#include "cowfold/root.h"
 
 /* The request's descriptors: the three of the command, then our copies of the front's ends. */
 #define FRONT_STDOUT 3
@@ -91,6 +92,8 @@ static void describe_result(const struct keeper_request *request, const struct p
         cJSON *failure = json_add(result, "failure", json_object());
         json_add_integer(failure, "step", process->step);
         json_add_integer(failure, "errno", process->error);
+        const char *user = json_string(request->body, "user");
+        json_add_string(failure, "user", user ? user : root_default_user(keeper->record));
     }
     network_report(request->task, keeper, before->connections, result);
 }

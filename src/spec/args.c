@@ -195,6 +195,10 @@ static int store_items(const struct assignment *to, const cJSON *value, struct e
         return refuse(to, "at most 4096 items long", NULL, err);
     if (is_list && !(to->arg->flags & ARG_ADDS))
         strv_done(to->field);
+    /* An empty list has `items`, and one that was not given has none. */
+    struct strv *list = to->field;
+    if (!list->items)
+        list->items = memory_new(sizeof *list->items);
     if (!cJSON_IsArray(value) && !cJSON_IsObject(value))
         return store_item(to, value, NULL, err);
     const cJSON *item;

@@ -146,7 +146,7 @@ bool record_is_running(const struct store *store, const char *id)
     return lock < 0 && why.code == ERR_EXISTS;
 }
 
-static bool exists(const struct store *store, const char *id)
+bool record_exists(const struct store *store, const char *id)
 {
     AUTO_FREE char *path = record_path(id, NULL);
     return faccessat(store->fd, path, F_OK, 0) == 0;
@@ -158,7 +158,7 @@ static char *name_holder(const struct store *store, const char *name)
     AUTO_FREE char *path = string_format("names/%s", name);
     ssize_t length = readlinkat(store->fd, path, id, sizeof id);
     AUTO_FREE char *holder = length > 0 ? string_copy_n(id, (size_t)length) : NULL;
-    return holder && exists(store, holder) ? TAKE(holder) : NULL;
+    return holder && record_exists(store, holder) ? TAKE(holder) : NULL;
 }
 
 static char *resolve_prefix(const struct store *store, const char *key, struct err *err)
@@ -174,8 +174,8 @@ static char *resolve_prefix(const struct store *store, const char *key, struct e
         return strv_pop(&matches);
     if (matches.count == 0 && file_list(store->fd, "names", &matches, err) < 0)
         return NULL;
-    bool ambiguous =
-        matches.count > 1 && text_after(matches.items[0], key) && exists(store, matches.items[0]);
+    bool ambiguous = matches.count > 1 && text_after(matches.items[0], key) &&
+                     record_exists(store, matches.items[0]);
     strv_sort(&matches);
     AUTO_FREE char *candidates = strv_join(&matches, ", ");
     if (ambiguous)
@@ -191,7 +191,7 @@ char *record_resolve(const struct store *store, const char *key, bool prefixes, 
 {
     /* An id is a valid name too, so one check keeps both lookups inside the store. */
     if (settings_check_name("sandbox", key, err) == 0) {
-        char *id = exists(store, key) ? string_copy(key) : name_holder(store, key);
+        char *id = record_exists(store, key) ? string_copy(key) : name_holder(store, key);
         if (id)
             return id;
     }

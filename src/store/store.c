@@ -24,14 +24,8 @@ static const char *const subdirectories[] = {"blobs", "images", "layers", "sandb
 
 char *store_locate(const char *chosen, struct err *err)
 {
-    if (chosen && chosen[0] == '/')
-        return string_copy(chosen);
-    if (chosen) {
-        AUTO_FREE char *here = getcwd(NULL, 0);
-        if (!here)
-            err_errno(err, "Give --store an absolute path.", "cannot find the current directory");
-        return here ? string_format("%s/%s", here, chosen) : NULL;
-    }
+    if (chosen)
+        return file_absolute(chosen, err);
     if (geteuid() == 0)
         return string_copy("/var/lib/cowfold");
     const char *data = getenv("XDG_DATA_HOME");

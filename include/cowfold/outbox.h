@@ -1,0 +1,19 @@
+/* The server's output: whole lines, in order, without ever blocking the loop. */
+#pragma once
+
+#include "cowfold/json.h"
+#include "cowfold/task.h"
+
+struct outbox {
+    int fd; /* non-blocking */
+    struct loop *loop;
+    struct buf queue;
+    size_t sent;
+    bool flushing;
+    bool broken; /* the client has gone */
+};
+
+void outbox_send(struct outbox *outbox, const cJSON *message);
+
+/* Bytes that the client has yet to take. */
+size_t outbox_backlog(const struct outbox *outbox);

@@ -1,0 +1,211 @@
+/* execute_command, run_code and bash. */
+#include <string.h>
+
+#include "cowfold/files.h"
+#include "cowfold/policy.h"
+#include "cowfold/text.h"
+
+struct command_args {
+    char *sandbox;
+    char *command;
+    int64_t timeout;
+    char *workdir;
+    struct buf input;
+    struct strv env;
+    bool report_changes;
+    char *language;
+};
+
+#define COMMAND_ARG                                                                                \
+    {                                                                                              \
+        ARG("command", ARG_STRING, struct command_args, command), .flags = ARG_REQUIRED,           \
+                                                                  .help = "A shell command line."  \
+    }
+
+#define TIMEOUT_ARG                                                                                \
+    {                                                                                              \
+        ARG("timeoutMs", ARG_INTEGER, struct command_args, timeout),                               \
+            .fallback = "30000", .flags = ARG_DEFAULT_LATER, .min = 1, .max = 3600000,             \
+            .help = "Then it is killed, with exit code 124."                                       \
+    }
+
+static const struct arg execute_args[] = {
+    SANDBOX_ARG(struct command_args),
+    COMMAND_ARG,
+    TIMEOUT_ARG,
+    {ARG("workingDir", ARG_STRING, struct command_args, workdir),
+     .help = "Relative to /workspace."},
+    {ARG("stdin", ARG_BYTES, struct command_args, input), .help = "Text for standard input."},
+    {ARG("env", ARG_MAP, struct command_args, env),
+     .help = "Environment variables for this command."},
+    {0},
+};
+
+static const struct arg bash_args[] = {COMMAND_ARG, TIMEOUT_ARG, {0}};
+
+static const struct arg code_args[] = {
+    SANDBOX_ARG(struct command_args),
+    {ARG("language", ARG_STRING, struct command_args, language), .flags = ARG_REQUIRED,
+     .choices = CHOICES("python", "javascript", "typescript", "shell"),
+     .help = "The image must have its interpreter."},
+    {ARG("code", ARG_BYTES, struct command_args, input), .flags = ARG_REQUIRED,
+     .help = "The program. Print what you want back."},
+    TIMEOUT_ARG,
+    {0},
+};
+
+static const struct field command_result[] = {
+    {"stdout", FIELD_STRING, false, NULL},
+    CAPTURE_FIELDS,
+    {"executionTimeMs", FIELD_INTEGER, false, NULL},
+    {"timedOut", FIELD_BOOL, false, NULL},
+    {"oomKilled", FIELD_BOOL, false, NULL},
+    {"truncated", FIELD_BOOL, false, NULL},
+    {0},
+};
+
+/* A program to try. One that the image lacks fails with ENOENT, and the next is tried. */
+struct candidate {
+    const char *const *argv;
+    const char *const *probe; /* if set, must succeed first */
+};
+
+static int run_program(struct tool_call *call, const char *id, const struct command_args *args,
+                       const char *const *argv, struct err *err)
+{
+    AUTO_JOB struct job job = {.report_changes = args->report_changes};
+    AUTO_CAPTURE struct capture capture = {.input = &args->input};
+    if (policy_timeout(call->session->settings, args->timeout, CAPTURE_TIMEOUT, &job.timeout, err) <
+            0 ||
+        files_choose_workdir(args->workdir, &job, err) < 0)
+        return -1;
+    strv_add_array(&job.argv, argv);
+    strv_add_all(&job.env, &args->env);
+    if (capture_run(call, id, &job, &capture, err) < 0)
+        return capture_lacks_program(&capture) ? 1 : -1;
+    capture_report(&capture, "stdout", call->result);
+    json_add_integer(call->result, "executionTimeMs", capture.elapsed);
+    json_add_bool(call->result, "timedOut", json_bool(capture.result, "timedOut"));
+    json_add_bool(call->result, "oomKilled", json_bool(capture.result, "oomKilled"));
+    json_add_bool(call->result, "truncated", capture.truncated);
+    return 0;
+}
+
+static bool succeeds(const struct tool_call *call, const char *id, const char *const *argv)
+{
+    AUTO_JOB struct job job = {.timeout = CAPTURE_TIMEOUT};
+    AUTO_CAPTURE struct capture capture = {0};
+    strv_add_array(&job.argv, argv);
+    return capture_run(call, id, &job, &capture, &(struct err){0}) == 0 && capture.exit_code == 0;
+}
+
+/* Returns 1 if the image has none of the candidates. */
+static int run_first(struct tool_call *call, const struct command_args *args,
+                     const struct candidate *candidates, struct err *err)
+{
+    AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
+    int outcome = id ? 1 : -1;
+    for (; outcome == 1 && candidates->argv; candidates++)
+        if (!candidates->probe || succeeds(call, id, candidates->probe))
+            outcome = run_program(call, id, args, candidates->argv, err);
+    return outcome;
+}
+
+static int execute_command(struct tool_call *call, void *opaque, struct err *err)
+{
+    const struct command_args *args = opaque;
+    const struct candidate shell[] = {{CHOICES("/bin/sh", "-c", args->command), NULL}, {0}};
+    return run_first(call, args, shell, err) == 0 ? 0 : -1;
+}
+
+static int bash(struct tool_call *call, void *opaque, struct err *err)
+{
+    const struct command_args *args = opaque;
+    const struct candidate shells[] = {{CHOICES("bash", "-c", args->command), NULL},
+                                       {CHOICES("/bin/sh", "-c", args->command), NULL},
+                                       {0}};
+    return run_first(call, args, shells, err) == 0 ? 0 : -1;
+}
+
+/* Node before 22 takes its standard input for CommonJS unless it is told. */
+static bool is_module(const char *code)
+{
+    for (const char *line = code; *line; line += strcspn(line, "\n"), line += *line == '\n') {
+        const char *await = memmem(line, strcspn(line, "\n"), "await ", 6);
+        bool top_level_await = await && *line != ' ' && *line != '\t' &&
+                               !memmem(line, (size_t)(await - line), "async", 5);
+        if (text_after(line, "import ") || text_after(line, "export ") || top_level_await)
+            return true;
+    }
+    return false;
+}
+
+/* The code goes on standard input, so imports resolve from /workspace and no file is left there. */
+static int run_code(struct tool_call *call, void *opaque, struct err *err)
+{
+    /* A shell's commands would otherwise read the rest of their own script. */
+    static const char source[] = "exec 3<&0 </dev/null; . /dev/fd/3";
+    struct command_args *args = opaque;
+    if (text_strip_bom(&args->input, err) < 0)
+        return err_set(err, ERR_ARGUMENT, "Write it as an escape.", "code holds a NUL character");
+    const char *kind =
+        is_module(args->input.data) ? "--input-type=module" : "--input-type=commonjs";
+    const struct {
+        const char *language;
+        const char *image;
+        struct candidate candidates[5];
+    } languages[] = {
+        {"python",
+         "python:3.12-slim",
+         {{CHOICES("python3", "-u", "-"), NULL}, {CHOICES("python", "-u", "-"), NULL}}},
+        {"javascript",
+         "node:22-alpine",
+         {{CHOICES("node", kind, "-"), NULL},
+          {CHOICES("bun", "run", "-"), NULL},
+          {CHOICES("deno", "run", "-A", "--ext=js", "-"), NULL}}},
+        {"typescript",
+         "node:24-alpine",
+         {{CHOICES("deno", "run", "-A", "--ext=ts", "-"), NULL},
+          {CHOICES("bun", "run", "-"), NULL},
+          {CHOICES("node", "-"),
+           CHOICES("node", "-e", "process.exit(process.features.typescript ? 0 : 1)")},
+          {CHOICES("tsx", "-"), NULL}}},
+        {"shell",
+         "busybox",
+         {{CHOICES("bash", "-c", source), NULL}, {CHOICES("/bin/sh", "-c", source), NULL}}},
+    };
+    size_t i = 0;
+    while (i + 1 < COUNT(languages) && !text_equal(languages[i].language, args->language))
+        i++;
+    int outcome = run_first(call, args, languages[i].candidates, err);
+    if (outcome != 1)
+        return outcome;
+    err_set(err, ERR_NOT_FOUND, NULL, "this sandbox's image has no interpreter for %s",
+            args->language);
+    return err_hint(err, "Install one, or call create_sandbox with the image %s.",
+                    languages[i].image);
+}
+
+const struct tool command_tools[] = {
+    {"execute_command",
+     "Run a command with /bin/sh in /workspace, and return its output and exit code when the shell "
+     "exits. Files and "
+     "background children stay for later calls. Output over 32 KiB comes back as head and tail; "
+     "process_logs pages "
+     "through its outputLog. For a server, use start_process.",
+     TOOL_CORE | TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, execute_args, sizeof(struct command_args),
+     command_result, execute_command},
+    {"run_code",
+     "Run a Python, JavaScript, TypeScript or shell program in /workspace without writing a file "
+     "or quoting it. "
+     "The result is as for execute_command.",
+     TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, code_args, sizeof(struct command_args), command_result,
+     run_code},
+    {"bash",
+     "Run a bash command in a Linux sandbox that shows the user's project at /workspace, and "
+     "return its output and exit "
+     "code. Files and background children stay for later calls, until this server exits.",
+     TOOL_ALONE | TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, bash_args, sizeof(struct command_args),
+     command_result, bash},
+    {0},
+};

@@ -1,0 +1,281 @@
+/* write_file, read_file and list_files. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cowfold/files.h"
+#include "cowfold/glob.h"
+#include "cowfold/text.h"
+
+#define READ_MOST ((size_t)64 << 10)
+#define LIST_MOST 1000
+#define LIST_DEPTH_MOST 64
+#define LIST_BYTES ((size_t)32 << 20)
+
+struct write_args {
+    char *sandbox;
+    char *path;
+    struct buf content;
+    char *encoding;
+    bool append;
+};
+
+static const struct arg write_args[] = {
+    SANDBOX_ARG(struct write_args),
+    PATH_ARG(struct write_args),
+    {ARG("content", ARG_BYTES, struct write_args, content), .flags = ARG_REQUIRED | ARG_KEEP_EMPTY,
+     .help = "What to write."},
+    {ARG("encoding", ARG_STRING, struct write_args, encoding), .choices = CHOICES("utf8", "base64"),
+     .fallback = "utf8", .help = "Of content."},
+    {ARG("append", ARG_BOOL, struct write_args, append),
+     .help = "Add to the end instead of replacing."},
+    {0},
+};
+
+static const struct field write_result[] = {{"success", FIELD_BOOL, false, NULL},
+                                            {"bytesWritten", FIELD_INTEGER, false, NULL},
+                                            {"path", FIELD_STRING, false, NULL},
+                                            {0}};
+
+static int write_file(struct tool_call *call, void *opaque, struct err *err)
+{
+    const struct write_args *args = opaque;
+    AUTO_BUF struct buf decoded = {0};
+    bool base64 = text_equal(args->encoding, "base64");
+    AUTO_CAPTURE struct capture capture = {.input = base64 ? &decoded : &args->content};
+    if (base64 && !text_base64_decode(&decoded, args->content.data, args->content.length))
+        return err_set(err, ERR_ARGUMENT, "Encode it again, or leave out encoding for text.",
+                       "content is not valid base64");
+    if (text_ends_with(args->path, "/"))
+        return err_set(err, ERR_ARGUMENT, "Name a file in it.",
+                       "the path '%.300s' names a directory", args->path);
+    AUTO_FREE char *path = files_check_path(args->path, err);
+    AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
+    if (!id ||
+        files_run(call, id, args->append ? "append" : "write", path, NULL, &capture, err) < 0)
+        return -1;
+    json_add_bool(call->result, "success", true);
+    json_add_integer(call->result, "bytesWritten", (int64_t)capture.input->length);
+    json_add_string(call->result, "path", path);
+    return 0;
+}
+
+struct read_args {
+    char *sandbox;
+    char *path;
+    int64_t offset;
+    int64_t limit;
+    int64_t byte_offset;
+    char *encoding;
+};
+
+static const struct arg read_args[] = {
+    SANDBOX_ARG(struct read_args),
+    PATH_ARG(struct read_args),
+    {ARG("offset", ARG_INTEGER, struct read_args, offset), .max = 1e15,
+     .help = "The first line, counting from 0."},
+    {ARG("limit", ARG_INTEGER, struct read_args, limit), .min = 1, .max = 1e15,
+     .help = "The most lines."},
+    {ARG("byteOffset", ARG_INTEGER, struct read_args, byte_offset), .max = 1e15,
+     .help = "The first byte, instead of offset."},
+    {ARG("encoding", ARG_STRING, struct read_args, encoding), .choices = CHOICES("utf8", "base64"),
+     .help = "base64 forces that encoding."},
+    {0},
+};
+
+static const struct field read_result[] = {
+    {"path", FIELD_STRING, false, NULL},           {"size", FIELD_INTEGER, false, NULL},
+    {"content", FIELD_STRING, false, NULL},        {"encoding", FIELD_STRING, false, NULL},
+    {"truncated", FIELD_BOOL, false, NULL},        {"nextOffset", FIELD_INTEGER, true, NULL},
+    {"nextByteOffset", FIELD_INTEGER, true, NULL}, {0},
+};
+
+/* The length of at most `most` whole lines (0 is any number), and how many they are. */
+static size_t measure_lines(const struct buf *data, int64_t most, int64_t *count)
+{
+    size_t length = 0;
+    const char *newline;
+    for (*count = 0; (!most || *count < most) &&
+                     (newline = memchr(data->data + length, '\n', data->length - length));
+         ++*count)
+        length = (size_t)(newline - data->data) + 1;
+    return length;
+}
+
+static void add_page(const struct read_args *args, const struct wire_read_header *header,
+                     const struct buf *data, cJSON *result)
+{
+    int64_t lines;
+    size_t whole_lines = measure_lines(data, args->limit, &lines);
+    size_t length = args->limit && lines == args->limit ? whole_lines : data->length;
+    bool cut = length == data->length && header->start + (int64_t)length < header->size;
+    /* A page of text ends with a line if it can, and otherwise with a character. */
+    size_t text_length = !cut    ? length
+                         : lines ? whole_lines
+                                 : text_whole_length(data->data, length);
+    bool text = !text_equal(args->encoding, "base64") && text_is_utf8(data->data, text_length);
+    AUTO_BUF struct buf encoded = {0};
+    if (text)
+        length = text_length;
+    else
+        text_base64_encode(&encoded, data->data, length);
+    json_add_bytes(result, "content", text ? data->data : encoded.data,
+                   text ? length : encoded.length);
+    json_add_string(result, "encoding", text ? "utf8" : "base64");
+    bool more = header->start + (int64_t)length < header->size;
+    json_add_bool(result, "truncated", more);
+    if (more && lines && length == whole_lines && !args->byte_offset)
+        json_add_integer(result, "nextOffset", args->offset + lines);
+    if (more)
+        json_add_integer(result, "nextByteOffset", header->start + (int64_t)length);
+}
+
+static int read_file(struct tool_call *call, void *opaque, struct err *err)
+{
+    const struct read_args *args = opaque;
+    struct wire_read_header header = {0};
+    AUTO_BUF struct buf data = {0};
+    if (args->offset && args->byte_offset)
+        return err_set(err, ERR_ARGUMENT, "Pass only one of them.",
+                       "offset and byteOffset both say where to start");
+    AUTO_FREE char *path = files_check_path(args->path, err);
+    AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
+    if (!id || files_read(call, id, path, args->byte_offset, args->offset, READ_MOST, &header,
+                          &data, err) < 0)
+        return -1;
+    json_add_string(call->result, "path", path);
+    json_add_integer(call->result, "size", header.size);
+    add_page(args, &header, &data, call->result);
+    return 0;
+}
+
+struct list_args {
+    char *sandbox;
+    char *path;
+    char *glob;
+    int64_t depth;
+};
+
+static const struct arg list_args[] = {
+    SANDBOX_ARG(struct list_args),
+    {ARG("path", ARG_STRING, struct list_args, path), .fallback = ".",
+     .help = "A directory, relative to /workspace."},
+    {ARG("glob", ARG_STRING, struct list_args, glob),
+     .help = "Only matches, such as *.c (at any depth) or src/**/*.ts."},
+    {ARG("depth", ARG_INTEGER, struct list_args, depth), .min = 1, .max = LIST_DEPTH_MOST,
+     .help = "Levels to descend: 1 unless set, or all with a glob."},
+    {0},
+};
+
+static const struct field entry_fields[] = {{"path", FIELD_STRING, false, NULL},
+                                            {"type", FIELD_STRING, false, NULL},
+                                            {"size", FIELD_INTEGER, false, NULL},
+                                            {0}};
+
+static const struct field list_result[] = {
+    {"entries", FIELD_OBJECTS, false, entry_fields}, {"truncated", FIELD_BOOL, false, NULL}, {0}};
+
+struct entry {
+    char type;
+    int64_t size;
+    const char *path;
+    size_t depth;
+};
+
+static int by_path(const void *left, const void *right)
+{
+    return strcmp(((const struct entry *)left)->path, ((const struct entry *)right)->path);
+}
+
+static int by_depth(const void *left, const void *right)
+{
+    size_t one = ((const struct entry *)left)->depth;
+    size_t other = ((const struct entry *)right)->depth;
+    return one == other ? by_path(left, right) : one < other ? -1 : 1;
+}
+
+static bool matches(const char *glob, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return !glob || glob_match(glob, slash && !strchr(glob, '/') ? slash + 1 : path);
+}
+
+/* Appends a struct entry for each match, pointing into `listing`. Returns whether it was whole. */
+static bool parse_listing(const struct buf *listing, const char *glob, struct buf *entries)
+{
+    bool whole = true;
+    const char *end = buf_text(listing) + listing->length;
+    for (const char *record = buf_text(listing); record < end && record + strlen(record) < end;
+         record += strlen(record) + 1) {
+        char *after;
+        struct entry entry = {.type = record[0]};
+        entry.size = strtoll(record + (*record != '\0'), &after, 10);
+        entry.path = after + (*after == ' ');
+        for (const char *at = entry.path; *at; at++)
+            entry.depth += *at == '/';
+        whole &= *entry.path != '\0';
+        if (*entry.path && matches(glob, entry.path))
+            buf_add(entries, &entry, sizeof entry);
+    }
+    return whole;
+}
+
+static void add_entry(cJSON *list, const char *dir, const struct entry *entry)
+{
+    cJSON *row = json_add(list, NULL, json_object());
+    AUTO_FREE char *path =
+        text_equal(dir, ".") ? string_copy(entry->path) : string_format("%s/%s", dir, entry->path);
+    /* JSON cannot hold other bytes, and escapes at least tell such names apart. */
+    json_add_owned(row, "path",
+                   text_is_utf8(path, strlen(path)) ? TAKE(path) : text_printable(path));
+    json_add_string(row, "type",
+                    entry->type == 'f'   ? "file"
+                    : entry->type == 'd' ? "directory"
+                    : entry->type == 'l' ? "symlink"
+                                         : "special");
+    json_add_integer(row, "size", entry->type == 'd' ? 0 : entry->size);
+}
+
+static int list_files(struct tool_call *call, void *opaque, struct err *err)
+{
+    const struct list_args *args = opaque;
+    AUTO_STRV struct strv depth = {0};
+    AUTO_CAPTURE struct capture capture = {.limit = LIST_BYTES};
+    AUTO_BUF struct buf found = {0};
+    strv_format(&depth, "%d", args->depth ? (int)args->depth : args->glob ? LIST_DEPTH_MOST : 1);
+    AUTO_FREE char *path = files_check_path(args->path, err);
+    AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
+    if (!id || files_run(call, id, "list", path, &depth, &capture, err) < 0)
+        return -1;
+    bool whole = parse_listing(&capture.out, args->glob, &found) && !capture.truncated;
+    buf_reserve(&found, 0);
+    struct entry *entries = (struct entry *)found.data;
+    size_t count = found.length / sizeof *entries;
+    /* The shallowest are kept, so that one deep directory cannot crowd out the rest. */
+    if (count > LIST_MOST) {
+        qsort(entries, count, sizeof *entries, by_depth);
+        count = LIST_MOST;
+        whole = false;
+    }
+    qsort(entries, count, sizeof *entries, by_path);
+    cJSON *list = json_add(call->result, "entries", json_array());
+    for (size_t i = 0; i < count; i++)
+        add_entry(list, path, &entries[i]);
+    json_add_bool(call->result, "truncated", !whole);
+    return 0;
+}
+
+const struct tool file_tools[] = {
+    {"write_file",
+     "Create or replace a file in /workspace, atomically, making its directories. To change part "
+     "of a file, use edit_file.",
+     TOOL_CORE | TOOL_DESTRUCTIVE, write_args, sizeof(struct write_args), write_result, write_file},
+    {"read_file",
+     "Read up to 64 KiB of a file in /workspace: text, or base64 if it is not UTF-8. If truncated, "
+     "go on from nextOffset or nextByteOffset.",
+     TOOL_CORE | TOOL_READ_ONLY, read_args, sizeof(struct read_args), read_result, read_file},
+    {"list_files",
+     "List a directory in /workspace, or find files by glob. Gives up to 1000 entries with type "
+     "and size.",
+     TOOL_READ_ONLY, list_args, sizeof(struct list_args), list_result, list_files},
+    {0},
+};

@@ -1,0 +1,93 @@
+#include "cowfold/files.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cowfold/text.h"
+
+static char *refuse(const char *path, const char *why, struct err *err)
+{
+    err_set(err, ERR_POLICY, "Use a path inside /workspace, such as src/main.c.",
+            "the path '%.300s' %s", path, why);
+    return NULL;
+}
+
+char *files_check_path(const char *path, struct err *err)
+{
+    AUTO_STRV struct strv parts = {0};
+    AUTO_STRV struct strv kept = {0};
+    long depth = 0;
+    if (strlen(path) >= PATH_MAX - sizeof WORKSPACE)
+        return refuse(path, "is too long", err);
+    if (isalpha((unsigned char)path[0]) && path[1] == ':' &&
+        (path[2] == '/' || path[2] == '\\' || !path[2]))
+        return refuse(path, "has a drive letter, and so is outside /workspace", err);
+    strv_split(&parts, path, "/");
+    if (path[0] == '/' && (parts.count == 0 || !text_equal(parts.items[0], WORKSPACE + 1)))
+        return refuse(path, "is outside /workspace", err);
+    for (size_t i = path[0] == '/'; i < parts.count; i++) {
+        if (text_equal(parts.items[i], "."))
+            continue;
+        /* ".." is kept, because after a link it does not undo the name before it. */
+        depth += text_equal(parts.items[i], "..") ? -1 : 1;
+        if (depth < 0)
+            return refuse(path, "leads outside /workspace", err);
+        strv_add(&kept, parts.items[i]);
+    }
+    return kept.count ? strv_join(&kept, "/") : string_copy(".");
+}
+
+int files_choose_workdir(const char *workdir, struct job *job, struct err *err)
+{
+    AUTO_FREE char *path = workdir ? files_check_path(workdir, err) : NULL;
+    if (path)
+        job->workdir = string_format(WORKSPACE "/%s", path);
+    job->workdir_in_workspace = path != NULL;
+    return workdir && !path ? -1 : 0;
+}
+
+int files_run(const struct tool_call *call, const char *id, const char *operation, const char *path,
+              const struct strv *more, struct capture *capture, struct err *err)
+{
+    AUTO_JOB struct job job = {
+        .file_helper = true, .workdir = string_copy(WORKSPACE), .timeout = CAPTURE_TIMEOUT};
+    STRV_ADD(&job.argv, operation, path);
+    if (more)
+        strv_add_all(&job.argv, more);
+    capture->cut = true;
+    if (capture_run(call, id, &job, capture, err) < 0)
+        return -1;
+    if (capture->exit_code == 0)
+        return 0;
+    return err_set(err, ERR_SYSTEM, "Stop what is running in the sandbox, and try again.",
+                   "cannot %s '%.300s': %s", operation, path,
+                   json_bool(capture->result, "timedOut")    ? "it took too long"
+                   : json_bool(capture->result, "oomKilled") ? "the sandbox is out of memory"
+                   : json_bool(capture->result, "diskExceeded")
+                       ? "the sandbox is over its disk limit"
+                       : "the helper was killed");
+}
+
+int files_read(const struct tool_call *call, const char *id, const char *path, int64_t byte,
+               int64_t lines, size_t most, struct wire_read_header *header, struct buf *data,
+               struct err *err)
+{
+    AUTO_STRV struct strv numbers = {0};
+    AUTO_CAPTURE struct capture capture = {.limit = sizeof *header + most};
+    strv_format(&numbers, "%" PRId64, byte);
+    strv_format(&numbers, "%" PRId64, lines);
+    strv_format(&numbers, "%zu", most);
+    if (files_run(call, id, "read", path, &numbers, &capture, err) < 0)
+        return -1;
+    if (capture.out.length >= sizeof *header)
+        memcpy(header, capture.out.data, sizeof *header);
+    if (capture.out.length < sizeof *header || header->size < 0 || header->start < 0 ||
+        header->start > INT64_MAX / 2)
+        return err_set(err, ERR_SYSTEM, "Try again.", "the sandbox gave no answer for '%.300s'",
+                       path);
+    buf_add(data, capture.out.data + sizeof *header, capture.out.length - sizeof *header);
+    return 0;
+}

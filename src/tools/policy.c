@@ -1,0 +1,158 @@
+#include "cowfold/policy.h"
+
+#include "cowfold/quota.h"
+#include "cowfold/reference.h"
+#include "cowfold/text.h"
+
+#define USUAL_MEMORY (512 * MIB)
+#define USUAL_PIDS 256
+#define USUAL_DISK (10 * GIB)
+#define MOST_MEMORY (8 * GIB)
+#define MOST_CPUS 4
+#define MOST_SANDBOXES 1024
+
+const char *policy_default_image(const struct settings *policy)
+{
+    return policy->server.default_image ? policy->server.default_image : POLICY_DEFAULT_IMAGE;
+}
+
+struct limit_settings policy_most_limits(const struct settings *policy)
+{
+    const struct limit_settings *given = &policy->limits;
+    struct limit_settings most = {.memory = policy->server.max_memory,
+                                  .cpus = policy->server.max_cpus,
+                                  .pids = given->pids ? given->pids : QUOTA_DEFAULT_PROCESSES,
+                                  .disk = given->disk};
+    if (!most.memory)
+        most.memory = given->memory > MOST_MEMORY ? given->memory : MOST_MEMORY;
+    if (most.cpus == 0)
+        most.cpus = given->cpus > MOST_CPUS ? given->cpus : MOST_CPUS;
+    return most;
+}
+
+struct limit_settings policy_default_limits(const struct settings *policy)
+{
+    struct limit_settings most = policy_most_limits(policy);
+    return (struct limit_settings){.memory =
+                                       most.memory < USUAL_MEMORY ? most.memory : USUAL_MEMORY,
+                                   .cpus = most.cpus < 1 ? most.cpus : 1,
+                                   .pids = USUAL_PIDS,
+                                   .disk = USUAL_DISK};
+}
+
+int64_t policy_most_sandboxes(const struct settings *policy)
+{
+    return policy->server.max_sandboxes ? policy->server.max_sandboxes : MOST_SANDBOXES;
+}
+
+int policy_check(const struct settings *policy, struct err *err)
+{
+    struct limit_settings most = policy_most_limits(policy);
+    if (policy->limits.memory > most.memory)
+        return err_set(err, ERR_ARGUMENT, "Lower one, or raise the other.",
+                       "--memory is above --max-memory");
+    if (policy->limits.cpus > most.cpus)
+        return err_set(err, ERR_ARGUMENT, "Lower one, or raise the other.",
+                       "--cpus is above --max-cpus");
+    return reference_check_prefixes(&policy->server.allow_images, err);
+}
+
+static int refuse(const char *argument, double asked, double most, const char *flag,
+                  struct err *err)
+{
+    err_set(err, ERR_POLICY, NULL, "%s of %.15g is above this server's limit of %.15g", argument,
+            asked, most);
+    return err_hint(err, "Ask for less, or have the operator raise %s.", flag);
+}
+
+static int choose(int64_t *value, int64_t asked, int64_t most, int64_t unit, const char *argument,
+                  const char *flag, struct err *err)
+{
+    int64_t asked_units = asked / unit;
+    int64_t most_units = most / unit;
+    if (most && asked > most)
+        return refuse(argument, (double)asked_units, (double)most_units, flag, err);
+    *value = asked ? asked : *value;
+    return 0;
+}
+
+int policy_choose(struct settings *settings, struct limit_settings *limits,
+                  const struct life_settings *life, struct err *err)
+{
+    const struct limit_settings most = policy_most_limits(settings);
+    struct limit_settings *chosen = &settings->limits;
+    quota_expand_size(limits);
+    if (limits->cpus > most.cpus)
+        return refuse("cpuLimit", limits->cpus, most.cpus, "--max-cpus", err);
+    chosen->cpus = limits->cpus > 0 ? limits->cpus : chosen->cpus;
+    if (choose(&chosen->memory, limits->memory, most.memory, MIB, "memoryLimitMb", "--max-memory",
+               err) < 0 ||
+        choose(&chosen->pids, limits->pids, most.pids, 1, "pidsLimit", "--pids-limit", err) < 0 ||
+        choose(&chosen->disk, limits->disk, most.disk, MIB, "diskLimitMb", "--disk", err) < 0 ||
+        choose(&settings->life.ttl, life->ttl, settings->life.ttl, 1, "ttlMs", "--ttl", err) < 0 ||
+        choose(&settings->life.idle_timeout, life->idle_timeout, settings->life.idle_timeout, 1,
+               "idleTimeoutMs", "--idle-timeout", err) < 0)
+        return -1;
+    if (life->name)
+        string_set(&settings->life.name, life->name);
+    /* The operator's labels stay, since `gc` may rely on them. */
+    AUTO_STRV struct strv fixed = settings->life.labels;
+    settings->life.labels = (struct strv){0};
+    strv_add_all(&settings->life.labels, &life->labels);
+    strv_put_all(&settings->life.labels, &fixed);
+    return 0;
+}
+
+int policy_timeout(const struct settings *policy, int64_t asked, int64_t usual, int64_t *timeout,
+                   struct err *err)
+{
+    *timeout = policy->process.timeout ? policy->process.timeout : usual;
+    return choose(timeout, asked, policy->process.timeout, 1, "timeoutMs", "--timeout", err);
+}
+
+bool policy_allows_image(const struct settings *policy, const char *reference)
+{
+    const struct strv *allowed = &policy->server.allow_images;
+    if (allowed->count == 0 || text_equal(reference, policy->server.default_image))
+        return true;
+    if (text_equal(reference, IMAGE_HOST))
+        return strv_contains(allowed, IMAGE_HOST);
+    return reference_check_call(reference, allowed, false, &(bool){false}, &(struct err){0}) == 0;
+}
+
+/* A sandbox that a person made with no limit is theirs to offer, unless this operator set one. */
+static bool limit_within(double value, double most, bool set_by_operator)
+{
+    return value == 0 ? !set_by_operator : most == 0 || value <= most;
+}
+
+static bool limits_within(const struct settings *policy, const struct limit_settings *limits)
+{
+    const struct limit_settings most = policy_most_limits(policy);
+    const struct limit_settings *given = &policy->limits;
+    return limit_within((double)limits->memory, (double)most.memory,
+                        given->memory || policy->server.max_memory) &&
+           limit_within(limits->cpus, most.cpus, given->cpus > 0 || policy->server.max_cpus > 0) &&
+           limit_within((double)limits->pids, (double)most.pids, given->pids) &&
+           limit_within((double)limits->disk, (double)most.disk, given->disk);
+}
+
+static bool hardening_within(const struct settings *policy, const struct settings *settings)
+{
+    uint64_t allowed = 0;
+    uint64_t kept = 0;
+    struct err unused;
+    return quota_capabilities(policy, &allowed, &unused) == 0 &&
+           quota_capabilities(settings, &kept, &unused) == 0 && !(kept & ~allowed) &&
+           (!policy->hardening.read_only || settings->hardening.read_only) &&
+           (!policy->process.user || text_equal(policy->process.user, settings->process.user));
+}
+
+bool policy_admits(const struct settings *policy, const struct record *record)
+{
+    const struct settings *settings = &record->settings;
+    return mount_settings_within(&settings->mounts, &policy->mounts) &&
+           net_settings_within(&settings->network, &policy->network) &&
+           policy_allows_image(policy, record->image.name) &&
+           limits_within(policy, &settings->limits) && hardening_within(policy, settings);
+}

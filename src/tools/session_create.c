@@ -1,0 +1,163 @@
+/* Making a sandbox for a tool call: its image, its limits, and reconnecting by name. */
+#include "cowfold/fd.h"
+#include "cowfold/log.h"
+#include "cowfold/policy.h"
+#include "cowfold/quota.h"
+#include "cowfold/reference.h"
+#include "cowfold/text.h"
+#include "cowfold/tool.h"
+
+#define DEFAULT_IMAGE_PATIENCE 3000
+#define DEFAULT_IMAGE_RETRY 60000
+
+static void relay_progress(void *listener, int64_t done, int64_t total, const char *message)
+{
+    const struct tool_call *call = listener;
+    if (call->progress)
+        call->progress(call->listener, done, total, message);
+}
+
+static int refuse_image(const char *reference, struct err *err)
+{
+    return err_set(
+        err, ERR_POLICY,
+        "Name an image that describe_environment lists, or have the operator add --allow-image.",
+        "the image '%.200s' is not allowed", reference);
+}
+
+static int obtain(struct tool_call *call, struct pull_request *request, struct record *record,
+                  struct strv *warnings, struct err *err)
+{
+    const struct settings *policy = call->session->settings;
+    const struct strv *allowed = &policy->server.allow_images;
+    const char *reference = request->reference;
+    bool may_pull = true;
+    request->settings = &policy->pull;
+    request->progress = relay_progress;
+    request->listener = call;
+    if (text_equal(reference, IMAGE_HOST) || text_equal(reference, policy_default_image(policy))) {
+        if (!policy_allows_image(policy, reference))
+            return refuse_image(reference, err);
+    } else {
+        if (reference_check_call(reference, allowed, text_equal(policy->network.mode, "public"),
+                                 &may_pull, err) < 0)
+            return -1;
+        request->public_only = allowed->count == 0;
+    }
+    request->stored_only |= !may_pull;
+    return sandbox_choose_image(call->task, &call->session->runtime, request, record, warnings,
+                                err);
+}
+
+static int obtain_default(struct tool_call *call, struct record *record, struct strv *warnings,
+                          struct err *err)
+{
+    struct session *session = call->session;
+    struct pull_request request = {.reference = policy_default_image(session->settings),
+                                   .patience = DEFAULT_IMAGE_PATIENCE,
+                                   .stored_only = clock_now() < session->default_retry};
+    if (obtain(call, &request, record, warnings, err) == 0)
+        return 0;
+    if (task_cancelled(call->task) || !policy_allows_image(session->settings, IMAGE_HOST))
+        return -1;
+    if (!request.stored_only)
+        session->default_retry = clock_deadline(DEFAULT_IMAGE_RETRY);
+    strv_format(warnings,
+                "the default image %s is not available (%s), so this sandbox uses `host`: this "
+                "machine's own "
+                "programs, with no way to install system packages.",
+                request.reference, err->cause);
+    image_done(&record->image);
+    return obtain(call, &(struct pull_request){.reference = IMAGE_HOST}, record, warnings, err);
+}
+
+static cJSON *make(struct tool_call *call, const struct settings *settings, const char *image,
+                   struct strv *warnings, struct err *err)
+{
+    struct session *session = call->session;
+    struct runtime *runtime = &session->runtime;
+    const struct limit_settings defaults = policy_default_limits(session->settings);
+    AUTO_RECORD struct record record = {.server = string_copy(session->id),
+                                        .persistent = settings->life.name != NULL};
+    settings_copy(settings, &record.settings);
+    if (quota_settle(&runtime->cgroups, &runtime->store.map, &defaults, &record, warnings, err) <
+            0 ||
+        (image ? obtain(call, &(struct pull_request){.reference = image}, &record, warnings, err)
+               : obtain_default(call, &record, warnings, err)) < 0)
+        return NULL;
+    AUTO_JSON cJSON *live = sandbox_create(call->task, runtime, &record, err);
+    if (!live)
+        return NULL;
+    cJSON *description = sandbox_summary(&record, "running");
+    json_move(description, live, "ports");
+    json_add_bool(description, "reused", false);
+    log_line(LOG_INFO, "created sandbox %s from %s", record.id, record.image.name);
+    return description;
+}
+
+static cJSON *reconnect(struct tool_call *call, const char *name, const char *image,
+                        struct strv *warnings, struct err *err)
+{
+    struct runtime *runtime = &call->session->runtime;
+    AUTO_RECORD struct record record = {0};
+    if (session_find(call->session, name, &record, err) < 0)
+        return NULL;
+    AUTO_CLOSE int started = sandbox_connect(call->task, runtime, record.id, err);
+    if (started < 0)
+        return NULL;
+    if (image && !text_equal(image, record.image.name))
+        strv_format(warnings, "'%s' exists and keeps its image, %s. Destroy it to start afresh.",
+                    name, record.image.name);
+    cJSON *description = sandbox_describe(call->task, runtime, &record);
+    json_add_bool(description, "reused", true);
+    return description;
+}
+
+static int check_room(struct session *session, struct err *err)
+{
+    size_t most = (size_t)policy_most_sandboxes(session->settings);
+    if (session->sandboxes.count + session->creating >= most)
+        session_forget_gone(session);
+    if (session->sandboxes.count + session->creating >= most)
+        return err_set(err, ERR_POLICY, "Destroy one, or have the operator raise --max-sandboxes.",
+                       "this server already has its limit of %zu sandboxes", most);
+    return 0;
+}
+
+static cJSON *make_or_reconnect(struct tool_call *call, const struct settings *settings,
+                                const char *image, struct strv *warnings, struct err *err)
+{
+    struct session *session = call->session;
+    const char *name = settings->life.name;
+    if (name) {
+        sandbox_collect(&session->runtime);
+        cJSON *description = reconnect(call, name, image, warnings, err);
+        if (description || err->code != ERR_NOT_FOUND)
+            return description;
+    }
+    if (check_room(session, err) < 0)
+        return NULL;
+    session->creating++;
+    cJSON *description = make(call, settings, image, warnings, err);
+    session->creating--;
+    /* Of two that race for a name, the loser joins the winner. */
+    if (!description && name && err->code == ERR_EXISTS)
+        description = reconnect(call, name, image, warnings, &(struct err){0});
+    return description;
+}
+
+cJSON *session_create(struct tool_call *call, const struct settings *settings, const char *image,
+                      struct err *err)
+{
+    struct session *session = call->session;
+    AUTO_STRV struct strv warnings = {0};
+    strv_add_all(&warnings, &session->warnings);
+    cJSON *description = make_or_reconnect(call, settings, image, &warnings, err);
+    if (!description)
+        return NULL;
+    const char *id = json_string(description, "sandboxId");
+    if (!strv_contains(&session->sandboxes, id))
+        strv_add(&session->sandboxes, id);
+    json_add_strings(description, "warnings", &warnings);
+    return description;
+}
