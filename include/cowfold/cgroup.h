@@ -31,11 +31,15 @@ struct cgroup_host {
 };
 
 /* Finds the places, once. On v2 this may move the calling process, and no other, into a leaf of its
- * own cgroup or into a scope that it asks systemd for. */
-void cgroup_host_prepare(struct cgroup_host *host);
+ * own cgroup or into a scope that it asks systemd for. That scope is what competes with other
+ * fronts for a processor, so it gets `cpu_shares` (0 for the default). */
+void cgroup_host_prepare(struct cgroup_host *host, int64_t cpu_shares);
 void cgroup_host_done(struct cgroup_host *host);
 
 const char *cgroup_controller_name(enum controller controller);
+
+/* The v2 weight for v1's shares, or for 0 the default. */
+int64_t cgroup_cpu_weight(int64_t shares);
 
 /* One sandbox's cgroups. */
 struct cgroup {

@@ -118,7 +118,7 @@ static void examine(struct examination *exam, const struct settings *settings)
     sandbox_collect(&exam->runtime);
     check_ids(exam);
     /* Before any keeper shares our cgroup. */
-    cgroup_host_prepare(&exam->runtime.cgroups);
+    cgroup_host_prepare(&exam->runtime.cgroups, 0);
     if (trial(&exam->runtime, NULL, NULL, "none", &err) < 0) {
         note(exam, "sandbox", "fail", err.cause, err.hint);
         return;

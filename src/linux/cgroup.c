@@ -77,14 +77,14 @@ static int limit_memory(struct cgroup *cgroup, int dir, int64_t bytes, struct er
 static int limit_cpu(bool unified, int dir, const struct cgroup_limits *limits, struct err *err)
 {
     int64_t quota = (int64_t)(limits->cpus * CPU_PERIOD + 0.5);
-    /* 1024 shares and a weight of 100 are each their version's default. */
-    int64_t weight = limits->cpu_shares * 100 / 1024;
-    weight = weight < 1 ? 1 : weight > 10000 ? 10000 : weight;
-    if (quota && set(dir, unified ? "cpu.max" : "cpu.cfs_quota_us", quota, err) < 0)
+    /* v1 refuses a quota above an ancestor's, which then holds the sandbox to less anyway. */
+    if (quota && set(dir, unified ? "cpu.max" : "cpu.cfs_quota_us", quota, err) < 0 &&
+        (unified || err->number != EINVAL))
         return -1;
     if (!limits->cpu_shares)
         return 0;
-    return unified ? set(dir, "cpu.weight", weight, err)
+    /* A weight counts only among siblings, and other sandboxes are siblings of our parent. */
+    return unified ? set(dir, "../cpu.weight", cgroup_cpu_weight(limits->cpu_shares), err)
                    : set(dir, "cpu.shares", limits->cpu_shares, err);
 }
 

@@ -32,6 +32,13 @@ const char *cgroup_controller_name(enum controller controller)
     return names[controller];
 }
 
+int64_t cgroup_cpu_weight(int64_t shares)
+{
+    /* 1024 shares and a weight of 100 are each their version's default. */
+    int64_t weight = shares ? shares * 100 / 1024 : 100;
+    return weight < 1 ? 1 : weight > 10000 ? 10000 : weight;
+}
+
 static bool has_word(const char *text, const char *word)
 {
     AUTO_STRV struct strv words = {0};
@@ -150,12 +157,12 @@ static int adopt(struct cgroup_host *host, const char *path, struct err *err)
     return 0;
 }
 
-static void adopt_new_scope(struct cgroup_host *host)
+static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
 {
     char unique[UUID_SIZE];
     uuid_generate(unique);
     AUTO_FREE char *unit = string_format("cowfold.%.8s.scope", unique);
-    if (systemd_request_scope(unit, &host->obstacle) < 0)
+    if (systemd_request_scope(unit, (uint64_t)cgroup_cpu_weight(cpu_shares), &host->obstacle) < 0)
         return;
     for (int64_t deadline = clock_deadline(SCOPE_PATIENCE); clock_now() < deadline; usleep(500)) {
         AUTO_FREE char *own = own_cgroup(NULL);
@@ -168,7 +175,7 @@ static void adopt_new_scope(struct cgroup_host *host)
             "systemd did not move this process into %s", unit);
 }
 
-static void prepare_v2(struct cgroup_host *host)
+static void prepare_v2(struct cgroup_host *host, int64_t cpu_shares)
 {
     AUTO_FREE char *own = own_cgroup(NULL);
     if (!own) {
@@ -181,7 +188,9 @@ static void prepare_v2(struct cgroup_host *host)
     if ((!managed || is_delegated(own)) && adopt(host, own, &host->obstacle) == 0)
         return;
     if (managed)
-        adopt_new_scope(host);
+        adopt_new_scope(host, cpu_shares);
+    else if (geteuid() == 0) /* with no systemd, nothing takes the top's controllers back */
+        adopt(host, MOUNT_POINT, &host->obstacle);
 }
 
 /* A memory limit that swap escapes is no limit. */
@@ -199,7 +208,7 @@ static void check_swap(struct cgroup_host *host)
             "this kernel does not account for swap");
 }
 
-void cgroup_host_prepare(struct cgroup_host *host)
+void cgroup_host_prepare(struct cgroup_host *host, int64_t cpu_shares)
 {
     struct statfs filesystem;
     if (host->prepared)
@@ -208,7 +217,7 @@ void cgroup_host_prepare(struct cgroup_host *host)
     host->unified =
         statfs(MOUNT_POINT, &filesystem) == 0 && filesystem.f_type == CGROUP2_SUPER_MAGIC;
     if (host->unified)
-        prepare_v2(host);
+        prepare_v2(host, cpu_shares);
     else
         prepare_v1(host);
     check_swap(host);

@@ -14,6 +14,11 @@
     "Log in so that systemd starts a manager for this user, or run `sudo loginctl enable-linger "  \
     "USER`."
 
+struct scope {
+    const char *unit;
+    uint64_t cpu_weight;
+};
+
 struct bus;
 
 struct bus_error {
@@ -45,8 +50,9 @@ static bool load(struct bus_library *library)
            (library->call_method = dlsym(handle, "sd_bus_call_method"));
 }
 
-static int request_for_parent(void *unit, struct err *err)
+static int request_for_parent(void *context, struct err *err)
 {
+    const struct scope *scope = context;
     struct bus_library library;
     struct bus_error error = {0};
     struct bus *bus;
@@ -62,19 +68,19 @@ static int request_for_parent(void *unit, struct err *err)
     if (result >= 0)
         result = library.start(bus);
     if (result >= 0)
-        result = library.call_method(bus, "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
-                                     "org.freedesktop.systemd1.Manager", "StartTransientUnit",
-                                     &error, NULL, "ssa(sv)a(sa(sv))", unit, "fail", 5, "TasksMax",
-                                     "t", UINT64_MAX, "Description", "s", "cowfold sandboxes",
-                                     "Delegate", "b", 1, "CollectMode", "s", "inactive-or-failed",
-                                     "PIDs", "au", 1, (uint32_t)getppid(), 0);
+        result = library.call_method(
+            bus, "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
+            "org.freedesktop.systemd1.Manager", "StartTransientUnit", &error, NULL,
+            "ssa(sv)a(sa(sv))", scope->unit, "fail", 6, "TasksMax", "t", UINT64_MAX, "Description",
+            "s", "cowfold sandboxes", "Delegate", "b", 1, "CPUWeight", "t", scope->cpu_weight,
+            "CollectMode", "s", "inactive-or-failed", "PIDs", "au", 1, (uint32_t)getppid(), 0);
     if (result < 0)
         return err_set(err, ERR_SYSTEM, MANAGER_HINT, "systemd gave no delegated cgroup: %s",
                        error.message ? error.message : strerror(-result));
     return 0;
 }
 
-int systemd_request_scope(const char *unit, struct err *err)
+int systemd_request_scope(const char *unit, uint64_t cpu_weight, struct err *err)
 {
-    return spawn_call(request_for_parent, (void *)unit, err);
+    return spawn_call(request_for_parent, &(struct scope){unit, cpu_weight}, err);
 }

@@ -65,7 +65,7 @@ static int enforce(struct cgroup_host *host, const struct idmap *map, struct rec
     for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
         const char *name = cgroup_controller_name(controller);
         if (used[controller])
-            cgroup_host_prepare(host);
+            cgroup_host_prepare(host, record->settings.limits.cpu_shares);
         *enforced[controller] = (used[controller] && host->parents[controller]) ||
                                 (controller == CONTROLLER_PIDS && one_user);
         if (*enforced[controller] || !used[controller])
