@@ -13,7 +13,7 @@ export COWFOLD_LOGIN_PID COWFOLD_SLOWDOWN=8
 # Emulation makes importing a module slow, so name only the files that matter.
 mapfile -t files < <(grep -l -w 'mark\.guest' tests/integration/*.py)
 status=0
-python3 -m pytest -m guest -v --durations=5 --tb=short "$@" "${files[@]}" | tee /tmp/log || status=$?
+python3 -m pytest -m guest -v --durations=5 --tb=short -rN "$@" "${files[@]}" | tee /tmp/log || status=$?
 
 count() {
     grep -c -E "^tests/.* ($1) +\[ *[0-9]+%\]$" /tmp/log || true

@@ -32,6 +32,10 @@ class LegacyCgroups:
             for path in [directory, directory / "tasks", directory / "cgroup.procs"]:
                 os.chown(path, uid, uid)
 
+    def limit_cpu(self, percent):
+        (quota,) = [path for top in self.dirs for path in top.glob("cpu.cfs_quota_us")]
+        quota.write_text(str(percent * 1000))
+
     def join(self):
         """Moves the calling process in, for a caller that cannot afford command()'s shell."""
         for directory in self.dirs:
@@ -54,9 +58,13 @@ class UnifiedCgroups:
 
     def __init__(self, _name):
         self.owner = None
+        self.properties = ["--property=Delegate=yes"]
 
     def delegate(self, uid):
         self.owner = uid
+
+    def limit_cpu(self, percent):
+        self.properties.append(f"--property=CPUQuota={percent}%")
 
     def join(self):
         """There is nothing to join: a delegated cgroup serves only a front that is alone in it."""
@@ -65,7 +73,7 @@ class UnifiedCgroups:
         if self.owner is None:
             return argv
         script = Path(__file__).with_name("own-cgroup.sh")
-        return ["systemd-run", "--quiet", "--scope", "--property=Delegate=yes",
+        return ["systemd-run", "--quiet", "--scope", *self.properties,
                 "/bin/sh", str(script), str(self.owner), *argv]
 
     def made(self, sandbox_ids):
