@@ -5,9 +5,40 @@
 
 struct mount_settings {
     char *project;
+    char *project_mode;
+    struct strv hide;
+    bool no_default_hide;
+    struct strv volumes;
+    struct strv caches;
+    /* Found by workspace_resolve. */
+    char *project_git;   /* the repository of a linked worktree or a submodule */
+    struct strv private; /* our store and configuration, which no mount may show */
 };
 
 extern const struct arg mount_settings_args[];
+
+enum mount_mode {
+    MODE_OVERLAY,
+    MODE_COPY,
+    MODE_RO,
+    MODE_RW,
+};
+
+/* One -v or --cache. */
+struct mount_spec {
+    char *source; /* the host's path, or the cache's name */
+    char *target; /* absolute and tidy */
+    enum mount_mode mode;
+};
+
+#define AUTO_MOUNT_SPEC AUTO(mount_spec_done)
+
+void mount_spec_done(struct mount_spec *spec);
+int mount_spec_parse_volume(const char *text, struct mount_spec *spec, struct err *err);
+int mount_spec_parse_cache(const char *text, struct mount_spec *spec, struct err *err);
+char *mount_spec_format(const struct mount_spec *spec);
+
+enum mount_mode mount_settings_project_mode(const struct mount_settings *settings);
 
 /* Whether any host directory is given, and whether one of them is a writable bind. */
 bool mount_settings_any(const struct mount_settings *settings);

@@ -1,5 +1,210 @@
+/* Reading a sandbox's changes to its project, and bringing them home. */
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cowfold/channel.h"
 #include "cowfold/cli.h"
+#include "cowfold/fd.h"
+#include "cowfold/log.h"
+#include "cowfold/output.h"
+#include "cowfold/text.h"
+
+struct changes_flags {
+    bool json;
+    bool patch;
+    bool unsafe;
+};
+
+static const struct arg diff_args[] = {
+    {ARG("patch", ARG_BOOL, struct changes_flags, patch), .letter = 'p',
+     .help = "Print a patch that `git apply` takes."},
+    {ARG("json", ARG_BOOL, struct changes_flags, json), .help = "Print JSON."},
+    {0},
+};
+
+static const struct arg apply_args[] = {
+    {ARG("allow-unsafe", ARG_BOOL, struct changes_flags, unsafe),
+     .help = "Also write what the host would execute, such as hooks, editor tasks and setuid "
+             "files, and links that lead out. Read them first."},
+    {ARG("json", ARG_BOOL, struct changes_flags, json), .help = "Print JSON."},
+    {0},
+};
+
+/* Each operand after the sandbox may be meant as a path or as a glob. */
+static cJSON *ask(const struct invocation *invocation, const char *op, int patch, struct err *err)
+{
+    const struct changes_flags *flags = invocation->flags;
+    AUTO_RUNTIME(runtime);
+    AUTO_RECORD struct record record = {0};
+    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
+        return NULL;
+    AUTO_STRV struct strv choices = {0};
+    strv_add_array(&choices, (const char *const *)invocation->operands.items + 1);
+    AUTO_JSON cJSON *request = channel_request(op);
+    json_add_strings(request, "paths", &choices);
+    json_add_strings(request, "globs", &choices);
+    json_add_bool(request, "unsafe", flags->unsafe);
+    return sandbox_request(NULL, &runtime, record.id, request, &patch, patch >= 0, err);
+}
+
+static void print_change(const cJSON *change)
+{
+    AUTO_BUF struct buf notes = {0};
+    const char *type = json_string(change, "type");
+    if (!text_equal(type, "file"))
+        buf_format(&notes, "  (%s)", type);
+    if (json_string(change, "mode"))
+        buf_format(&notes, "  (mode %s -> %s)", json_string(change, "oldMode"),
+                   json_string(change, "mode"));
+    if (json_bool(change, "conflict"))
+        buf_add_string(&notes, "  (conflict)");
+    if (json_string(change, "unsafe"))
+        buf_add_string(&notes, "  (unsafe)");
+    output_line("%c %s%s", toupper(json_string(change, "kind")[0]), json_string(change, "path"),
+                buf_text(&notes));
+}
+
+static const char *colour_of(const char *line, bool *in_header)
+{
+    if (text_after(line, "diff --git ") || text_after(line, "@@"))
+        *in_header = line[0] == 'd';
+    if (*in_header)
+        return "\033[1m";
+    return line[0] == '+'   ? "\033[32m"
+           : line[0] == '-' ? "\033[31m"
+           : line[0] == '@' ? "\033[36m"
+                            : "";
+}
+
+/* The files' own control characters must not reach the terminal. Tabs are harmless. */
+static void print_for_terminal(char *line, const char *colour)
+{
+    fputs(colour, stdout);
+    line[strcspn(line, "\n")] = '\0';
+    for (const char *piece; (piece = strsep(&line, "\t"));) {
+        AUTO_FREE char *safe = text_printable(piece);
+        printf("%s%s", safe, line ? "\t" : "");
+    }
+    puts(*colour ? "\033[m" : "");
+}
+
+static int print_patch(int *fd, struct err *err)
+{
+    FILE *patch = lseek(*fd, 0, SEEK_SET) < 0 ? NULL : fdopen(*fd, "r");
+    if (!patch)
+        return err_errno(err, NULL, "cannot read the patch");
+    fd_take(fd);
+    const char *no_colour = getenv("NO_COLOR");
+    bool terminal = isatty(STDOUT_FILENO), in_header = false, binary = false;
+    AUTO_FREE char *line = NULL;
+    size_t size = 0;
+    while (getline(&line, &size, patch) > 0) {
+        binary &= !text_after(line, "diff --git ");
+        if (!terminal)
+            fputs(line, stdout);
+        else if (!binary)
+            print_for_terminal(line, no_colour && *no_colour ? "" : colour_of(line, &in_header));
+        binary |= text_equal(line, "GIT binary patch"); /* whose data nobody can read */
+    }
+    fclose(patch);
+    return 0;
+}
+
+static void warn_of_patch(const cJSON *reply)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach (item, json_get(reply, "changes")) {
+        if (json_bool(item, "conflict"))
+            log_line(LOG_WARNING, "the host has changed '%s' too, which the patch would undo",
+                     json_string(item, "path"));
+        if (json_string(item, "unsafe"))
+            log_line(LOG_WARNING, "'%s' is unsafe: %s", json_string(item, "path"),
+                     json_string(item, "unsafe"));
+    }
+    cJSON_ArrayForEach (item, json_get(reply, "omitted"))
+        log_line(LOG_WARNING, "the patch leaves out '%s': %s", json_string(item, "path"),
+                 json_string(item, "reason"));
+}
+
+static int diff(struct invocation *invocation, struct err *err)
+{
+    const struct changes_flags *flags = invocation->flags;
+    if (flags->patch && flags->json)
+        return err_set(err, ERR_ARGUMENT, "Give one of them.", "--patch cannot go with --json");
+    AUTO_CLOSE int patch = flags->patch ? memfd_create("patch", MFD_CLOEXEC) : -1;
+    if (flags->patch && patch < 0)
+        return err_errno(err, NULL, "cannot make room for the patch");
+    AUTO_JSON cJSON *reply = ask(invocation, "changes", patch, err);
+    if (!reply || (flags->patch && print_patch(&patch, err) < 0))
+        return -1;
+    const cJSON *item;
+    if (flags->json)
+        output_json(json_get(reply, "changes"));
+    else if (!flags->patch)
+        cJSON_ArrayForEach (item, json_get(reply, "changes"))
+            print_change(item);
+    fflush(stdout);
+    if (flags->patch)
+        warn_of_patch(reply);
+    cJSON_ArrayForEach (item, json_get(reply, "repositories"))
+        log_line(LOG_WARNING, "git's own records in '%s' changed too; name that path to list them",
+                 item->valuestring);
+    if (json_integer(reply, "truncated", 0) > 0)
+        return err_set(err, ERR_ARGUMENT, "Name the paths to show.",
+                       "%lld more changes are not shown",
+                       (long long)json_integer(reply, "truncated", 0));
+    return 0;
+}
+
+static int apply(struct invocation *invocation, struct err *err)
+{
+    const struct changes_flags *flags = invocation->flags;
+    AUTO_JSON cJSON *reply = ask(invocation, "apply", -1, err);
+    if (!reply)
+        return -1;
+    const cJSON *item;
+    if (flags->json)
+        output_json(reply);
+    else
+        cJSON_ArrayForEach (item, json_get(reply, "applied"))
+            output_line("applied %s", item->valuestring);
+    fflush(stdout);
+    cJSON_ArrayForEach (item, json_get(reply, "refused"))
+        log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
+                 json_string(item, "reason"));
+    if (json_integer(reply, "truncated", 0) > 0)
+        log_line(LOG_WARNING,
+                 "%lld more paths are not named here; `cowfold diff` shows what is left",
+                 (long long)json_integer(reply, "truncated", 0));
+    if (json_bool(reply, "complete"))
+        return 0;
+    return err_set(
+        err, ERR_POLICY,
+        "Read them with `cowfold diff --patch`. Merge a conflict by hand; apply an unsafe "
+        "path with --allow-unsafe.",
+        "some changes were not applied");
+}
 
 const struct command changes_commands[] = {
+    {.name = "diff",
+     .operands = "SANDBOX [PATH...]",
+     .summary = "Show what a sandbox has changed in its project",
+     .flags = diff_args,
+     .flags_size = sizeof(struct changes_flags),
+     .min_operands = 1,
+     .max_operands = OPERANDS_ANY,
+     .run = diff},
+    {.name = "apply",
+     .operands = "SANDBOX [PATH...]",
+     .summary = "Write a sandbox's changes to the project on the host",
+     .flags = apply_args,
+     .flags_size = sizeof(struct changes_flags),
+     .min_operands = 1,
+     .max_operands = OPERANDS_ANY,
+     .run = apply},
     {0},
 };

@@ -1,27 +1,171 @@
 #include "cowfold/mount_settings.h"
 
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "cowfold/hide.h"
+#include "cowfold/path.h"
+#include "cowfold/settings.h"
+#include "cowfold/text.h"
+
+static const char *const mode_names[] = {
+    [MODE_OVERLAY] = "overlay", [MODE_COPY] = "copy", [MODE_RO] = "ro", [MODE_RW] = "rw", NULL};
+
 const struct arg mount_settings_args[] = {
+    {ARG("project", ARG_STRING, struct mount_settings, project), .value = "DIR",
+     .help = "Show this directory of the host at /workspace."},
+    {ARG("project-mode", ARG_STRING, struct mount_settings, project_mode), .choices = mode_names,
+     .help = "Keep changes in the sandbox, over the live tree (the default) or over a copy of it; "
+             "or bind the tree itself."},
+    {ARG("hide", ARG_LIST, struct mount_settings, hide), .value = "GLOB", .flags = ARG_ADDS,
+     .help = "Hide matching files of the project and of -v mounts. With no slash it matches a "
+             "name at any depth."},
+    {ARG("no-default-hide", ARG_BOOL, struct mount_settings, no_default_hide),
+     .help = "Show .env files, .netrc and .git-credentials."},
+    {ARG("volume", ARG_LIST, struct mount_settings, volumes), .letter = 'v',
+     .value = "HOST:DEST[:ro|rw|overlay]", .flags = ARG_ADDS,
+     .help = "Show a directory or file of the host, read-only unless it says otherwise."},
+    {ARG("cache", ARG_LIST, struct mount_settings, caches), .value = "NAME:DEST[:ro]",
+     .flags = ARG_ADDS, .help = "Mount a directory that the store keeps between sandboxes."},
+    {ARG("project-git", ARG_STRING, struct mount_settings, project_git), .flags = ARG_INTERNAL},
+    {ARG("private-paths", ARG_LIST, struct mount_settings, private), .flags = ARG_INTERNAL},
     {0},
 };
 
+void mount_spec_done(struct mount_spec *spec)
+{
+    free(spec->source);
+    free(spec->target);
+    *spec = (struct mount_spec){0};
+}
+
+static bool parse_mode(const char *text, enum mount_mode *mode)
+{
+    for (size_t i = 0; text && mode_names[i]; i++)
+        if (strcasecmp(text, mode_names[i]) == 0) {
+            *mode = (enum mount_mode)i;
+            return true;
+        }
+    return false;
+}
+
+/* Read from the right, because the host's path may hold colons. */
+static bool split(const char *text, enum mount_mode fallback, struct mount_spec *spec)
+{
+    AUTO_FREE char *rest = string_copy(text);
+    char *colon = strrchr(rest, ':');
+    enum mount_mode mode = fallback;
+    if (colon && parse_mode(colon + 1, &mode)) {
+        *colon = '\0';
+        colon = strrchr(rest, ':');
+    }
+    if (!colon || colon == rest || colon[1] != '/')
+        return false;
+    *colon = '\0';
+    *spec = (struct mount_spec){string_copy(rest), path_tidy(colon + 1), mode};
+    return true;
+}
+
+int mount_spec_parse_volume(const char *text, struct mount_spec *spec, struct err *err)
+{
+    if (split(text, MODE_RO, spec) && spec->mode != MODE_COPY)
+        return 0;
+    mount_spec_done(spec);
+    return err_set(err, ERR_ARGUMENT,
+                   "Write -v HOST:DEST, with an absolute DEST, and then :ro, :rw or :overlay.",
+                   "'%.300s' is not a valid mount", text);
+}
+
+int mount_spec_parse_cache(const char *text, struct mount_spec *spec, struct err *err)
+{
+    if (!split(text, MODE_RW, spec) || (spec->mode != MODE_RO && spec->mode != MODE_RW))
+        err_set(err, ERR_ARGUMENT,
+                "Write --cache NAME:DEST or NAME:DEST:ro, with an absolute DEST.",
+                "'%.300s' is not a valid cache", text);
+    else if (settings_check_name("cache", spec->source, err) == 0)
+        return 0;
+    mount_spec_done(spec);
+    return -1;
+}
+
+char *mount_spec_format(const struct mount_spec *spec)
+{
+    return string_format("%s:%s:%s", spec->source, spec->target, mode_names[spec->mode]);
+}
+
+enum mount_mode mount_settings_project_mode(const struct mount_settings *settings)
+{
+    enum mount_mode mode = MODE_OVERLAY;
+    parse_mode(settings->project_mode, &mode);
+    return mode;
+}
+
 bool mount_settings_any(const struct mount_settings *settings)
 {
-    return settings->project;
+    return settings->project || settings->volumes.count > 0;
 }
 
 bool mount_settings_writable(const struct mount_settings *settings)
 {
-    (void)settings;
-    return false;
+    STRV_FOREACH (volume, &settings->volumes) {
+        AUTO_MOUNT_SPEC struct mount_spec spec = {0};
+        if (mount_spec_parse_volume(volume, &spec, &(struct err){0}) < 0 || spec.mode == MODE_RW)
+            return true;
+    }
+    return settings->project && mount_settings_project_mode(settings) == MODE_RW;
+}
+
+static bool includes(const struct strv *whole, const struct strv *part)
+{
+    STRV_FOREACH (item, part)
+        if (!strv_contains(whole, item))
+            return false;
+    return true;
+}
+
+static bool hides_enough(const struct mount_settings *settings, const struct mount_settings *policy)
+{
+    return includes(&settings->hide, &policy->hide) &&
+           includes(&settings->private, &policy->private) &&
+           (policy->no_default_hide || !settings->no_default_hide);
 }
 
 bool mount_settings_within(const struct mount_settings *settings,
                            const struct mount_settings *policy)
 {
-    return settings->project == policy->project;
+    return text_equal(settings->project, policy->project) &&
+           (!settings->project_git || text_equal(settings->project_git, policy->project_git)) &&
+           (mount_settings_project_mode(settings) != MODE_RW ||
+            mount_settings_project_mode(policy) == MODE_RW) &&
+           includes(&policy->volumes, &settings->volumes) &&
+           includes(&policy->caches, &settings->caches) &&
+           (!mount_settings_any(settings) || hides_enough(settings, policy));
+}
+
+static void describe_specs(cJSON *list, const struct strv *texts, const char *source_key)
+{
+    STRV_FOREACH (text, texts) {
+        AUTO_MOUNT_SPEC struct mount_spec spec = {0};
+        if (!split(text, MODE_RO, &spec))
+            continue;
+        cJSON *item = json_add(list, NULL, json_object());
+        json_add_string(item, source_key, spec.source);
+        json_add_string(item, "path", spec.target);
+        json_add_string(item, "mode", mode_names[spec.mode]);
+    }
 }
 
 void mount_settings_describe(const struct mount_settings *settings, cJSON *object)
 {
     json_add_string(object, "project", settings->project);
+    if (settings->project)
+        json_add_string(object, "projectMode", mode_names[mount_settings_project_mode(settings)]);
+    describe_specs(json_add(object, "mounts", json_array()), &settings->volumes, "host");
+    describe_specs(json_add(object, "caches", json_array()), &settings->caches, "name");
+    AUTO_STRV struct strv hidden = {0};
+    if (mount_settings_any(settings) && !settings->no_default_hide)
+        strv_add_array(&hidden, hide_defaults);
+    strv_add_all(&hidden, &settings->hide);
+    json_add_strings(object, "hidden", &hidden);
 }

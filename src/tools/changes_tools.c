@@ -1,5 +1,150 @@
+/* Reading a sandbox's changes to its project, and bringing them home. */
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "cowfold/channel.h"
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/text.h"
 #include "cowfold/tool.h"
 
+/* What a model can usefully read. */
+#define LIST_MAX 1000
+#define PATCH_MAX (256 * KIB)
+
+struct changes_args {
+    char *sandbox;
+    char *path;
+    struct strv paths;
+    bool patch;
+};
+
+/* A request from here never sets "unsafe". */
+static cJSON *ask(struct tool_call *call, const struct changes_args *args, const char *op,
+                  int patch, struct err *err)
+{
+    AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
+    if (!id)
+        return NULL;
+    AUTO_JSON cJSON *request = channel_request(op);
+    json_add_strings(request, "paths", &args->paths);
+    json_add_strings(request, "globs", &args->paths);
+    json_add_integer(request, "limit", LIST_MAX);
+    json_add_integer(request, "patchLimit", PATCH_MAX);
+    return sandbox_request(call->task, &call->session->runtime, id, request, &patch, patch >= 0,
+                           err);
+}
+
+static void move_unless_empty(cJSON *result, cJSON *reply, const char *key)
+{
+    if (cJSON_GetArraySize(json_get(reply, key)) > 0 || json_integer(reply, key, 0) > 0)
+        json_move(result, reply, key);
+}
+
+static int list_changes(struct tool_call *call, void *opaque, struct err *err)
+{
+    struct changes_args *args = opaque;
+    if (args->path)
+        strv_add(&args->paths, args->path);
+    AUTO_CLOSE int patch = args->patch ? memfd_create("patch", MFD_CLOEXEC) : -1;
+    if (args->patch && patch < 0)
+        return err_errno(err, NULL, "cannot make room for the patch");
+    AUTO_JSON cJSON *reply = ask(call, args, "changes", patch, err);
+    strv_done(&args->paths);
+    if (!reply)
+        return -1;
+    json_move(call->result, reply, "changes");
+    move_unless_empty(call->result, reply, "truncated");
+    move_unless_empty(call->result, reply, "repositories");
+    move_unless_empty(call->result, reply, "omitted");
+    if (!args->patch)
+        return 0;
+    AUTO_BUF struct buf text = {0};
+    lseek(patch, 0, SEEK_SET);
+    if (file_read_fd(patch, "the patch", PATCH_MAX, &text, err) < 0)
+        return -1;
+    json_add_string(call->result, "patch", buf_text(&text));
+    return 0;
+}
+
+static int apply_changes(struct tool_call *call, void *args, struct err *err)
+{
+    AUTO_JSON cJSON *reply = ask(call, args, "apply", -1, err);
+    if (!reply)
+        return -1;
+    json_move(call->result, reply, "applied");
+    json_move(call->result, reply, "refused");
+    move_unless_empty(call->result, reply, "truncated");
+    return 0;
+}
+
+static const struct arg list_args[] = {
+    SANDBOX_ARG(struct changes_args),
+    {ARG("patch", ARG_BOOL, struct changes_args, patch), .help = "Also return a unified diff."},
+    {ARG("path", ARG_STRING, struct changes_args, path),
+     .help = "Only this file, directory or glob."},
+    {0},
+};
+
+static const struct arg apply_args[] = {
+    SANDBOX_ARG(struct changes_args),
+    {ARG("paths", ARG_LIST, struct changes_args, paths),
+     .help = "Files, directories or globs. Omit for all changes."},
+    {0},
+};
+
+static const struct field change_fields[] = {
+    {.name = "path", .type = FIELD_STRING},
+    {.name = "kind", .type = FIELD_STRING},
+    {.name = "type", .type = FIELD_STRING},
+    {.name = "conflict", .type = FIELD_BOOL},
+    {.name = "oldMode", .type = FIELD_STRING, .optional = true},
+    {.name = "mode", .type = FIELD_STRING, .optional = true},
+    {.name = "unsafe", .type = FIELD_STRING, .optional = true},
+    {0},
+};
+
+static const struct field refusal_fields[] = {
+    {.name = "path", .type = FIELD_STRING},
+    {.name = "reason", .type = FIELD_STRING},
+    {.name = "routine", .type = FIELD_BOOL, .optional = true},
+    {0},
+};
+
+static const struct field list_result[] = {
+    {.name = "changes", .type = FIELD_OBJECTS, .members = change_fields},
+    {.name = "truncated", .type = FIELD_INTEGER, .optional = true},
+    {.name = "repositories", .type = FIELD_STRINGS, .optional = true},
+    {.name = "omitted", .type = FIELD_OBJECTS, .optional = true, .members = refusal_fields},
+    {.name = "patch", .type = FIELD_STRING, .optional = true},
+    {0},
+};
+
+static const struct field apply_result[] = {
+    {.name = "applied", .type = FIELD_STRINGS},
+    {.name = "refused", .type = FIELD_OBJECTS, .members = refusal_fields},
+    {.name = "truncated", .type = FIELD_INTEGER, .optional = true},
+    {0},
+};
+
 const struct tool changes_tools[] = {
+    {.name = "list_changes",
+     .description = "List the files added, modified or deleted in /workspace compared with the "
+                    "user's real project, committed or not. `conflict` means that the user has "
+                    "changed that file too. Use it to review your work before handing it over.",
+     .traits = TOOL_READ_ONLY | TOOL_IDEMPOTENT,
+     .args = list_args,
+     .args_size = sizeof(struct changes_args),
+     .result = list_result,
+     .run = list_changes},
+    {.name = "apply_changes",
+     .description = "Write changes from /workspace to the user's real project. Conflicts, and "
+                    "files that the host would execute (.git, hooks, editor tasks), are refused by "
+                    "name. Check list_changes first, and leave build output behind.",
+     .traits = TOOL_DESTRUCTIVE | TOOL_IDEMPOTENT | TOOL_NEEDS_APPLY,
+     .args = apply_args,
+     .args_size = sizeof(struct changes_args),
+     .result = apply_result,
+     .run = apply_changes},
     {0},
 };

@@ -1,0 +1,15 @@
+/* One file's part of a patch, in the format of `git diff --binary`. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "cowfold/buf.h"
+
+struct git_blob {
+    mode_t mode; /* 0100644, 0100755, 0120000, or 0 where there is no file */
+    struct buf content;
+};
+
+/* Appends nothing if the two are equal. */
+int git_patch_add(struct buf *out, const char *path, const struct git_blob *before,
+                  const struct git_blob *after, struct err *err);

@@ -1,0 +1,19 @@
+/* What must not be carried home unasked, because the host would execute it or be led by it. */
+#pragma once
+
+#include "cowfold/changes.h"
+
+struct hazards {
+    int host;
+    char *hooks; /* the project's core.hooksPath, if it sets one */
+};
+
+void hazards_init(struct hazards *hazards, const struct changes *changes);
+void hazards_done(struct hazards *hazards);
+
+/* The reason, or NULL. `link` is the text of the change's link, if it is one. */
+const char *hazard_of(const struct hazards *hazards, const struct change *change, const char *link);
+
+/* If `path` is among the records that git keeps in a .git in ordinary use, the length of the
+ * path of that .git; otherwise 0. */
+size_t hazard_repository_length(const char *path);

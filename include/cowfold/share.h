@@ -1,0 +1,112 @@
+/* Shares: the mounts that bring the project, -v paths and caches into a sandbox. This is the
+ * inside of workspace.h.
+ *
+ * Showing them takes two steps. A worker (worker.h) surveys each host tree and prepares its layers
+ * on disk; then the keeper mounts them. Each share has, by its key:
+ *
+ *   state/mounts/<key>/upper/    what the sandbox wrote
+ *   state/mounts/<key>/pinned/   the tree of mode `copy`, in the oldest state that has the share
+ *   state/mounts/project/census, ledger    see ledger.h
+ *   mounts/<key>/mask/           whiteouts or empty files for what is hidden, and git's stand-ins
+ *   mounts/<key>/work/           overlayfs's own
+ */
+#pragma once
+
+#include "cowfold/hide.h"
+#include "cowfold/ledger.h"
+#include "cowfold/record.h"
+
+#define SHARE_GIT "/run/cowfold/git"
+#define SHARE_GIT_RULES "/run/cowfold/git-rules"
+
+enum share_role {
+    SHARE_PROJECT,
+    SHARE_REPOSITORY, /* of a project that is a linked worktree or a submodule */
+    SHARE_VOLUME,
+    SHARE_CACHE,
+    SHARE_RULES, /* tells git to pass over the hidden files of a bound project */
+};
+
+/* What a survey found, as paths relative to the share. */
+struct share_findings {
+    struct strv hidden;
+    struct strv replaced; /* by a stand-in in the mask */
+    struct strv guarded;  /* read-only in a writable bind */
+    struct strv fixed;    /* directories that a writable bind must not let be renamed */
+};
+
+struct share {
+    enum share_role role;
+    struct mount_spec spec; /* the source of a cache or of the rules is relative to the store */
+    char *key;
+    struct share_findings found;
+    int mount; /* its root in the sandbox, or -1 */
+};
+
+struct workspace {
+    const struct store *store;
+    const struct record *record;
+    struct share *shares; /* an outer one comes before those that are mounted in it */
+    size_t count;
+    /* The sandbox's root, as a worker sees it. */
+    uid_t uid;
+    gid_t gid;
+    int64_t epoch; /* when the latest survey began: see ledger.h */
+    int watch;     /* inotify, on every host directory; if -1, anything may have changed */
+    bool stale;    /* must be mounted afresh, whatever the watch says */
+    bool used;     /* a command has started */
+};
+
+int share_plan(struct workspace *workspace, struct err *err);
+void share_findings_done(struct share_findings *found);
+struct share *share_find(const struct workspace *workspace, enum share_role role);
+bool share_is_layered(const struct share *share);
+bool share_is_host(const struct share *share);
+
+/* Store paths: in the share's live state, and in its scratch directory. */
+char *share_state_path(const struct workspace *workspace, const struct share *share,
+                       const char *leaf);
+char *share_scratch_path(const struct workspace *workspace, const struct share *share,
+                         const char *leaf);
+
+/* Adds the store path of `leaf` in each state that has it, oldest first and the live one last. */
+void share_state_paths(const struct workspace *workspace, const struct share *share,
+                       const char *leaf, struct strv *paths);
+
+/* Each opens as O_PATH, following no link. */
+int share_open_source(const struct share *share, struct err *err);
+int share_open_stored(int store, const char *path, struct err *err);
+
+/* A worker's look at one share. */
+struct survey {
+    struct workspace *workspace;
+    struct share *share;
+    int source;
+    int lower; /* the tree that the sandbox sees: the source, or its pinned copy */
+    int mask;
+    struct strv repositories; /* each .git, be it a directory or a file */
+    struct census census;
+};
+
+/* In a worker: surveys every share and prepares its layers. Fills each share's `found`, and closes
+ * the watch if it cannot cover every directory. */
+int share_prepare_all(struct workspace *workspace, struct err *err);
+
+/* Reads every directory of the source once, and examines no file. */
+int share_scan(struct survey *survey, struct err *err);
+
+/* Adds to the mask: something that hides `path`, or a file that stands in for it. */
+int share_mask_hide(struct survey *survey, const char *path, struct err *err);
+int share_mask_replace(struct survey *survey, const char *path, const struct buf *content,
+                       struct err *err);
+
+/* In a front: the repository that a project's .git file names, if that names the project in turn.
+ * NULL, perhaps with a warning, if there is none to mount. */
+char *share_git_locate(const char *project, struct strv *warnings);
+
+/* Makes git work on what the sandbox sees. `surveys` has one entry for each share. */
+int share_git_adapt(const struct workspace *workspace, struct survey *surveys, struct err *err);
+
+/* `init` is a pidfd. After a failure, some shares may be mounted. */
+int share_mount_all(struct workspace *workspace, int init, struct err *err);
+int share_unmount_all(struct workspace *workspace, int init, struct err *err);

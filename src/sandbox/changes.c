@@ -1,0 +1,291 @@
+/* Finding a project's changes, and judging each against the ledger. */
+#include "cowfold/changes.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/path.h"
+#include "cowfold/text.h"
+
+#define PATH_BYTES_MAX (256 * MIB)
+
+struct collector {
+    struct changes *changes;
+    struct ledger ledger;
+    struct hide_rules rules;
+    int pinned;
+    bool thorough;
+    size_t capacity;
+    int64_t path_bytes;
+    char *const *next_hidden; /* the walk passes the survey's hidden paths in their order */
+};
+
+static void collector_done(struct collector *collector)
+{
+    ledger_done(&collector->ledger);
+    hide_rules_done(&collector->rules);
+    fd_close(&collector->pinned);
+}
+
+void changes_done(struct changes *changes)
+{
+    for (size_t i = 0; i < changes->count; i++) {
+        free(changes->items[i]->path);
+        free(changes->items[i]);
+    }
+    for (size_t i = 0; i < changes->stack.count; i++)
+        fd_close(&changes->stack.layers[i]);
+    free(changes->items);
+    free(changes->stack.layers);
+    *changes = (struct changes){0};
+}
+
+/* Identifies a version of the sandbox's file. The sandbox cannot set a ctime. */
+static uint64_t version_of(const struct stat *status)
+{
+    if (!status->st_mode || S_ISDIR(status->st_mode))
+        return status->st_mode + 1;
+    return ((uint64_t)ledger_ctime(status) ^ (uint64_t)status->st_ino << 40) | (uint64_t)1 << 63;
+}
+
+bool changes_is_delivered(const struct change *change)
+{
+    return change->baseline.delivered == version_of(&change->after.status);
+}
+
+void changes_mark_delivered(const struct changes *changes, struct change *change)
+{
+    const struct stat *host = &change->before.status;
+    const struct stat *own = &change->after.status;
+    /* A file written in this very tick could be written again and keep its ctime. */
+    bool at_rest = !own->st_mode || S_ISDIR(own->st_mode) || ledger_ctime(own) <= changes->started;
+    bool numbered = change->baseline.inode != INODE_UNKNOWN;
+    change->baseline = (struct baseline){
+        .time = ledger_ctime(host),
+        .inode = !host->st_mode ? INODE_ABSENT
+                 : numbered     ? host->st_ino
+                                : INODE_UNKNOWN,
+        .delivered = at_rest ? version_of(own) : 0,
+    };
+    change->differs = change->conflict = false;
+}
+
+static bool host_has_changed(const struct change *change)
+{
+    const struct stat *host = &change->before.status;
+    const struct baseline *baseline = &change->baseline;
+    if (!host->st_mode || baseline->inode == INODE_ABSENT)
+        return !host->st_mode != (baseline->inode == INODE_ABSENT);
+    /* A directory is removed only once it is empty, so its entries speak for it. */
+    if (S_ISDIR(host->st_mode) && !S_ISDIR(change->after.status.st_mode))
+        return false;
+    /* The number catches an old file that came here with its directory. */
+    return ledger_ctime(host) > baseline->time ||
+           (baseline->inode != INODE_UNKNOWN && baseline->inode != host->st_ino);
+}
+
+/* A pinned tree is the original, so it can show that only one side has really changed. */
+static void consult_pinned(const struct collector *collector, struct change *change)
+{
+    struct tree_node original = {.layer = collector->pinned};
+    if (path_status(collector->pinned, change->path, &original.status) < 0)
+        original.status.st_mode = 0;
+    if (tree_node_same(&original, &change->after, change->path))
+        change->differs = change->conflict = false;
+    else if (tree_node_same(&original, &change->before, change->path))
+        change->conflict = false;
+}
+
+static void judge(const struct collector *collector, struct change *change)
+{
+    if (change->hidden) {
+        change->differs = change->after.status.st_mode != 0;
+        if (change->differs)
+            change->before.status = (struct stat){0};
+        return;
+    }
+    if (changes_is_delivered(change) && !change->too_deep)
+        return;
+    change->differs = true;
+    change->conflict = host_has_changed(change);
+    bool compare =
+        collector->thorough || change->conflict || !S_ISREG(change->after.status.st_mode);
+    if (compare && !change->too_deep &&
+        tree_node_same(&change->before, &change->after, change->path))
+        changes_mark_delivered(collector->changes, change);
+    else if (change->conflict && collector->pinned >= 0 && !change->baseline.delivered)
+        consult_pinned(collector, change);
+}
+
+static bool is_hidden(struct collector *collector, const struct change *change)
+{
+    char *const **next = &collector->next_hidden;
+    while (*next && **next && path_compare(**next, change->path) < 0)
+        ++*next;
+    mode_t host = change->before.status.st_mode;
+    if ((change->parent && change->parent->hidden) || (*next && text_equal(**next, change->path)) ||
+        (host && hide_judge(&collector->rules, change->path, S_ISDIR(host))))
+        return true;
+    /* Our own paths need not exist, and a link above one would lead it elsewhere. */
+    STRV_FOREACH (private, &collector->rules.private)
+        if (text_equal(private, change->path) ||
+            (path_within(private, change->path) && S_ISLNK(change->after.status.st_mode)))
+            return true;
+    return false;
+}
+
+static bool is_mount_point(const struct workspace *workspace, const char *path)
+{
+    for (size_t i = 0; i < workspace->count; i++)
+        if (text_equal(path_within(workspace->shares[i].spec.target, WORKSPACE), path))
+            return true;
+    return false;
+}
+
+static int add(struct collector *collector, const struct tree_entry *entry,
+               const struct baseline *baseline, struct err *err)
+{
+    struct changes *changes = collector->changes;
+    collector->path_bytes += (int64_t)strlen(entry->path);
+    if (changes->count == CHANGES_MAX || collector->path_bytes > PATH_BYTES_MAX)
+        return err_set(err, ERR_ARGUMENT, "Remove generated files in the sandbox, and try again.",
+                       "the changes exceed the limit of %d paths or 256 MiB of names", CHANGES_MAX);
+    struct change *parent = changes->count ? changes->items[changes->count - 1] : NULL;
+    while (parent && !path_within(entry->path, parent->path))
+        parent = parent->parent;
+    if (is_mount_point(changes->workspace, entry->path)) {
+        if (parent)
+            parent->implied = true;
+        return TREE_SKIP;
+    }
+    if (changes->count == collector->capacity) {
+        collector->capacity = 2 * collector->capacity + 64;
+        changes->items = memory_resize(changes->items, collector->capacity, sizeof(void *));
+    }
+    struct change *change = changes->items[changes->count++] = memory_new(sizeof *change);
+    *change = (struct change){string_copy(entry->path),
+                              entry->before,
+                              entry->after,
+                              *baseline,
+                              parent,
+                              entry->merged,
+                              entry->covered,
+                              .too_deep = entry->too_deep};
+    change->hidden = is_hidden(collector, change);
+    judge(collector, change);
+    return change->hidden && !S_ISDIR(entry->after.status.st_mode) ? TREE_SKIP : 0;
+}
+
+/* Delivered paths that the walk does not meet, up to `path` or to the end. A file that was added,
+ * applied and removed again leaves no whiteout if the sandbox's lower tree never showed it. And a
+ * removal that was applied must be remembered for as long as the census lists that file. */
+static int add_unvisited(struct collector *collector, const char *path, struct err *err)
+{
+    const char *next;
+    while ((next = ledger_peek(&collector->ledger)) && (!path || path_compare(next, path) < 0)) {
+        struct baseline baseline = ledger_baseline(&collector->ledger, next);
+        struct tree_entry entry = {next, .before.layer = collector->changes->stack.layers[0]};
+        if (!baseline.delivered || baseline.released)
+            continue;
+        if (baseline.inode != INODE_ABSENT &&
+            path_status(entry.before.layer, next, &entry.before.status) < 0)
+            continue;
+        if (add(collector, &entry, &baseline, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int visit(const struct tree_entry *entry, void *context, struct err *err)
+{
+    struct collector *collector = context;
+    if (add_unvisited(collector, entry->path, err) < 0)
+        return -1;
+    struct baseline baseline = ledger_baseline(&collector->ledger, entry->path);
+    baseline.released = 0;
+    return add(collector, entry, &baseline, err);
+}
+
+/* Children come after their parent, so going backwards finishes each before it is looked at. */
+static void relate(const struct changes *changes)
+{
+    for (size_t i = changes->count; i-- > 0;) {
+        struct change *change = changes->items[i];
+        struct change *parent = change->parent;
+        change->implied &= !change->before.status.st_mode != !change->after.status.st_mode;
+        if (!parent)
+            continue;
+        parent->implied |= change->differs || change->implied;
+        /* Removing a directory does not remove what the sandbox never saw in it. */
+        if (!change->differs && change->before.status.st_mode && !parent->after.status.st_mode)
+            parent->differs = parent->conflict = false;
+    }
+}
+
+static int open_stack(struct changes *changes, struct err *err)
+{
+    AUTO_STRV struct strv uppers = {0};
+    struct tree_stack *stack = &changes->stack;
+    share_state_paths(changes->workspace, changes->project, "upper", &uppers);
+    stack->layers = memory_resize(NULL, uppers.count + 1, sizeof(int));
+    stack->lower_count = 1;
+    if ((stack->layers[stack->count++] = share_open_source(changes->project, err)) < 0)
+        return -1;
+    STRV_FOREACH (path, &uppers)
+        if ((stack->layers[stack->count++] =
+                 share_open_stored(changes->workspace->store->fd, path, err)) < 0)
+            return -1;
+    return 0;
+}
+
+static char *newest(const struct changes *changes, const char *leaf)
+{
+    AUTO_STRV struct strv paths = {0};
+    share_state_paths(changes->workspace, changes->project, leaf, &paths);
+    return strv_pop(&paths);
+}
+
+static int open_records(struct collector *collector, struct err *err)
+{
+    const struct changes *changes = collector->changes;
+    int store = changes->workspace->store->fd;
+    AUTO_FREE char *census = newest(changes, "census");
+    AUTO_FREE char *ledger = newest(changes, "ledger");
+    AUTO_FREE char *pinned =
+        changes->project->spec.mode == MODE_COPY ? newest(changes, "pinned") : NULL;
+    if (pinned && (collector->pinned = share_open_stored(store, pinned, err)) < 0)
+        return -1;
+    return ledger_read(&collector->ledger, store, census, ledger, err);
+}
+
+int changes_collect(const struct workspace *workspace, bool thorough, struct changes *changes,
+                    struct err *err)
+{
+    const struct share *project = share_find(workspace, SHARE_PROJECT);
+    *changes = (struct changes){workspace, project, .started = ledger_passed()};
+    AUTO(collector_done)
+    struct collector collector = {changes, .pinned = -1, .thorough = thorough,
+                                  .next_hidden = project->found.hidden.items};
+    hide_rules_init(&collector.rules, &workspace->record->settings.mounts, project->spec.source,
+                    project->spec.target);
+    if (open_stack(changes, err) < 0 || open_records(&collector, err) < 0 ||
+        tree_diff_walk(&changes->stack, visit, &collector, err) < 0 ||
+        add_unvisited(&collector, NULL, err) < 0)
+        return -1;
+    relate(changes);
+    return 0;
+}
+
+bool changes_is_listed(const struct change *change)
+{
+    return change->differs && !change->implied;
+}
+
+const char *changes_kind(const struct change *change)
+{
+    if (!change->after.status.st_mode)
+        return "deleted";
+    return change->before.status.st_mode ? "modified" : "added";
+}

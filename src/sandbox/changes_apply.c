@@ -1,0 +1,239 @@
+/* Carrying changes home. Each path is made under another name and then renamed, so the host always
+ * has its old version or its new one, and a second run finds only what is left to do. */
+#include "cowfold/changes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/hazard.h"
+#include "cowfold/path.h"
+#include "cowfold/tree_copy.h"
+
+#define CONFLICT "conflict: the host has changed it since the sandbox took its copy"
+
+struct applying {
+    struct changes *changes;
+    struct hazards hazards;
+    bool unsafe;
+    struct stat owner; /* the project's */
+    char *draft;       /* the same in each run, so that a rerun removes what a kill left */
+    bool sets_owner;
+};
+
+static int refuse(struct err *err, const char *reason)
+{
+    return err_set(err, ERR_POLICY, NULL, "%s", reason);
+}
+
+/* Not by ctime, which our own work changes for a directory or for a file with several names. */
+static bool host_is_unchanged(int parent, const struct change *change)
+{
+    const struct stat *then = &change->before.status;
+    struct stat now;
+    if (fstatat(parent, path_name(change->path), &now, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT && !then->st_mode;
+    return now.st_ino == then->st_ino && now.st_mode == then->st_mode &&
+           (S_ISDIR(now.st_mode) ||
+            (now.st_size == then->st_size && now.st_mtim.tv_sec == then->st_mtim.tv_sec &&
+             now.st_mtim.tv_nsec == then->st_mtim.tv_nsec));
+}
+
+/* A user's files are theirs already, and their group may be one that a worker cannot name. */
+static int give(const struct applying *applying, const struct change *change, int dir,
+                const char *name)
+{
+    const struct stat *like =
+        change->before.status.st_mode ? &change->before.status : &applying->owner;
+    if (!applying->sets_owner)
+        return 0;
+    return fchownat(dir, name, like->st_uid, like->st_gid, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH);
+}
+
+static int draft_file(const struct applying *applying, const struct change *change, int parent,
+                      struct err *err)
+{
+    const struct stat *wanted = &change->after.status;
+    AUTO_CLOSE int from = tree_node_open(&change->after, change->path, err);
+    if (from < 0)
+        return -1;
+    /* A file with no name yet leaves nothing behind if we are killed. */
+    AUTO_CLOSE int to = openat(parent, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+    AUTO_FREE char *nameless = to < 0 ? NULL : string_format("/proc/self/fd/%d", to);
+    if (!nameless)
+        to = fd_open_beneath(parent, applying->draft, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    struct stat copied;
+    if (to < 0 || tree_copy_bytes(from, to) < 0 || fstat(from, &copied) < 0)
+        return err_errno(err, NULL, "cannot write it");
+    if (copied.st_ino != wanted->st_ino || ledger_ctime(&copied) != ledger_ctime(wanted))
+        return refuse(err, "the sandbox changed it while it was being applied");
+    if (give(applying, change, to, "") < 0 || fchmod(to, wanted->st_mode & 07777) < 0 ||
+        (change->before.status.st_mode && fsync(to) < 0) ||
+        (nameless && linkat(AT_FDCWD, nameless, parent, applying->draft, AT_SYMLINK_FOLLOW) < 0))
+        return err_errno(err, NULL, "cannot write it");
+    return 0;
+}
+
+static int make_draft(const struct applying *applying, const struct change *change, int parent,
+                      const char *link, struct err *err)
+{
+    mode_t mode = change->after.status.st_mode;
+    if (S_ISREG(mode))
+        return draft_file(applying, change, parent, err);
+    if ((link ? symlinkat(link, parent, applying->draft)
+              : mkdirat(parent, applying->draft, mode & 01777)) < 0 ||
+        give(applying, change, parent, applying->draft) < 0)
+        return err_errno(err, NULL, "cannot make it");
+    return 0;
+}
+
+static int remove_name(int parent, const char *name)
+{
+    if (unlinkat(parent, name, 0) == 0)
+        return 0;
+    return errno == EISDIR ? unlinkat(parent, name, AT_REMOVEDIR) : -1;
+}
+
+/* A rename does not put a directory in the place of a file, or the reverse. */
+static int exchange(int parent, const char *draft, const char *name)
+{
+    if (renameat2(parent, draft, parent, name, RENAME_EXCHANGE) < 0) {
+        if (errno != EINVAL || remove_name(parent, name) < 0)
+            return -1;
+        return renameat(parent, draft, parent, name);
+    }
+    if (remove_name(parent, draft) == 0)
+        return 0;
+    int number = errno;
+    renameat2(parent, draft, parent, name, RENAME_EXCHANGE);
+    errno = number;
+    return -1;
+}
+
+static int put_in_place(const struct applying *applying, const struct change *change, int parent)
+{
+    const char *name = path_name(change->path);
+    mode_t before = change->before.status.st_mode;
+    if (before && S_ISDIR(before) != S_ISDIR(change->after.status.st_mode))
+        return exchange(parent, applying->draft, name);
+    if (!before && renameat2(parent, applying->draft, parent, name, RENAME_NOREPLACE) == 0)
+        return 0;
+    return before || errno == EINVAL ? renameat(parent, applying->draft, parent, name) : -1;
+}
+
+static int change_dir_mode(const struct change *change, int parent)
+{
+    AUTO_CLOSE int dir =
+        fd_open_beneath(parent, path_name(change->path), O_RDONLY | O_DIRECTORY, 0);
+    mode_t mode =
+        (change->after.status.st_mode & 01777) | (change->before.status.st_mode & S_ISGID);
+    return dir < 0 ? -1 : fchmod(dir, mode);
+}
+
+static bool still_holds_files(const struct change *change, int parent)
+{
+    AUTO_STRV struct strv names = {0};
+    return S_ISDIR(change->before.status.st_mode) && !S_ISDIR(change->after.status.st_mode) &&
+           (file_list(parent, path_name(change->path), &names, &(struct err){0}) < 0 ||
+            names.count > 0);
+}
+
+static int write_change(const struct applying *applying, const struct change *change, int parent,
+                        const char *link, struct err *err)
+{
+    mode_t after = change->after.status.st_mode;
+    bool in_place = !after || (S_ISDIR(after) && S_ISDIR(change->before.status.st_mode));
+    if (still_holds_files(change, parent))
+        return refuse(err, "the directory holds files on the host that were not removed");
+    if (!in_place && make_draft(applying, change, parent, link, err) < 0)
+        return -1;
+    /* As late as can be: no filesystem offers a rename on condition. */
+    if (!host_is_unchanged(parent, change))
+        return refuse(err, CONFLICT);
+    int result = !after     ? remove_name(parent, path_name(change->path))
+                 : in_place ? change_dir_mode(change, parent)
+                            : put_in_place(applying, change, parent);
+    return result < 0 ? err_errno(err, NULL, "cannot %s it", after ? "replace" : "remove") : 0;
+}
+
+static int check(const struct applying *applying, const struct change *change, const char *link,
+                 struct err *err)
+{
+    mode_t mode = change->after.status.st_mode;
+    if (change->hidden)
+        return refuse(err, "the host's file is hidden from the sandbox");
+    if (change->too_deep)
+        return refuse(err, "its path is too long");
+    if (mode && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
+        return refuse(err, "it is a FIFO, socket or device");
+    const char *hazard = applying->unsafe ? NULL : hazard_of(&applying->hazards, change, link);
+    if (hazard)
+        return err_set(err, ERR_POLICY, NULL, "unsafe: %s", hazard);
+    /* A directory that the host has removed is made again for a file that is new in it. */
+    if (change->conflict && !(change->implied && mode))
+        return refuse(err, CONFLICT);
+    return 0;
+}
+
+static int apply_one(const struct applying *applying, struct change *change, struct err *err)
+{
+    AUTO_FREE char *link = NULL;
+    if (S_ISLNK(change->after.status.st_mode) &&
+        !(link = tree_node_link(&change->after, change->path, err)))
+        return -1;
+    if (check(applying, change, link, err) < 0)
+        return -1;
+    struct change *above = change->parent;
+    bool needs_parent = above && change->after.status.st_mode &&
+                        (!above->before.status.st_mode ||
+                         (above->differs && !S_ISDIR(above->before.status.st_mode)));
+    if (needs_parent && apply_one(applying, above, err) < 0)
+        return err->code == ERR_POLICY ? -1 : refuse(err, "its directory could not be made");
+
+    AUTO_CLOSE int parent = path_open_parent(applying->hazards.host, change->path);
+    if (parent < 0)
+        return err_errno(err, NULL, "cannot open its directory");
+    remove_name(parent, applying->draft);
+    if (write_change(applying, change, parent, link, err) < 0) {
+        remove_name(parent, applying->draft);
+        return -1;
+    }
+    if (fstatat(parent, path_name(change->path), &change->before.status, AT_SYMLINK_NOFOLLOW) < 0)
+        change->before.status = (struct stat){0};
+    changes_mark_delivered(applying->changes, change);
+    return 0;
+}
+
+/* An implied directory is made when a file needs it, and removed when it has been emptied. */
+static void attempt(const struct applying *applying, struct change *change,
+                    changes_reporter *report, void *context)
+{
+    struct err why;
+    if (!change->chosen || !change->differs || (change->implied && change->after.status.st_mode))
+        return;
+    bool applied = apply_one(applying, change, &why) == 0;
+    if (!change->implied)
+        report(change, applied ? NULL : why.cause, context);
+}
+
+void changes_apply(struct changes *changes, bool unsafe, changes_reporter *report, void *context)
+{
+    AUTO_FREE char *draft = string_format(".cowfold-%.8s.tmp", changes->workspace->record->id);
+    struct applying applying = {changes, .unsafe = unsafe, .draft = draft,
+                                .sets_owner = changes->workspace->uid != 0};
+    hazards_init(&applying.hazards, changes);
+    fstat(applying.hazards.host, &applying.owner);
+    /* Removals go first and deepest first, since a file may need the place of a directory. */
+    for (size_t i = changes->count; i-- > 0;)
+        if (!changes->items[i]->after.status.st_mode)
+            attempt(&applying, changes->items[i], report, context);
+    for (size_t i = 0; i < changes->count; i++)
+        if (changes->items[i]->after.status.st_mode)
+            attempt(&applying, changes->items[i], report, context);
+    hazards_done(&applying.hazards);
+}

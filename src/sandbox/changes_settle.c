@@ -1,0 +1,104 @@
+/* Keeping the ledger, and letting the host's files show again once they have been applied. */
+#include "cowfold/changes.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/path.h"
+
+static int write_ledger(const struct changes *changes, bool with_released, struct err *err)
+{
+    const struct workspace *workspace = changes->workspace;
+    AUTO_BUF struct buf entries = {0};
+    for (size_t i = 0; i < changes->count; i++)
+        if (with_released || !changes->items[i]->baseline.released)
+            ledger_add(&entries, changes->items[i]->path, &changes->items[i]->baseline);
+    AUTO_FREE char *path = share_state_path(workspace, changes->project, "ledger");
+    return file_replace(workspace->store->fd, path, buf_text(&entries), entries.length,
+                        workspace->record->persistent && entries.length > 0, err);
+}
+
+int changes_write_ledger(const struct changes *changes, struct err *err)
+{
+    return write_ledger(changes, true, err);
+}
+
+static bool is_sealed(const struct changes *changes, const char *path)
+{
+    struct stat status;
+    for (size_t i = 1; i + 1 < changes->stack.count; i++)
+        if (path_status(changes->stack.layers[i], path, &status) == 0)
+            return true;
+    return false;
+}
+
+/* A path can go if the host has it and all beneath it, and no sealed version would show instead.
+ * One that an opaque directory covers can only go with that directory. Returns whether any can. */
+static bool choose_released(const struct changes *changes)
+{
+    bool any = false;
+    for (size_t i = 0; i < changes->count; i++) {
+        struct change *change = changes->items[i];
+        change->baseline.released =
+            change->hidden ? !change->differs : changes_is_delivered(change);
+    }
+    for (size_t i = changes->count; i-- > 0;) {
+        struct change *change = changes->items[i];
+        if (change->baseline.released && is_sealed(changes, change->path))
+            change->baseline.released = false;
+        if (change->parent && !change->baseline.released)
+            change->parent->baseline.released = false;
+    }
+    for (size_t i = 0; i < changes->count; i++) {
+        struct change *change = changes->items[i];
+        if (change->covered && change->parent && !change->parent->baseline.released)
+            change->baseline.released = false;
+        any |= change->baseline.released != 0;
+    }
+    return any;
+}
+
+/* The upper layer is not mounted, and so nothing else is changing it. */
+static int rewrite_upper(const struct changes *changes, struct err *err)
+{
+    int upper = changes->stack.layers[changes->stack.count - 1];
+    for (size_t i = 0; i < changes->count; i++) {
+        const struct change *change = changes->items[i];
+        bool withdrawn = change->differs && !change->after.status.st_mode && !change->covered;
+        if (!change->baseline.released && !withdrawn)
+            continue;
+        AUTO_CLOSE int parent = path_open_parent(upper, change->path);
+        if (parent < 0)
+            continue;
+        const char *name = path_name(change->path);
+        if (change->baseline.released && file_remove_tree(parent, name, err) < 0)
+            return -1;
+        /* Most deletions have their whiteout already; see add_unvisited for the others. */
+        if (withdrawn && mknodat(parent, name, S_IFCHR, 0) < 0 && errno != EEXIST)
+            return err_errno(err, NULL, "cannot record the removal of '%s'", change->path);
+    }
+    return 0;
+}
+
+int changes_settle(const struct survey *survey, struct err *err)
+{
+    const struct workspace *workspace = survey->workspace;
+    AUTO_CHANGES struct changes changes = {0};
+    /* With too many changes to list, the sandbox must still run so that it can remove them. The old
+     * census then stays, which can only report more conflicts. */
+    if (changes_collect(workspace, false, &changes, err) < 0)
+        return err->code == ERR_ARGUMENT ? 0 : -1;
+    /* In this order, a crash leaves no path that seems withdrawn or has lost its baseline. */
+    if (survey->share->spec.mode == MODE_OVERLAY &&
+        ((choose_released(&changes) && write_ledger(&changes, true, err) < 0) ||
+         rewrite_upper(&changes, err) < 0))
+        return -1;
+    if (write_ledger(&changes, false, err) < 0)
+        return -1;
+    AUTO_FREE char *path = share_state_path(workspace, survey->share, "census");
+    return census_write(&survey->census, workspace->store->fd, path, workspace->record->persistent,
+                        err);
+}

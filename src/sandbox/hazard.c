@@ -1,0 +1,179 @@
+#include "cowfold/hazard.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <linux/openat2.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/path.h"
+#include "cowfold/text.h"
+
+#define GIT "it is part of a git repository, whose hooks and settings git runs"
+#define HOOK "git hooks run it"
+#define AGENT "it can name commands that a coding agent starts"
+#define EDITOR "it can name commands that an editor runs"
+
+/* Each matches a name at any depth and in any letter case, and all beneath it. */
+static const struct {
+    const char *pattern;
+    const char *reason;
+} names[] = {
+    {".git", GIT},
+    {"git~1", GIT},
+    {".gitmodules", "it tells git what to clone, and where"},
+    {".githooks", HOOK},
+    {".husky", HOOK},
+    {".pre-commit-config.y*ml", HOOK},
+    {"lefthook*.y*ml", HOOK},
+    {".lefthook*", HOOK},
+    {".mcp.json", AGENT},
+    {".claude", AGENT},
+    {".codex", AGENT},
+    {".cursor", AGENT},
+    {".gemini", AGENT},
+    {".vscode", EDITOR},
+    {"*.code-workspace", EDITOR},
+    {".devcontainer", EDITOR},
+    {".devcontainer.json", EDITOR},
+    {".idea", EDITOR},
+    {".zed", EDITOR},
+    {".dir-locals.el", EDITOR},
+    {".exrc", EDITOR},
+    {".nvim.lua", EDITOR},
+    {".envrc", "direnv runs it"},
+};
+
+static const char *const repository_records[] = {
+    "objects", "refs",        "reftable", "logs",         "index",    "packed-refs",
+    "*HEAD",   "*MSG",        "MERGE_*",  "AUTO_MERGE",   "rr-cache", "gc.*",
+    "shallow", "description", "branches", "sharedindex.*"};
+
+/* Takes any line that could set it, whatever its section: a needless refusal does little harm. */
+void hazards_init(struct hazards *hazards, const struct changes *changes)
+{
+    struct err why;
+    AUTO_BUF struct buf text = {0};
+    AUTO_STRV struct strv lines = {0};
+    const struct share *repository = share_find(changes->workspace, SHARE_REPOSITORY);
+    AUTO_CLOSE int outside = repository ? share_open_source(repository, &why) : -1;
+    *hazards = (struct hazards){.host = changes->stack.layers[0]};
+    AUTO_CLOSE int fd =
+        tree_node_open(&(struct tree_node){.layer = repository ? outside : hazards->host},
+                       repository ? "config" : ".git/config", &why);
+    if (fd >= 0 && file_read_fd(fd, "config", MIB, &text, &why) == 0)
+        strv_split(&lines, buf_text(&text), "\r\n");
+    STRV_FOREACH (line, &lines) {
+        const char *value = strchr(line, '=');
+        if (!value || strncasecmp(line + strspn(line, " \t"), "hooksPath", 9) != 0)
+            continue;
+        value += 1 + strspn(value + 1, " \t\"");
+        AUTO_FREE char *path = string_copy_n(value, strcspn(value, "\""));
+        const char *inside =
+            path[0] == '/' ? path_within(path, changes->project->spec.source) : path;
+        free(hazards->hooks);
+        hazards->hooks = inside ? path_tidy(inside) : NULL;
+    }
+}
+
+void hazards_done(struct hazards *hazards)
+{
+    string_set(&hazards->hooks, NULL);
+}
+
+static const char *hazard_of_path(const struct hazards *hazards, const char *path)
+{
+    AUTO_STRV struct strv parts = {0};
+    strv_split(&parts, path, "/\\");
+    STRV_FOREACH (part, &parts) {
+        /* Filesystems from Windows ignore dots and spaces at the end of a name. */
+        for (size_t length = strlen(part); length > 0 && strchr(". ", part[length - 1]);)
+            part[--length] = '\0';
+        for (size_t i = 0; i < COUNT(names); i++)
+            if (fnmatch(names[i].pattern, part, FNM_CASEFOLD) == 0)
+                return names[i].reason;
+    }
+    return hazards->hooks && *hazards->hooks && path_within(path, hazards->hooks) ? HOOK : NULL;
+}
+
+/* After a name that might itself be a link, `..` could lead anywhere. */
+static bool climbs_late(const char *link)
+{
+    AUTO_STRV struct strv parts = {0};
+    bool descended = false;
+    strv_split(&parts, link, "/");
+    STRV_FOREACH (part, &parts) {
+        if (descended && text_equal(part, ".."))
+            return true;
+        descended |= !text_equal(part, "..") && !text_equal(part, ".");
+    }
+    return false;
+}
+
+static const char *hazard_of_link(const struct hazards *hazards, const char *path, const char *link)
+{
+    static const char outward[] = "it is a link that leads out of the project";
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_FREE char *joined = path_join(parent, link);
+    AUTO_FREE char *target = link[0] == '/' || climbs_late(link) ? NULL : path_tidy(joined);
+    if (!target)
+        return outward;
+    /* The way may pass through a link of the host's own. */
+    AUTO_CLOSE int fd =
+        fd_open_resolved(hazards->host, *target ? target : ".", O_PATH, 0, RESOLVE_BENEATH);
+    if (fd < 0 && errno == EXDEV)
+        return outward;
+    if (hazards->hooks && path_within(hazards->hooks, path))
+        return HOOK;
+    return hazard_of_path(hazards, target) ? "it is a link to something that the host runs" : NULL;
+}
+
+/* Git obeys the configuration of any directory that looks like a repository, whatever its name. */
+static bool completes_repository(const struct hazards *hazards, const struct change *change)
+{
+    static const char *const signs[] = {"refs", "commondir"};
+    const char *name = path_name(change->path);
+    bool is_head = strcasecmp(name, "HEAD") == 0;
+    AUTO_FREE char *parent = path_parent(change->path);
+    AUTO_FREE char *head = path_join(parent, "HEAD");
+    struct stat status;
+    if (is_head)
+        return !S_ISDIR(change->after.status.st_mode);
+    for (size_t i = 0; i < COUNT(signs); i++)
+        if (strcasecmp(name, signs[i]) == 0)
+            return path_status(hazards->host, head, &status) == 0;
+    return false;
+}
+
+const char *hazard_of(const struct hazards *hazards, const struct change *change, const char *link)
+{
+    mode_t mode = change->after.status.st_mode;
+    const char *reason = hazard_of_path(hazards, change->path);
+    if (reason || !mode)
+        return reason;
+    if (S_ISREG(mode) && (mode & (S_ISUID | S_ISGID)))
+        return "it is setuid or setgid";
+    if (completes_repository(hazards, change))
+        return "it can make its directory a git repository, whose settings git runs";
+    return link ? hazard_of_link(hazards, change->path, link) : NULL;
+}
+
+size_t hazard_repository_length(const char *path)
+{
+    const char *at = path;
+    while (*at && !path_within(at, ".git"))
+        at += strcspn(at, "/") + (strchr(at, '/') != NULL);
+    if (!*at)
+        return 0;
+    const char *rest = path_within(at, ".git");
+    AUTO_FREE char *first = string_copy_n(rest, strcspn(rest, "/"));
+    bool routine = false;
+    for (size_t i = 0; i < COUNT(repository_records); i++)
+        routine |= fnmatch(repository_records[i], first, 0) == 0;
+    routine |= text_equal(rest, "info/exclude") || text_equal(rest, "info/refs") ||
+               fnmatch("hooks/*.sample", rest, FNM_PATHNAME) == 0;
+    return routine ? (size_t)(at - path) + strlen(".git") : 0;
+}

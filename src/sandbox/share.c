@@ -1,0 +1,142 @@
+/* The list of a sandbox's shares, and where each keeps its files. */
+#include "cowfold/share.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/openat2.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/path.h"
+
+/* A volume's key comes from both of its paths, so that a fork with other mounts mixes no layers. */
+static void add(struct workspace *workspace, enum share_role role, const struct mount_spec *spec)
+{
+    static const char *const keys[] = {
+        [SHARE_PROJECT] = "project", [SHARE_REPOSITORY] = "git", [SHARE_RULES] = "git-rules"};
+    unsigned long long hash =
+        ledger_hash(ledger_hash(LEDGER_HASH_START, spec->source), spec->target);
+    workspace->shares =
+        memory_resize(workspace->shares, workspace->count + 1, sizeof(struct share));
+    workspace->shares[workspace->count++] = (struct share){
+        .role = role,
+        .spec = {string_copy(spec->source), string_copy(spec->target), spec->mode},
+        .key = keys[role] ? string_copy(keys[role]) : string_format("%016llx", hash),
+        .mount = -1,
+    };
+}
+
+static void add_project(struct workspace *workspace, const struct mount_settings *mounts)
+{
+    enum mount_mode mode = mount_settings_project_mode(mounts);
+    add(workspace, SHARE_PROJECT, &(struct mount_spec){mounts->project, (char[]){WORKSPACE}, mode});
+    if (mounts->project_git)
+        add(workspace, SHARE_REPOSITORY,
+            &(struct mount_spec){mounts->project_git, (char[]){SHARE_GIT}, mode});
+    if (mode != MODE_RO && mode != MODE_RW)
+        return;
+    AUTO_FREE char *rules = record_path(workspace->record->id, "mounts/git-rules/mask");
+    add(workspace, SHARE_RULES, &(struct mount_spec){rules, (char[]){SHARE_GIT_RULES}, MODE_RO});
+}
+
+static int compare_targets(const void *left, const void *right)
+{
+    return path_compare(((const struct share *)left)->spec.target,
+                        ((const struct share *)right)->spec.target);
+}
+
+int share_plan(struct workspace *workspace, struct err *err)
+{
+    const struct mount_settings *mounts = &workspace->record->settings.mounts;
+    if (mounts->project)
+        add_project(workspace, mounts);
+    STRV_FOREACH (volume, &mounts->volumes) {
+        AUTO_MOUNT_SPEC struct mount_spec spec = {0};
+        if (mount_spec_parse_volume(volume, &spec, err) < 0)
+            return -1;
+        add(workspace, SHARE_VOLUME, &spec);
+    }
+    STRV_FOREACH (cache, &mounts->caches) {
+        AUTO_MOUNT_SPEC struct mount_spec spec = {0};
+        if (mount_spec_parse_cache(cache, &spec, err) < 0)
+            return -1;
+        AUTO_FREE char *source = path_join("caches", spec.source);
+        add(workspace, SHARE_CACHE, &(struct mount_spec){source, spec.target, spec.mode});
+    }
+    qsort(workspace->shares, workspace->count, sizeof(struct share), compare_targets);
+    return 0;
+}
+
+void share_findings_done(struct share_findings *found)
+{
+    strv_done(&found->hidden);
+    strv_done(&found->replaced);
+    strv_done(&found->guarded);
+    strv_done(&found->fixed);
+}
+
+struct share *share_find(const struct workspace *workspace, enum share_role role)
+{
+    for (size_t i = 0; workspace && i < workspace->count; i++)
+        if (workspace->shares[i].role == role)
+            return &workspace->shares[i];
+    return NULL;
+}
+
+bool share_is_layered(const struct share *share)
+{
+    return share->spec.mode == MODE_OVERLAY || share->spec.mode == MODE_COPY;
+}
+
+bool share_is_host(const struct share *share)
+{
+    return share->role != SHARE_CACHE && share->role != SHARE_RULES;
+}
+
+char *share_state_path(const struct workspace *workspace, const struct share *share,
+                       const char *leaf)
+{
+    AUTO_FREE char *rest = string_format("state/mounts/%s/%s", share->key, leaf);
+    return record_path(workspace->record->id, rest);
+}
+
+char *share_scratch_path(const struct workspace *workspace, const struct share *share,
+                         const char *leaf)
+{
+    AUTO_FREE char *rest = string_format("mounts/%s/%s", share->key, leaf);
+    return record_path(workspace->record->id, rest);
+}
+
+/* Any other failure is left for whoever opens the path to report. */
+static void add_unless_missing(const struct workspace *workspace, struct strv *paths, char *path)
+{
+    if (faccessat(workspace->store->fd, path, F_OK, 0) == 0 || errno != ENOENT)
+        strv_add(paths, path);
+    free(path);
+}
+
+void share_state_paths(const struct workspace *workspace, const struct share *share,
+                       const char *leaf, struct strv *paths)
+{
+    STRV_FOREACH (state, &workspace->record->sealed)
+        add_unless_missing(workspace, paths,
+                           string_format("%s/mounts/%s/%s", state, share->key, leaf));
+    add_unless_missing(workspace, paths, share_state_path(workspace, share, leaf));
+}
+
+/* The path was free of links when the policy passed it, and must still lead to the same place. */
+int share_open_source(const struct share *share, struct err *err)
+{
+    int fd = fd_open_resolved(AT_FDCWD, share->spec.source, O_PATH, 0, RESOLVE_NO_SYMLINKS);
+    if (fd < 0)
+        return err_errno(err, "Put it back, with no link in its path, or make a new sandbox.",
+                         "cannot open '%s' on the host", share->spec.source);
+    return fd;
+}
+
+int share_open_stored(int store, const char *path, struct err *err)
+{
+    int fd = fd_open_beneath(store, path, O_PATH | O_DIRECTORY, 0);
+    return fd < 0 ? err_errno(err, NULL, "cannot open '%s' in the store", path) : fd;
+}

@@ -1,0 +1,325 @@
+/* Mounting shares. Each is assembled, with its covers, in a private copy of the host's mount
+ * namespace, and only then attached in the sandbox, so nothing hidden is ever within reach. */
+#include "cowfold/share.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <linux/openat2.h>
+#include <sched.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/mounts.h"
+#include "cowfold/namespace.h"
+#include "cowfold/owner_map.h"
+#include "cowfold/path.h"
+#include "cowfold/tree_copy.h"
+
+#define HARMLESS (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+
+/* The descriptors of one share's parts, or -1. */
+struct assembly {
+    const struct workspace *workspace;
+    struct share *share;
+    int init;
+    int tree; /* the source, detached; for a pinned tree, unused */
+    int mask;
+    int work;
+    int stage;
+    int layers[MOUNTS_LAYERS_MAX]; /* lowest first; the last is the upper */
+    size_t count;
+    int pinned;
+};
+
+static void assembly_done(struct assembly *parts)
+{
+    fd_close(&parts->tree);
+    fd_close(&parts->mask);
+    fd_close(&parts->work);
+    fd_close(&parts->stage);
+    fd_close(&parts->pinned);
+    while (parts->count > 0)
+        fd_close(&parts->layers[--parts->count]);
+}
+
+/* Private, or a cover that we mount on a copy of a shared mount would appear on the host too. */
+static int clone_source(const struct share *share, struct err *err)
+{
+    AUTO_CLOSE int source = share_is_host(share)
+                                ? share_open_source(share, err)
+                                : share_open_stored(AT_FDCWD, share->spec.source, err);
+    if (source < 0)
+        return -1;
+    struct mount_attr private = {.propagation = MS_PRIVATE};
+    AUTO_CLOSE int tree = mounts_clone_tree(
+        source, "", HARMLESS | (share->spec.mode == MODE_RW ? 0 : MOUNT_ATTR_RDONLY));
+    if (tree < 0 ||
+        mount_setattr(tree, "", AT_EMPTY_PATH | AT_RECURSIVE, &private, sizeof private) < 0)
+        return err_errno(err, NULL, "cannot bind '%s'", share->spec.source);
+    return fd_take(&tree);
+}
+
+/* Only the real root can do this, so it happens outside the sandbox's user namespace. */
+static int map_source(struct assembly *parts, struct err *err)
+{
+    const struct share *share = parts->share;
+    parts->tree = clone_source(share, err);
+    if (parts->tree < 0)
+        return -1;
+    if (owner_map_mount(parts->tree, &parts->workspace->store->map, share->spec.mode == MODE_RW,
+                        err) == 0)
+        return 0;
+    /* Unmapped, a read-only bind still shows what anyone on the host may read. */
+    if (share->spec.mode == MODE_RO && err->number == EINVAL)
+        return 0;
+    err_prefix(err, "cannot mount '%s' as root", share->spec.source);
+    return err_hint(err, "Its filesystem must support id-mapped mounts. Use --project-mode copy, "
+                         "or run cowfold as the directory's owner.");
+}
+
+static int open_scratch(const struct assembly *parts, const char *leaf, struct err *err)
+{
+    AUTO_FREE char *path = share_scratch_path(parts->workspace, parts->share, leaf);
+    return share_open_stored(AT_FDCWD, path, err);
+}
+
+static int open_layers(struct assembly *parts, struct err *err)
+{
+    AUTO_STRV struct strv uppers = {0};
+    AUTO_STRV struct strv pinned = {0};
+    share_state_paths(parts->workspace, parts->share, "upper", &uppers);
+    share_state_paths(parts->workspace, parts->share, "pinned", &pinned);
+    if (uppers.count >= MOUNTS_LAYERS_MAX)
+        return err_set(err, ERR_SYSTEM, "Apply the changes and make a new sandbox.",
+                       "'%s' has more layers than overlayfs can stack", parts->share->spec.target);
+    STRV_FOREACH (path, &uppers)
+        if ((parts->layers[parts->count++] = share_open_stored(AT_FDCWD, path, err)) < 0)
+            return -1;
+    if (parts->share->spec.mode == MODE_COPY && pinned.count > 0 &&
+        (parts->pinned = share_open_stored(AT_FDCWD, pinned.items[0], err)) < 0)
+        return -1;
+    parts->work = open_scratch(parts, "work", err);
+    return parts->work < 0 ? -1 : 0;
+}
+
+/* The store is closed to the map's root, so this comes before we take that id. */
+static int open_parts(struct assembly *parts, struct err *err)
+{
+    const struct share *share = parts->share;
+    if (parts->tree < 0 && share->spec.mode != MODE_COPY &&
+        (parts->tree = clone_source(share, err)) < 0)
+        return -1;
+    if (share_is_host(share) && (parts->mask = open_scratch(parts, "mask", err)) < 0)
+        return -1;
+    if (share_is_layered(share) && open_layers(parts, err) < 0)
+        return -1;
+    parts->stage = share_open_stored(AT_FDCWD, "tmp", err);
+    return parts->stage < 0 ? -1 : 0;
+}
+
+static int make_point(int dir, const char *name, bool is_file)
+{
+    if ((is_file ? mknodat(dir, name, S_IFREG | 0644, 0) : mkdirat(dir, name, 0755)) < 0)
+        return -1;
+    return fd_open_beneath(dir, name, O_PATH, 0);
+}
+
+/* Older kernels use or copy only such mounts as are attached in the caller's namespace. */
+static int set_stage(struct assembly *parts)
+{
+    AUTO_CLOSE int stage = mounts_new_filesystem("tmpfs", NULL, HARMLESS);
+    if (stage < 0 || mounts_attach(stage, parts->stage) < 0)
+        return -1;
+    fd_close(&parts->stage);
+    parts->stage = fd_take(&stage);
+    if (parts->tree < 0)
+        return 0;
+    AUTO_CLOSE int point = make_point(parts->stage, "source", fd_is_regular(parts->tree));
+    return point < 0 ? -1 : mounts_attach(parts->tree, point);
+}
+
+/* overlayfs refuses a lower layer that lies within another. */
+static int move_mask_aside(struct assembly *parts, struct err *err)
+{
+    if (tree_copy(parts->mask, parts->stage, "mask", NULL, err) < 0)
+        return -1;
+    fd_close(&parts->mask);
+    parts->mask = share_open_stored(parts->stage, "mask", err);
+    return parts->mask < 0 ? -1 : 0;
+}
+
+/* Layers are named by descriptor number, so no host path is spliced into the options. */
+static int overlay(struct assembly *parts, struct err *err)
+{
+    const struct share *share = parts->share;
+    bool holds_store =
+        parts->tree >= 0 && path_within(parts->workspace->store->path, share->spec.source);
+    if (holds_store && move_mask_aside(parts, err) < 0)
+        return -1;
+    AUTO_BUF struct buf options = {0};
+    buf_format(&options, "userxattr,index=off,xino=off,%supperdir=%d,workdir=%d,lowerdir=",
+               parts->workspace->record->persistent ? "" : "volatile,",
+               parts->layers[parts->count - 1], parts->work);
+    for (size_t i = parts->count - 1; i-- > 0;)
+        buf_format(&options, "%d:", parts->layers[i]);
+    if (share->found.hidden.count + share->found.replaced.count > 0)
+        buf_format(&options, "%d:", parts->mask);
+    buf_format(&options, "%d", parts->tree >= 0 ? parts->tree : parts->pinned);
+
+    AUTO_CLOSE int point = make_point(parts->stage, "merged", false);
+    AUTO_FREE char *where = string_format("%d", point);
+    if (point < 0 || chdir("/proc/self/fd") < 0 ||
+        mount("overlay", where, "overlay", MS_NOSUID | MS_NODEV, options.data) < 0)
+        return err_errno(err,
+                         holds_store ? "Keep the store outside this directory: see --store."
+                                     : "Use --project-mode copy, or a mode that binds.",
+                         "cannot mount an overlay on '%s'", share->spec.source);
+    int merged = mounts_clone_tree(parts->stage, "merged", 0);
+    return merged < 0 ? err_errno(err, NULL, "cannot move the overlay") : merged;
+}
+
+/* Mounts on each path either its twin in `from` or, with no `from`, the path itself. */
+static int cover(const struct assembly *parts, const struct strv *paths, int from,
+                 unsigned attributes, struct err *err)
+{
+    STRV_FOREACH (path, paths) {
+        AUTO_CLOSE int point = fd_open_beneath(parts->tree, path, O_PATH | O_NOFOLLOW, 0);
+        /* What we cannot reach, the sandbox cannot either. */
+        if (point < 0 && (errno == ENOENT || errno == EACCES))
+            continue;
+        AUTO_CLOSE int lid = point < 0 ? -1
+                                       : mounts_clone_tree(from < 0 ? point : from,
+                                                           from < 0 ? "" : path, attributes);
+        if (lid < 0 || mounts_attach(lid, point) < 0)
+            return err_errno(err, NULL, "cannot protect '%s' in '%s'", path,
+                             parts->share->spec.source);
+    }
+    return 0;
+}
+
+static int bind_tree(const struct assembly *parts, struct err *err)
+{
+    const struct share_findings *found = &parts->share->found;
+    if (share_is_host(parts->share) &&
+        (cover(parts, &found->fixed, -1, 0, err) < 0 ||
+         cover(parts, &found->guarded, -1, MOUNT_ATTR_RDONLY, err) < 0 ||
+         cover(parts, &found->replaced, parts->mask, HARMLESS | MOUNT_ATTR_RDONLY, err) < 0 ||
+         cover(parts, &found->hidden, parts->mask, HARMLESS | MOUNT_ATTR_RDONLY, err) < 0))
+        return -1;
+    int bound = mounts_clone_tree(parts->tree, "", 0);
+    return bound < 0 ? err_errno(err, NULL, "cannot bind '%s'", parts->share->spec.source) : bound;
+}
+
+static int open_or_make(int top, const char *path, uint64_t resolve, bool is_file, bool may_make)
+{
+    int found = fd_open_resolved(top, *path ? path : ".", O_PATH, 0, resolve);
+    if (found >= 0 || errno != ENOENT || !may_make || !*path)
+        return found;
+    AUTO_FREE char *above = path_parent(path);
+    AUTO_CLOSE int parent = open_or_make(top, above, resolve, false, true);
+    return parent < 0 ? -1 : make_point(parent, path_name(path), is_file);
+}
+
+/* The image or the sandbox may have put links on the way. */
+static bool is_fit_point(int root, int point)
+{
+    struct stat root_status, status;
+    struct statfs filesystem;
+    return fstat(root, &root_status) == 0 && fstat(point, &status) == 0 &&
+           fstatfs(point, &filesystem) == 0 && filesystem.f_type != PROC_SUPER_MAGIC &&
+           filesystem.f_type != SYSFS_MAGIC &&
+           (status.st_dev != root_status.st_dev || status.st_ino != root_status.st_ino);
+}
+
+static int attach(const struct assembly *parts, int tree, struct err *err)
+{
+    const char *target = parts->share->spec.target;
+    const struct share *outer = NULL;
+    for (const struct share *each = parts->workspace->shares; each < parts->share; each++)
+        if (path_within(target, each->spec.target))
+            outer = each;
+    if (setns(parts->init, CLONE_NEWNS) < 0)
+        return err_errno(err, NULL, "cannot join the sandbox's mount namespace");
+    AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
+    bool on_host = outer && share_is_host(outer) && !share_is_layered(outer);
+    AUTO_CLOSE int point =
+        outer ? open_or_make(outer->mount, path_within(target, outer->spec.target),
+                             RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS, fd_is_regular(tree), !on_host)
+              : open_or_make(root, target + 1, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS,
+                             fd_is_regular(tree), true);
+    if (point >= 0 && !is_fit_point(root, point))
+        return err_set(err, ERR_POLICY, "Choose another destination.",
+                       "'%s' leads to a place where nothing may be mounted", target);
+    if (point < 0 || mounts_attach(tree, point) < 0)
+        return err_errno(err,
+                         on_host ? "It lies in a bound directory, so make it on the host first."
+                                 : "Choose another destination.",
+                         "cannot mount on '%s'", target);
+    return 0;
+}
+
+static int assemble(void *opaque, struct err *err)
+{
+    struct assembly *parts = opaque;
+    if (unshare(CLONE_NEWNS) < 0)
+        return err_errno(err, idmap_restriction_hint(), "cannot make a mount namespace");
+    umask(0);
+    if (open_parts(parts, err) < 0)
+        return -1;
+    if (idmap_become_root() < 0 || set_stage(parts) < 0)
+        return err_errno(err, NULL, "cannot prepare to mount '%s'", parts->share->spec.target);
+    AUTO_CLOSE int tree =
+        share_is_layered(parts->share) ? overlay(parts, err) : bind_tree(parts, err);
+    if (tree < 0 || attach(parts, tree, err) < 0)
+        return -1;
+    parts->share->mount = fd_take(&tree);
+    return 0;
+}
+
+int share_mount_all(struct workspace *workspace, int init, struct err *err)
+{
+    for (struct share *share = workspace->shares; share < workspace->shares + workspace->count;
+         share++) {
+        AUTO(assembly_done)
+        struct assembly parts = {workspace,  share,      init,        .tree = -1,
+                                 .mask = -1, .work = -1, .stage = -1, .pinned = -1};
+        if (geteuid() == 0 && share_is_host(share) && share->spec.mode != MODE_COPY &&
+            map_source(&parts, err) < 0)
+            return -1;
+        if (namespace_call(init, CLONE_NEWUSER, assemble, &parts, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+struct unmounting {
+    struct workspace *workspace;
+    int init;
+};
+
+/* By descriptor, because the sandbox can rename the directories above a mount. */
+static int unmount(void *opaque, struct err *err)
+{
+    const struct unmounting *call = opaque;
+    AUTO_CLOSE int descriptors = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (descriptors < 0 || setns(call->init, CLONE_NEWNS) < 0 || fchdir(descriptors) < 0)
+        return err_errno(err, NULL, "cannot join the sandbox's mount namespace");
+    for (size_t i = call->workspace->count; i-- > 0;) {
+        struct share *share = &call->workspace->shares[i];
+        AUTO_FREE char *name = string_format("%d", share->mount);
+        /* The host detaches a mount by removing the directory under it. */
+        if (share->mount >= 0 && umount2(name, MNT_DETACH) < 0 && errno != EINVAL)
+            return err_errno(err, NULL, "cannot unmount '%s'", share->spec.target);
+        fd_close(&share->mount);
+    }
+    return 0;
+}
+
+int share_unmount_all(struct workspace *workspace, int init, struct err *err)
+{
+    return namespace_call(init, CLONE_NEWUSER, unmount, &(struct unmounting){workspace, init}, err);
+}

@@ -1,0 +1,228 @@
+/* A share's directories in the store, made ready for mounting. Runs in a worker. */
+#include "cowfold/share.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cowfold/changes.h"
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/path.h"
+#include "cowfold/tree_copy.h"
+
+#define COVERS_MAX 5000 /* each is a mount */
+
+/* Makes a directory for the sandbox's root, unless it exists. */
+static int make_owned(const struct workspace *workspace, const char *path, mode_t mode,
+                      struct err *err)
+{
+    int store = workspace->store->fd;
+    AUTO_FREE char *parent = path_parent(path);
+    if (file_make_dirs(store, parent, 0700, err) < 0)
+        return -1;
+    if ((mkdirat(store, path, mode) < 0 && errno != EEXIST) ||
+        fchownat(store, path, workspace->uid, workspace->gid, AT_SYMLINK_NOFOLLOW) < 0)
+        return err_errno(err, NULL, "cannot make '%s' in the store", path);
+    return 0;
+}
+
+/* The topmost layer gives a directory its times, so the mask's must be the host's. */
+static void copy_times(const struct survey *survey, const char *directory)
+{
+    struct stat status;
+    if (*directory && path_status(survey->lower, directory, &status) == 0)
+        utimensat(survey->mask, directory, (struct timespec[]){status.st_atim, status.st_mtim}, 0);
+}
+
+/* `mode` includes the type. The mask is ours alone, and holds no link. */
+static int add_to_mask(const struct survey *survey, const char *path, mode_t mode)
+{
+    int made = S_ISDIR(mode) ? mkdirat(survey->mask, path, mode & 01777)
+                             : mknodat(survey->mask, path, mode, 0);
+    if (made < 0)
+        return errno == EEXIST ? 0 : -1;
+    AUTO_FREE char *parent = path_parent(path);
+    copy_times(survey, parent);
+    return fchownat(survey->mask, path, survey->workspace->uid, survey->workspace->gid, 0);
+}
+
+static int add_with_parents(struct survey *survey, const char *path, mode_t mode, struct err *err)
+{
+    for (const char *end = strchr(path, '/'); end; end = strchr(end + 1, '/')) {
+        struct stat status = {.st_mode = 0755};
+        AUTO_FREE char *parent = string_copy_n(path, (size_t)(end - path));
+        path_status(survey->lower, parent, &status);
+        if (add_to_mask(survey, parent, S_IFDIR | (status.st_mode & 01777)) < 0)
+            return err_errno(err, NULL, "cannot hide '%s'", path);
+    }
+    if (add_to_mask(survey, path, mode) < 0)
+        return err_errno(err, NULL, "cannot hide '%s'", path);
+    return 0;
+}
+
+int share_mask_hide(struct survey *survey, const char *path, struct err *err)
+{
+    struct stat status;
+    if (path_status(survey->lower, path, &status) < 0) {
+        /* What we may not reach, the sandbox may not either. */
+        bool out_of_reach =
+            errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EACCES;
+        return out_of_reach ? 0 : err_errno(err, NULL, "cannot hide '%s'", path);
+    }
+    mode_t cover = S_ISDIR(status.st_mode) ? S_IFDIR | 0555 : S_IFREG | (status.st_mode & 0555);
+    /* A character device with the number 0 is a whiteout. */
+    return add_with_parents(survey, path, share_is_layered(survey->share) ? S_IFCHR : cover, err);
+}
+
+int share_mask_replace(struct survey *survey, const char *path, const struct buf *content,
+                       struct err *err)
+{
+    struct stat status;
+    if (path_status(survey->mask, path, &status) == 0)
+        return 0;
+    STRV_FOREACH (hidden, &survey->share->found.hidden)
+        if (path_within(path, hidden))
+            return 0;
+    if (add_with_parents(survey, path, S_IFREG | 0644, err) < 0)
+        return -1;
+    AUTO_CLOSE int fd = fd_open_beneath(survey->mask, path, O_WRONLY, 0);
+    if (fd < 0 || fd_write_all(fd, content->data, content->length) < 0)
+        return err_errno(err, NULL, "cannot write a stand-in for '%s'", path);
+    strv_add(&survey->share->found.replaced, path);
+    /* Git reads meaning into the time of its index. */
+    copy_times(survey, path);
+    return 0;
+}
+
+static int compare_path(const void *path, const void *item)
+{
+    return path_compare(path, *(char *const *)item);
+}
+
+struct pinning {
+    struct hide_rules rules;
+    const struct strv *hidden;
+};
+
+/* The rules are asked again, for a secret that has appeared since the scan. */
+static bool is_hidden(const char *path, mode_t mode, void *opaque)
+{
+    const struct pinning *pinning = opaque;
+    const struct strv *hidden = pinning->hidden;
+    return S_ISSOCK(mode) || hide_judge(&pinning->rules, path, S_ISDIR(mode)) ||
+           (hidden->count &&
+            bsearch(path, hidden->items, hidden->count, sizeof path, compare_path));
+}
+
+/* The copy appears by rename, after its census. */
+static int pin(struct survey *survey, struct err *err)
+{
+    const struct workspace *workspace = survey->workspace;
+    const struct share *share = survey->share;
+    int store = workspace->store->fd;
+    AUTO_FREE char *scratch = share_scratch_path(workspace, share, "");
+    AUTO_FREE char *pinned = share_state_path(workspace, share, "pinned");
+    AUTO_CLOSE int parent = share_open_stored(store, scratch, err);
+    if (parent < 0)
+        return -1;
+    struct pinning pinning = {.hidden = &share->found.hidden};
+    hide_rules_init(&pinning.rules, &workspace->record->settings.mounts, share->spec.source,
+                    share->spec.target);
+    struct tree_copy_options options = {true, workspace->uid, workspace->gid, is_hidden, &pinning};
+    int result = tree_copy(survey->source, parent, "draft", &options, err);
+    hide_rules_done(&pinning.rules);
+    if (result < 0 && err->number == EACCES)
+        err_hint(err, "Make it readable, or leave it out with --hide.");
+    if (result < 0 || (share->role == SHARE_PROJECT && changes_settle(survey, err) < 0))
+        return -1;
+    if ((workspace->record->persistent && syncfs(store) < 0) ||
+        renameat(parent, "draft", store, pinned) < 0)
+        return err_errno(err, NULL, "cannot keep the copy of '%s'", share->spec.source);
+    return 0;
+}
+
+static int prepare_layers(struct survey *survey, struct err *err)
+{
+    const struct workspace *workspace = survey->workspace;
+    const struct share *share = survey->share;
+    AUTO_FREE char *upper = share_state_path(workspace, share, "upper");
+    AUTO_FREE char *work = share_scratch_path(workspace, share, "work");
+    struct stat status;
+    if (fstat(survey->source, &status) < 0)
+        return err_errno(err, NULL, "cannot examine '%s'", share->spec.source);
+    if (make_owned(workspace, upper, status.st_mode & 01777, err) < 0 ||
+        make_owned(workspace, work, 0700, err) < 0)
+        return -1;
+    if (share->spec.mode == MODE_OVERLAY)
+        return share->role == SHARE_PROJECT ? changes_settle(survey, err) : 0;
+
+    AUTO_STRV struct strv pinned = {0};
+    share_state_paths(workspace, share, "pinned", &pinned);
+    if (pinned.count == 0) {
+        if (pin(survey, err) < 0)
+            return -1;
+        strv_add_owned(&pinned, share_state_path(workspace, share, "pinned"));
+    }
+    fd_close(&survey->lower);
+    survey->lower = share_open_stored(workspace->store->fd, pinned.items[0], err);
+    return survey->lower < 0 ? -1 : 0;
+}
+
+static int prepare(struct survey *survey, struct err *err)
+{
+    const struct workspace *workspace = survey->workspace;
+    struct share *share = survey->share;
+    share_findings_done(&share->found);
+    if (share->role == SHARE_CACHE)
+        return make_owned(workspace, share->spec.source, 01777, err);
+    AUTO_FREE char *mask = share_scratch_path(workspace, share, "mask");
+    if (make_owned(workspace, mask, 0755, err) < 0 ||
+        (survey->mask = share_open_stored(workspace->store->fd, mask, err)) < 0)
+        return -1;
+    if (!share_is_host(share))
+        return 0;
+    if ((survey->source = share_open_source(share, err)) < 0 ||
+        (survey->lower = share_open_source(share, err)) < 0 || share_scan(survey, err) < 0 ||
+        (share_is_layered(share) && prepare_layers(survey, err) < 0))
+        return -1;
+    const struct share_findings *found = &share->found;
+    if (!share_is_layered(share) &&
+        found->hidden.count + found->guarded.count + found->fixed.count > COVERS_MAX)
+        return err_set(err, ERR_POLICY, "Hide their directory as a whole, or use mode overlay.",
+                       "'%s' has more than %d files to hide or protect", share->spec.source,
+                       COVERS_MAX);
+    STRV_FOREACH (path, &found->hidden)
+        if (share_mask_hide(survey, path, err) < 0)
+            return -1;
+    return 0;
+}
+
+int share_prepare_all(struct workspace *workspace, struct err *err)
+{
+    AUTO_FREE char *scratch = record_path(workspace->record->id, "mounts");
+    AUTO_FREE struct survey *surveys = memory_resize(NULL, workspace->count, sizeof *surveys);
+    int result = file_remove_tree(workspace->store->fd, scratch, err);
+    for (size_t i = 0; i < workspace->count; i++) {
+        surveys[i] = (struct survey){.workspace = workspace,
+                                     .share = &workspace->shares[i],
+                                     .source = -1,
+                                     .lower = -1,
+                                     .mask = -1};
+        if (result == 0)
+            result = prepare(&surveys[i], err);
+    }
+    if (result == 0)
+        result = share_git_adapt(workspace, surveys, err);
+    for (struct survey *survey = surveys; survey < surveys + workspace->count; survey++) {
+        fd_close(&survey->source);
+        fd_close(&survey->lower);
+        fd_close(&survey->mask);
+        strv_done(&survey->repositories);
+        buf_done(&survey->census.items);
+    }
+    return result;
+}

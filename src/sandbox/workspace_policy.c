@@ -1,0 +1,277 @@
+/* Which host paths an operator may mount, and where. */
+#include "cowfold/workspace.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <pwd.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cowfold/path.h"
+#include "cowfold/share.h"
+#include "cowfold/text.h"
+
+#define MOUNTS_MAX 64
+#define NARROWER "Mount only the directory that the work needs."
+
+enum reach {
+    REFUSE_TREE,
+    REFUSE_ITSELF, /* but allow what lies beneath */
+};
+
+/* The first row that contains a path decides. */
+static const struct {
+    const char *path;
+    enum reach reach;
+} system_paths[] = {
+    {"/dev/shm", REFUSE_ITSELF},
+    {"/run/media", REFUSE_ITSELF},
+    {"/usr/src", REFUSE_ITSELF},
+    {"/usr/local/src", REFUSE_ITSELF},
+    {"/bin", REFUSE_TREE},
+    {"/boot", REFUSE_TREE},
+    {"/dev", REFUSE_TREE},
+    {"/etc", REFUSE_TREE},
+    {"/lib", REFUSE_TREE},
+    {"/lib32", REFUSE_TREE},
+    {"/lib64", REFUSE_TREE},
+    {"/proc", REFUSE_TREE},
+    {"/run", REFUSE_TREE},
+    {"/sbin", REFUSE_TREE},
+    {"/sys", REFUSE_TREE},
+    {"/usr", REFUSE_TREE},
+    {"/var/lib/containerd", REFUSE_TREE},
+    {"/var/lib/containers", REFUSE_TREE},
+    {"/var/lib/docker", REFUSE_TREE},
+    {"/var/lib/dpkg", REFUSE_TREE},
+    {"/var/lib/kubelet", REFUSE_TREE},
+    {"/var/run", REFUSE_TREE},
+    {"/var/spool", REFUSE_TREE},
+    {"/var/cache", REFUSE_ITSELF},
+    {"/var/lib", REFUSE_ITSELF},
+    {"/var/log", REFUSE_ITSELF},
+    {"/var/tmp", REFUSE_ITSELF},
+    {"/var", REFUSE_ITSELF},
+    {"/home", REFUSE_ITSELF},
+    {"/opt", REFUSE_ITSELF},
+    {"/tmp", REFUSE_ITSELF},
+    {"/", REFUSE_ITSELF},
+};
+
+static bool is_system(const char *path)
+{
+    for (size_t i = 0; i < COUNT(system_paths); i++) {
+        const char *rest = path_within(path, system_paths[i].path);
+        if (rest)
+            return !*rest || system_paths[i].reach == REFUSE_TREE;
+    }
+    return false;
+}
+
+/* Resolves the links in as much of `path` as exists. */
+static char *resolve_existing(const char *path)
+{
+    AUTO_FREE char *head = string_copy(path);
+    for (;;) {
+        AUTO_FREE char *real = realpath(*head ? head : ".", NULL);
+        if (real || !*head || text_equal(head, "/")) {
+            AUTO_FREE char *whole = string_format("%s/%s", real ? real : "", path + strlen(head));
+            return path_tidy(whole);
+        }
+        char *parent = path_parent(head);
+        free(head);
+        head = parent;
+    }
+}
+
+static bool holds(const char *path, const char *home)
+{
+    AUTO_FREE char *real = home && home[0] == '/' ? resolve_existing(home) : NULL;
+    return real && path_within(real, path);
+}
+
+static bool holds_a_home(const char *path)
+{
+    AUTO_FREE char *parent = path_parent(path);
+    AUTO_FREE char *homes = resolve_existing("/home");
+    if (text_equal(parent, homes) || holds(path, getenv("HOME")) || holds(path, "/root"))
+        return true;
+    const struct passwd *account = getpwuid(geteuid());
+    return account && holds(path, account->pw_dir);
+}
+
+static void add_private(struct strv *private, const char *base, const char *rest)
+{
+    if (!base || !*base)
+        return;
+    AUTO_FREE char *path = path_join(base, rest);
+    AUTO_FREE char *real = resolve_existing(path);
+    if (!strv_contains(private, real))
+        strv_add(private, real);
+}
+
+/* The usual places count even when others were chosen, since other servers use them. */
+static int find_private(const struct settings *settings, struct strv *private, struct err *err)
+{
+    AUTO_FREE char *store = store_locate(settings->general.store, err);
+    if (!store)
+        return -1;
+    AUTO_FREE char *usual_store = store_locate(NULL, &(struct err){0});
+    add_private(private, store, "");
+    add_private(private, usual_store, "");
+    add_private(private, settings->general.config, "");
+    const char *const places[][2] = {{"/etc", "cowfold"},
+                                     {getenv("XDG_CONFIG_HOME"), "cowfold"},
+                                     {getenv("HOME"), ".config/cowfold"}};
+    for (size_t i = 0; i < COUNT(places); i++) {
+        AUTO_FREE char *file = path_join(places[i][1], "config.json");
+        add_private(private, places[i][0], places[i][1]);
+        add_private(private, places[i][0], file); /* which may be a link into a project */
+    }
+    return 0;
+}
+
+/* The first private path is the store, which is about to be made. */
+static int check_private(const struct mount_settings *mounts, const char *path, bool writable,
+                         struct err *err)
+{
+    STRV_FOREACH (private, &mounts->private) {
+        AUTO_FREE char *parent = path_parent(private);
+        if (path_within(path, private))
+            return err_set(err, ERR_POLICY, NARROWER,
+                           "'%s' is part of cowfold's own store or configuration", path);
+        if (writable && private != mounts->private.items[0] && path_within(private, path) &&
+            access(private, F_OK) < 0 && !strv_contains(&mounts->private, parent))
+            return err_set(
+                err, ERR_POLICY,
+                "Make that directory, so that it can be hidden, or mount a narrower one.",
+                "a writable '%s' would let the sandbox create '%s'", path, private);
+    }
+    return 0;
+}
+
+static int check_file(const struct mount_settings *mounts, const char *given, const char *path,
+                      struct err *err)
+{
+    AUTO(hide_rules_done) struct hide_rules rules;
+    hide_rules_init(&rules, mounts, "/", "/");
+    if (hide_judge(&rules, given, false) || hide_judge(&rules, path, false))
+        return err_set(err, ERR_POLICY, "To show it, use --no-default-hide or change --hide.",
+                       "'%s' is a hidden file", path);
+    return 0;
+}
+
+static int resolve_source(const struct mount_settings *mounts, char **source, enum mount_mode mode,
+                          bool file_allowed, struct err *err)
+{
+    struct stat status;
+    const char *home = getenv("HOME");
+    /* A client's configuration file passes `~` on as it is, with no shell to expand it. */
+    const char *in_home = home ? path_within(*source, "~") : NULL;
+    AUTO_FREE char *given = in_home ? path_join(home, in_home) : string_copy(*source);
+    AUTO_FREE char *path = realpath(given, NULL);
+    if (!path || stat(path, &status) < 0)
+        return err_errno(err, NULL, "cannot mount '%s'", *source);
+    if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
+        return err_set(err, ERR_POLICY, "Mount a directory or a regular file.",
+                       "'%s' is a socket, FIFO or device, which would reach into the host", path);
+    if (check_private(mounts, path, mode == MODE_RW, err) < 0)
+        return -1;
+    if (is_system(path))
+        return err_set(err, ERR_POLICY, NARROWER, "'%s' is a system %s", path,
+                       S_ISDIR(status.st_mode) ? "directory" : "file");
+    if (holds_a_home(path))
+        return err_set(err, ERR_POLICY, NARROWER, "'%s' holds a whole home directory", path);
+    if (S_ISREG(status.st_mode) && !file_allowed)
+        return err_set(err, ERR_ARGUMENT, "Name a directory; a file mounts with -v as ro or rw.",
+                       "'%s' is not a directory", path);
+    if (S_ISREG(status.st_mode) && check_file(mounts, given, path, err) < 0)
+        return -1;
+    string_set(source, path);
+    return 0;
+}
+
+static int claim_target(struct strv *taken, const char *target, struct err *err)
+{
+    static const char *const reserved[] = {"/proc", "/sys", "/dev", "/run/cowfold"};
+    bool refused = text_equal(target, "/") || text_equal(target, "/run");
+    for (size_t i = 0; i < COUNT(reserved); i++)
+        refused |= path_within(target, reserved[i]) != NULL;
+    if (refused)
+        return err_set(err, ERR_POLICY, "Choose another destination.",
+                       "nothing may be mounted at '%s'", target);
+    if (strv_contains(taken, target))
+        return err_set(err, ERR_ARGUMENT, "Give each mount a destination of its own.",
+                       "two mounts have the destination '%s'", target);
+    if (taken->count == MOUNTS_MAX)
+        return err_set(err, ERR_ARGUMENT, "Mount a directory that holds several of them.",
+                       "there are more than %d mounts", MOUNTS_MAX);
+    strv_add(taken, target);
+    return 0;
+}
+
+static int resolve_specs(struct mount_settings *mounts, struct strv *specs, struct strv *taken,
+                         struct err *err)
+{
+    for (size_t i = 0; i < specs->count; i++) {
+        AUTO_MOUNT_SPEC struct mount_spec spec = {0};
+        if (specs == &mounts->caches) {
+            if (mount_spec_parse_cache(specs->items[i], &spec, err) < 0)
+                return -1;
+        } else if (mount_spec_parse_volume(specs->items[i], &spec, err) < 0 ||
+                   resolve_source(mounts, &spec.source, spec.mode, spec.mode != MODE_OVERLAY, err) <
+                       0) {
+            return -1;
+        }
+        if (claim_target(taken, spec.target, err) < 0)
+            return -1;
+        free(specs->items[i]);
+        specs->items[i] = mount_spec_format(&spec);
+    }
+    return 0;
+}
+
+static int resolve_project(struct mount_settings *mounts, struct strv *warnings, struct err *err)
+{
+    struct err why;
+    enum mount_mode mode = mount_settings_project_mode(mounts);
+    if (resolve_source(mounts, &mounts->project, mode, false, err) < 0)
+        return -1;
+    AUTO_FREE char *repository = share_git_locate(mounts->project, warnings);
+    if (repository && resolve_source(mounts, &repository, mode, false, &why) < 0)
+        strv_format(warnings, "git will not work in the project: %s", why.cause);
+    else
+        string_set(&mounts->project_git, repository);
+    return 0;
+}
+
+static int check_patterns(const struct strv *patterns, struct err *err)
+{
+    STRV_FOREACH (pattern, patterns) {
+        AUTO_STRV struct strv names = {0};
+        strv_split(&names, pattern, "/");
+        if (!pattern[strspn(pattern, "./")] || strv_contains(&names, "..") || pattern[0] == '!' ||
+            strlen(pattern) >= PATH_MAX)
+            return err_set(err, ERR_ARGUMENT,
+                           "Give a name such as '*.pem' or a path such as 'config/secrets', with "
+                           "no '..' and no leading '!'.",
+                           "'%.100s' is not a valid pattern for --hide", pattern);
+    }
+    return 0;
+}
+
+int workspace_resolve(struct settings *settings, struct strv *warnings, struct err *err)
+{
+    struct mount_settings *mounts = &settings->mounts;
+    AUTO_STRV struct strv taken = {0};
+    if (check_patterns(&mounts->hide, err) < 0 ||
+        (mount_settings_any(mounts) && find_private(settings, &mounts->private, err) < 0))
+        return -1;
+    if (mounts->project &&
+        (claim_target(&taken, WORKSPACE, err) < 0 || resolve_project(mounts, warnings, err) < 0))
+        return -1;
+    if (resolve_specs(mounts, &mounts->volumes, &taken, err) < 0)
+        return -1;
+    return resolve_specs(mounts, &mounts->caches, &taken, err);
+}

@@ -1,0 +1,79 @@
+#include "cowfold/hide.h"
+
+#include <fnmatch.h>
+#include <string.h>
+
+#include "cowfold/glob.h"
+#include "cowfold/path.h"
+
+const char *const hide_defaults[] = {".env", ".env[._-]*", ".netrc", ".git-credentials", NULL};
+
+static const char *const example_words[] = {"example", "sample", "template", "tmpl",
+                                            "dist",    "schema", "defaults"};
+
+bool hide_is_example(const char *name)
+{
+    AUTO_STRV struct strv words = {0};
+    strv_split(&words, name, "._-");
+    STRV_FOREACH (word, &words)
+        for (size_t i = 0; i < COUNT(example_words); i++)
+            if (strcasecmp(word, example_words[i]) == 0)
+                return true;
+    return false;
+}
+
+/* A directory called .env is usually a Python environment. */
+static bool is_secret(const char *name, bool is_directory)
+{
+    for (size_t i = 0; name[0] == '.' && !is_directory && hide_defaults[i]; i++)
+        if (fnmatch(hide_defaults[i], name, FNM_CASEFOLD) == 0)
+            return !hide_is_example(name);
+    return false;
+}
+
+static void add_beneath(struct strv *list, const char *path, const char *top)
+{
+    const char *rest = path_within(path, top);
+    if (rest && *rest)
+        strv_add(list, rest);
+}
+
+void hide_rules_init(struct hide_rules *rules, const struct mount_settings *settings,
+                     const char *source, const char *target)
+{
+    *rules = (struct hide_rules){.defaults = !settings->no_default_hide};
+    STRV_FOREACH (pattern, &settings->hide) {
+        size_t length = strcspn(pattern, "/");
+        if (!pattern[length + strspn(pattern + length, "/")]) {
+            strv_add_owned(&rules->names, string_copy_n(pattern, length));
+            continue;
+        }
+        /* A leading slash may mean the top of the mount, the host's root or the sandbox's. */
+        strv_add(&rules->paths, pattern);
+        add_beneath(&rules->paths, pattern, source);
+        add_beneath(&rules->paths, pattern, target);
+    }
+    STRV_FOREACH (path, &settings->private)
+        add_beneath(&rules->private, path, source);
+}
+
+void hide_rules_done(struct hide_rules *rules)
+{
+    strv_done(&rules->names);
+    strv_done(&rules->paths);
+    strv_done(&rules->private);
+}
+
+enum hide_verdict hide_judge(const struct hide_rules *rules, const char *path, bool is_directory)
+{
+    const char *name = path_name(path);
+    if (rules->defaults && is_secret(name, is_directory))
+        return HIDE_BY_NAME;
+    STRV_FOREACH (pattern, &rules->names)
+        if (fnmatch(pattern, name, 0) == 0)
+            return HIDE_BY_NAME;
+    STRV_FOREACH (pattern, &rules->paths)
+        if (glob_match(pattern, path))
+            return HIDE_BY_PATH;
+    return strv_contains(&rules->private, path) ? HIDE_BY_PATH : HIDE_NO;
+}
