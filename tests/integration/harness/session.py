@@ -29,6 +29,8 @@ class Session(contextlib.ExitStack):
         os.umask(0o022)
         self.dir = Path(tempfile.mkdtemp(prefix="cowfold-test-"))
         self.callback(remove_tree, self.dir)
+        self.enter_context(linux.private_namespaces())
+        self._mount_scratch_filesystem()
         self.dir.chmod(0o755)
         self.bin = self.dir / "bin"
         self.bin.mkdir()
@@ -36,8 +38,21 @@ class Session(contextlib.ExitStack):
             if program.is_file() and os.access(program, os.X_OK):
                 Path(shutil.copyfile(program, self.bin / program.name)).chmod(0o755)
         linux.adopt_orphans()
-        self.enter_context(linux.private_namespaces())
         return self
+
+    def _mount_scratch_filesystem(self):
+        """Puts a throw-away ext4 on the directory, where the machine has loop devices.
+
+        It takes an overlay whatever /tmp is, and spares the tests a real disk's flushes and
+        discards, which can cost more than all else that they do.
+        """
+        with tempfile.NamedTemporaryFile(dir=self.dir.parent, prefix="cowfold-disk-") as disk:
+            disk.truncate(16 << 30)
+            script = ('PATH=$PATH:/usr/sbin; test -e /dev/loop-control && '
+                      'mkfs.ext4 -q -O ^has_journal -E nodiscard,lazy_itable_init "$1" && '
+                      'mount -o loop,nobarrier,noinit_itable "$1" "$2"')
+            if subprocess.run(["sh", "-c", script, "sh", disk.name, self.dir]).returncode == 0:
+                self.callback(subprocess.run, ["umount", "--lazy", self.dir], check=True)
 
     def archive(self, image):
         """Returns a path, readable by all, of the OCI archive "busybox" or "debian"."""
