@@ -1,0 +1,176 @@
+"""However a front or a keeper ends, nothing is left, and nobody else's sandbox is touched."""
+
+import os
+import random
+import signal
+import time
+
+import pytest
+
+from harness import SLOWDOWN, every_identity, wait_until
+
+ENDINGS = {
+    "EOF": lambda server: server.close(),
+    "SIGTERM": lambda server: server.process.terminate(),
+    "SIGKILL": lambda server: server.process.kill(),
+}
+every_ending = pytest.mark.parametrize("end", ENDINGS.values(), ids=ENDINGS.keys())
+STUBBORN = "trap '' TERM HUP INT; setsid sleep 600 &"
+
+
+@every_identity
+@every_ending
+def test_a_server_takes_its_sandboxes_with_it(cowfold, machine, end):
+    cowfold.delegate_cgroups()
+    server = cowfold.mcp("--default-image", "busybox")
+    idle, busy = server.create(), server.create()
+    server.sh(STUBBORN, sandboxId=idle)
+    server.begin("execute_command", sandboxId=busy, command="sleep 601")
+    wait_until(lambda: machine.running("sleep", "601"), "the command runs")
+    assert len(cowfold.sandbox_dirs()) == 2 and machine.sandbox_cgroups()
+
+    start = time.monotonic()
+    end(server)
+    server.wait_for_eof()
+    assert time.monotonic() - start < 2 * SLOWDOWN, "clients send SIGTERM after two seconds"
+    cowfold.wait_until_clean()
+
+
+@every_ending
+def test_other_sandboxes_are_untouched(cowfold, machine, end):
+    persistent = cowfold.create()
+    survivor = cowfold.mcp("--default-image", "busybox")
+    survivor.sh("echo kept >note; sleep 600 &")
+    doomed = cowfold.mcp("--default-image", "busybox")
+    doomed.create()
+    end(doomed)
+    wait_until(lambda: len(cowfold.sandbox_dirs()) == 2, "the server's own sandbox is gone")
+    assert survivor.sh("cat note") == "kept\n" and machine.running("sleep", "600")
+    assert cowfold.exec(persistent, "echo alive") == "alive\n"
+
+
+def test_servers_do_not_see_each_others_sandboxes(cowfold, server):
+    sandbox = server.create()
+    other = cowfold.mcp("--default-image", "busybox")
+    assert other.call("list_sandboxes")["activeSandboxes"] == []
+    other.refuse("execute_command", sandboxId=sandbox, command="touch intruder")
+    other.refuse("write_file", sandboxId=sandbox, path="intruder", content="")
+    other.refuse("destroy_sandbox", sandboxId=sandbox)
+    assert server.sh("ls") == ""
+
+
+def test_the_command_line_reaches_a_servers_sandbox(cowfold, server):
+    sandbox = server.create()
+    cowfold.exec(sandbox, "echo shared >note")
+    assert server.sh("cat note") == "shared\n"
+    cowfold("rm", sandbox)
+    server.refuse("execute_command", sandboxId=sandbox, command="true")
+    assert server.call("list_sandboxes")["activeSandboxes"] == []
+
+
+@every_identity
+def test_killing_run_leaves_nothing(cowfold, machine):
+    cowfold.delegate_cgroups()
+    process = cowfold.spawn("run", "-m", "64m", "busybox", "sh", "-c", STUBBORN + " wait")
+    wait_until(lambda: machine.running("sleep", "600"), "the command runs")
+    assert cowfold.sandbox_dirs() and machine.sandbox_cgroups()
+    process.kill()
+    cowfold.wait_until_clean()
+
+
+def test_killing_the_callers_process_group_leaves_nothing(cowfold, machine):
+    process = cowfold.spawn("run", "-m", "64m", "busybox", "sleep", "600", start_new_session=True)
+    wait_until(lambda: machine.running("sleep", "600"), "the command runs")
+    os.killpg(process.pid, signal.SIGKILL)
+    cowfold.wait_until_clean()
+
+
+def test_killing_run_at_any_moment_of_its_launch(cowfold):
+    arguments = ["run", "-m", "64m", "busybox"]
+    start = time.monotonic()
+    cowfold(*arguments, "true")
+    launch = time.monotonic() - start
+    moments = random.Random(2)
+    for _ in range(30):
+        process = cowfold.spawn(*arguments, "sleep", "600")
+        time.sleep(moments.uniform(0, launch))
+        process.kill()
+    wait_until(lambda: not cowfold.machine.processes(), "every process is gone")
+    assert cowfold("ls", "--json").json() == []
+    cowfold.wait_until_clean()
+
+
+def signal_keeper(machine, number):
+    wait_until(lambda: machine.running("sleep", "600"), "the command runs")
+    (keeper,) = machine.processes("cowfold-keeper")
+    os.kill(keeper.pid, number)
+    wait_until(lambda: not machine.processes(), "the sandbox has died with its keeper")
+
+
+@every_identity
+def test_the_next_command_collects_after_a_killed_keeper(cowfold, machine):
+    cowfold.delegate_cgroups()
+    process = cowfold.spawn("run", "-m", "64m", "busybox", "sh", "-c", STUBBORN + " wait")
+    signal_keeper(machine, signal.SIGKILL)
+    assert process.wait() == 125 and b"cowfold: " in process.stderr.read()
+    assert cowfold("ls", "--json").json() == []
+    cowfold.wait_until_clean()
+
+
+def test_a_terminated_keeper_cleans_up_by_itself(cowfold, machine):
+    cowfold.spawn("run", "-m", "64m", "busybox", "sh", "-c", STUBBORN + " wait")
+    signal_keeper(machine, signal.SIGTERM)
+    cowfold.wait_until_clean()
+
+
+def test_a_created_sandbox_keeps_its_files_when_its_keeper_is_killed(cowfold, machine):
+    sandbox = cowfold.create("-m", "64m")
+    cowfold.exec(sandbox, f"echo kept >note; {STUBBORN}")
+    signal_keeper(machine, signal.SIGKILL)
+    assert [listed["status"] for listed in cowfold("ls", "--json").json()] == ["stopped"]
+    assert cowfold.exec(sandbox, "cat note") == "kept\n"
+
+
+@pytest.mark.parametrize("victim", ["cowfold-keeper", "cowfold-init"])
+def test_a_server_outlives_its_sandbox(server, machine, victim):
+    sandbox = server.create()
+    call = server.begin("execute_command", sandboxId=sandbox, command="sleep 600")
+    wait_until(lambda: machine.running("sleep", "600"), "the command runs")
+    os.kill(machine.processes(victim)[0].pid, signal.SIGKILL)
+    outcome = server.result(call)
+    assert outcome.get("error") or outcome["exitCode"] == 137
+    server.refuse("execute_command", sandboxId=sandbox, command="true")
+    wait_until(lambda: not server.call("list_sandboxes")["activeSandboxes"], "it is unlisted")
+    assert server.sh("echo fresh") == "fresh\n"
+
+
+def test_a_long_lived_server_accumulates_nothing(server, machine):
+    def descriptors():
+        return len(os.listdir(f"/proc/{server.process.pid}/fd"))
+
+    def cycle():
+        sandbox = server.create()
+        server.sh("true")
+        server.call("write_file", path="note", content="x")
+        server.call("destroy_sandbox", sandboxId=sandbox)
+
+    cycle()
+    baseline = descriptors()
+    for _ in range(10):
+        cycle()
+    wait_until(lambda: descriptors() <= baseline, "descriptors are closed")
+    wait_until(lambda: not machine.zombies(server.process.pid), "children are reaped")
+
+
+def test_a_long_lived_sandbox_accumulates_nothing(server, machine):
+    def held():
+        holders = machine.processes("cowfold-keeper") + machine.processes("cowfold-init")
+        descriptors = sum(len(os.listdir(f"/proc/{process.pid}/fd")) for process in holders)
+        return descriptors + len(machine.sandbox_cgroups())
+
+    server.sh("true")
+    baseline = held()
+    for _ in range(30):
+        server.sh("(true &) ; echo out")
+    wait_until(lambda: held() <= baseline + 2, "descriptors and cgroups are released")
+    wait_until(lambda: " Z " not in server.sh("cat /proc/[0-9]*/stat; true"), "orphans are reaped")

@@ -1,0 +1,142 @@
+"""The syscall filter, probed from Python in the host image.
+
+The probes pass harmless arguments, mostly invalid ones, which the kernel itself would answer with
+EINVAL, EFAULT, EBADF or success. So ENOSYS or EPERM shows that the filter answered first.
+"""
+
+import functools
+import json
+import platform
+import re
+import signal
+import socket
+import subprocess
+import termios
+
+import pytest
+
+from harness import every_identity
+
+pytestmark = pytest.mark.images()
+
+PROBE = """
+import ctypes, errno, json, sys
+libc = ctypes.CDLL(None, use_errno=True)
+def attempt(call):
+    failed = libc.syscall(*map(ctypes.c_long, call + [0] * (7 - len(call)))) < 0
+    return errno.errorcode[ctypes.get_errno()] if failed else "ok"
+print(json.dumps({label: attempt(call) for label, call in json.loads(sys.argv[1]).items()}))
+"""
+# Newer than Debian 12's headers, and the same on every architecture.
+RECENT = {"cachestat": 451, "fchmodat2": 452, "futex_wake": 454, "mseal": 462, "getxattrat": 464}
+NAMESPACE_FLAGS = {"user": 0x10000000, "mnt": 0x20000, "pid": 0x20000000, "net": 0x40000000,
+                   "ipc": 0x8000000, "uts": 0x4000000, "cgroup": 0x2000000}
+CLONE_THREAD = 0x10000  # invalid alone, so a clone that passes the filter makes no process
+DENIED = {"ENOSYS", "EPERM"}
+
+
+@functools.cache
+def syscall_numbers():
+    macros = subprocess.run(["cc", "-E", "-dM", "-"], input="#include <sys/syscall.h>",
+                            text=True, capture_output=True, check=True).stdout
+    return {**{name: int(n) for name, n in re.findall(r"__NR_(\w+) (\d+)", macros)}, **RECENT}
+
+
+def encode(calls):
+    return json.dumps({label: [syscall_numbers()[name], *args]
+                       for label, (name, *args) in calls.items()})
+
+
+def probe(cowfold, calls):
+    """Takes {label: (syscall, argument...)} and returns {label: "ok" or the errno's name}."""
+    return cowfold("run", "host", "python3", "-Sc", PROBE, encode(calls)).json()
+
+
+def each(names, *args):
+    return {name: (name, *args) for name in names.split()}
+
+
+def not_denied(answers):
+    return {label: answer for label, answer in answers.items() if answer not in DENIED}
+
+
+@every_identity
+def test_dangerous_calls_are_denied(cowfold):
+    calls = each("setns mount umount2 pivot_root open_tree move_mount fsopen fsconfig fsmount "
+                 "fspick mount_setattr bpf perf_event_open userfaultfd add_key request_key keyctl "
+                 "open_by_handle_at init_module finit_module kexec_load", -1, -1, -1, -1)
+    assert not_denied(probe(cowfold, calls)) == {}
+
+
+def test_no_new_namespaces(cowfold):
+    calls = {}
+    for kind, flag in NAMESPACE_FLAGS.items():
+        calls[f"clone {kind}"] = ("clone", flag | CLONE_THREAD)
+        calls[f"unshare {kind}"] = ("unshare", flag | 1)
+    calls["unshare time"] = ("unshare", 0x80 | 1)
+    # The filter lets init's children do this one. A workload lacks the capability.
+    calls["unshare cgroup"] = ("unshare", NAMESPACE_FLAGS["cgroup"])
+    assert not_denied(probe(cowfold, calls)) == {}
+
+
+def test_unlisted_calls_look_unimplemented(cowfold):
+    answers = probe(cowfold, each("clone3 io_uring_setup io_uring_enter io_uring_register", -1))
+    assert set(answers.values()) == {"ENOSYS"}, answers
+
+
+def test_terminal_injection_is_denied_whatever_the_high_bits(cowfold):
+    calls = {f"{request:#x}": ("ioctl", -1, request)
+             for low in [termios.TIOCSTI, termios.TIOCLINUX] for request in [low, low | 1 << 32]}
+    answers = probe(cowfold, {**calls, "ordinary": ("ioctl", -1, termios.TIOCGWINSZ)})
+    assert not_denied(answers) == {"ordinary": "EBADF"}
+
+
+def test_socket_families(cowfold):
+    allowed = {"unix": ("socket", socket.AF_UNIX, socket.SOCK_STREAM),
+               "inet": ("socket", socket.AF_INET, socket.SOCK_STREAM),
+               "inet6": ("socket", socket.AF_INET6, socket.SOCK_DGRAM),
+               "route": ("socket", socket.AF_NETLINK, socket.SOCK_RAW, socket.NETLINK_ROUTE)}
+    # The type is invalid, so that the kernel would say EINVAL and load no module.
+    refused = {f"family {family}": ("socket", family, -1)
+               for family in range(3, 46) if family not in (socket.AF_INET6, socket.AF_NETLINK)}
+    refused |= {f"netlink {protocol}": ("socket", socket.AF_NETLINK, -1, protocol)
+                for protocol in range(1, 22)}
+    refused["high bits"] = ("socket", socket.AF_VSOCK | 1 << 32, -1)
+    answers = probe(cowfold, allowed | refused)
+    assert answers.pop("high bits") in DENIED | {"EAFNOSUPPORT"}
+    del refused["high bits"]
+    assert answers == dict.fromkeys(allowed, "ok") | dict.fromkeys(refused, "EAFNOSUPPORT")
+
+
+def test_debuggers_are_allowed(cowfold):
+    no_randomize, read_implies_exec, peek = 0x40000, 0x400000, 2
+    answers = probe(cowfold, {"ptrace": ("ptrace", peek, 99999),
+                              "no ASLR": ("personality", no_randomize),
+                              "executable data": ("personality", read_implies_exec)})
+    assert not_denied(answers) == {"ptrace": "ESRCH", "no ASLR": "ok"}
+
+
+def test_recent_calls_answer_as_they_do_outside(cowfold):
+    calls = each(" ".join(RECENT), -1, -1, -1, -1)
+    outside = subprocess.check_output(["/usr/bin/python3", "-Sc", PROBE, encode(calls)])
+    assert probe(cowfold, calls) == json.loads(outside)
+
+
+def test_threads_and_subprocesses_work(cowfold):
+    script = """import concurrent.futures, os
+with concurrent.futures.ThreadPoolExecutor() as pool:
+    pid = pool.submit(os.posix_spawn, "/bin/echo", ["echo", "spawned"], {}).result()
+os.waitpid(pid, 0)"""
+    assert cowfold("run", "host", "python3", "-c", script).stdout == "spawned\n"
+
+
+if platform.machine() == "x86_64":
+    def test_only_the_native_abi(cowfold):
+        source = """int main(void) {
+            int result = 20; /* getpid on i386 */
+            __asm__ volatile("int $0x80" : "+a"(result));
+            return result > 0 ? 0 : 42;
+        }"""
+        result = cowfold("run", "-i", "host", "sh", "-c", "cc -xc -o /probe - && exec /probe",
+                         input=source, expect=None)
+        assert result.code in (42, 128 + signal.SIGSYS, 128 + signal.SIGSEGV), result
