@@ -12,6 +12,7 @@
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
 #include "cowfold/image.h"
+#include "cowfold/uuid.h"
 #include "unpack.h"
 #include "unpacker.h"
 
@@ -24,6 +25,7 @@ struct staging {
     const struct manifest *manifest;
     const struct supply *supply;
     struct strv chain;
+    char draft[UUID_SIZE]; /* the name of the layer being unpacked, until it is verified */
     struct unpacker_reply sum;
 };
 
@@ -90,7 +92,7 @@ static int read_layer(struct staging *staging, size_t index, enum unpacker_verb 
         .bytes_left = job->settings.max_size - staging->sum.bytes,
         .expansion_limit = install_expansion_limit(job, staging->manifest->layers[index].size),
         .files_left = job->settings.max_files - staging->sum.files};
-    snprintf(order.name, sizeof order.name, "%s", staging->chain.items[index]);
+    memcpy(order.name, staging->draft, sizeof order.name);
     AUTO_CLOSE int theirs = -1;
     AUTO_CLOSE int ours = -1;
     if (fd_pipe(&theirs, &ours) < 0)
@@ -127,8 +129,12 @@ static int stack_layer(struct staging *staging, size_t index, struct err *err)
 static int stage_layer(struct staging *staging, size_t index, struct err *err)
 {
     struct unpacker_reply reply = {0};
+    int dir = staging->job->staging;
+    uuid_generate(staging->draft);
     if (read_layer(staging, index, UNPACKER_UNPACK, &reply, err) < 0)
         return -1;
+    if (renameat(dir, staging->draft, dir, staging->chain.items[index]) < 0)
+        return err_errno(err, NULL, "cannot stage it");
     staging->sum.bytes += reply.bytes;
     staging->sum.files += reply.files;
     staging->sum.squashed += reply.squashed;
@@ -184,6 +190,8 @@ int install_stage(struct job *job, const struct manifest *manifest, const struct
     int result = first < 0 ? -1 : 0;
     if (first >= 0 && ((size_t)first < staging.chain.count || supply->check_stored))
         result = stage_from(&staging, (size_t)first, err);
+    if (result < 0 && first >= 0 && (size_t)first < staging.chain.count)
+        job_release(job, staging.chain.items[first]);
     strv_done(&staging.chain);
     return result;
 }

@@ -8,11 +8,14 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "cowfold/clock.h"
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
 #include "cowfold/image.h"
+#include "cowfold/platform.h"
 #include "cowfold/spawn.h"
 #include "cowfold/uuid.h"
+#include "manifest.h"
 #include "unpacker.h"
 
 #define PROGRESS_FILE "progress"
@@ -67,7 +70,8 @@ static char *claim_name(const char *key)
     return string_format("claim-%016" PRIx64, image_name_hash(key));
 }
 
-static void show_holder(struct job *job, const char *name)
+/* Returns whether the holder has got as far as its layers. */
+static bool show_holder(struct job *job, const char *name)
 {
     AUTO_STRV struct strv others = {0};
     struct progress progress = {0};
@@ -79,6 +83,7 @@ static void show_holder(struct job *job, const char *name)
             break;
     }
     report_set(&job->report, &progress);
+    return progress.total > 0;
 }
 
 int job_claim(struct job *job, const char *key, struct err *err)
@@ -90,13 +95,17 @@ int job_claim(struct job *job, const char *key, struct err *err)
             return err_errno(err, NULL, "cannot lock the store '%s'", job->store.path);
         if (!waited)
             report_begin(&job->report, "Waiting for another pull of this image", 0, CLAIM_INTERVAL);
-        show_holder(job, name);
+        if (show_holder(job, name))
+            job->deadline = 0;
+        if (job->deadline && clock_now() > job->deadline)
+            return err_set(err, ERR_TIMEOUT, "Check the network.",
+                           "another pull of it is still waiting for the registry");
         poll(NULL, 0, CLAIM_INTERVAL);
     }
     /* Without it, those who wait only lack the figures. */
     if (linkat(job->staging, PROGRESS_FILE, job->staging, name, 0) < 0)
         report_log(&job->report, LOG_DEBUG, "cannot share this pull's progress");
-    return waited;
+    return 0;
 }
 
 void job_release(struct job *job, const char *key)
@@ -104,6 +113,15 @@ void job_release(struct job *job, const char *key)
     AUTO_FREE char *name = claim_name(key);
     unlinkat(job->staging, name, 0);
     lock_byte(job, key, F_UNLCK);
+}
+
+int job_check_platform(const struct job *job, const char *platform, struct err *err)
+{
+    if (job->settings.platform ? platform_fit(job->platform, platform)
+                               : platform_is_native(platform))
+        return 0;
+    return err_set(err, ERR_ARGUMENT, FOREIGN_HINT,
+                   "it is for %s, a foreign architecture, not for %s", platform, job->platform);
 }
 
 int job_spool(const struct job *job, struct err *err)

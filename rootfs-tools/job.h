@@ -9,7 +9,7 @@ struct job {
     struct store store;
     struct pull_settings settings; /* with the limits filled in */
     char *platform;                /* the one asked for, or this machine's */
-    int64_t patience;
+    int64_t deadline;              /* for getting as far as the layers, or 0 */
     bool public_only;
     struct report report;
     int staging; /* our locked directory under tmp/, where layers are until they are whole */
@@ -26,9 +26,12 @@ int job_prepare(struct job *job, struct err *err);
 void job_done(struct job *job);
 
 /* Waits until no other job claims `key`, showing that one's progress, and claims it for as long as
- * this job lasts. Returns 1 if it had to wait. */
+ * this job lasts. */
 int job_claim(struct job *job, const char *key, struct err *err);
 void job_release(struct job *job, const char *key);
+
+/* Fails unless an image for this platform is what was asked for. */
+int job_check_platform(const struct job *job, const char *platform, struct err *err);
 
 /* A file on the store's disk that has no name. */
 int job_spool(const struct job *job, struct err *err);

@@ -6,11 +6,13 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "cowfold/clock.h"
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
 #include "cowfold/platform.h"
 #include "cowfold/reference.h"
 #include "cowfold/text.h"
+#include "fetch.h"
 #include "import.h"
 
 #define ORDER_FD 3
@@ -30,7 +32,8 @@ static int configure(struct job *job, const cJSON *order, struct err *err)
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0 ||
         getppid() != json_integer(order, "parent", 0))
         return err_set(err, ERR_CANCELLED, "Try again.", "cowfold has ended");
-    job->patience = json_integer(order, "patience", 0);
+    int64_t patience = json_integer(order, "patience", 0);
+    job->deadline = patience ? clock_now() + patience : 0;
     job->public_only = json_bool(order, "publicOnly");
     job->settings =
         (struct pull_settings){.max_size = 64 * GIB, .max_files = 4000000, .max_expansion = 200};
@@ -53,8 +56,7 @@ static int obey(struct job *job, const cJSON *order, cJSON *entries, struct err 
     if (job_prepare(job, err) < 0)
         return -1;
     if (text_equal(action, "pull"))
-        return err_set(err, ERR_NOT_FOUND, "Import it with `cowfold image import`.",
-                       "there is no stored image '%s'", reference);
+        return fetch_image(job, reference, entries, err);
     if (import_images(job, STDIN_FILENO, mode, name, entries, err) < 0)
         return err_prefix(err, "cannot import '%s'", reference);
     return 0;

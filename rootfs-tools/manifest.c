@@ -164,9 +164,8 @@ static const cJSON *choose(const struct documents *documents, const cJSON *index
     if (!best && offered.count == 0)
         malformed("the index leads to no image: its manifests are missing", err);
     else if (!best)
-        err_set(err, ERR_ARGUMENT,
-                "Use an image for this architecture. --platform stores another, which cannot run.",
-                "there is no image for %s, only for %s", documents->platform, list);
+        err_set(err, ERR_ARGUMENT, FOREIGN_HINT, "there is no image for %s, only for %s",
+                documents->platform, list);
     return best;
 }
 

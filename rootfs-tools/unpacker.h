@@ -4,6 +4,7 @@
 #pragma once
 
 #include "cowfold/idmap.h"
+#include "cowfold/uuid.h"
 #include "digest.h"
 
 enum unpacker_verb {
@@ -15,7 +16,7 @@ enum unpacker_verb {
 
 struct unpacker_order {
     enum unpacker_verb verb;
-    char name[DIGEST_SIZE];
+    char name[UUID_SIZE];
     int64_t bytes_left;
     int64_t expansion_limit; /* in bytes */
     int64_t files_left;

@@ -35,6 +35,9 @@ const char *reference_id(const char *text);
 /* The host of HOST[:PORT], without brackets. */
 char *reference_host(const char *registry);
 
+/* Whether HOST[:PORT] may be public, going by its spelling alone. */
+bool reference_looks_public(const char *registry);
+
 /* For an image that a tool call names. With `allowed` prefixes, those are all that it may use or
  * pull. With none, it may use what is stored, and pull from a public registry if the network is
  * public: such a pull must set `public_only`, because a name can lead anywhere. */

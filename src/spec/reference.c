@@ -251,7 +251,7 @@ static bool is_allowed(const struct reference *reference, const struct strv *sta
     return false;
 }
 
-static bool looks_public(const char *registry)
+bool reference_looks_public(const char *registry)
 {
     static const char *const local[] = {".local", ".internal", ".localhost", ".localdomain",
                                         ".home.arpa"};
@@ -282,7 +282,7 @@ int reference_check_call(const char *reference, const struct strv *allowed, bool
     if (!is_id && reference_parse(reference, &parsed, err) < 0)
         return -1;
     if (allowed->count == 0) {
-        *may_pull = !is_id && network_is_public && looks_public(parsed.registry);
+        *may_pull = !is_id && network_is_public && reference_looks_public(parsed.registry);
         return 0;
     }
     if (expand_prefixes(allowed, &starts, err) < 0)

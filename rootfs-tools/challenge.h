@@ -1,0 +1,17 @@
+/* What a registry asks for with a 401: its WWW-Authenticate headers. */
+#pragma once
+
+#include "cowfold/strv.h"
+
+struct challenge {
+    bool basic;
+    char *realm; /* of a bearer token service, if it offers one */
+    char *service;
+};
+
+#define AUTO_CHALLENGE AUTO(challenge_done)
+
+void challenge_done(struct challenge *challenge);
+
+/* Adds one header's value, which may list several challenges. */
+void challenge_add(struct challenge *challenge, const char *header);

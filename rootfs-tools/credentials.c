@@ -1,0 +1,191 @@
+#include "credentials.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/reference.h"
+#include "cowfold/spawn.h"
+#include "cowfold/task.h"
+#include "cowfold/text.h"
+#include "route.h"
+
+#define HELPER_TIMEOUT 60000 /* it may be asking for a passphrase */
+#define HELPER_OUTPUT_MAX (256 * KIB)
+
+void credentials_done(struct credentials *credentials)
+{
+    free(credentials->user);
+    free(credentials->password);
+    free(credentials->identity_token);
+    free(credentials->origin);
+    *credentials = (struct credentials){0};
+}
+
+static char *copy_unless_empty(const char *text)
+{
+    return text && *text ? string_copy(text) : NULL;
+}
+
+/* A key is HOST, HOST/NAMESPACE, or a URL whose path means nothing. Returns it with a last slash.
+ */
+static char *normal_key(const char *key)
+{
+    const char *scheme_end = strstr(key, "://");
+    const char *host = scheme_end ? scheme_end + 3 : key;
+    AUTO_FREE char *name = string_copy_n(host, strcspn(host, "/"));
+    const char *path = scheme_end ? "" : host + strlen(name);
+    if (text_equal(path, "/v1/") || text_equal(path, "/v2/"))
+        path = "";
+    bool is_hub = text_equal(name, "index.docker.io") || text_equal(name, "registry-1.docker.io");
+    return string_format("%s%s%s", is_hub ? REFERENCE_HUB : name, path,
+                         text_ends_with(path, "/") ? "" : "/");
+}
+
+static const cJSON *longest_match(const cJSON *object, const char *registry, const char *repository)
+{
+    AUTO_FREE char *wanted = string_format("%s/%s/", registry, repository);
+    const cJSON *best = NULL;
+    const cJSON *member;
+    size_t best_length = 0;
+    if (!cJSON_IsObject(object))
+        return NULL;
+    cJSON_ArrayForEach (member, object) {
+        AUTO_FREE char *key = normal_key(member->string);
+        if (strlen(key) > best_length && strncasecmp(wanted, key, strlen(key)) == 0) {
+            best = member;
+            best_length = strlen(key);
+        }
+    }
+    return best;
+}
+
+static int read_entry(const cJSON *entry, struct credentials *found, struct err *err)
+{
+    const char *encoded = json_string(entry, "auth");
+    found->identity_token = copy_unless_empty(json_string(entry, "identitytoken"));
+    if (!encoded || !*encoded) {
+        found->user = copy_unless_empty(json_string(entry, "username"));
+        found->password = copy_unless_empty(json_string(entry, "password"));
+        return 0;
+    }
+    AUTO_BUF struct buf pair = {0};
+    const char *colon =
+        text_base64_decode(&pair, encoded, strlen(encoded)) ? strchr(buf_text(&pair), ':') : NULL;
+    if (!colon)
+        return err_set(err, ERR_ARGUMENT, "Log in again with `docker login` or `podman login`.",
+                       "its \"auth\" is not USER:PASSWORD in base64");
+    found->user = string_copy_n(pair.data, (size_t)(colon - pair.data));
+    /* `echo USER:PASSWORD | base64` leaves a line break, which no password has. */
+    found->password = string_copy_n(colon + 1, strcspn(colon + 1, "\r\n"));
+    return 0;
+}
+
+/* Returns the helper's exit status. */
+static int run_helper(const struct job *job, const char *program, const char *server,
+                      struct buf *output, struct err *err)
+{
+    AUTO_CLOSE int question = -1, asking = -1, answer = -1, answering = -1;
+    if (fd_pipe(&question, &asking) < 0 || fd_pipe(&answer, &answering) < 0 ||
+        fd_set_nonblocking(answer) < 0 || fd_write_all(asking, server, strlen(server)) < 0)
+        return err_errno(err, NULL, "cannot make a pipe");
+    fd_close(&asking);
+    pid_t pid = spawn_program((const char *const[]){program, "get", NULL}, NULL,
+                              (int[]){question, answering, -1}, 3, err);
+    if (pid < 0)
+        return -1;
+    fd_close(&answering);
+    int64_t deadline = job->deadline ? job->deadline : clock_deadline(HELPER_TIMEOUT);
+    ssize_t got;
+    while ((got = task_read(NULL, answer, buf_reserve(output, 4096), 4096, deadline)) > 0 &&
+           output->length < HELPER_OUTPUT_MAX)
+        buf_commit(output, (size_t)got);
+    if (got != 0)
+        kill(pid, SIGKILL);
+    return spawn_wait(pid);
+}
+
+/* What a helper prints may be secret, so none of it is quoted. */
+static int ask_helper(const struct job *job, const char *helper, const char *registry,
+                      struct credentials *found, struct err *err)
+{
+    AUTO_FREE char *program = string_format("docker-credential-%s", helper);
+    AUTO_BUF struct buf output = {0};
+    if (strchr(helper, '/'))
+        return err_set(err, ERR_ARGUMENT, NULL, "'%.100s' is not the name of a helper", helper);
+    int status = run_helper(
+        job, program, text_equal(registry, REFERENCE_HUB) ? HUB_SERVER : registry, &output, err);
+    if (status < 0 || (status == 1 && strcasestr(buf_text(&output), "not found")))
+        return status < 0 ? -1 : 0;
+    AUTO_JSON cJSON *answer = json_parse(buf_text(&output), output.length, err);
+    if (status != 0 || !answer)
+        return err_set(err, ERR_SYSTEM, NULL, "%s failed, with status %d", program, status);
+    char *secret = copy_unless_empty(json_string(answer, "Secret"));
+    if (text_equal(json_string(answer, "Username"), "<token>")) {
+        found->identity_token = secret;
+    } else {
+        found->user = copy_unless_empty(json_string(answer, "Username"));
+        found->password = secret;
+    }
+    found->origin = TAKE(program);
+    return 0;
+}
+
+static bool are_usable(const struct credentials *credentials)
+{
+    return credentials->identity_token || (credentials->user && credentials->password);
+}
+
+static int search_file(struct job *job, const char *path, const char *registry,
+                       const char *repository, struct credentials *found, struct err *err)
+{
+    AUTO_JSON cJSON *file = json_read_file(AT_FDCWD, path, 4 * MIB, err);
+    if (!file)
+        return err->code == ERR_NOT_FOUND && !job->settings.auth_file ? 0 : -1;
+    const char *helper =
+        cJSON_GetStringValue(longest_match(json_get(file, "credHelpers"), registry, repository));
+    if (!helper)
+        helper = json_string(file, "credsStore");
+    if (helper && *helper && ask_helper(job, helper, registry, found, err) < 0)
+        report_log(&job->report, LOG_WARNING, "no credentials from the helper: %s", err->cause);
+    if (are_usable(found))
+        return 0;
+    credentials_done(found);
+    found->origin = string_copy(path);
+    if (read_entry(longest_match(json_get(file, "auths"), registry, repository), found, err) < 0)
+        return err_prefix(err, "'%s' has a damaged entry for %s", path, registry);
+    return 0;
+}
+
+int credentials_find(struct job *job, const char *registry, const char *repository,
+                     struct credentials *credentials, struct err *err)
+{
+    AUTO_STRV struct strv paths = {0};
+    AUTO_FREE char *runtime = route_user_path("XDG_RUNTIME_DIR", NULL, "containers/auth.json");
+    AUTO_FREE char *config = route_user_path("XDG_CONFIG_HOME", ".config", "containers/auth.json");
+    AUTO_FREE char *docker = route_user_path("DOCKER_CONFIG", ".docker", "config.json");
+    STRV_ADD(&paths, job->settings.auth_file);
+    if (!job->settings.auth_file) {
+        STRV_ADD(&paths, getenv("REGISTRY_AUTH_FILE"));
+        /* MCP clients do not pass XDG_RUNTIME_DIR on. */
+        if (runtime)
+            strv_add(&paths, runtime);
+        else if (geteuid() != 0)
+            strv_format(&paths, "/run/user/%u/containers/auth.json", geteuid());
+        else
+            strv_add(&paths, "/run/containers/0/auth.json");
+        STRV_ADD(&paths, config);
+        STRV_ADD(&paths, docker);
+    }
+    STRV_FOREACH (path, &paths) {
+        if (search_file(job, path, registry, repository, credentials, err) < 0)
+            return -1;
+        if (are_usable(credentials))
+            break;
+        credentials_done(credentials);
+    }
+    return 0;
+}

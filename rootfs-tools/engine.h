@@ -1,0 +1,10 @@
+/* --docker-fallback: images from the Docker Engine API, which Podman serves too. Nothing else in
+ * cowfold touches an engine. */
+#pragma once
+
+#include "cowfold/reference.h"
+#include "job.h"
+
+/* Has the engine pull the image if need be, and imports its export. */
+int engine_fetch(struct job *job, const struct reference *reference, cJSON *entries,
+                 struct err *err);

@@ -1,0 +1,27 @@
+/* Authorization at one endpoint, shared by its threads. It starts anonymous, and credentials go
+ * only to the endpoint and to the token service that the endpoint names. */
+#pragma once
+
+#include "challenge.h"
+#include "credentials.h"
+#include "endpoint.h"
+
+struct login {
+    pthread_mutex_t lock;
+    struct challenge challenge;
+    bool searched; /* for credentials */
+    struct credentials credentials;
+    char *header; /* "Authorization: ...", or NULL */
+};
+
+void login_done(struct login *login);
+
+/* A copy of the header to send now, or NULL. */
+char *login_header(struct login *login);
+
+/* Answers a response that refused the header `stale`, unless another thread has done so. */
+int login_renew(struct login *login, struct endpoint *endpoint, CURL *curl, const char *stale,
+                const struct http_response *refusal, struct err *err);
+
+/* Words a refusal that logging in did not cure. Returns -1. */
+int login_explain(struct login *login, const struct endpoint *endpoint, struct err *err);
