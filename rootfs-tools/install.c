@@ -122,8 +122,7 @@ static int stack_layer(struct staging *staging, size_t index, struct err *err)
     if (staging->supply->check_stored && read_layer(staging, index, UNPACKER_HASH, &reply, err) < 0)
         return -1;
     AUTO_CLOSE int fd = open_layer(staging->job, staging->chain.items[index]);
-    unpacker_send(staging->job->unpacker, &(struct unpacker_order){.verb = UNPACKER_STACK}, fd);
-    return unpacker_receive(staging->job->unpacker, &reply, err);
+    return unpacker_ask(staging->job->unpacker, UNPACKER_STACK, fd, err);
 }
 
 static int stage_layer(struct staging *staging, size_t index, struct err *err)
@@ -171,8 +170,7 @@ static int stage_from(struct staging *staging, size_t first, struct err *err)
     report_begin(&job->report, supply->title, total, supply->is_local ? LOCAL_PROGRESS_DELAY : 0);
     if (supply->begin && supply->begin(supply->source, first, err) < 0)
         return -1;
-    unpacker_send(job->unpacker, &(struct unpacker_order){.verb = UNPACKER_BEGIN}, -1);
-    if (unpacker_receive(job->unpacker, &(struct unpacker_reply){0}, err) < 0)
+    if (unpacker_ask(job->unpacker, UNPACKER_BEGIN, -1, err) < 0)
         return -1;
     for (size_t i = 0; i < count; i++)
         if ((i < first ? stack_layer : stage_layer)(staging, i, err) < 0)

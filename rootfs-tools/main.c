@@ -1,5 +1,5 @@
-/* cowfold-image: the helper that pulls and imports images, so that cowfold itself starts without
- * the libraries for HTTP, TLS and archives. src/sandbox/pull.c is the other end. */
+/* cowfold-image: the helper that pulls, imports and exports images, so that cowfold itself starts
+ * without the libraries for HTTP, TLS and archives. src/sandbox/pull.c is the other end. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -12,6 +12,7 @@
 #include "cowfold/platform.h"
 #include "cowfold/reference.h"
 #include "cowfold/text.h"
+#include "export.h"
 #include "fetch.h"
 #include "import.h"
 
@@ -57,6 +58,8 @@ static int obey(struct job *job, const cJSON *order, cJSON *entries, struct err 
         return -1;
     if (text_equal(action, "pull"))
         return fetch_image(job, reference, entries, err);
+    if (text_equal(action, "export"))
+        return export_image(job, json_get(order, "image"), STDIN_FILENO, err);
     if (import_images(job, STDIN_FILENO, mode, name, entries, err) < 0)
         return err_prefix(err, "cannot import '%s'", reference);
     return 0;

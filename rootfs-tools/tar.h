@@ -2,6 +2,7 @@
 #pragma once
 
 #include <archive.h>
+#include <archive_entry.h>
 
 #include "cowfold/memory.h"
 
@@ -9,8 +10,21 @@
 #define TAR_OPAQUE ".wh..wh..opq"
 
 #define AUTO_TAR_READER AUTO(tar_release_reader)
+#define AUTO_TAR_WRITER AUTO(tar_release_writer)
+#define AUTO_TAR_ENTRY AUTO(tar_release_entry)
 
 void tar_release_reader(struct archive **tar);
+void tar_release_writer(struct archive **tar);
+void tar_release_entry(struct archive_entry **entry);
 
 /* A member's path from the root, with no empty name, "." or "..". NULL if it leaves the root. */
 char *tar_clean_path(const char *path);
+
+struct archive *tar_new_writer(int fd, struct err *err);
+struct archive_entry *tar_new_entry(const char *path, int64_t size); /* of a plain file */
+
+/* Adds a member, whose data is read from `fd` unless that is negative. */
+int tar_add(struct archive *tar, struct archive_entry *entry, int fd, struct err *err);
+int tar_add_file(struct archive *tar, const char *path, const void *data, size_t length,
+                 struct err *err);
+int tar_finish(struct archive *tar, struct err *err);

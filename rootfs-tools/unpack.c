@@ -211,10 +211,12 @@ static int make_hard_link(struct work *work, const char *parent, const char *nam
     AUTO_CLOSE int from = found < 0 ? -1 : fcntl(found, F_DUPFD_CLOEXEC, 0);
     AUTO_FREE char *from_path = string_copy(work->view->path);
     int dir = from < 0 || view_enter(work->view, parent) < 0 ? -1 : view_directory(work->view);
-    if (dir >= 0 && text_equal(from_path, work->view->path) && text_equal(target_name, name))
-        return 0;
-    return dir < 0 || view_clear(work->view, name) < 0 ? -1
-                                                       : linkat(from, target_name, dir, name, 0);
+    bool is_itself = text_equal(from_path, work->view->path) && text_equal(target_name, name);
+    if (dir < 0 || (!is_itself && (view_clear(work->view, name) < 0 ||
+                                   linkat(from, target_name, dir, name, 0) < 0)))
+        return -1;
+    view_adopt(work->view, name);
+    return 0;
 }
 
 static int apply_whiteout(struct work *work, const char *parent, const char *name)

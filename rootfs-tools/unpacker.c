@@ -13,6 +13,7 @@
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
 #include "cowfold/image.h"
+#include "pack.h"
 #include "unpack.h"
 
 struct state {
@@ -94,6 +95,8 @@ static int obey(struct state *state, const struct unpacker_order *order, int *fd
 {
     if (order->verb == UNPACKER_STACK)
         return push_layer(state, fd, &reply->err);
+    if (order->verb == UNPACKER_PACK)
+        return pack_layer(state->count ? state->layers[state->count - 1] : -1, *fd, &reply->err);
     if (order->verb != UNPACKER_BEGIN)
         return read_layer(state, order, *fd, reply);
     while (state->count > 0)
@@ -157,4 +160,10 @@ int unpacker_receive(int unpacker, struct unpacker_reply *reply, struct err *err
     *err = reply->err;
     err->cause[sizeof err->cause - 1] = err->hint[sizeof err->hint - 1] = '\0';
     return -1;
+}
+
+int unpacker_ask(int unpacker, enum unpacker_verb verb, int fd, struct err *err)
+{
+    unpacker_send(unpacker, &(struct unpacker_order){.verb = verb}, fd);
+    return unpacker_receive(unpacker, &(struct unpacker_reply){0}, err);
 }

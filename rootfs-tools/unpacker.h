@@ -12,6 +12,7 @@ enum unpacker_verb {
     UNPACKER_STACK,  /* the descriptor is a stored layer, to go on top of those so far */
     UNPACKER_UNPACK, /* the descriptor is a pipe with a layer, to go into the directory `name` */
     UNPACKER_HASH,   /* the same, but only to learn its digest */
+    UNPACKER_PACK,   /* the descriptor is a pipe for a tar of the top layer */
 };
 
 struct unpacker_order {
@@ -38,3 +39,6 @@ int unpacker_start(const struct idmap *map, int staging, pid_t *pid, struct err 
 /* Each order has one reply. A send that fails shows when receiving. */
 void unpacker_send(int unpacker, const struct unpacker_order *order, int fd);
 int unpacker_receive(int unpacker, struct unpacker_reply *reply, struct err *err);
+
+/* Both, for an order that is only a verb. */
+int unpacker_ask(int unpacker, enum unpacker_verb verb, int fd, struct err *err);

@@ -14,6 +14,10 @@
 #include "cowfold/file.h"
 #include "cowfold/text.h"
 
+/* Marks what came up from below without an entry of its own, which a whiteout therefore still
+ * hides. A file has several names, so its mark says which. overlayfs hides all of this namespace.
+ */
+#define IMPLIED "user.overlay.cowfold.implied"
 #define LINKS_MAX 40
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
 
@@ -260,6 +264,7 @@ static int make_level(struct view *view, size_t depth)
         return -1;
     level->modified = status.st_mtim;
     level->setgid = status.st_mode & S_ISGID;
+    fsetxattr(level->fd, IMPLIED, "", 0, 0);
     return copy_attributes(below, level->fd, &status);
 }
 
@@ -290,7 +295,10 @@ int view_make_directory(struct view *view, const char *name)
     if (descend(view, name, upper.st_mode) < 0)
         return -1;
     view->made -= current(view)->fd < 0;
-    return view_directory(view);
+    int fd = view_directory(view);
+    if (fd >= 0)
+        fremovexattr(fd, IMPLIED);
+    return fd;
 }
 
 static int copy_file(const struct found *found, int dir, const char *name)
@@ -300,7 +308,9 @@ static int copy_file(const struct found *found, int dir, const char *name)
     ssize_t sent = to < 0 ? -1 : 1;
     while (sent > 0)
         sent = sendfile(to, from, NULL, GIB);
-    return sent < 0 ? -1 : copy_attributes(from, to, &found->status);
+    if (sent < 0 || copy_attributes(from, to, &found->status) < 0)
+        return -1;
+    return fsetxattr(to, IMPLIED, &(uint64_t){image_name_hash(found->path)}, sizeof(uint64_t), 0);
 }
 
 static int copy_special(const struct found *found, int dir, const char *name)
@@ -324,6 +334,7 @@ int view_copy_up(struct view *view, const char *name, int64_t room)
         return fail(S_ISDIR(status->st_mode) ? EISDIR : ENOENT);
     if (found.dir == current(view)->fd)
         return found.dir;
+    view->has_copies = true;
     view->copied += status->st_size;
     if (view->copied > room)
         return fail(EFBIG);
@@ -333,6 +344,17 @@ int view_copy_up(struct view *view, const char *name, int64_t room)
                   AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
     return dir;
+}
+
+bool view_adopt(struct view *view, const char *name)
+{
+    char path[PATH_MAX];
+    uint64_t mark;
+    AUTO_CLOSE int fd = view->has_copies && child_path(view, name, path) >= 0
+                            ? fd_open_beneath(current(view)->fd, name, O_RDONLY | O_NONBLOCK, 0)
+                            : -1;
+    return fd >= 0 && fgetxattr(fd, IMPLIED, &mark, sizeof mark) == sizeof mark &&
+           mark == image_name_hash(path) && fremovexattr(fd, IMPLIED) == 0;
 }
 
 static int list(int dir, const char *path, struct strv *names)
@@ -353,9 +375,8 @@ static int make_opaque(struct view *view)
         return -1;
     STRV_FOREACH (name, &names) {
         struct stat status;
-        if (look(dir, name, &status) < 0 ||
-            (view_is_whiteout(&status) && unlinkat(dir, name, 0) < 0) ||
-            (S_ISDIR(status.st_mode) && view_hide(view, name) < 0))
+        if (view_hide(view, name) < 0 || look(dir, name, &status) < 0 ||
+            (view_is_whiteout(&status) && unlinkat(dir, name, 0) < 0))
             return -1;
     }
     current(view)->lower_count = 0;
@@ -370,8 +391,16 @@ int view_hide(struct view *view, const char *name)
     if (S_ISDIR(upper.st_mode)) {
         if (descend(view, name, upper.st_mode) < 0 || view_hide_all(view) < 0)
             return -1;
+        bool is_implied = fgetxattr(current(view)->fd, IMPLIED, NULL, 0) == 0;
         ascend_to(view, view->depth - 1);
-        return 0;
+        /* If it was there only to hold whiteouts, it goes with them. */
+        if (!is_implied || unlinkat(current(view)->fd, name, AT_REMOVEDIR) < 0)
+            return 0;
+        upper.st_mode = 0;
+    } else if (S_ISREG(upper.st_mode) && view_adopt(view, name)) {
+        if (unlinkat(current(view)->fd, name, 0) < 0)
+            return -1;
+        upper.st_mode = 0;
     }
     AUTO_FREE struct found *below = memory_new(sizeof *below);
     if (!upper.st_mode && find_below(view, name, below) < 0)

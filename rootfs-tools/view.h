@@ -30,6 +30,7 @@ struct view {
     const int *lowers; /* their roots, lowest first */
     int64_t made;      /* directories that no entry asked for */
     int64_t copied;    /* bytes taken from lower layers */
+    bool has_copies;
     bool root_hidden;
     char path[PATH_MAX];
     size_t depth;
@@ -57,6 +58,9 @@ int view_make_directory(struct view *view, const char *name);
 /* Brings the file `name` into the new layer if it is in a lower one, failing with EFBIG
  * if `copied` would pass `room`. Returns as view_directory. */
 int view_copy_up(struct view *view, const char *name, int64_t room);
+
+/* Counts `name` as the new layer's own from now on. Returns whether it was such a copy. */
+bool view_adopt(struct view *view, const char *name);
 
 /* Hide what lower layers have under `name`, or under any name in the current directory. */
 int view_hide(struct view *view, const char *name);

@@ -21,8 +21,12 @@ struct pull_request {
 int pull_obtain(struct task *task, const struct store *store, const struct pull_request *request,
                 struct image *image, struct err *err);
 
-/* Has cowfold-image do "pull", "import" or "export", and returns an array of the entries that it
+/* Has cowfold-image do "pull" or "import", and returns an array of the entries that it
  * stored. `file`, unless negative, is the archive, and `name` is what to call an import. */
 cJSON *pull_run_helper(struct task *task, const struct store *store, const char *action,
                        const struct pull_request *request, int file, const char *name,
                        struct err *err);
+
+/* Writes an OCI archive to `file`. The image's layers may end with upper directories of overlayfs,
+ * which nothing may be changing. Its name goes into the archive, if it is one. */
+int pull_export(const struct store *store, const struct image *image, int file, struct err *err);

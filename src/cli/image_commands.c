@@ -3,7 +3,7 @@
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cowfold/cli.h"
@@ -14,6 +14,7 @@
 #include "cowfold/record.h"
 #include "cowfold/reference.h"
 #include "cowfold/text.h"
+#include "cowfold/uuid.h"
 
 struct fetch_flags {
     bool quiet;
@@ -156,6 +157,54 @@ static int inspect_image(struct invocation *invocation, struct err *err)
     return 0;
 }
 
+/* A file is replaced only by a whole archive. */
+static int export_to_path(const struct store *store, const struct image *image, const char *path,
+                          struct err *err)
+{
+    struct stat status;
+    char unique[UUID_SIZE];
+    uuid_generate(unique);
+    bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    AUTO_FREE char *draft = in_place ? NULL : string_format("%s.%.8s", path, unique);
+    AUTO_CLOSE int file = in_place ? open(path, O_WRONLY | O_TRUNC | O_CLOEXEC | O_NOCTTY)
+                                   : open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file < 0)
+        return err_errno(err, NULL, "cannot write '%s'", path);
+    int result = pull_export(store, image, file, err);
+    if (draft && result == 0 && rename(draft, path) < 0)
+        result = err_errno(err, NULL, "cannot write '%s'", path);
+    if (draft && result < 0)
+        unlink(draft);
+    return result;
+}
+
+/* What `image export` writes for `key`. */
+static int find_exportable(const struct store *store, const char *key, struct image *image,
+                           struct err *err)
+{
+    if (text_equal(key, IMAGE_HOST))
+        return err_set(err, ERR_ARGUMENT, "Export a stored image.",
+                       "the built-in image is this machine's own /usr, and cannot be exported");
+    AUTO_JSON cJSON *entry = find(store, key, err);
+    return entry ? args_apply(image_fields, entry, ARGS_FROM_RECORD, image, err) : -1;
+}
+
+static int export_image(struct invocation *invocation, struct err *err)
+{
+    const char *path = invocation->operands.items[1];
+    AUTO_STORE(store);
+    AUTO(image_done) struct image image = {0};
+    if (store_open(invocation->settings.general.store, &store, err) < 0 ||
+        find_exportable(&store, invocation->operands.items[0], &image, err) < 0)
+        return -1;
+    if (!text_equal(path, "-"))
+        return export_to_path(&store, &image, path, err);
+    if (isatty(STDOUT_FILENO))
+        return err_set(err, ERR_ARGUMENT, "Name a file, or pipe it into `docker load`.",
+                       "an archive cannot be written to a terminal");
+    return pull_export(&store, &image, STDOUT_FILENO, err);
+}
+
 static int remove_entry(const struct store *store, const cJSON *entry, struct err *err)
 {
     if (image_remove(store, entry, err) < 0)
@@ -241,6 +290,13 @@ const struct command image_commands[] = {
      .min_operands = 1,
      .max_operands = 2,
      .run = import_image},
+    {.name = "image export",
+     .alias = "image save",
+     .operands = "IMAGE FILE|-",
+     .summary = "Write an image as an OCI archive, which `docker load` also takes.",
+     .min_operands = 2,
+     .max_operands = 2,
+     .run = export_image},
     {.name = "image ls",
      .alias = "images",
      .operands = "",

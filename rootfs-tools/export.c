@@ -1,0 +1,199 @@
+#include "export.h"
+
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+#include "cowfold/image.h"
+#include "manifest.h"
+#include "tar.h"
+#include "unpack.h"
+#include "unpacker.h"
+
+#define MEDIA "application/vnd.oci.image."
+#define CHUNK_SIZE (256 * KIB)
+
+struct export
+{
+    struct job *job;
+    struct archive *tar;
+    struct strv diff_ids; /* the layers are plain, so these are their digests too */
+    int64_t size;
+};
+
+static char *blob_path(const char *digest)
+{
+    return string_format("blobs/sha256/%s", digest + strlen(DIGEST_PREFIX));
+}
+
+static cJSON *descriptor(const char *type, const char *digest, int64_t size)
+{
+    cJSON *object = json_object();
+    json_add_string(object, "mediaType", type);
+    json_add_string(object, "digest", digest);
+    json_add_integer(object, "size", size);
+    return object;
+}
+
+static int64_t spool_tar(struct export *export, int pipe, int spool, char sum[DIGEST_SIZE],
+                         struct err *err)
+{
+    AUTO_DIGEST struct digest digest = {0};
+    AUTO_FREE char *chunk = memory_new(CHUNK_SIZE);
+    int64_t size = 0;
+    for (ssize_t got; (got = fd_read_full(pipe, chunk, CHUNK_SIZE)) != 0; size += got) {
+        if (got < 0 || fd_write_all(spool, chunk, (size_t)got) < 0)
+            return err_errno(err, NULL, "cannot pack a layer in the store");
+        export->size += got;
+        if (export->size > export->job->settings.max_size)
+            return unpack_too_large(err);
+        digest_add(&digest, chunk, (size_t)got);
+    }
+    digest_finish(&digest, sum);
+    return lseek(spool, 0, SEEK_SET) < 0 ? err_errno(err, NULL, "cannot read a layer back") : size;
+}
+
+/* A member's header states its digest and size, so the layer goes to a file first. */
+static int add_layer(struct export *export, const char *path, cJSON *layers, struct err *err)
+{
+    const struct job *job = export->job;
+    struct unpacker_reply reply;
+    AUTO_CLOSE int ours = -1, theirs = -1;
+    AUTO_CLOSE int root = fd_open_beneath(job->store.fd, path, O_PATH | O_DIRECTORY, 0);
+    if (root < 0 || fd_pipe(&ours, &theirs) < 0)
+        return err_errno(err, NULL, "cannot open '%s' in the store", path);
+    AUTO_CLOSE int spool = job_spool(job, err);
+    if (spool < 0 || unpacker_ask(job->unpacker, UNPACKER_BEGIN, -1, err) < 0 ||
+        unpacker_ask(job->unpacker, UNPACKER_STACK, root, err) < 0)
+        return -1;
+    unpacker_send(job->unpacker, &(struct unpacker_order){.verb = UNPACKER_PACK}, theirs);
+    fd_close(&theirs);
+    char digest[DIGEST_SIZE] = DIGEST_PREFIX;
+    int64_t size = spool_tar(export, ours, spool, digest, err);
+    if (size < 0 || unpacker_receive(job->unpacker, &reply, err) < 0)
+        return -1;
+    bool is_new = !strv_contains(&export->diff_ids, digest);
+    strv_add(&export->diff_ids, digest);
+    json_add(layers, NULL, descriptor(MEDIA "layer.v1.tar", digest, size));
+    AUTO_FREE char *name = blob_path(digest);
+    AUTO_TAR_ENTRY struct archive_entry *entry = tar_new_entry(name, size);
+    return is_new ? tar_add(export->tar, entry, spool, err) : 0;
+}
+
+static int add_json(struct export *export, const char *path, const cJSON *value, struct err *err)
+{
+    AUTO_FREE char *text = json_print_utf8(value, false);
+    return tar_add_file(export->tar, path, text, strlen(text), err);
+}
+
+/* Returns its descriptor. */
+static cJSON *add_document(struct export *export, const char *type, const cJSON *value,
+                           struct err *err)
+{
+    AUTO_FREE char *text = json_print_utf8(value, false);
+    char digest[DIGEST_SIZE];
+    digest_of(text, strlen(text), digest);
+    AUTO_FREE char *path = blob_path(digest);
+    if (tar_add_file(export->tar, path, text, strlen(text), err) < 0)
+        return NULL;
+    return descriptor(type, digest, (int64_t)strlen(text));
+}
+
+static cJSON *make_config(const struct export *export, const cJSON *image)
+{
+    static const char *const fields[][2] = {{"env", "Env"},
+                                            {"entrypoint", "Entrypoint"},
+                                            {"cmd", "Cmd"},
+                                            {"user", "User"},
+                                            {"workdir", "WorkingDir"}};
+    const char *id = json_string(image, "id");
+    const char *platform = json_string(image, "platform");
+    AUTO_FREE char *path = reference_is_digest(id) ? image_config_path(id) : NULL;
+    /* It may have been removed, while a snapshot kept the layers. */
+    AUTO_JSON cJSON *original =
+        path ? json_read_file(export->job->store.fd, path, DOCUMENT_SIZE_MAX, &(struct err){0})
+             : NULL;
+    AUTO_STRV struct strv parts = {0};
+    strv_split(&parts, platform ? platform : export->job->platform, "/");
+    cJSON *config = json_object();
+    json_add_string(config, "created", json_string(original, "created"));
+    json_add_string(config, "os", parts.items[0]);
+    json_add_string(config, "architecture", parts.items[1]);
+    json_add_string(config, "variant", parts.count > 2 ? parts.items[2] : NULL);
+    const cJSON *had = json_get(original, "config");
+    cJSON *process =
+        json_add(config, "config", cJSON_IsObject(had) ? json_copy(had) : json_object());
+    for (size_t i = 0; i < COUNT(fields); i++) {
+        cJSON_DeleteItemFromObjectCaseSensitive(process, fields[i][1]);
+        json_add(process, fields[i][1], json_copy(json_get(image, fields[i][0])));
+    }
+    cJSON *rootfs = json_add(config, "rootfs", json_object());
+    json_add_string(rootfs, "type", "layers");
+    json_add_strings(rootfs, "diff_ids", &export->diff_ids);
+    return config;
+}
+
+static int add_docker_list(struct export *export, const cJSON *manifest, const char *name,
+                           struct err *err)
+{
+    AUTO_JSON cJSON *list = json_array();
+    cJSON *item = json_add(list, NULL, json_object());
+    json_add_owned(item, "Config", blob_path(json_string(json_get(manifest, "config"), "digest")));
+    json_add_string(json_add(item, "RepoTags", json_array()), NULL, name);
+    cJSON *layers = json_add(item, "Layers", json_array());
+    STRV_FOREACH (digest, &export->diff_ids)
+        json_add_owned(layers, NULL, blob_path(digest));
+    return add_json(export, "manifest.json", list, err);
+}
+
+static int add_index(struct export *export, const cJSON *manifest, const char *name,
+                     struct err *err)
+{
+    AUTO_JSON cJSON *layout = json_object();
+    AUTO_JSON cJSON *index = json_object();
+    json_add_string(layout, "imageLayoutVersion", "1.0.0");
+    json_add_integer(index, "schemaVersion", 2);
+    cJSON *item = json_add(json_add(index, "manifests", json_array()), NULL,
+                           add_document(export, MEDIA "manifest.v1+json", manifest, err));
+    if (!item)
+        return -1;
+    cJSON *annotations = json_add(item, "annotations", json_object());
+    json_add_string(annotations, "io.containerd.image.name", name);
+    json_add_string(annotations, "org.opencontainers.image.ref.name", name);
+    return add_json(export, "index.json", index, err) < 0
+               ? -1
+               : add_json(export, "oci-layout", layout, err);
+}
+
+static int add_image(struct export *export, const cJSON *image, struct err *err)
+{
+    AUTO_STRV struct strv paths = {0};
+    AUTO_REFERENCE struct reference name = {0};
+    AUTO_JSON cJSON *manifest = json_object();
+    /* An id or a digest would be wrong for the new image, which then has no name. */
+    if (json_string(image, "name"))
+        reference_parse_name(json_string(image, "name"), &name, &(struct err){0});
+    json_add_integer(manifest, "schemaVersion", 2);
+    json_add_string(manifest, "mediaType", MEDIA "manifest.v1+json");
+    cJSON *layers = json_add(manifest, "layers", json_array());
+    json_strings(image, "layers", &paths);
+    STRV_FOREACH (path, &paths)
+        if (add_layer(export, path, layers, err) < 0)
+            return -1;
+    AUTO_JSON cJSON *config = make_config(export, image);
+    if (!json_add(manifest, "config", add_document(export, MEDIA "config.v1+json", config, err)) ||
+        add_index(export, manifest, name.name, err) < 0 ||
+        add_docker_list(export, manifest, name.name, err) < 0)
+        return -1;
+    return tar_finish(export->tar, err);
+}
+
+int export_image(struct job *job, const cJSON *image, int out, struct err *err)
+{
+    AUTO_TAR_WRITER struct archive *tar = tar_new_writer(out, err);
+    struct export export = {.job = job, .tar = tar};
+    int result = tar ? add_image(&export, image, err) : -1;
+    strv_done(&export.diff_ids);
+    return result;
+}
