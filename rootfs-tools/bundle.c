@@ -21,19 +21,19 @@
 #define KINDS_HINT                                                                                 \
     "Give an OCI layout, an OCI archive or the output of `docker save`: plain, gzip, zstd or xz."
 
-static int spool(struct job *job, int input, struct err *err)
+static int spool(struct errand *errand, int input, struct err *err)
 {
     AUTO_DECOMPRESSOR struct decompressor *decompressor = decompressor_new(input);
     AUTO_FREE char *chunk = memory_new(CHUNK_SIZE);
-    AUTO_CLOSE int copy = job_spool(job, err);
+    AUTO_CLOSE int copy = errand_spool(errand, err);
     for (int64_t total = 0; copy >= 0;) {
         ssize_t got = decompressor_read(decompressor, chunk, CHUNK_SIZE, err);
         if (got <= 0)
             return got < 0 ? -1 : fd_take(&copy);
         total += got;
-        if (total > job->settings.max_size)
+        if (total > errand->settings.max_size)
             return unpack_too_large(err);
-        if (total > install_expansion_limit(job, decompressor_consumed(decompressor)))
+        if (total > install_expansion_limit(errand, decompressor_consumed(decompressor)))
             return unpack_expands_too_far(err);
         if (fd_write_all(copy, chunk, (size_t)got) < 0)
             return err_errno(err, NULL, "cannot copy the archive into the store");
@@ -89,7 +89,7 @@ static int list_members(struct bundle *bundle, struct err *err)
     return 0;
 }
 
-int bundle_open(struct job *job, int fd, struct bundle *bundle, struct err *err)
+int bundle_open(struct errand *errand, int fd, struct bundle *bundle, struct err *err)
 {
     struct stat status;
     unsigned char magic[DECOMPRESS_MAGIC_SIZE] = {0};
@@ -99,7 +99,7 @@ int bundle_open(struct job *job, int fd, struct bundle *bundle, struct err *err)
     bool in_place = bundle->is_directory ||
                     (S_ISREG(status.st_mode) && lseek(fd, 0, SEEK_CUR) == 0 &&
                      pread(fd, magic, sizeof magic, 0) >= 0 && !decompress_is_needed(magic));
-    bundle->fd = in_place ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : spool(job, fd, err);
+    bundle->fd = in_place ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : spool(errand, fd, err);
     if (bundle->fd < 0)
         return in_place ? err_errno(err, NULL, "cannot read it") : -1;
     if (!bundle->is_directory && list_members(bundle, err) < 0)

@@ -1,7 +1,7 @@
 /* The files of a saved image: a directory, or a tar that is read in place. */
 #pragma once
 
-#include "job.h"
+#include "errand.h"
 
 struct bundle_member {
     char *path;
@@ -28,7 +28,7 @@ struct extent {
 
 /* A pipe or a compressed file is copied to the store's disk first: the list of what is in it may
  * come last. */
-int bundle_open(struct job *job, int fd, struct bundle *bundle, struct err *err);
+int bundle_open(struct errand *errand, int fd, struct bundle *bundle, struct err *err);
 void bundle_close(struct bundle *bundle);
 
 /* The caller closes the extent's descriptor. */

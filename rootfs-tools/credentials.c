@@ -18,11 +18,10 @@
 
 void credentials_done(struct credentials *credentials)
 {
-    free(credentials->user);
-    free(credentials->password);
-    free(credentials->identity_token);
-    free(credentials->origin);
-    *credentials = (struct credentials){0};
+    string_set(&credentials->user, NULL);
+    string_set(&credentials->password, NULL);
+    string_set(&credentials->identity_token, NULL);
+    string_set(&credentials->origin, NULL);
 }
 
 static char *copy_unless_empty(const char *text)
@@ -85,7 +84,7 @@ static int read_entry(const cJSON *entry, struct credentials *found, struct err 
 }
 
 /* Returns the helper's exit status. */
-static int run_helper(const struct job *job, const char *program, const char *server,
+static int run_helper(const struct errand *errand, const char *program, const char *server,
                       struct buf *output, struct err *err)
 {
     AUTO_CLOSE int question = -1, asking = -1, answer = -1, answering = -1;
@@ -98,7 +97,7 @@ static int run_helper(const struct job *job, const char *program, const char *se
     if (pid < 0)
         return -1;
     fd_close(&answering);
-    int64_t deadline = job->deadline ? job->deadline : clock_deadline(HELPER_TIMEOUT);
+    int64_t deadline = errand->deadline ? errand->deadline : clock_deadline(HELPER_TIMEOUT);
     ssize_t got;
     while ((got = task_read(NULL, answer, buf_reserve(output, 4096), 4096, deadline)) > 0 &&
            output->length < HELPER_OUTPUT_MAX)
@@ -109,7 +108,7 @@ static int run_helper(const struct job *job, const char *program, const char *se
 }
 
 /* What a helper prints may be secret, so none of it is quoted. */
-static int ask_helper(const struct job *job, const char *helper, const char *registry,
+static int ask_helper(const struct errand *errand, const char *helper, const char *registry,
                       struct credentials *found, struct err *err)
 {
     AUTO_FREE char *program = string_format("docker-credential-%s", helper);
@@ -117,7 +116,7 @@ static int ask_helper(const struct job *job, const char *helper, const char *reg
     if (strchr(helper, '/'))
         return err_set(err, ERR_ARGUMENT, NULL, "'%.100s' is not the name of a helper", helper);
     int status = run_helper(
-        job, program, text_equal(registry, REFERENCE_HUB) ? HUB_SERVER : registry, &output, err);
+        errand, program, text_equal(registry, REFERENCE_HUB) ? HUB_SERVER : registry, &output, err);
     if (status < 0 || (status == 1 && strcasestr(buf_text(&output), "not found")))
         return status < 0 ? -1 : 0;
     AUTO_JSON cJSON *answer = json_parse(buf_text(&output), output.length, err);
@@ -139,18 +138,18 @@ static bool are_usable(const struct credentials *credentials)
     return credentials->identity_token || (credentials->user && credentials->password);
 }
 
-static int search_file(struct job *job, const char *path, const char *registry,
+static int search_file(struct errand *errand, const char *path, const char *registry,
                        const char *repository, struct credentials *found, struct err *err)
 {
     AUTO_JSON cJSON *file = json_read_file(AT_FDCWD, path, 4 * MIB, err);
     if (!file)
-        return err->code == ERR_NOT_FOUND && !job->settings.auth_file ? 0 : -1;
+        return err->code == ERR_NOT_FOUND && !errand->settings.auth_file ? 0 : -1;
     const char *helper =
         cJSON_GetStringValue(longest_match(json_get(file, "credHelpers"), registry, repository));
     if (!helper)
         helper = json_string(file, "credsStore");
-    if (helper && *helper && ask_helper(job, helper, registry, found, err) < 0)
-        report_log(&job->report, LOG_WARNING, "no credentials from the helper: %s", err->cause);
+    if (helper && *helper && ask_helper(errand, helper, registry, found, err) < 0)
+        report_log(&errand->report, LOG_WARNING, "no credentials from the helper: %s", err->cause);
     if (are_usable(found))
         return 0;
     credentials_done(found);
@@ -160,15 +159,15 @@ static int search_file(struct job *job, const char *path, const char *registry,
     return 0;
 }
 
-int credentials_find(struct job *job, const char *registry, const char *repository,
+int credentials_find(struct errand *errand, const char *registry, const char *repository,
                      struct credentials *credentials, struct err *err)
 {
     AUTO_STRV struct strv paths = {0};
     AUTO_FREE char *runtime = route_user_path("XDG_RUNTIME_DIR", NULL, "containers/auth.json");
     AUTO_FREE char *config = route_user_path("XDG_CONFIG_HOME", ".config", "containers/auth.json");
     AUTO_FREE char *docker = route_user_path("DOCKER_CONFIG", ".docker", "config.json");
-    STRV_ADD(&paths, job->settings.auth_file);
-    if (!job->settings.auth_file) {
+    STRV_ADD(&paths, errand->settings.auth_file);
+    if (!errand->settings.auth_file) {
         STRV_ADD(&paths, getenv("REGISTRY_AUTH_FILE"));
         /* MCP clients do not pass XDG_RUNTIME_DIR on. */
         if (runtime)
@@ -181,7 +180,7 @@ int credentials_find(struct job *job, const char *registry, const char *reposito
         STRV_ADD(&paths, docker);
     }
     STRV_FOREACH (path, &paths) {
-        if (search_file(job, path, registry, repository, credentials, err) < 0)
+        if (search_file(errand, path, registry, repository, credentials, err) < 0)
             return -1;
         if (are_usable(credentials))
             break;

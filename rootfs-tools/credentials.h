@@ -1,7 +1,7 @@
 /* Registry credentials, from where `podman login` and `docker login` put them. */
 #pragma once
 
-#include "job.h"
+#include "errand.h"
 
 #define HUB_SERVER "https://index.docker.io/v1/" /* Docker's key for docker.io */
 
@@ -18,5 +18,5 @@ struct credentials {
 void credentials_done(struct credentials *credentials);
 
 /* A helper that fails is only warned of, because the image may be public. */
-int credentials_find(struct job *job, const char *registry, const char *repository,
+int credentials_find(struct errand *errand, const char *registry, const char *repository,
                      struct credentials *credentials, struct err *err);

@@ -34,6 +34,7 @@ struct decompressor {
     bool whole;   /* at the end of a member or frame */
 #ifdef HAVE_ISAL
     struct inflate_state gzip;
+    struct isal_gzip_header header;
 #else
     z_stream gzip;
 #endif
@@ -59,20 +60,31 @@ static const char *step_plain(struct decompressor *self, struct span *out)
 
 /* These two return 1 at the end of a member, and -1 for damage. */
 #ifdef HAVE_ISAL
-static int inflate_some(struct inflate_state *state, bool fresh)
+static int inflate_some(struct decompressor *self)
 {
-    if (fresh) {
+    struct inflate_state *state = &self->gzip;
+    if (self->whole) {
         isal_inflate_reset(state);
-        state->crc_flag = ISAL_GZIP;
+        state->crc_flag = ISAL_DEFLATE;
+        isal_gzip_header_init(&self->header);
+    }
+    /* Left to itself, isal_inflate forgets a header that two reads divide. */
+    if (state->crc_flag != ISAL_GZIP_NO_HDR_VER) {
+        int outcome = isal_read_gzip_header(state, &self->header);
+        if (outcome != ISAL_DECOMP_OK)
+            return outcome == ISAL_END_INPUT ? 0 : -1;
+        state->crc_flag = ISAL_GZIP_NO_HDR_VER;
     }
     if (isal_inflate(state) != ISAL_DECOMP_OK)
         return -1;
     return state->block_state == ISAL_BLOCK_FINISH;
 }
 #else
-static int inflate_some(z_stream *state, bool fresh)
+static int inflate_some(struct decompressor *self)
 {
-    if (fresh && (state->state ? inflateReset(state) : inflateInit2(state, 16 + MAX_WBITS)) != Z_OK)
+    z_stream *state = &self->gzip;
+    if (self->whole &&
+        (state->state ? inflateReset(state) : inflateInit2(state, 16 + MAX_WBITS)) != Z_OK)
         return -1;
     int outcome = inflate(state, Z_NO_FLUSH);
     return outcome == Z_STREAM_END ? 1 : outcome == Z_OK || outcome == Z_BUF_ERROR ? 0 : -1;
@@ -90,7 +102,7 @@ static const char *step_gzip(struct decompressor *self, struct span *out)
     self->gzip.avail_in = (uint32_t)self->in.length;
     self->gzip.next_out = out->data;
     self->gzip.avail_out = (uint32_t)out->length;
-    int outcome = inflate_some(&self->gzip, self->whole);
+    int outcome = inflate_some(self);
     keep_last(&self->in, self->gzip.avail_in);
     keep_last(out, self->gzip.avail_out);
     self->whole = outcome == 1;

@@ -3,11 +3,11 @@
 #pragma once
 
 #include "cowfold/reference.h"
+#include "errand.h"
 #include "http.h"
-#include "job.h"
 
 struct endpoint {
-    struct job *job;
+    struct errand *errand;
     const struct reference *reference;
     struct http_url base; /* .../v2/REPOSITORY/ */
     bool is_mirror;
@@ -23,8 +23,8 @@ struct backoff {
 };
 
 /* `mirror` is a URL, or NULL for the reference's own registry. */
-int endpoint_open(struct endpoint *endpoint, struct job *job, const struct reference *reference,
-                  const char *mirror, struct err *err);
+int endpoint_open(struct endpoint *endpoint, struct errand *errand,
+                  const struct reference *reference, const char *mirror, struct err *err);
 void endpoint_close(struct endpoint *endpoint);
 
 /* Whether that is the endpoint's own scheme, host and port. */

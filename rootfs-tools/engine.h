@@ -3,8 +3,8 @@
 #pragma once
 
 #include "cowfold/reference.h"
-#include "job.h"
+#include "errand.h"
 
 /* Has the engine pull the image if need be, and imports its export. */
-int engine_fetch(struct job *job, const struct reference *reference, cJSON *entries,
+int engine_fetch(struct errand *errand, const struct reference *reference, cJSON *entries,
                  struct err *err);

@@ -1,8 +1,8 @@
 /* Writes an image as an OCI archive that also has the manifest.json of `docker save`. */
 #pragma once
 
-#include "job.h"
+#include "errand.h"
 
 /* `image` holds image_fields. Its layers may be any directories of overlayfs in the store. They are
  * packed anew, so the result has an id of its own. */
-int export_image(struct job *job, const cJSON *image, int out, struct err *err);
+int export_image(struct errand *errand, const cJSON *image, int out, struct err *err);

@@ -22,7 +22,7 @@ struct listed {
 };
 
 struct import {
-    struct job *job;
+    struct errand *errand;
     struct bundle bundle;
     bool is_docker;
     struct listed images[IMAGES_MAX];
@@ -89,7 +89,7 @@ static int send_layer(void *source, size_t layer, int pipe, struct err *err)
         if (*blob->digest)
             digest_add(&digest, chunk, (size_t)got);
         fd_write_all(pipe, chunk, (size_t)got);
-        report_advance(&import->job->report, got, got);
+        report_advance(&import->errand->report, got, got);
     }
     digest_finish(&digest, import->sent);
     return 0;
@@ -207,9 +207,9 @@ static int read_docker_item(struct import *import, struct listed *listed, struct
 
 static int read_manifest(struct import *import, struct listed *listed, struct err *err)
 {
-    const struct job *job = import->job;
-    const struct documents documents = {read_blob, has_blob, &import->bundle, job->platform,
-                                        !job->settings.platform};
+    const struct errand *errand = import->errand;
+    const struct documents documents = {read_blob, has_blob, &import->bundle, errand->platform,
+                                        !errand->settings.platform};
     if (import->is_docker)
         return read_docker_item(import, listed, err);
     return manifest_resolve(&documents, listed->description, &listed->manifest, err);
@@ -274,27 +274,27 @@ static int install_all(struct import *import, struct listed *images, size_t coun
         if (read_manifest(import, &images[i], err) < 0) {
             if (count == 1 || err->code != ERR_NOT_FOUND)
                 return -1;
-            report_log(&import->job->report, LOG_WARNING, "skipped an entry: %s", err->cause);
-        } else if (install_stage(import->job, import->current, &supply, err) < 0) {
+            report_log(&import->errand->report, LOG_WARNING, "skipped an entry: %s", err->cause);
+        } else if (install_stage(import->errand, import->current, &supply, err) < 0) {
             return -1;
         }
     }
     for (size_t i = 0; i < count; i++)
         if (images[i].manifest.platform &&
-            install_commit(import->job, &images[i].manifest, entries, err) < 0)
+            install_commit(import->errand, &images[i].manifest, entries, err) < 0)
             return -1;
     return entries->child ? 0 : -1;
 }
 
-int import_images(struct job *job, int fd, enum import_mode mode, const char *name, cJSON *entries,
-                  struct err *err)
+int import_images(struct errand *errand, int fd, enum import_mode mode, const char *name,
+                  cJSON *entries, struct err *err)
 {
     AUTO(import_release) struct import *import = memory_new(sizeof *import);
     AUTO_REFERENCE struct reference given = {0};
-    import->job = job;
+    import->errand = errand;
     import->bundle.fd = -1;
     if ((mode == IMPORT_ALL && name && reference_parse(name, &given, err) < 0) ||
-        bundle_open(job, fd, &import->bundle, err) < 0 || list_images(import, err) < 0)
+        bundle_open(errand, fd, &import->bundle, err) < 0 || list_images(import, err) < 0)
         return -1;
     if (mode == IMPORT_ALL && !name) {
         for (size_t i = 0; i < import->count; i++)

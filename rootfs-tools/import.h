@@ -1,7 +1,7 @@
 /* Images from an OCI layout, an OCI archive or a `docker save` archive. */
 #pragma once
 
-#include "job.h"
+#include "errand.h"
 
 enum import_mode {
     IMPORT_ALL, /* each under its own names; or, given a name, just one under that name */
@@ -9,5 +9,5 @@ enum import_mode {
 };
 
 /* Of several images, `name` picks the one that has it. Adds to `entries` what was stored. */
-int import_images(struct job *job, int fd, enum import_mode mode, const char *name, cJSON *entries,
-                  struct err *err);
+int import_images(struct errand *errand, int fd, enum import_mode mode, const char *name,
+                  cJSON *entries, struct err *err);

@@ -1,7 +1,7 @@
 /* Puts an image into the store: all of it, or nothing. */
 #pragma once
 
-#include "job.h"
+#include "errand.h"
 #include "manifest.h"
 
 /* Where an image's layers come from. */
@@ -19,12 +19,12 @@ struct supply {
 };
 
 /* The most that `size` compressed bytes may expand to. */
-int64_t install_expansion_limit(const struct job *job, int64_t size);
+int64_t install_expansion_limit(const struct errand *errand, int64_t size);
 
 /* Unpacks the layers that the store lacks into the staging directory. */
-int install_stage(struct job *job, const struct manifest *manifest, const struct supply *supply,
-                  struct err *err);
+int install_stage(struct errand *errand, const struct manifest *manifest,
+                  const struct supply *supply, struct err *err);
 
 /* Stores what was staged, and adds to `entries` one for each name, or one without a name. */
-int install_commit(struct job *job, const struct manifest *manifest, cJSON *entries,
+int install_commit(struct errand *errand, const struct manifest *manifest, cJSON *entries,
                    struct err *err);

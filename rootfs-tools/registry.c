@@ -36,11 +36,11 @@ enum verdict {
     VERDICT_PAUSE, /* and `err` says why, in case it was the last try */
 };
 
-int registry_open(struct registry *registry, struct job *job, const struct reference *reference,
-                  const char *mirror, struct err *err)
+int registry_open(struct registry *registry, struct errand *errand,
+                  const struct reference *reference, const char *mirror, struct err *err)
 {
     registry->curl = http_new();
-    return endpoint_open(&registry->endpoint, job, reference, mirror, err);
+    return endpoint_open(&registry->endpoint, errand, reference, mirror, err);
 }
 
 void registry_close(struct registry *registry)
@@ -257,6 +257,6 @@ int registry_resolve(struct registry *registry, struct manifest *manifest, struc
         digest_check("the manifest", stated, manifest->digest, err) < 0)
         return -1;
     const struct documents documents = {
-        .read = read_document, .source = registry, .platform = registry->endpoint.job->platform};
+        .read = read_document, .source = registry, .platform = registry->endpoint.errand->platform};
     return manifest_resolve(&documents, document, manifest, err);
 }

@@ -1,10 +1,10 @@
 #include "tar.h"
 
 #include <errno.h>
-#include <stdlib.h>
+#include <string.h>
 
 #include "cowfold/fd.h"
-#include "cowfold/strv.h"
+#include "cowfold/path.h"
 #include "cowfold/text.h"
 
 #define CHUNK_SIZE (64 * KIB)
@@ -29,20 +29,7 @@ void tar_release_entry(struct archive_entry **entry)
 
 char *tar_clean_path(const char *path)
 {
-    AUTO_STRV struct strv names = {0};
-    AUTO_STRV struct strv kept = {0};
-    if (!path)
-        return NULL;
-    strv_split(&names, path, "/");
-    STRV_FOREACH (name, &names) {
-        if (text_equal(name, "..") && kept.count == 0)
-            return NULL;
-        if (text_equal(name, ".."))
-            free(strv_pop(&kept));
-        else if (!text_equal(name, "."))
-            strv_add(&kept, name);
-    }
-    return strv_join(&kept, "/");
+    return path ? path_tidy(path + strspn(path, "/")) : NULL;
 }
 
 static int write_failed(struct archive *tar, struct err *err)

@@ -220,7 +220,9 @@ static int remove_matching(const struct store *store, const char *key, struct er
     if (!found)
         return -1;
     const char *id = json_string(found, "id");
-    if (!text_after(id, key) && !text_after(id + strlen(DIGEST_PREFIX), key))
+    AUTO_REFERENCE struct reference name = {0};
+    if (!reference_id(key) && reference_parse(key, &name, err) == 0 &&
+        (name.digest || text_equal(name.name, json_string(found, "name"))))
         return remove_entry(store, found, err);
     AUTO_JSON cJSON *entries = image_list(store, err);
     const cJSON *entry;

@@ -163,12 +163,14 @@ int reference_parse(const char *text, struct reference *reference, struct err *e
         problem = parse_name(name, &parsed);
     /* What stands before an @ may be a password. */
     const char *at = strrchr(text, '@');
-    if (problem)
-        return err_set(err, ERR_ARGUMENT,
-                       "Write [REGISTRY/]NAME[:TAG][@DIGEST], such as python:3.12-slim. A file is "
-                       "oci-archive:FILE or docker-archive:FILE.",
-                       "'%s%.300s' is not an image reference: %s", at ? "..." : "", at ? at : text,
-                       problem);
+    if (problem) {
+        err_set(err, ERR_ARGUMENT,
+                "Write [REGISTRY/]NAME[:TAG][@DIGEST], such as python:3.12-slim. A file is "
+                "oci-archive:FILE or docker-archive:FILE.",
+                "'%s%.300s' is not an image reference: %s", at ? "..." : "", at ? at : text,
+                problem);
+        return -1;
+    }
     parsed.name = string_format("%s/%s%c%s", parsed.registry, parsed.repository,
                                 parsed.tag ? ':' : '@', parsed.tag ? parsed.tag : parsed.digest);
     *reference = parsed;

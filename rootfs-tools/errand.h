@@ -5,7 +5,7 @@
 #include "cowfold/store.h"
 #include "report.h"
 
-struct job {
+struct errand {
     struct store store;
     struct pull_settings settings; /* with the limits filled in */
     char *platform;                /* the one asked for, or this machine's */
@@ -16,22 +16,22 @@ struct job {
     char *staging_path;
     int unpacker; /* a socket: see unpacker.h */
     pid_t unpacker_pid;
-    int claims; /* see job_claim */
+    int claims; /* see errand_claim */
     int layers; /* the store's layers/, locked against sweeping */
 };
 
 /* Prepares to store images. This forks, so it comes before any thread, and before any secret is
- * read. job_done then removes all that was not stored. */
-int job_prepare(struct job *job, struct err *err);
-void job_done(struct job *job);
+ * read. errand_done then removes all that was not stored. */
+int errand_prepare(struct errand *errand, struct err *err);
+void errand_done(struct errand *errand);
 
-/* Waits until no other job claims `key`, showing that one's progress, and claims it for as long as
- * this job lasts. */
-int job_claim(struct job *job, const char *key, struct err *err);
-void job_release(struct job *job, const char *key);
+/* Waits until no other errand claims `key`, showing that one's progress, and claims it for as long
+ * as this errand lasts. */
+int errand_claim(struct errand *errand, const char *key, struct err *err);
+void errand_release(struct errand *errand, const char *key);
 
 /* Fails unless an image for this platform is what was asked for. */
-int job_check_platform(const struct job *job, const char *platform, struct err *err);
+int errand_check_platform(const struct errand *errand, const char *platform, struct err *err);
 
 /* A file on the store's disk that has no name. */
-int job_spool(const struct job *job, struct err *err);
+int errand_spool(const struct errand *errand, struct err *err);
