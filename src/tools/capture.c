@@ -72,6 +72,15 @@ static void keep_last(struct buf *buf, size_t length)
         buf_drop_front(buf, buf->length - length);
 }
 
+/* How many bytes at the start of `text` are the rest of a character that was cut. */
+static size_t cut_character(const struct buf *text)
+{
+    size_t length = 0;
+    while (length < 3 && length < text->length && (text->data[length] & 0xc0) == 0x80)
+        length++;
+    return length;
+}
+
 /* Without a log, as on a full disk, the result still has the head and the tail. */
 static void start_log(struct collector *collector)
 {
@@ -133,9 +142,11 @@ static int64_t tell_progress(struct collector *collector)
     if (clock_now() < due)
         return due;
     collector->told = clock_now();
+    struct buf *news = &collector->news;
+    buf_truncate(news, text_whole_length(buf_text(news), news->length));
     call->progress(call->listener, collector->told - collector->started, 0,
-                   collector->news.length ? collector->news.data : NULL);
-    buf_truncate(&collector->news, 0);
+                   news->length ? news->data + cut_character(news) : NULL);
+    buf_truncate(news, 0);
     return collector->told + PROGRESS_INTERVAL;
 }
 
@@ -178,8 +189,7 @@ static void join_tail(const struct collector *collector, const struct stream *st
         return;
     if (stream->total > (int64_t)collector->limit) {
         buf_truncate(text, text_whole_length(text->data, text->length));
-        while (skip < 3 && skip < stream->tail.length && (stream->tail.data[skip] & 0xc0) == 0x80)
-            skip++;
+        skip = cut_character(&stream->tail);
         int64_t shown = (int64_t)(text->length + stream->tail.length - skip);
         buf_format(text, "\n[... %" PRId64 " of %" PRId64 " bytes omitted ...]\n",
                    stream->total - shown, stream->total);

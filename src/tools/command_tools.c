@@ -67,7 +67,7 @@ static const struct field command_result[] = {
 /* A program to try. One that the image lacks fails with ENOENT, and the next is tried. */
 struct candidate {
     const char *const *argv;
-    const char *const *probe; /* if set, must succeed first */
+    const char *const *probe; /* if set, must succeed first, on the same input */
 };
 
 static int run_program(struct tool_call *call, const char *id, const struct command_args *args,
@@ -91,10 +91,11 @@ static int run_program(struct tool_call *call, const char *id, const struct comm
     return 0;
 }
 
-static bool succeeds(const struct tool_call *call, const char *id, const char *const *argv)
+static bool succeeds(const struct tool_call *call, const char *id, const char *const *argv,
+                     const struct buf *input)
 {
     AUTO_JOB struct job job = {.timeout = CAPTURE_TIMEOUT};
-    AUTO_CAPTURE struct capture capture = {0};
+    AUTO_CAPTURE struct capture capture = {.input = input};
     strv_add_array(&job.argv, argv);
     return capture_run(call, id, &job, &capture, &(struct err){0}) == 0 && capture.exit_code == 0;
 }
@@ -106,7 +107,7 @@ static int run_first(struct tool_call *call, const struct command_args *args,
     AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
     int outcome = id ? 1 : -1;
     for (; outcome == 1 && candidates->argv; candidates++)
-        if (!candidates->probe || succeeds(call, id, candidates->probe))
+        if (!candidates->probe || succeeds(call, id, candidates->probe, &args->input))
             outcome = run_program(call, id, args, candidates->argv, err);
     return outcome;
 }
@@ -127,17 +128,12 @@ static int bash(struct tool_call *call, void *opaque, struct err *err)
     return run_first(call, args, shells, err) == 0 ? 0 : -1;
 }
 
-/* Node before 22 takes its standard input for CommonJS unless it is told. */
-static bool is_module(const char *code)
+/* Node before 22 takes its standard input for CommonJS unless it is told otherwise. Returns the
+ * probe that asks it whether the code is CommonJS, or NULL if it can be nothing else. */
+static const char *const *commonjs_probe(const char *code)
 {
-    for (const char *line = code; *line; line += strcspn(line, "\n"), line += *line == '\n') {
-        const char *await = memmem(line, strcspn(line, "\n"), "await ", 6);
-        bool top_level_await = await && *line != ' ' && *line != '\t' &&
-                               !memmem(line, (size_t)(await - line), "async", 5);
-        if (text_after(line, "import ") || text_after(line, "export ") || top_level_await)
-            return true;
-    }
-    return false;
+    static const char *const check[] = {"node", "--input-type=commonjs", "--check", "-", NULL};
+    return strstr(code, "import") || strstr(code, "export") || strstr(code, "await") ? check : NULL;
 }
 
 /* The code goes on standard input, so imports resolve from /workspace and no file is left there. */
@@ -148,8 +144,6 @@ static int run_code(struct tool_call *call, void *opaque, struct err *err)
     struct command_args *args = opaque;
     if (text_strip_bom(&args->input, err) < 0)
         return err_set(err, ERR_ARGUMENT, "Write it as an escape.", "code holds a NUL character");
-    const char *kind =
-        is_module(args->input.data) ? "--input-type=module" : "--input-type=commonjs";
     const struct {
         const char *language;
         const char *image;
@@ -160,7 +154,8 @@ static int run_code(struct tool_call *call, void *opaque, struct err *err)
          {{CHOICES("python3", "-u", "-"), NULL}, {CHOICES("python", "-u", "-"), NULL}}},
         {"javascript",
          "node:22-alpine",
-         {{CHOICES("node", kind, "-"), NULL},
+         {{CHOICES("node", "--input-type=commonjs", "-"), commonjs_probe(args->input.data)},
+          {CHOICES("node", "--input-type=module", "-"), NULL},
           {CHOICES("bun", "run", "-"), NULL},
           {CHOICES("deno", "run", "-A", "--ext=js", "-"), NULL}}},
         {"typescript",

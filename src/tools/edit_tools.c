@@ -64,12 +64,16 @@ static void match_line_endings(const struct buf *text, struct edit_args *args)
     size_t lines = count_matches(text, &(struct buf){(char[]){"\n"}, 1, 0});
     size_t crlf_lines = count_matches(text, &(struct buf){(char[]){"\r\n"}, 2, 0});
     bool crlf = crlf_lines * 2 > lines;
-    bool uniform = crlf_lines == 0 || crlf_lines == lines;
-    /* In a file with both kinds, text that matches as it is stays as it is. */
-    if (lines == 0 || (!uniform && memchr(args->find.data, '\n', args->find.length) &&
-                       find_from(text, text->data, &args->find)))
+    bool mixed = crlf_lines > 0 && crlf_lines < lines;
+    bool spans_lines = memchr(args->find.data, '\n', args->find.length) != NULL;
+    /* In a file with both kinds, the text that matches decides: as it is, or with either kind. */
+    if (lines == 0 || (mixed && spans_lines && find_from(text, text->data, &args->find)))
         return;
     set_line_endings(&args->find, crlf);
+    if (mixed && spans_lines && !find_from(text, text->data, &args->find)) {
+        crlf = !crlf;
+        set_line_endings(&args->find, crlf);
+    }
     set_line_endings(&args->replace, crlf);
 }
 
@@ -91,7 +95,7 @@ static int refuse_several(const struct buf *text, const struct edit_args *args, 
     AUTO_BUF struct buf lines = {0};
     const char *at = text->data;
     for (size_t shown = 0; shown < LINES_SHOWN && (at = find_from(text, at, &args->find));
-         shown++, at += args->find.length)
+         shown++, at++)
         show_line(&lines, text, at);
     return err_set(err, ERR_ARGUMENT, "Include more of the surrounding text, or pass replaceAll.",
                    "find matches %zu times in '%.200s':%s", count, args->path, buf_text(&lines));
@@ -163,8 +167,9 @@ static ssize_t rewrite(struct buf *text, struct edit_args *args, struct buf *edi
     size_t count = args->find.length ? count_matches(text, &args->find) : 0;
     if (count == 0)
         return refuse_none(text, args, err);
-    if (count > 1 && !args->all)
-        return refuse_several(text, args, count, err);
+    /* Two matches that overlap count as one, but either could be the one that is meant. */
+    if (!args->all && find_from(text, find_from(text, text->data, &args->find) + 1, &args->find))
+        return refuse_several(text, args, count > 1 ? count : 2, err);
     if (count * args->replace.length > 4 * FILE_MOST)
         return err_set(err, ERR_ARGUMENT, "Use a command such as sed.",
                        "the edit would add more than 64 MiB");

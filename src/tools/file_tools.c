@@ -8,6 +8,7 @@
 
 #define READ_MOST ((size_t)64 << 10)
 #define LIST_MOST 1000
+#define LIST_NAMES_MOST ((size_t)128 << 10)
 #define LIST_DEPTH_MOST 64
 #define LIST_BYTES ((size_t)32 << 20)
 
@@ -193,14 +194,27 @@ static int by_depth(const void *left, const void *right)
     return one == other ? by_path(left, right) : one < other ? -1 : 1;
 }
 
-static bool matches(const char *glob, const char *path)
+static char *path_in(const char *dir, const char *path)
+{
+    return text_equal(dir, ".") ? string_copy(path) : string_format("%s/%s", dir, path);
+}
+
+/* A glob with no slash is for names, an absolute one for whole paths, and any other starts at
+ * `dir`. */
+static bool matches(const char *glob, const char *dir, const char *path)
 {
     const char *slash = strrchr(path, '/');
+    const char *from_workspace = glob ? text_after(glob, WORKSPACE "/") : NULL;
+    if (from_workspace) {
+        AUTO_FREE char *whole = path_in(dir, path);
+        return glob_match(from_workspace, whole);
+    }
     return !glob || glob_match(glob, slash && !strchr(glob, '/') ? slash + 1 : path);
 }
 
 /* Appends a struct entry for each match, pointing into `listing`. Returns whether it was whole. */
-static bool parse_listing(const struct buf *listing, const char *glob, struct buf *entries)
+static bool parse_listing(const struct buf *listing, const struct list_args *args, const char *dir,
+                          struct buf *entries)
 {
     bool whole = true;
     const char *end = buf_text(listing) + listing->length;
@@ -212,8 +226,9 @@ static bool parse_listing(const struct buf *listing, const char *glob, struct bu
         entry.path = after + (*after == ' ');
         for (const char *at = entry.path; *at; at++)
             entry.depth += *at == '/';
-        whole &= *entry.path != '\0';
-        if (*entry.path && matches(glob, entry.path))
+        bool too_deep = !args->depth && entry.type == 'd' && entry.depth + 1 == LIST_DEPTH_MOST;
+        whole &= *entry.path != '\0' && !too_deep;
+        if (*entry.path && matches(args->glob, dir, entry.path))
             buf_add(entries, &entry, sizeof entry);
     }
     return whole;
@@ -222,8 +237,7 @@ static bool parse_listing(const struct buf *listing, const char *glob, struct bu
 static void add_entry(cJSON *list, const char *dir, const struct entry *entry)
 {
     cJSON *row = json_add(list, NULL, json_object());
-    AUTO_FREE char *path =
-        text_equal(dir, ".") ? string_copy(entry->path) : string_format("%s/%s", dir, entry->path);
+    AUTO_FREE char *path = path_in(dir, entry->path);
     /* JSON cannot hold other bytes, and escapes at least tell such names apart. */
     json_add_owned(row, "path",
                    text_is_utf8(path, strlen(path)) ? TAKE(path) : text_printable(path));
@@ -233,6 +247,18 @@ static void add_entry(cJSON *list, const char *dir, const struct entry *entry)
                     : entry->type == 'l' ? "symlink"
                                          : "special");
     json_add_integer(row, "size", entry->type == 'd' ? 0 : entry->size);
+}
+
+/* Moves as many entries as a result may hold to the front, sorted, and returns how many. The
+ * shallowest are kept, so that one deep directory cannot crowd out the rest. */
+static size_t choose_entries(struct entry *entries, size_t total, const char *dir)
+{
+    size_t count = 0;
+    qsort(entries, total, sizeof *entries, by_depth);
+    for (size_t bytes = 0; count < total && count < LIST_MOST && bytes < LIST_NAMES_MOST; count++)
+        bytes += strlen(dir) + strlen(entries[count].path);
+    qsort(entries, count, sizeof *entries, by_path);
+    return count;
 }
 
 static int list_files(struct tool_call *call, void *opaque, struct err *err)
@@ -246,21 +272,15 @@ static int list_files(struct tool_call *call, void *opaque, struct err *err)
     AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
     if (!id || files_run(call, id, "list", path, &depth, &capture, err) < 0)
         return -1;
-    bool whole = parse_listing(&capture.out, args->glob, &found) && !capture.truncated;
+    bool whole = parse_listing(&capture.out, args, path, &found) && !capture.truncated;
     buf_reserve(&found, 0);
     struct entry *entries = (struct entry *)found.data;
-    size_t count = found.length / sizeof *entries;
-    /* The shallowest are kept, so that one deep directory cannot crowd out the rest. */
-    if (count > LIST_MOST) {
-        qsort(entries, count, sizeof *entries, by_depth);
-        count = LIST_MOST;
-        whole = false;
-    }
-    qsort(entries, count, sizeof *entries, by_path);
+    size_t total = found.length / sizeof *entries;
+    size_t count = choose_entries(entries, total, path);
     cJSON *list = json_add(call->result, "entries", json_array());
     for (size_t i = 0; i < count; i++)
         add_entry(list, path, &entries[i]);
-    json_add_bool(call->result, "truncated", !whole);
+    json_add_bool(call->result, "truncated", !whole || count < total);
     return 0;
 }
 

@@ -135,8 +135,11 @@ static int start_process(struct tool_call *call, void *opaque, struct err *err)
         files_choose_workdir(args->workdir, &job, err) < 0)
         return -1;
     AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
-    AUTO_JSON cJSON *started =
-        id ? ask(call, id, job_request("start-process", &job), args->name, err) : NULL;
+    if (!id)
+        return -1;
+    cJSON *request = job_request("start-process", &job);
+    json_add_integer(request, "port", args->port);
+    AUTO_JSON cJSON *started = ask(call, id, request, args->name, err);
     if (!started)
         return -1;
     json_add_string(call->result, "name", args->name);
@@ -156,6 +159,10 @@ static int process_logs(struct tool_call *call, void *opaque, struct err *err)
     if (!id || logfile_read(&call->session->runtime.store, id, args->name, cursor, CAPTURE_LIMIT,
                             &page, err) < 0)
         return -1;
+    if (cursor > page.total)
+        return err_set(err, ERR_ARGUMENT,
+                       "A process that is started again has a new log: pass no cursor.",
+                       "the cursor %" PRId64 " is past the end of '%s'", cursor, args->name);
     bool more = page.start + (int64_t)page.data.length < page.total;
     size_t length = more || page.running ? text_whole_length(page.data.data, page.data.length)
                                          : page.data.length;
