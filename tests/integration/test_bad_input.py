@@ -4,10 +4,11 @@ import json
 import random
 import re
 import subprocess
+import time
 
 import pytest
 
-from harness import as_identity
+from harness import SLOWDOWN, as_identity
 from harness.mcp import META
 
 PARSE_ERROR, INVALID_REQUEST, INVALID_PARAMS = -32700, -32600, -32602
@@ -154,11 +155,23 @@ def test_a_lone_surrogate_does_not_lose_the_request(server):
 
 def test_an_endless_line_is_refused_and_skipped(server):
     server.write(b'{"jsonrpc":"2.0","id":1,"method":"ping","params":{"a":"')
-    for _ in range(80):
+    for _ in range(66):
         server.write(b"x" * (1 << 20))
     server.write(b'"}}\n')
-    assert "error" in server.take()
+    assert "64 MiB" in server.take()["error"]["message"]
     assert server.request("ping")["result"] == {}
+
+
+def test_deep_nesting_and_many_keys_are_answered_quickly(server):
+    start = time.monotonic()
+    for depth in [30, 900, 100000]:
+        server.write(call_text("read_file", f'{{"path":{"[" * depth}{"]" * depth}}}'))
+        reply = server.take()
+        assert "error" in reply or reply["result"]["isError"]
+    server.refuse("read_file", **{f"key{n}": n for n in range(100000)})
+    server.call_raw("execute_command", {"command": "true",
+                                        "env": {f"A{n}": "" for n in range(100000)}})
+    assert time.monotonic() - start < 5 * SLOWDOWN
 
 
 def test_a_huge_bad_value_is_not_echoed_whole(server):

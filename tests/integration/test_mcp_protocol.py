@@ -1,8 +1,10 @@
 """MCP on stdio: both eras, and the habits of real clients."""
 
+import fcntl
 import json
 import os
 import re
+import select
 import subprocess
 import time
 
@@ -127,7 +129,7 @@ def test_ids_are_echoed_as_written(server):
         assert repr(server.take()["id"]) == repr(json.loads(text))
 
 
-def test_notifications_and_responses_get_no_answer(server, cowfold):
+def test_notifications_and_responses_get_no_answer(server):
     server.notify("notifications/no-such-thing")
     server.notify("ping")
     server.notify("notifications/cancelled")
@@ -233,16 +235,21 @@ def test_cancelling_at_once_leaves_no_command_running(server, machine):
     assert_silent(server)
 
 
-def test_progress_needs_a_token_and_increases(server):
-    command = {"name": "execute_command", "arguments": {"command": "echo a; sleep 1.2; echo b"}}
+def test_progress_carries_the_latest_output_under_the_callers_token(server):
+    server.sh("mkfifo go")
     token = 5000000000000001
-    calls = [server.send("tools/call", command),
-             server.send("tools/call", {**command, "_meta": {"progressToken": token}})]
-    assert all("result" in server.reply(call) for call in calls)
-    updates = [message["params"] for message in server.inbox]
-    assert all(update["progressToken"] == token for update in updates)
-    values = [update["progress"] for update in updates]
-    assert values == sorted(set(values))
+    server.begin("execute_command", command="echo untracked; sleep 600")
+    call = server.send("tools/call", {
+        "name": "execute_command", "_meta": {"progressToken": token},
+        "arguments": {"command": "echo one; cat go; yes € | head -n 5000 | tr -d '\\n'; cat go"}})
+    updates = []
+    for ending in ["one\n", "€€€"]:
+        updates.append(server.take(lambda message: "method" in message)["params"])
+        assert updates[-1]["progressToken"] == token and updates[-1]["message"].endswith(ending)
+        server.sh(": >go")
+    assert updates[0]["progress"] < updates[1]["progress"]
+    assert set(updates[1]["message"]) == {"€"} and len(updates[1]["message"]) < 5000
+    assert "result" in server.reply(call) and server.inbox == []
 
 
 def test_a_client_that_reads_late_loses_nothing(cowfold):
@@ -256,6 +263,29 @@ def test_a_client_that_reads_late_loses_nothing(cowfold):
     replies = [json.loads(process.stdout.readline()) for _ in range(8)]
     assert sorted(reply["id"] for reply in replies) == list(range(8))
     assert {reply["result"]["structuredContent"]["stdout"] for reply in replies} == {"y\n" * 15000}
+
+
+def test_a_client_that_never_reads_is_held_back_and_can_still_leave(cowfold):
+    process = cowfold.spawn("mcp")
+    request = json.dumps({"jsonrpc": "2.0", "id": 0, "method": "tools/list"}).encode() + b"\n"
+    fcntl.fcntl(process.stdin, fcntl.F_SETPIPE_SZ, 4096)
+    accepted = 0
+    while accepted < 20000 and select.select([], [process.stdin], [], 0.5 * SLOWDOWN)[1]:
+        accepted += os.write(process.stdin.fileno(), request * 50) // len(request)
+    assert accepted < 20000, "the server queued hundreds of megabytes of answers"
+    process.stdin.close()
+    assert process.wait(10 * SLOWDOWN) == 0
+
+
+def test_calls_past_the_limit_are_refused_until_some_end(server):
+    server.tools()
+    server.create()
+    calls = [server.begin("execute_command", command="sleep 600") for _ in range(128)]
+    assert "128" in server.request("ping")["error"]["message"]
+    for call in calls:
+        server.cancel(call)
+    wait_until(lambda: "result" in server.request("ping"), "there is room again")
+    assert server.sh("echo alive") == "alive\n" and server.inbox == []
 
 
 def test_no_descendant_holds_the_clients_streams(server, machine):

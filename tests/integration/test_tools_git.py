@@ -5,6 +5,7 @@ import re
 import pytest
 
 from harness import every_identity
+from harness.archives import busybox_layer, file, layer, oci_archive
 
 pytestmark = pytest.mark.images()
 
@@ -62,6 +63,34 @@ def test_commit_chosen_files_as_another_author(repository):
     assert shown.split() == ["Other", "other@example.test", "a"]
 
 
+def test_commit_only_what_is_staged(repository):
+    repository.sh("echo two >a; git add a; echo two >b")
+    assert repository.call("git_commit", message="Staged", addFiles=[])["success"] is True
+    assert repository.sh("git show --name-only --format=") == "a\n"
+
+
+def test_a_file_that_cannot_be_staged_commits_nothing(repository):
+    repository.sh("echo two >a; git add a")
+    result = repository.call("git_commit", message="Never", addFiles=["missing"])
+    assert result["success"] is False and "missing" in result["stderr"]
+    repository.refuse("git_commit", message="Never", addFiles=["../etc/passwd"])
+    assert len(repository.call("git_log")["commits"]) == 1
+
+
+def test_clone(repository):
+    repository.sh("git switch -qc topic; git commit -q --allow-empty -m Second; git switch -q main;"
+                  "git clone -q --bare . /tmp/origin.git; rm -rf .git a b")
+    url = "file:///tmp/origin.git"
+    assert repository.call("git_clone", url=url, dir=".", branch="topic", depth=1)["success"]
+    assert [commit["message"] for commit in repository.call("git_log")["commits"]] == ["Second"]
+    assert repository.call("git_clone", url=url)["success"] is True
+    assert repository.sh("git -C origin log --format=%s") == "First\n"
+
+    repository.refuse("git_clone", url=url, dir="../outside")
+    failed = repository.call("git_clone", url="--upload-pack=touch /tmp/ran", dir="other")
+    assert failed["success"] is False and "does not exist" in failed["stderr"]
+
+
 def test_nothing_to_commit_is_a_result(repository):
     result = repository.call("git_commit", message="Empty")
     assert (result["success"], result["exitCode"]) == (False, 1)
@@ -101,3 +130,20 @@ def test_outside_a_repository(server):
 def test_an_image_without_git_says_so(cowfold):
     server = cowfold.mcp("--default-image", "busybox")
     assert "git" in server.refuse("git_status")["message"]
+
+
+@pytest.fixture
+def with_apk(cowfold, tmp_path):
+    """An image "alpine" whose package manager installs a git that says how it was installed."""
+    apk = """#!/bin/sh
+printf '#!/bin/sh\\necho %s\\n' "$*" >/bin/git && chmod +x /bin/git"""
+    layers = [busybox_layer(), layer(file("bin/apk", apk, 0o755))]
+    cowfold("image", "import", oci_archive(tmp_path / "alpine.tar", layers), "alpine")
+
+
+@pytest.mark.usefixtures("with_apk")
+def test_missing_git_is_installed_when_the_network_allows(cowfold):
+    status = cowfold.mcp("--default-image", "alpine").call("git_status")["status"]
+    assert status == "add --no-cache git\n"
+    offline = cowfold.mcp("--default-image", "alpine", "--network", "none")
+    assert "network" in offline.refuse("git_status")["message"]

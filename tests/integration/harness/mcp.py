@@ -70,7 +70,7 @@ class McpClient(ToolCalls):
     `inbox` holds the messages not yet taken, `lines` every line received, `process` the server.
     """
 
-    def __init__(self, cowfold, options, env):
+    def __init__(self, cowfold, options, **popen):
         self.cowfold = cowfold
         self.version = None
         self.inbox, self.lines = [], []
@@ -82,8 +82,8 @@ class McpClient(ToolCalls):
         self._input, stdin = socket.socketpair()
         self._output, stdout = socket.socketpair()
         with stdin, stdout:
-            self.process = cowfold.spawn("mcp", *options, env=env, stdin=stdin, stdout=stdout,
-                                         stderr=self._log)
+            self.process = cowfold.spawn("mcp", *options, stdin=stdin, stdout=stdout,
+                                         stderr=self._log, **popen)
         self._input.settimeout(30 * SLOWDOWN)
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -150,7 +150,8 @@ class McpClient(ToolCalls):
 
     def result(self, request_id, timeout=30):
         """Returns the object that a begun call answers with, a failure's too."""
-        return tool_payload(self._begun[request_id], self._result(request_id, timeout))
+        tool = self._begun[request_id]
+        return tool_payload(tool, self._result(request_id, timeout))
 
     def call_raw(self, tool, arguments):
         return self._result(self.begin(tool, **arguments), 60)
@@ -171,18 +172,22 @@ class McpClient(ToolCalls):
 
     def finish(self):
         with self._log, self._output:
+            # The server would give the calls that a test left running time to finish.
+            for request_id in list(self._begun):
+                with contextlib.suppress(OSError):
+                    self.cancel(request_id)
             assert self.close() in (0, -9, -15, 143), f"the server crashed: {self.stderr()}"
             self.wait_for_eof()
             self._parse()
 
     def _result(self, request_id, timeout):
-        reply = self.reply(request_id, timeout)
+        reply, tool = self.reply(request_id, timeout), self._begun.pop(request_id)
         assert "result" in reply, reply
         result = reply["result"]
         if self.version == STATELESS:
             assert result["resultType"] == "complete"
         if not result.get("isError"):
-            schema = self.tools()[self._begun[request_id]]["outputSchema"]
+            schema = self.tools()[tool]["outputSchema"]
             jsonschema.Draft202012Validator(schema).validate(result["structuredContent"])
         self.cowfold.sandbox_dirs()
         return result

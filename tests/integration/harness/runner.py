@@ -78,9 +78,9 @@ class Cowfold(contextlib.ExitStack):
         """Returns the stdout of a shell script, run in a live sandbox."""
         return self("exec", *options, sandbox, "--", "/bin/sh", "-c", script, **call).stdout
 
-    def mcp(self, *options, version=HANDSHAKE, env=None):
+    def mcp(self, *options, version=HANDSHAKE, **popen):
         """Starts a server and returns its McpClient. With version=None, nothing is sent."""
-        client = McpClient(self, options, env)
+        client = McpClient(self, options, **popen)
         self.callback(client.finish)
         if version:
             client.connect(version)
