@@ -10,8 +10,7 @@
 #include "tls.h"
 
 #define TLS_HANDSHAKE_RECORD 0x16
-#define SERVER_FIRST_MS 100 /* after which a silent client is taken to be waiting for the server   \
-                             */
+#define SERVER_FIRST_MS 100 /* after which a silent client must be waiting for the server */
 
 int connection_dial(struct connection *connection, bool tunnel, struct err *err)
 {

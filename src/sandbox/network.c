@@ -22,6 +22,7 @@ static const char *const trust_variables[] = {
     "GIT_SSL_CAINFO=" BUNDLE,
     "REQUESTS_CA_BUNDLE=" BUNDLE,
     "PIP_CERT=" BUNDLE,
+    "NPM_CONFIG_CAFILE=" BUNDLE,
     "CARGO_HTTP_CAINFO=" BUNDLE,
     "AWS_CA_BUNDLE=" BUNDLE,
     "NODE_EXTRA_CA_CERTS=/" TRUST_DIR "/ca.pem",

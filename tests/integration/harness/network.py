@@ -1,6 +1,7 @@
 """Fixtures and helpers for the network tests, which name this module in `pytest_plugins`."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -73,3 +74,24 @@ def echo(client):
 
 def request(path, *headers, host="example.test", method="GET", body=""):
     return "\r\n".join([f"{method} {path} HTTP/1.1", f"Host: {host}", *headers, "", body])
+
+
+def serve_repository(web, directory):
+    """Makes `web` serve /repo.git, where `a` holds 2 on main and 1 on `old`. Returns its path."""
+    subprocess.run(["sh", "-ec", """
+        git init -q -b main repo.git; cd repo.git; git config user.name A; git config user.email a@b
+        echo 1 > a; git add a; git commit -qm one; git branch old; echo 2 > a; git commit -qam two
+        """], cwd=directory, check=True)
+
+    def answer(request):
+        path, _, query = request.path.partition("?")
+        output = subprocess.run(["git", "http-backend"], input=request.body, env={
+            "GIT_PROJECT_ROOT": directory, "GIT_HTTP_EXPORT_ALL": "1", "PATH_INFO": path,
+            "QUERY_STRING": query, "REQUEST_METHOD": request.method,
+            "CONTENT_TYPE": request.headers["Content-Type"] or ""}, capture_output=True).stdout
+        head, body = output.split(b"\r\n\r\n", 1)
+        headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
+        return int(headers.pop("Status", "200")[:3]), headers, body
+
+    web.answer = answer
+    return directory / "repo.git"

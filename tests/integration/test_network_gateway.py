@@ -1,0 +1,203 @@
+"""The gateway as a process: its life, its confinement, its bounds and the host's proxy."""
+
+import base64
+import ctypes
+import errno
+import os
+import platform
+import signal
+import socket
+import struct
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from harness import as_identity, linux, wait_until
+from harness.internet import OTHER_SERVER, SERVER
+from harness.network import echo
+
+pytest_plugins = ["harness.network"]
+pytestmark = pytest.mark.images()
+
+NETLINK_NETFILTER = 12
+PR_SET_SECCOMP, SECCOMP_MODE_FILTER, RETURN_ERRNO, RETURN_ALLOW = 22, 2, 0x50000, 0x7fff0000
+
+
+def status(path):
+    return dict(line.split(":\t", 1) for line in Path(path, "status").read_text().splitlines())
+
+
+@pytest.mark.guest
+@as_identity("root", "user")
+def test_it_starts_at_the_first_use_confined_and_then_sleeps(box, internet, machine):
+    internet.web("example.test")
+    sandbox = box(env={"TOKEN": "of the host"})
+    assert not machine.processes("cowfold-gateway")
+    sandbox.sh("curl -fsS example.test")
+    (gateway,) = machine.processes("cowfold-gateway")
+    proc = Path(f"/proc/{gateway.pid}")
+    for thread in proc.glob("task/*"):
+        facts = status(thread)
+        assert (facts["Seccomp"], facts["NoNewPrivs"], int(facts["CapPrm"], 16)) == ("2", "1", 0)
+        assert "0" not in facts["Uid"].split() + facts["Gid"].split()
+    assert (proc / "environ").read_bytes() == b""
+    assert (proc / "mem").stat().st_uid == 0, "it is dumpable"
+
+    def switches():
+        return [status(thread)["voluntary_ctxt_switches"] for pid in (gateway.pid, gateway.parent)
+                for thread in Path(f"/proc/{pid}/task").iterdir()]
+
+    def sleeps():
+        before = switches()
+        time.sleep(0.3)
+        return switches() == before
+
+    wait_until(sleeps, "the gateway and its keeper stop waking")
+
+
+def test_if_it_dies_the_network_is_closed(box, internet, machine):
+    web = internet.web("example.test")
+    sandbox = box()
+    sandbox.sh("curl -fsS example.test")
+    (gateway,) = machine.processes("cowfold-gateway")
+    os.kill(gateway.pid, signal.SIGKILL)
+    for host in ("example.test", SERVER):
+        assert "the gateway has ended" in sandbox.denied(f"curl {host}")
+    assert web.connections == 1
+    assert not machine.processes("cowfold-gateway") and not machine.zombies(gateway.parent)
+
+
+def test_it_dies_with_its_keeper(box, machine):
+    box().sh("getent hosts example.test || true")
+    (gateway,) = machine.processes("cowfold-gateway")
+    os.kill(gateway.parent, signal.SIGKILL)
+    wait_until(lambda: not machine.processes("cowfold-gateway"), "the gateway is gone")
+
+
+def test_connections_are_bounded_and_lookups_go_on(box, internet):
+    held = internet.tcp(echo, 7)
+    internet.names["example.test"] = [SERVER]
+    result = box().run("python3 -", input=f"""
+import socket
+def echoes(peer):
+    try:
+        peer.connect(("{SERVER}", 7))
+        peer.sendall(b"x")
+        return peer.recv(1) == b"x"
+    except OSError:
+        return False
+peers = [socket.socket() for _ in range(520)]
+print(sum(map(echoes, peers)), socket.gethostbyname("example.test"))
+for peer in peers:
+    peer.close()
+print(any(echoes(socket.socket()) for _ in range(500)))
+""")
+    assert result.stdout.split() == ["512", "198.18.0.3", "True"]
+    assert "512 connections" in result.stderr and held.connections == 513
+
+
+def test_it_survives_noise(box, internet):
+    web = internet.web("example.test")
+    sandbox = box("--allow", "https://example.test/open/", "--allow", "http://example.test/open/",
+                  "--allow", "example.test:8443")
+    sandbox.python(r"""
+import contextlib, random, socket, ssl
+chance = random.Random(7)
+hello = ssl.MemoryBIO()
+with contextlib.suppress(ssl.SSLWantReadError):
+    ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), hello, False, "a.test").do_handshake()
+head = b"POST /shut/%2e./a?b HTTP/1.1\r\nHost: example.test\r\nTransfer-Encoding: chunked\r\n\r\n"
+query = b"\0\7\1\0\0\1\0\0\0\0\0\0\4leak\4test\0\0\1\0\1"
+def mutate(sample):
+    data = bytearray(sample)
+    for _ in range(chance.randrange(1, 4)):
+        at = chance.randrange(len(data) + 1)
+        data[at:at + chance.randrange(3)] = chance.choices(b"\0\r\n %:./\xc0\xff\x0c", k=2)
+    return data[:chance.choice([None, None, chance.randrange(len(data))])]
+samples = [hello.read(), head + b"1\r\na\r\n0\r\n\r\n"]
+for _ in range(500):
+    with socket.socket(type=socket.SOCK_DGRAM) as udp:
+        udp.sendto(mutate(query), ("198.18.0.1", 53))
+    with socket.socket() as tcp, contextlib.suppress(OSError):
+        tcp.connect(("example.test", chance.choice([80, 443, 8443])))
+        tcp.sendall(mutate(chance.choice(samples)))
+        tcp.shutdown(socket.SHUT_WR)
+        tcp.recv(1)
+""")
+    assert web.connections == 0 and set(internet.queries) == {"example.test"}
+    assert sandbox.sh("curl -fsS https://example.test/open/") == "ok"
+
+
+def remove_nftables():
+    """Makes socket(..., NETLINK_NETFILTER) fail from now on, as on a kernel without it."""
+    load, jump_if_equal, give = 0x20, 0x15, 0x06
+    socket_call = {"x86_64": 41, "aarch64": 198}[platform.machine()]
+    steps = [(load, 0, 0, 0), (jump_if_equal, 0, 3, socket_call),
+             (load, 0, 0, 32), (jump_if_equal, 0, 1, NETLINK_NETFILTER),
+             (give, 0, 0, RETURN_ERRNO | errno.EPROTONOSUPPORT), (give, 0, 0, RETURN_ALLOW)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
+    program = struct.pack("HP", len(steps), ctypes.addressof(code))
+    linux.call("prctl", PR_SET_SECCOMP, ctypes.c_ulong(SECCOMP_MODE_FILTER), program)
+
+
+def test_a_host_without_nftables_is_told_so_and_none_still_works(cowfold):
+    message = cowfold.refuse("run", "host", "true", expect=125, preexec_fn=remove_nftables)
+    assert "nftables" in message and "--network none" in message
+    cowfold("run", "--network", "none", "host", "true", preexec_fn=remove_nftables)
+
+
+@pytest.fixture
+def proxy(internet):
+    """A proxy on the host's loopback that takes every name for SERVER, and refuses blocked.test."""
+    def pump(source, sink):
+        while data := source.recv(65536):
+            sink.sendall(data)
+        sink.shutdown(socket.SHUT_WR)
+
+    def serve(client):
+        head = client.recv(65536)
+        server.requests.append(head.decode())
+        if b"blocked.test" in head:
+            return client.sendall(b"HTTP/1.1 403 Forbidden\r\n\r\n")
+        tunnel = head.startswith(b"CONNECT")
+        with socket.create_connection((SERVER, 443 if tunnel else 80)) as far:
+            client.sendall(b"HTTP/1.1 200 OK\r\n\r\n") if tunnel else far.sendall(head)
+            back = threading.Thread(target=pump, args=[far, client], daemon=True)
+            back.start()
+            pump(client, far)
+            back.join()
+
+    server = internet.tcp(serve, 3128, "127.0.0.1")
+    return server
+
+
+def test_connections_go_through_the_host_s_proxy(box, internet, proxy):
+    web, direct = internet.web(), internet.web("a.direct.test", address=OTHER_SERVER)
+    sandbox = box("--allow=*.test", "--inject-header", "https://a.example.test/ X-Key: 1", env={
+        "HTTPS_PROXY": "http://me:p%40ss@localhost:3128/", "no_proxy": "localhost, .direct.test"})
+    assert sandbox.sh("curl -fsS https://example.test/ example.test/plain https://a.example.test/ "
+                      "a.direct.test") == "okokokok"
+    assert [head.split(" HTTP")[0] for head in proxy.requests] == [
+        "CONNECT example.test:443", "GET http://example.test/plain", "CONNECT a.example.test:443"]
+    assert all(base64.b64encode(b"me:p@ss").decode() in head for head in proxy.requests)
+    assert (web.requests[2].headers["X-Key"], direct.paths) == ("1", ["/"])
+    assert set(internet.queries) == {"a.direct.test"}
+    assert "proxy answered 403" in sandbox.denied("curl https://blocked.test/")
+    sandbox.denied("curl https://other.example/")
+    assert proxy.connections == 4
+
+
+def test_the_proxy_options_serve_where_a_client_strips_the_variables(box, internet, proxy):
+    internet.web()
+    assert box("--proxy", "http://127.0.0.1:3128").sh("curl -fsS https://example.test/") == "ok"
+
+
+def test_a_proxy_that_cannot_be_used_is_not_bypassed(box, internet):
+    web = internet.web("example.test")
+    for url, cause in (("socks5://me:secret@127.0.0.1:1080", "plain HTTP proxy"),
+                       ("127.0.0.1:3128", "cannot connect to the host's proxy")):
+        explanation = box(env={"https_proxy": url}).denied(f"curl https://{SERVER}/")
+        assert cause in explanation and "secret" not in explanation
+    assert web.connections == 0
