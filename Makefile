@@ -31,7 +31,8 @@ CORE := $(call objects,$(patsubst %,src/%/*.c,base spec linux store sandbox tool
 IMAGE := $(call objects,rootfs-tools/*.c)
 GATEWAY := $(call objects,src/gateway/*.c)
 INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
-	$(wildcard src/init/*.c src/spec/wire.c src/linux/privileges.c src/linux/filter.c) src/base/fd.c)
+	$(wildcard src/init/*.c src/spec/wire.c src/linux/privileges.c src/linux/filter.c \
+		src/base/fd.c src/base/tree_stream.c))
 
 # Each NAME_generate.c is a program that prints NAME_generated.c: a syscall filter, as BPF.
 GENERATORS := $(wildcard src/linux/*_generate.c)
@@ -106,4 +107,5 @@ clean:
 	rm -rf build
 
 -include tests/tests.mk
+-include src/packaging/packaging.mk
 -include $(shell find $(BUILD)/obj $(BUILD)/static -name '*.d' 2>/dev/null)

@@ -33,7 +33,7 @@ void capture_done(struct capture *capture); /* after which it can be used again 
 bool capture_lacks_program(const struct capture *capture);
 
 /* Adds stdout under `key` unless that is NULL, and `stderr`, `exitCode`, and whichever of
- * `outputLog`, `deniedConnections`, `diskExceeded` and `changes` there are. */
+ * `outputLog`, `deniedConnections` and `diskExceeded` there are. */
 void capture_report(struct capture *capture, const char *key, cJSON *result);
 
 /* The result keys that capture_report adds beside stdout. */

@@ -22,7 +22,6 @@ struct job {
     bool terminal;
     int64_t rows;
     int64_t columns;
-    bool report_changes;
 };
 
 #define AUTO_JOB AUTO(job_done)
@@ -48,7 +47,7 @@ int job_start(struct task *task, struct runtime *runtime, const char *id, const 
 
 /* Receives the keeper's next message. It has either `opened`, with a terminal's master in
  * *terminal, or `exitCode`, and then any of `timedOut`, `oomKilled`, `diskExceeded`, `ended`,
- * `failure`, `deniedConnections` and `changes`. */
+ * `failure`, `residentBytes` and `deniedConnections`. */
 cJSON *job_receive(struct task *task, const struct running_job *running, int *terminal,
                    struct err *err);
 

@@ -14,10 +14,12 @@ struct process;
 /* See disk.h. */
 struct disk_watch {
     bool watching;
-    int64_t used;      /* at the last measurement */
-    int64_t free;      /* on the store's filesystem, at the last look */
-    int64_t growth;    /* of that filesystem since the last measurement */
-    unsigned overruns; /* how often the sandbox's processes have been killed */
+    int64_t used; /* at the last measurement; -1 if there are files but no measurement yet */
+    int64_t measured;
+    int64_t rest_until; /* measuring takes at most a third of the time */
+    int64_t free;       /* on the store's filesystem, at the last look */
+    int64_t growth;     /* of that filesystem since the last measurement */
+    unsigned overruns;  /* how often the sandbox's processes have been killed */
 };
 
 struct keeper {
@@ -37,6 +39,9 @@ struct keeper {
     struct process *processes;
     struct task *init_watcher;
     struct disk_watch disk;
+    struct strv unsynced; /* snapshots that are not yet known to be on the disk */
+    bool untidy;          /* there are some of those, or generations to sweep */
+    bool tidying;
     int64_t last_used;
     const char *end_reason; /* NULL until it is ending */
     bool discard;           /* whether the files go too */
@@ -81,9 +86,16 @@ __attribute__((noreturn)) void keeper_main(const struct keeper_start *start);
 void keeper_listen(struct keeper *keeper, int listener);
 cJSON *keeper_describe(const struct keeper *keeper);
 
-/* Launches an init on the sandbox's files. A later call keeps the user and network namespaces of
- * `previous`, a descriptor of the latter; the first passes -1. */
-int keeper_boot(struct keeper *keeper, int previous, struct err *err);
+/* Launches the first init on the sandbox's files. */
+int keeper_boot(struct keeper *keeper, struct err *err);
+
+/* After keeper_halt: launches another, in the same user namespace and in `network`, which
+ * keeper_open_namespace gave for "net" while there was an init. */
+int keeper_reboot(struct keeper *keeper, int network, struct err *err);
+int keeper_open_namespace(const struct keeper *keeper, const char *kind, struct err *err);
+
+/* Deletes a tree in the store that the sandbox's ids may own. */
+int keeper_remove_tree(const struct keeper *keeper, const char *path, struct err *err);
 
 /* Kills every process, and releases every mount. */
 void keeper_halt(struct keeper *keeper);

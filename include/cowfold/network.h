@@ -14,9 +14,6 @@ void network_plan_files(const struct keeper *keeper, struct mount_list *scaffold
  * keeper has the same network namespace. */
 int network_start(struct keeper *keeper, struct err *err);
 
-/* When a root is complete, before any workload runs in it. */
-int network_root_ready(struct keeper *keeper, struct err *err);
-
 /* Puts variables that every command needs, before the user's own. */
 void network_put_environment(const struct keeper *keeper, struct strv *env);
 
@@ -35,5 +32,3 @@ void network_describe(const struct keeper *keeper, cJSON *description);
 
 /* After the last task has ended, or a failed launch. Takes any state of keeper->network. */
 void network_close(struct keeper *keeper);
-
-extern const struct keeper_handler network_handlers[];

@@ -13,7 +13,8 @@ struct process {
     pid_t pid;    /* inside the sandbox */
     bool exited;
     int exit_code;
-    bool failed; /* it never ran, or a file operation failed */
+    int64_t resident; /* see wire_report; in bytes */
+    bool failed;      /* it never ran, or a file operation failed */
     enum wire_step step;
     int error;
 };
@@ -36,6 +37,12 @@ size_t process_signal(const struct keeper *keeper, const struct process *process
 /* Kills the process and everything that it started, and nothing else, and waits for them. With no
  * process, kills all but init. */
 void process_kill(struct task *task, const struct keeper *keeper, struct process *process);
+
+/* Stops every process but init, and adds the pids of those that were running to `frozen`. Thaw
+ * them after a failure too. */
+int process_freeze(struct task *task, const struct keeper *keeper, struct strv *frozen,
+                   struct err *err);
+void process_thaw(const struct keeper *keeper, const struct strv *frozen);
 
 /* How many processes the sandbox has beside init, counting no further than `most`. */
 size_t process_count(const struct keeper *keeper, size_t most);

@@ -28,6 +28,9 @@ struct record {
     struct settings settings; /* GROUPS_SANDBOX, with defaults filled in */
     struct image image;
     struct strv sealed;  /* earlier state/ directories, now read-only: store paths, oldest first */
+    char *moving;        /* where state/ must go before the next boot: see seal.c */
+    char *snapshot;      /* the one that it was forked from; in a snapshot's record, its own name */
+    char *unsynced;      /* in a snapshot's record: the boot in which it is not yet on the disk */
     struct strv cgroups; /* absolute paths */
     struct enforced enforced;
 };
@@ -46,13 +49,21 @@ int record_create(const struct store *store, const struct record *record, struct
 int record_write(const struct store *store, const struct record *record, struct err *err);
 int record_read(const struct store *store, const char *id, struct record *record, struct err *err);
 
+/* The same for a record anywhere in the store. */
+int record_write_file(const struct store *store, const char *path, const struct record *record,
+                      bool durable, struct err *err);
+int record_read_file(const struct store *store, const char *path, struct record *record,
+                     struct err *err);
+
 struct record_list {
     struct record *items;
     size_t count;
 };
 
-/* Every record that can be read, oldest first. */
+/* Every record that can be read, oldest first: the sandboxes', or each `dir`/<name>`suffix`. */
 int record_list_read(const struct store *store, struct record_list *list, struct err *err);
+int record_list_read_files(const struct store *store, const char *dir, const char *suffix,
+                           struct record_list *list, struct err *err);
 void record_list_done(struct record_list *list);
 
 bool record_has_labels(const struct record *record, const struct strv *labels);
@@ -68,7 +79,3 @@ char *record_resolve(const struct store *store, const char *key, bool prefixes, 
 /* Takes the record's name, failing with ERR_EXISTS if another sandbox has it; and gives it back. */
 int record_claim_name(const struct store *store, const struct record *record, struct err *err);
 void record_release_name(const struct store *store, const struct record *record);
-
-/* Adds the store path of every layer that a sandbox or a snapshot stands on. The answer holds for
- * as long as the caller keeps "sandboxes" locked with LOCK_EX. */
-int record_layers_in_use(const struct store *store, struct strv *layers, struct err *err);

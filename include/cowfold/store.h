@@ -6,6 +6,8 @@
  *   layers/           unpacked image layers, immutable
  *   sandboxes/<id>/   see record.h
  *   names/<name>      a link whose text is a sandbox's id
+ *   sealed/, snapshots/   see snapshot.h
+ *   caches/<name>/    what --cache keeps
  *   tmp/, trash/      trees on their way in and out; whoever works on one holds its lock
  */
 #pragma once

@@ -81,6 +81,7 @@ extern const struct tool command_tools[];
 extern const struct tool git_tools[];
 extern const struct tool process_tools[];
 extern const struct tool changes_tools[];
+extern const struct tool snapshot_tools[];
 extern const struct tool environment_tools[];
 
 /* The tool after `previous`, or the first for NULL. NULL after the last. */
@@ -113,6 +114,12 @@ bool session_sees(const struct session *session, const struct record *record);
 
 /* Reads the record for an id or a name, if calls may see it. */
 int session_find(struct session *session, const char *key, struct record *record, struct err *err);
+
+/* Fails unless the snapshot exists and is within the policy. */
+int session_check_snapshot(struct session *session, const char *name, struct err *err);
+
+/* Adds the names of those that are. */
+int session_list_snapshots(const struct session *session, struct strv *names, struct err *err);
 
 /* Drops from session->sandboxes those that have been removed, or have timed out. */
 void session_forget_gone(struct session *session);

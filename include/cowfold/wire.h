@@ -71,6 +71,8 @@ struct wire_report {
     int32_t event;
     int32_t step;
     int32_t value;
+    /* With WIRE_EXITED: the largest resident set, in KiB, of it and all that it waited for. */
+    int32_t resident;
 };
 
 /* What the `read` file operation prints before the bytes. */

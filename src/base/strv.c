@@ -89,6 +89,11 @@ void strv_sort(struct strv *list)
         qsort(list->items, list->count, sizeof *list->items, compare);
 }
 
+bool strv_contains_sorted(const struct strv *list, const char *text)
+{
+    return list->count && bsearch(&text, list->items, list->count, sizeof *list->items, compare);
+}
+
 char *strv_join(const struct strv *list, const char *separator)
 {
     struct buf joined = {0};

@@ -10,10 +10,11 @@
 #include "cowfold/help.h"
 #include "cowfold/job.h"
 #include "cowfold/log.h"
+#include "cowfold/snapshot.h"
 #include "cowfold/text.h"
 
 static const struct command *const families[] = {
-    run_commands,   manage_commands, changes_commands,
+    run_commands,   manage_commands, changes_commands, snapshot_commands,
     image_commands, server_commands, doctor_commands,
 };
 
@@ -132,6 +133,10 @@ static int read_settings(const struct command *command, const cJSON *options,
         args_apply(command->flags, options, ARGS_FROM_FLAGS, invocation->flags, err) < 0)
         return -1;
     if (log_open(settings->general.log_level, settings->general.log_file, err) < 0)
+        return -1;
+    if ((groups & GROUP_LIMITS) && invocation->operands.count > 0 &&
+        snapshot_inherit_mounts(settings, invocation->operands.items[0], &invocation->warnings,
+                                err) < 0)
         return -1;
     return groups & GROUP_LIMITS ? config_resolve(settings, &invocation->warnings, err)
                                  : config_read_env_files(&settings->process, err);

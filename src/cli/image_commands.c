@@ -11,8 +11,8 @@
 #include "cowfold/log.h"
 #include "cowfold/output.h"
 #include "cowfold/pull.h"
-#include "cowfold/record.h"
 #include "cowfold/reference.h"
+#include "cowfold/snapshot.h"
 #include "cowfold/text.h"
 #include "cowfold/uuid.h"
 
@@ -252,7 +252,7 @@ static int prune_images(struct invocation *invocation, struct err *err)
     AUTO_STORE(store);
     AUTO_STRV struct strv in_use = {0};
     if (store_open(invocation->settings.general.store, &store, err) < 0 ||
-        record_layers_in_use(&store, &in_use, err) < 0)
+        snapshot_layers_in_use(&store, &in_use, err) < 0)
         return -1;
     AUTO_JSON cJSON *entries = image_list(&store, err);
     const cJSON *entry;

@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -30,10 +31,10 @@ struct state {
     size_t child_count;
 };
 
-static void report(int socket, enum wire_event event, int value)
+static void report(int socket, enum wire_event event, int value, long resident)
 {
-    fd_send(socket, &(struct wire_report){event, STEP_FORK, value}, sizeof(struct wire_report),
-            NULL, 0);
+    const struct wire_report message = {event, STEP_FORK, value, (int32_t)resident};
+    fd_send(socket, &message, sizeof message, NULL, 0);
 }
 
 static pid_t fork_child(const struct state *state, bool *joined)
@@ -80,11 +81,11 @@ static bool spawn_one(struct state *state)
     if (pid == 0)
         init_child_run(&child);
     if (pid < 0) {
-        report(child.report, WIRE_FAILED, errno);
-        report(child.report, WIRE_EXITED, W_EXITCODE(125, 0));
+        report(child.report, WIRE_FAILED, errno, 0);
+        report(child.report, WIRE_EXITED, W_EXITCODE(125, 0), 0);
         fd_close(&child.report);
     } else {
-        report(child.report, WIRE_STARTED, pid);
+        report(child.report, WIRE_STARTED, pid, 0);
         state->children[state->child_count].pid = pid;
         state->children[state->child_count++].report = child.report;
     }
@@ -96,10 +97,11 @@ static bool spawn_one(struct state *state)
 static void reap(struct state *state, int signals)
 {
     struct signalfd_siginfo ignored;
+    struct rusage usage;
     int status;
     if (read(signals, &ignored, sizeof ignored) < 0)
         return;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
+    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0;)
         for (size_t i = 0; i < state->child_count; i++) {
             if (state->children[i].pid != pid)
                 continue;
@@ -108,7 +110,7 @@ static void reap(struct state *state, int signals)
                 kill(pid, SIGKILL);
                 break;
             }
-            report(state->children[i].report, WIRE_EXITED, status);
+            report(state->children[i].report, WIRE_EXITED, status, usage.ru_maxrss);
             fd_close(&state->children[i].report);
             state->children[i] = state->children[--state->child_count];
             break;

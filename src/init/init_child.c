@@ -20,7 +20,7 @@ static int report(const struct child *child, struct wire_report message, const i
 void init_child_fail(const struct child *child, enum wire_step step)
 {
     int error = errno;
-    report(child, (struct wire_report){WIRE_FAILED, step, error}, NULL);
+    report(child, (struct wire_report){WIRE_FAILED, step, error, 0}, NULL);
     _exit(step != STEP_EXEC ? 125 : error == ENOENT ? 127 : 126);
 }
 

@@ -1,7 +1,152 @@
 #include "cowfold/disk.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/statvfs.h>
+
+#include "cowfold/process.h"
+#include "cowfold/text.h"
+#include "cowfold/tree_diff.h"
+#include "cowfold/worker.h"
+
+#define RESERVE                                                                                    \
+    (64 * MIB) /* of the store's filesystem, which no sandbox with a limit may use up              \
+                */
+#define SNAPSHOT_ROOM (2 * MIB)
+#define FASTEST_WRITER (4 * MIB) /* in a millisecond */
+#define LOOK_SOONEST 10
+#define LOOK_LATEST 500
+#define MEASURE_LATEST 30000 /* someone else's deletions can hide a sandbox's growth */
+#define INODE_COST 256       /* so that empty files count */
+
+static int64_t free_space(const struct keeper *keeper)
+{
+    struct statvfs filesystem;
+    if (fstatvfs(keeper->store->fd, &filesystem) < 0)
+        return 0;
+    int64_t bytes = (int64_t)(filesystem.f_bavail * filesystem.f_frsize);
+    /* A filesystem with no fixed number of inodes reports none. */
+    int64_t by_inodes = filesystem.f_files && filesystem.f_favail < INT32_MAX
+                            ? (int64_t)filesystem.f_favail * 16 * KIB
+                            : bytes;
+    return bytes < by_inodes ? bytes : by_inodes;
+}
+
+static int add_entry(const struct tree_entry *entry, void *context, struct err *err)
+{
+    const struct stat *status = &entry->after.status;
+    int64_t links =
+        S_ISDIR(status->st_mode) || status->st_nlink == 0 ? 1 : (int64_t)status->st_nlink;
+    (void)err;
+    /* A pinned copy of the project is not the sandbox's doing. */
+    if (text_after(entry->path, "mounts/") && text_ends_with(entry->path, "/pinned") &&
+        strchr(entry->path + 7, '/') == strrchr(entry->path, '/'))
+        return TREE_SKIP;
+    /* What lies too deep to measure could be any size. */
+    *(int64_t *)context += entry->too_deep ? GIB : INODE_COST + status->st_blocks * 512 / links;
+    return 0;
+}
+
+static int add_up(void *opaque, cJSON *reply, struct err *err)
+{
+    const struct keeper *keeper = opaque;
+    int64_t used = 0;
+    AUTO_FREE char *path = record_path(keeper->record->id, "state");
+    AUTO_CLOSE int state = fd_open_beneath(keeper->store->fd, path, O_PATH | O_DIRECTORY, 0);
+    if (state < 0)
+        return err_errno(err, NULL, "cannot measure the sandbox's files");
+    if (tree_diff_walk(&(struct tree_stack){&state, 1, 0}, add_entry, &used, err) < 0)
+        return -1;
+    json_add_integer(reply, "used", used);
+    return 0;
+}
+
+/* Returns whether the sandbox is over its limit and has grown. */
+static bool measure(struct task *task, struct keeper *keeper)
+{
+    struct disk_watch *disk = &keeper->disk;
+    struct err err;
+    int64_t began = clock_now();
+    int64_t before = disk->used;
+    AUTO_JSON cJSON *reply =
+        worker_call(task, keeper, &(struct worker){add_up, keeper, -1, -1}, &err);
+    /* Without a measurement, all the filesystem's growth is taken to be ours. */
+    disk->used = json_integer(reply, "used", before + disk->growth);
+    disk->growth = 0;
+    disk->measured = clock_now();
+    disk->rest_until = disk->measured + 2 * (disk->measured - began);
+    return before >= 0 && disk->used > before && disk->used > keeper->record->settings.limits.disk;
+}
+
+static int64_t room_left(const struct keeper *keeper)
+{
+    return keeper->record->settings.limits.disk - keeper->disk.used - keeper->disk.growth;
+}
+
+static void look(struct task *task, struct keeper *keeper)
+{
+    struct disk_watch *disk = &keeper->disk;
+    int64_t now_free = free_space(keeper);
+    int64_t filled = disk->free > now_free ? disk->free - now_free : 0;
+    disk->free = now_free;
+    disk->growth += filled;
+    bool suspect = disk->used < 0 || (disk->growth > 0 && room_left(keeper) < 0) ||
+                   clock_now() > disk->measured + MEASURE_LATEST;
+    /* An open file that has been deleted shows in no walk, so the reserve asks for no proof. */
+    if ((now_free < RESERVE && filled >= 64 * KIB) ||
+        (suspect && clock_now() >= disk->rest_until && measure(task, keeper))) {
+        disk->overruns++;
+        process_kill(task, keeper, NULL);
+        disk->free = free_space(keeper);
+        /* What was written before the kill must not count against the command that clears it up. */
+        measure(task, keeper);
+    }
+}
+
+static int64_t next_look(const struct keeper *keeper)
+{
+    int64_t spare = keeper->disk.free - RESERVE;
+    int64_t wait = (room_left(keeper) < spare ? room_left(keeper) : spare) / FASTEST_WRITER;
+    return clock_deadline(wait < LOOK_SOONEST  ? LOOK_SOONEST
+                          : wait > LOOK_LATEST ? LOOK_LATEST
+                                               : wait);
+}
+
+static void watch(struct task *task, void *opaque)
+{
+    struct keeper *keeper = opaque;
+    do {
+        if (task_poll(task, NULL, 0, next_look(keeper)) < 0)
+            break;
+        look(task, keeper);
+    } while (!keeper_is_idle(keeper));
+    keeper->disk.watching = false;
+}
+
 int disk_watch(struct keeper *keeper, struct err *err)
 {
-    (void)keeper, (void)err;
+    struct disk_watch *disk = &keeper->disk;
+    int64_t limit = keeper->record->settings.limits.disk;
+    if (limit == 0)
+        return 0;
+    /* Each command may write for a moment before it is seen, and those moments must not add up. */
+    if (disk->used > 2 * limit + GIB)
+        return err_set(err, ERR_POLICY, "Restore a snapshot, or destroy the sandbox.",
+                       "the sandbox is far over its disk limit");
+    if (disk->watching)
+        return 0;
+    disk->watching = true;
+    disk->free = free_space(keeper);
+    disk->measured = clock_now();
+    task_start(keeper->loop, watch, keeper);
     return 0;
+}
+
+int disk_check_room(const struct keeper *keeper, struct err *err)
+{
+    if (free_space(keeper) >= SNAPSHOT_ROOM)
+        return 0;
+    errno = ENOSPC;
+    return err_errno(err, NULL, "the store '%s' is too full for that", keeper->store->path);
 }

@@ -19,7 +19,7 @@ const struct arg job_fields[] = {
     {ARG("terminal", ARG_BOOL, struct job, terminal)},
     {ARG("rows", ARG_INTEGER, struct job, rows)},
     {ARG("columns", ARG_INTEGER, struct job, columns)},
-    {ARG("reportChanges", ARG_BOOL, struct job, report_changes)},
+
     {0},
 };
 
@@ -123,7 +123,8 @@ int job_check(const struct job *job, const cJSON *result, struct err *err)
     case STEP_FIND_USER:
         return err_set(err, ERR_ARGUMENT,
                        "Give --user a name from its /etc/passwd and /etc/group, or a number.",
-                       "the image has no such user or group as '%.100s'", json_string(failure, "user"));
+                       "the image has no such user or group as '%.100s'",
+                       json_string(failure, "user"));
     case STEP_BECOME_USER:
         return err_errno(
             err,
@@ -133,7 +134,9 @@ int job_check(const struct job *job, const cJSON *result, struct err *err)
     case STEP_WORKDIR:
         return err_errno(err, "Make the directory first, or choose another.",
                          "cannot enter the working directory '%.300s'",
-                         job->workdir ? job->workdir : WORKSPACE);
+                         job->workdir                      ? job->workdir
+                         : json_string(failure, "workdir") ? json_string(failure, "workdir")
+                                                           : WORKSPACE);
     case STEP_EXEC:
         return explain_exec_failure(job, err);
     case STEP_PATH_LEAVES:

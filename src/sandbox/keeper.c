@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -15,13 +14,13 @@
 #include <unistd.h>
 
 #include "cowfold/channel.h"
-#include "cowfold/file.h"
 #include "cowfold/log.h"
-#include "cowfold/namespace.h"
 #include "cowfold/network.h"
 #include "cowfold/process.h"
 #include "cowfold/quota.h"
 #include "cowfold/sandbox.h"
+#include "cowfold/seal.h"
+#include "cowfold/snapshot.h"
 
 #define BUSY_RECHECK                                                                               \
     1000 /* how often a sandbox with an idle timeout is looked at while it is busy */
@@ -150,7 +149,8 @@ static int claim_stopped(const struct keeper_start *start, struct keeper *keeper
     current = (struct record){0};
     plan_cgroups(start, keeper);
     keeper->dir = fd_take(&dir);
-    return record_write(keeper->store, record, err);
+    keeper->disk.used = -1;
+    return record_write(keeper->store, record, err) < 0 ? -1 : seal_recover(keeper, err);
 }
 
 /* The name is relative to the store, our working directory, and so always fits. */
@@ -170,7 +170,7 @@ static int open_listener(const struct keeper *keeper, struct err *err)
 static int bring_up(const struct keeper_start *start, struct keeper *keeper, struct err *err)
 {
     if ((start->resume ? claim_stopped : claim_new)(start, keeper, err) < 0 ||
-        network_open(keeper, err) < 0 || keeper_boot(keeper, -1, err) < 0)
+        network_open(keeper, err) < 0 || keeper_boot(keeper, err) < 0)
         return -1;
     AUTO_CLOSE int listener = open_listener(keeper, err);
     if (listener < 0)
@@ -181,11 +181,6 @@ static int bring_up(const struct keeper_start *start, struct keeper *keeper, str
         !keeper->record->settings.life.name)
         return -1;
     return fd_take(&listener);
-}
-
-static int remove_tree(void *path, struct err *err)
-{
-    return file_remove_tree(AT_FDCWD, path, err);
 }
 
 /* Returns where the sandbox's directory has gone, if it is to be deleted. */
@@ -213,11 +208,12 @@ static void finish(struct keeper *keeper, char *trash)
     struct err err;
     for (size_t at = 0; at < keeper->mourners.length; at += sizeof(int))
         fd_close((int *)(keeper->mourners.data + at));
-    if (!trash)
-        return;
-    if (geteuid() == 0 || keeper->user_namespace < 0
-            ? remove_tree(trash, &err) < 0
-            : namespace_call(keeper->user_namespace, CLONE_NEWUSER, remove_tree, trash, &err) < 0)
+    if (trash && keeper_remove_tree(keeper, trash, &err) < 0)
+        log_err(&err);
+    if (keeper->unsynced.count > 0 && snapshot_sync(keeper->store, &keeper->unsynced, &err) < 0)
+        log_err(&err);
+    if ((keeper->record->sealed.count > 0 || keeper->untidy) &&
+        (snapshot_sweep(keeper->store, &err) < 0 || store_collect(keeper->store, &err) < 0))
         log_err(&err);
 }
 

@@ -4,6 +4,7 @@
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cowfold/file.h"
 #include "cowfold/keeper.h"
@@ -37,11 +38,23 @@ static int make_cgroups(struct keeper *keeper, struct err *err)
     return cgroup_create(&keeper->cgroup, &limits, keeper->store->map.uids.items[0].outside, err);
 }
 
-static int keep_user_namespace(struct keeper *keeper, struct err *err)
+int keeper_open_namespace(const struct keeper *keeper, const char *kind, struct err *err)
 {
-    AUTO_FREE char *path = string_format("/proc/%d/ns/user", keeper->init.pid);
-    keeper->user_namespace = open(path, O_RDONLY | O_CLOEXEC);
-    return keeper->user_namespace < 0 ? err_errno(err, NULL, "cannot open '%s'", path) : 0;
+    AUTO_FREE char *path = string_format("/proc/%d/ns/%s", keeper->init.pid, kind);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? err_errno(err, NULL, "cannot open the sandbox's %s namespace", kind) : fd;
+}
+
+static int remove_tree(void *path, struct err *err)
+{
+    return file_remove_tree(AT_FDCWD, path, err);
+}
+
+int keeper_remove_tree(const struct keeper *keeper, const char *path, struct err *err)
+{
+    if (geteuid() == 0 || keeper->user_namespace < 0)
+        return remove_tree((void *)path, err);
+    return namespace_call(keeper->user_namespace, CLONE_NEWUSER, remove_tree, (void *)path, err);
 }
 
 static int protect_root(void *unused, struct err *err)
@@ -67,7 +80,8 @@ static int launch_first(struct keeper *keeper, const struct launch *launch, stru
 {
     bool unified = keeper->cgroup.unified;
     if ((unified && make_cgroups(keeper, err) < 0) ||
-        launch_clone(launch, &keeper->init, err) < 0 || keep_user_namespace(keeper, err) < 0 ||
+        launch_clone(launch, &keeper->init, err) < 0 ||
+        (keeper->user_namespace = keeper_open_namespace(keeper, "user", err)) < 0 ||
         (!unified && make_cgroups(keeper, err) < 0) || make_dirs(keeper, err) < 0 ||
         launch_release(launch, &keeper->init, err) < 0)
         return -1;
@@ -85,7 +99,7 @@ static int launch_again(struct keeper *keeper, const struct launch *launch, stru
     return launch_release(launch, &keeper->init, err);
 }
 
-int keeper_boot(struct keeper *keeper, int previous, struct err *err)
+static int boot(struct keeper *keeper, int previous, struct err *err)
 {
     AUTO(root_plan_done) struct root_plan plan = {0};
     if (root_plan(keeper->store, keeper->record, &keeper->cgroup, &plan, err) < 0)
@@ -102,8 +116,7 @@ int keeper_boot(struct keeper *keeper, int previous, struct err *err)
         .net_namespace = previous,
     };
     if ((previous < 0 ? launch_first : launch_again)(keeper, &launch, err) < 0 ||
-        launch_finish(&keeper->init, err) < 0 || workspace_attach(keeper, err) < 0 ||
-        network_root_ready(keeper, err) < 0)
+        launch_finish(&keeper->init, err) < 0 || workspace_attach(keeper, err) < 0)
         return -1;
     if (keeper->record->settings.hardening.read_only &&
         namespace_call(keeper->init.pidfd, CLONE_NEWUSER | CLONE_NEWNS, protect_root, NULL, err) <
@@ -111,6 +124,18 @@ int keeper_boot(struct keeper *keeper, int previous, struct err *err)
         return -1;
     keeper->init_watcher = task_start(keeper->loop, watch_init, keeper);
     return 0;
+}
+
+int keeper_boot(struct keeper *keeper, struct err *err)
+{
+    return boot(keeper, -1, err);
+}
+
+int keeper_reboot(struct keeper *keeper, int network, struct err *err)
+{
+    /* A volatile overlay leaves a mark there which forbids mounting it again. */
+    AUTO_FREE char *work = record_path(keeper->record->id, "work");
+    return keeper_remove_tree(keeper, work, err) < 0 ? -1 : boot(keeper, network, err);
 }
 
 void keeper_halt(struct keeper *keeper)

@@ -4,9 +4,11 @@
 #include <sys/socket.h>
 
 #include "cowfold/channel.h"
+#include "cowfold/inventory.h"
 #include "cowfold/keeper.h"
 #include "cowfold/network.h"
 #include "cowfold/process.h"
+#include "cowfold/seal.h"
 #include "cowfold/text.h"
 #include "cowfold/workspace.h"
 
@@ -59,7 +61,19 @@ static int serve_end(struct keeper_request *request, struct err *err)
     return 0;
 }
 
+/* The reply has every denial there has been, a survivor's last included. */
+static int serve_kill_all(struct keeper_request *request, struct err *err)
+{
+    process_kill(request->task, request->keeper, NULL);
+    if (process_signal(request->keeper, NULL, 0, true) > 0)
+        return err_set(err, ERR_TIMEOUT, "Remove the sandbox.",
+                       "some of the sandbox's processes would not die");
+    network_report(request->task, request->keeper, 0, request->reply);
+    return 0;
+}
+
 static const struct keeper_handler own_handlers[] = {
+    {"kill-all", serve_kill_all},
     {"describe", serve_describe},
     {"end", serve_end},
     {0},
@@ -68,8 +82,8 @@ static const struct keeper_handler own_handlers[] = {
 static int dispatch(struct keeper_request *request, struct err *err)
 {
     static const struct keeper_handler *const tables[] = {
-        process_run_handlers, own_handlers,     process_background_handlers,
-        workspace_handlers,   network_handlers,
+        process_run_handlers, own_handlers,       process_background_handlers,
+        workspace_handlers,   inventory_handlers, seal_handlers,
     };
     const char *op = json_string(request->body, "op");
     for (size_t i = 0; i < COUNT(tables); i++)

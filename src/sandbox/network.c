@@ -138,12 +138,6 @@ int network_start(struct keeper *keeper, struct err *err)
     return 0;
 }
 
-int network_root_ready(struct keeper *keeper, struct err *err)
-{
-    (void)keeper, (void)err;
-    return 0;
-}
-
 uint64_t network_mark(const struct keeper *keeper)
 {
     const struct net_journal *journal = keeper->network->journal;
@@ -213,7 +207,3 @@ void network_close(struct keeper *keeper)
     free(network->certificate);
     free(network->failure);
 }
-
-const struct keeper_handler network_handlers[] = {
-    {0},
-};

@@ -141,6 +141,7 @@ static void take_report(struct process *process, const struct wire_report *repor
     } else if (report->event == WIRE_EXITED) {
         process->exited = true;
         process->exit_code = spawn_exit_code(report->value);
+        process->resident = (int64_t)report->resident * 1024;
     }
 }
 

@@ -79,6 +79,7 @@ static void describe_result(const struct keeper_request *request, const struct p
                     : outcome == OUTCOME_ENDED   ? 128 + SIGKILL
                                                  : process->exit_code;
     json_add_integer(result, "exitCode", exit_code);
+    json_add_integer(result, "residentBytes", process->resident);
     json_add_bool(result, "timedOut", outcome == OUTCOME_TIMED_OUT);
     json_add_string(result, "ended", keeper->end_reason);
     /* The count is the sandbox's, so a command that succeeded beside others is not blamed. */
@@ -92,6 +93,7 @@ static void describe_result(const struct keeper_request *request, const struct p
         cJSON *failure = json_add(result, "failure", json_object());
         json_add_integer(failure, "step", process->step);
         json_add_integer(failure, "errno", process->error);
+        json_add_string(failure, "workdir", keeper->record->settings.process.workdir);
         const char *user = json_string(request->body, "user");
         json_add_string(failure, "user", user ? user : root_default_user(keeper->record));
     }

@@ -84,6 +84,12 @@ static size_t signal_marked(const struct keeper *keeper, const struct stat *mark
     return count;
 }
 
+static bool signal_pid(const struct keeper *keeper, const char *pid, int signal)
+{
+    AUTO_CLOSE int dir = openat(keeper->init.proc, pid, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return spawn_signal(dir, signal) == 0;
+}
+
 size_t process_signal(const struct keeper *keeper, const struct process *process, int signal,
                       bool all)
 {
@@ -95,8 +101,7 @@ size_t process_signal(const struct keeper *keeper, const struct process *process
     if (process->exited || process->pid == 0)
         return 0;
     AUTO_FREE char *pid = string_format("%d", process->pid);
-    AUTO_CLOSE int dir = openat(keeper->init.proc, pid, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return spawn_signal(dir, signal) == 0;
+    return signal_pid(keeper, pid, signal);
 }
 
 void process_kill(struct task *task, const struct keeper *keeper, struct process *process)
@@ -114,4 +119,48 @@ void process_kill(struct task *task, const struct keeper *keeper, struct process
             (clock_now() > deadline || task_poll(task, NULL, 0, clock_deadline(2)) < 0))
             return;
     }
+}
+
+/* Its letter in /proc/<pid>/stat, which follows a name that may hold anything. */
+static int state_of(const struct keeper *keeper, const char *pid)
+{
+    char text[256];
+    AUTO_FREE char *path = string_format("%s/stat", pid);
+    fd_read_attribute(keeper->init.proc, path, text, sizeof text);
+    const char *name_end = strrchr(text, ')');
+    return name_end && name_end[1] ? name_end[2] : 'X';
+}
+
+/* Returns how many are still running. A vfork's parent sleeps unstoppably, and changes nothing. */
+static size_t stop_running(const struct keeper *keeper, struct strv *frozen)
+{
+    AUTO(close_stream) DIR *proc = open_proc(keeper);
+    size_t running = 0;
+    for (const char *pid; (pid = next_process(proc));) {
+        int state = state_of(keeper, pid);
+        if (strchr("TtX", state) || !signal_pid(keeper, pid, SIGSTOP))
+            continue;
+        bool known = strv_contains(frozen, pid);
+        if (!known)
+            strv_add(frozen, pid);
+        running += !known || !strchr("DZ", state);
+    }
+    return running;
+}
+
+int process_freeze(struct task *task, const struct keeper *keeper, struct strv *frozen,
+                   struct err *err)
+{
+    for (int64_t deadline = clock_deadline(KILL_PATIENCE); stop_running(keeper, frozen) > 0;)
+        if (clock_now() > deadline || task_poll(task, NULL, 0, clock_deadline(2)) < 0)
+            return err_set(err, ERR_TIMEOUT, "Stop them, and try again.",
+                           "the sandbox's processes would not pause");
+    return 0;
+}
+
+void process_thaw(const struct keeper *keeper, const struct strv *frozen)
+{
+    /* Children first, so that a shell with job control does not find its job stopped. */
+    for (size_t i = frozen->count; i-- > 0;)
+        signal_pid(keeper, frozen->items[i], SIGCONT);
 }

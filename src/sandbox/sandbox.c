@@ -9,6 +9,7 @@
 
 #include "cowfold/channel.h"
 #include "cowfold/fd.h"
+#include "cowfold/snapshot.h"
 #include "cowfold/text.h"
 
 /* For a keeper that holds the lock but has no socket, because it is starting or ending. */
@@ -131,7 +132,9 @@ cJSON *sandbox_summary(const struct record *record, const char *status)
     json_add_string(description, "sandboxId", record->id);
     json_add_string(description, "containerId", record->id);
     json_add_string(description, "name", record->settings.life.name);
-    json_add_string(description, "image", record->image.name);
+    json_add_owned(description, "image",
+                   record->snapshot ? string_format(SNAPSHOT_PREFIX "%s", record->snapshot)
+                                    : string_copy(record->image.name));
     json_add_string(description, "status", status);
     json_add_owned(description, "createdAt", clock_iso8601(record->created));
     describe_settings(record, description);

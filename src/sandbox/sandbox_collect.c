@@ -7,6 +7,7 @@
 #include "cowfold/file.h"
 #include "cowfold/log.h"
 #include "cowfold/sandbox.h"
+#include "cowfold/snapshot.h"
 
 int sandbox_discard(const struct store *store, const struct record *record, char **moved,
                     struct err *err)
@@ -18,7 +19,8 @@ int sandbox_discard(const struct store *store, const struct record *record, char
     if (store_discard(store, path, moved, err) < 0 && err->code != ERR_NOT_FOUND)
         return -1;
     record_release_name(store, record);
-    return 0;
+    /* A keeper sweeps later, when it has answered. */
+    return record->sealed.count > 0 && !moved ? snapshot_sweep(store, err) : 0;
 }
 
 static int lock_stopped(const struct store *store, const char *id, struct err *err)

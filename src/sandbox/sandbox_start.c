@@ -7,6 +7,7 @@
 #include "cowfold/quota.h"
 #include "cowfold/root.h"
 #include "cowfold/sandbox.h"
+#include "cowfold/snapshot.h"
 #include "cowfold/text.h"
 #include "cowfold/uuid.h"
 
@@ -38,11 +39,31 @@ static bool is_root(const char *user)
            text_equal(user, "root:root");
 }
 
+/* A fork has its snapshot's variables and user, beneath its own. All else is its own policy. */
+static int fork_snapshot(const struct store *store, const char *name, struct record *record,
+                         struct err *err)
+{
+    AUTO_RECORD struct record snapshot = {0};
+    struct process_settings *own = &record->settings.process;
+    struct process_settings *inherited = &snapshot.settings.process;
+    if (snapshot_read(store, name, &snapshot, err) < 0 ||
+        snapshot_adopt(&snapshot, record, err) < 0)
+        return -1;
+    record->snapshot = string_copy(name);
+    strv_put_all(&inherited->env, &own->env);
+    strv_put_all(&own->env, &inherited->env);
+    if (!own->user)
+        own->user = TAKE(inherited->user);
+    return 0;
+}
+
 int sandbox_choose_image(struct task *task, struct runtime *runtime,
                          const struct pull_request *request, struct record *record,
                          struct strv *warnings, struct err *err)
 {
     struct image *image = &record->image;
+    if (text_after(request->reference, SNAPSHOT_PREFIX))
+        return fork_snapshot(&runtime->store, snapshot_name(request->reference), record, err);
     if (text_equal(request->reference, IMAGE_HOST))
         root_host_image(image);
     else if (pull_obtain(task, &runtime->store, request, image, err) < 0)

@@ -11,8 +11,8 @@
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
 #include "cowfold/log.h"
-#include "cowfold/record.h"
 #include "cowfold/reference.h"
+#include "cowfold/snapshot.h"
 #include "cowfold/text.h"
 
 #define ENTRY_SIZE_MAX (16 * MIB)
@@ -222,7 +222,7 @@ static int discard_unused(const struct store *store, struct err *err)
     AUTO_CLOSE int no_launches = no_pulls < 0 ? -1 : store_lock(store, "sandboxes", LOCK_EX, err);
     AUTO_JSON cJSON *entries = no_launches < 0 ? NULL : image_list(store, err);
     AUTO_STRV struct strv needed = {0};
-    if (!entries || record_layers_in_use(store, &needed, err) < 0)
+    if (!entries || snapshot_layers_in_use(store, &needed, err) < 0)
         return -1;
     const cJSON *entry;
     cJSON_ArrayForEach (entry, entries) {

@@ -19,6 +19,9 @@ static const struct arg record_fields[] = {
     {ARG("created", ARG_INTEGER, struct record, created)},
     {ARG("persistent", ARG_BOOL, struct record, persistent)},
     {ARG("sealed", ARG_LIST, struct record, sealed)},
+    {ARG("moving", ARG_STRING, struct record, moving)},
+    {ARG("snapshot", ARG_STRING, struct record, snapshot)},
+    {ARG("unsynced", ARG_STRING, struct record, unsynced)},
     {ARG("cgroups", ARG_LIST, struct record, cgroups)},
     {ARG("enforces-memory", ARG_BOOL, struct record, enforced.memory)},
     {ARG("enforces-cpu", ARG_BOOL, struct record, enforced.cpu)},
@@ -65,12 +68,18 @@ char *record_path(const char *id, const char *leaf)
     return string_format("sandboxes/%s%s%s", id, leaf ? "/" : "", leaf ? leaf : "");
 }
 
-int record_write(const struct store *store, const struct record *record, struct err *err)
+int record_write_file(const struct store *store, const char *path, const struct record *record,
+                      bool durable, struct err *err)
 {
     AUTO_JSON cJSON *object = record_to_json(record);
     AUTO_FREE char *text = json_print(object);
+    return file_replace(store->fd, path, text, strlen(text), durable, err);
+}
+
+int record_write(const struct store *store, const struct record *record, struct err *err)
+{
     AUTO_FREE char *path = record_path(record->id, "record");
-    return file_replace(store->fd, path, text, strlen(text), record->persistent, err);
+    return record_write_file(store, path, record, record->persistent, err);
 }
 
 int record_create(const struct store *store, const struct record *record, struct err *err)
@@ -89,15 +98,24 @@ int record_create(const struct store *store, const struct record *record, struct
     return -1;
 }
 
-int record_read(const struct store *store, const char *id, struct record *record, struct err *err)
+int record_read_file(const struct store *store, const char *path, struct record *record,
+                     struct err *err)
 {
-    AUTO_FREE char *path = record_path(id, "record");
     AUTO_BUF struct buf text = {0};
     if (file_read(store->fd, path, 64 * MIB, &text, err) < 0)
         return -1;
     AUTO_JSON cJSON *object = json_parse_own(text.data, text.length, err);
-    if (object && record_from_json(object, record, err) == 0)
+    return object ? record_from_json(object, record, err) : -1;
+}
+
+int record_read(const struct store *store, const char *id, struct record *record, struct err *err)
+{
+    AUTO_FREE char *path = record_path(id, "record");
+    if (record_read_file(store, path, record, err) == 0)
         return 0;
+    if (err->code == ERR_NOT_FOUND)
+        return err_set(err, ERR_NOT_FOUND, "Make a new one.", "the sandbox %s has been removed",
+                       id);
     err_prefix(err, "the record of sandbox %s is damaged", id);
     return err_hint(err, "Remove it with `cowfold rm %s`.", id);
 }
@@ -109,17 +127,27 @@ static int compare_age(const void *left, const void *right)
     return (difference > 0) - (difference < 0);
 }
 
-int record_list_read(const struct store *store, struct record_list *list, struct err *err)
+int record_list_read_files(const struct store *store, const char *dir, const char *suffix,
+                           struct record_list *list, struct err *err)
 {
-    AUTO_STRV struct strv ids = {0};
-    if (file_list(store->fd, "sandboxes", &ids, err) < 0)
+    AUTO_STRV struct strv names = {0};
+    if (file_list(store->fd, dir, &names, err) < 0)
         return -1;
-    list->items = memory_resize(NULL, ids.count, sizeof *list->items);
-    STRV_FOREACH (id, &ids)
-        if (record_read(store, id, &list->items[list->count], &(struct err){0}) == 0)
+    list->items = memory_resize(NULL, names.count, sizeof *list->items);
+    STRV_FOREACH (name, &names) {
+        AUTO_FREE char *path = string_format("%s/%s%s", dir, name, suffix);
+        /* A name with a dot is a draft of file_replace. */
+        if (name[0] != '.' &&
+            record_read_file(store, path, &list->items[list->count], &(struct err){0}) == 0)
             list->count++;
+    }
     qsort(list->items, list->count, sizeof *list->items, compare_age);
     return 0;
+}
+
+int record_list_read(const struct store *store, struct record_list *list, struct err *err)
+{
+    return record_list_read_files(store, "sandboxes", "/record", list, err);
 }
 
 void record_list_done(struct record_list *list)
@@ -230,19 +258,4 @@ void record_release_name(const struct store *store, const struct record *record)
     AUTO_FREE char *holder = name_holder(store, name);
     if (lock >= 0 && (!holder || text_equal(holder, record->id)))
         unlinkat(lock, name, 0);
-}
-
-int record_layers_in_use(const struct store *store, struct strv *layers, struct err *err)
-{
-    AUTO_STRV struct strv ids = {0};
-    if (file_list(store->fd, "sandboxes", &ids, err) < 0)
-        return -1;
-    STRV_FOREACH (id, &ids) {
-        AUTO_RECORD struct record record = {0};
-        if (record_read(store, id, &record, err) < 0 && err->code != ERR_NOT_FOUND)
-            return -1;
-        strv_add_all(layers, &record.image.layers);
-        strv_add_all(layers, &record.sealed);
-    }
-    return 0;
 }

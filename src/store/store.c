@@ -19,8 +19,8 @@
 
 #define OTHER_STORE "Choose another directory with --store."
 
-static const char *const subdirectories[] = {"blobs", "images", "layers", "sandboxes",
-                                             "names", "tmp",    "trash"};
+static const char *const subdirectories[] = {"blobs",  "images",    "layers", "sandboxes", "names",
+                                             "sealed", "snapshots", "tmp",    "trash"};
 
 char *store_locate(const char *chosen, struct err *err)
 {

@@ -268,5 +268,4 @@ void capture_report(struct capture *capture, const char *key, cJSON *result)
     json_add_string(result, "outputLog", capture->log);
     json_move(result, capture->result, "deniedConnections");
     json_move(result, capture->result, "diskExceeded");
-    json_move(result, capture->result, "changes");
 }

@@ -2,8 +2,11 @@
 #include <string.h>
 
 #include "cowfold/files.h"
+#include "cowfold/inventory.h"
 #include "cowfold/policy.h"
 #include "cowfold/text.h"
+
+#define CHANGES_MOST 500
 
 struct command_args {
     char *sandbox;
@@ -38,6 +41,8 @@ static const struct arg execute_args[] = {
     {ARG("stdin", ARG_BYTES, struct command_args, input), .help = "Text for standard input."},
     {ARG("env", ARG_MAP, struct command_args, env),
      .help = "Environment variables for this command."},
+    {ARG("reportChanges", ARG_BOOL, struct command_args, report_changes),
+     .help = "Also list the files that it changed, anywhere."},
     {0},
 };
 
@@ -54,6 +59,11 @@ static const struct arg code_args[] = {
     {0},
 };
 
+static const struct field change_fields[] = {{"path", FIELD_STRING, false, NULL},
+                                             {"kind", FIELD_STRING, false, NULL},
+                                             {"type", FIELD_STRING, false, NULL},
+                                             {0}};
+
 static const struct field command_result[] = {
     {"stdout", FIELD_STRING, false, NULL},
     CAPTURE_FIELDS,
@@ -61,6 +71,8 @@ static const struct field command_result[] = {
     {"timedOut", FIELD_BOOL, false, NULL},
     {"oomKilled", FIELD_BOOL, false, NULL},
     {"truncated", FIELD_BOOL, false, NULL},
+    {"changes", FIELD_OBJECTS, true, change_fields},
+    {"changesTruncated", FIELD_BOOL, true, NULL},
     {0},
 };
 
@@ -73,7 +85,7 @@ struct candidate {
 static int run_program(struct tool_call *call, const char *id, const struct command_args *args,
                        const char *const *argv, struct err *err)
 {
-    AUTO_JOB struct job job = {.report_changes = args->report_changes};
+    AUTO_JOB struct job job = {0};
     AUTO_CAPTURE struct capture capture = {.input = &args->input};
     if (policy_timeout(call->session->settings, args->timeout, CAPTURE_TIMEOUT, &job.timeout, err) <
             0 ||
@@ -81,8 +93,20 @@ static int run_program(struct tool_call *call, const char *id, const struct comm
         return -1;
     strv_add_array(&job.argv, argv);
     strv_add_all(&job.env, &args->env);
+    struct runtime *runtime = &call->session->runtime;
+    AUTO_CLOSE int inventory = -1;
+    if (args->report_changes && (inventory = inventory_take(call->task, runtime, id, err)) < 0)
+        return -1;
     if (capture_run(call, id, &job, &capture, err) < 0)
         return capture_lacks_program(&capture) ? 1 : -1;
+    /* The command has run, so its result is worth more than a failure to list its changes. */
+    AUTO_JSON cJSON *changed =
+        inventory < 0 ? NULL
+                      : inventory_changes(call->task, runtime, id, inventory, CHANGES_MOST, err);
+    json_move(call->result, changed, "changes");
+    if (inventory >= 0)
+        json_add_bool(call->result, "changesTruncated",
+                      !changed || json_bool(changed, "changesTruncated"));
     capture_report(&capture, "stdout", call->result);
     json_add_integer(call->result, "executionTimeMs", capture.elapsed);
     json_add_bool(call->result, "timedOut", json_bool(capture.result, "timedOut"));

@@ -4,11 +4,17 @@
 #include "cowfold/tool.h"
 
 static const struct field environment_result[] = {
-    {"defaultImage", FIELD_STRING, false, NULL},  {"images", FIELD_STRINGS, false, NULL},
-    {"allowedImages", FIELD_STRINGS, true, NULL}, {"limits", FIELD_OBJECT, false, NULL},
-    {"mounts", FIELD_OBJECT, false, NULL},        {"network", FIELD_OBJECT, false, NULL},
-    {"hardening", FIELD_OBJECT, false, NULL},     {"canApply", FIELD_BOOL, false, NULL},
-    {"warnings", FIELD_STRINGS, false, NULL},     {0},
+    {"defaultImage", FIELD_STRING, false, NULL},
+    {"images", FIELD_STRINGS, false, NULL},
+    {"allowedImages", FIELD_STRINGS, true, NULL},
+    {"snapshots", FIELD_STRINGS, false, NULL},
+    {"limits", FIELD_OBJECT, false, NULL},
+    {"mounts", FIELD_OBJECT, false, NULL},
+    {"network", FIELD_OBJECT, false, NULL},
+    {"hardening", FIELD_OBJECT, false, NULL},
+    {"canApply", FIELD_BOOL, false, NULL},
+    {"warnings", FIELD_STRINGS, false, NULL},
+    {0},
 };
 
 static int add_images(const struct session *session, cJSON *result, struct err *err)
@@ -62,9 +68,12 @@ static void add_limits(const struct settings *policy, cJSON *limits)
 static int describe_environment(struct tool_call *call, void *unused, struct err *err)
 {
     const struct settings *policy = call->session->settings;
+    AUTO_STRV struct strv snapshots = {0};
     (void)unused;
-    if (add_images(call->session, call->result, err) < 0)
+    if (add_images(call->session, call->result, err) < 0 ||
+        session_list_snapshots(call->session, &snapshots, err) < 0)
         return -1;
+    json_add_strings(call->result, "snapshots", &snapshots);
     add_limits(policy, json_add(call->result, "limits", json_object()));
     mount_settings_describe(&policy->mounts, json_add(call->result, "mounts", json_object()));
     net_settings_describe(&policy->network, json_add(call->result, "network", json_object()));

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cowfold/policy.h"
+#include "cowfold/snapshot.h"
 #include "cowfold/text.h"
 #include "cowfold/tool.h"
 #include "cowfold/uuid.h"
@@ -66,6 +67,35 @@ int session_find(struct session *session, const char *key, struct record *record
     return err_set(err, ERR_NOT_FOUND,
                    "Call list_sandboxes to see those that exist, or create_sandbox.",
                    "there is no sandbox '%.100s'", key);
+}
+
+int session_list_snapshots(const struct session *session, struct strv *names, struct err *err)
+{
+    AUTO(record_list_done) struct record_list snapshots = {0};
+    if (snapshot_list(&session->runtime.store, &snapshots, err) < 0)
+        return -1;
+    for (size_t i = 0; i < snapshots.count; i++)
+        if (snapshots.items[i].snapshot && policy_admits(session->settings, &snapshots.items[i]))
+            strv_add(names, snapshots.items[i].snapshot);
+    return 0;
+}
+
+int session_check_snapshot(struct session *session, const char *name, struct err *err)
+{
+    AUTO_RECORD struct record snapshot = {0};
+    AUTO_STRV struct strv names = {0};
+    if (snapshot_read(&session->runtime.store, name, &snapshot, err) == 0 &&
+        policy_admits(session->settings, &snapshot))
+        return 0;
+    if (session_list_snapshots(session, &names, err) < 0)
+        return -1;
+    /* It is one of ours that cannot be used, and reading it says why. */
+    if (strv_contains(&names, name))
+        return snapshot_read(&session->runtime.store, name, &snapshot, err);
+    AUTO_FREE char *known = strv_join(&names, ", ");
+    return err_set(
+        err, ERR_NOT_FOUND, "describe_environment lists them, and snapshot_sandbox takes one.",
+        "there is no snapshot '%.100s'%s%s", name, names.count ? "; there are " : "", known);
 }
 
 static char *only_sandbox(struct tool_call *call, struct err *err)

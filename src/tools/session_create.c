@@ -4,6 +4,7 @@
 #include "cowfold/policy.h"
 #include "cowfold/quota.h"
 #include "cowfold/reference.h"
+#include "cowfold/snapshot.h"
 #include "cowfold/text.h"
 #include "cowfold/tool.h"
 
@@ -35,7 +36,11 @@ static int obtain(struct tool_call *call, struct pull_request *request, struct r
     request->settings = &policy->pull;
     request->progress = relay_progress;
     request->listener = call;
-    if (text_equal(reference, IMAGE_HOST) || text_equal(reference, policy_default_image(policy))) {
+    if (text_after(reference, SNAPSHOT_PREFIX)) {
+        if (session_check_snapshot(call->session, snapshot_name(reference), err) < 0)
+            return -1;
+    } else if (text_equal(reference, IMAGE_HOST) ||
+               text_equal(reference, policy_default_image(policy))) {
         if (!policy_allows_image(policy, reference))
             return refuse_image(reference, err);
     } else {
@@ -105,10 +110,11 @@ static cJSON *reconnect(struct tool_call *call, const char *name, const char *im
     AUTO_CLOSE int started = sandbox_connect(call->task, runtime, record.id, err);
     if (started < 0)
         return NULL;
-    if (image && !text_equal(image, record.image.name))
-        strv_format(warnings, "'%s' exists and keeps its image, %s. Destroy it to start afresh.",
-                    name, record.image.name);
     cJSON *description = sandbox_describe(call->task, runtime, &record);
+    const char *own = json_string(description, "image");
+    if (image && !text_equal(image, own))
+        strv_format(warnings, "'%s' exists and keeps its image, %s. Destroy it to start afresh.",
+                    name, own);
     json_add_bool(description, "reused", true);
     return description;
 }

@@ -6,8 +6,8 @@
 #include "cowfold/text.h"
 
 static const struct tool *const families[] = {
-    lifecycle_tools, file_tools, edit_tools,    command_tools,
-    process_tools,   git_tools,  changes_tools, environment_tools,
+    lifecycle_tools, file_tools,    edit_tools,     command_tools,     process_tools,
+    git_tools,       changes_tools, snapshot_tools, environment_tools,
 };
 
 const struct tool *tool_next(const struct tool *previous)
@@ -116,7 +116,8 @@ cJSON *tool_describe(const struct tool *tool)
     json_add_string(entry, "name", tool->name);
     json_add_string(entry, "description", tool->description);
     json_add(entry, "inputSchema", args_schema(tool->args));
-    cJSON *properties = json_get(json_add(entry, "outputSchema", value_schema(FIELD_OBJECT, tool->result)), "properties");
+    cJSON *properties = json_get(
+        json_add(entry, "outputSchema", value_schema(FIELD_OBJECT, tool->result)), "properties");
     /* Any call that makes the default sandbox passes on its warnings. */
     if (!json_get(properties, "warnings"))
         json_add(properties, "warnings", value_schema(FIELD_STRINGS, NULL));

@@ -1,0 +1,17 @@
+/* Which files changed between two moments, anywhere in a sandbox that it can write to but /dev.
+ * The cost follows what the sandbox has written, and the size of any writable bind or cache. */
+#pragma once
+
+#include "cowfold/keeper.h"
+#include "cowfold/sandbox.h"
+
+/* In a front: notes the first moment, in the memfd that it returns. */
+int inventory_take(struct task *task, struct runtime *runtime, const char *id, struct err *err);
+
+/* Returns `changes`, at most `limit` of {path, kind, type}, and `changesTruncated`. Paths are
+ * relative to /workspace beneath it, and absolute elsewhere. A directory is named only if nothing
+ * in it is. */
+cJSON *inventory_changes(struct task *task, struct runtime *runtime, const char *id, int inventory,
+                         int64_t limit, struct err *err);
+
+extern const struct keeper_handler inventory_handlers[];

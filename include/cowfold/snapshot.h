@@ -1,0 +1,53 @@
+/* Stored snapshots.
+ *
+ *   sealed/<uuid>/     a generation: what was once a sandbox's state/, now immutable and shared
+ *   snapshots/<name>   a record (record.h) whose `sealed` lists its generations
+ *
+ * Whoever makes a record name a generation holds "sandboxes" with LOCK_SH, which keeps the sweep
+ * away. */
+#pragma once
+
+#include "cowfold/record.h"
+
+#define SNAPSHOT_PREFIX "snapshot:"
+
+/* `text` without the prefix, if it has one. */
+const char *snapshot_name(const char *text);
+
+/* Refuses one that a crash caught before it reached the disk. */
+int snapshot_read(const struct store *store, const char *name, struct record *snapshot,
+                  struct err *err);
+
+/* Fails with ERR_EXISTS if the name is taken. */
+int snapshot_check_free(const struct store *store, const char *name, struct err *err);
+
+/* Stores `sandbox`'s settings with these generations. It is durable after snapshot_sync. */
+int snapshot_add(const struct store *store, const char *name, const struct record *sandbox,
+                 const struct strv *sealed, struct err *err);
+
+/* Puts the store on the disk, which can take seconds, and marks these snapshots durable. */
+int snapshot_sync(const struct store *store, const struct strv *names, struct err *err);
+
+/* Every snapshot, oldest first. The `snapshot` of each record is its name. */
+int snapshot_list(const struct store *store, struct record_list *list, struct err *err);
+
+/* Refuses while a sandbox that was forked from it exists. */
+int snapshot_remove(const struct store *store, const char *name, struct err *err);
+
+/* A new generation's path. Nothing is there yet. */
+char *snapshot_new_generation(void);
+
+/* Adds the store path of every layer and generation that a sandbox or a snapshot stands on. The
+ * answer holds for as long as the caller keeps "sandboxes" locked with LOCK_EX. */
+int snapshot_layers_in_use(const struct store *store, struct strv *layers, struct err *err);
+
+/* Moves the generations that nothing stands on to the trash. */
+int snapshot_sweep(const struct store *store, struct err *err);
+
+/* Makes `record` stand on the snapshot's files, if its project is the snapshot's. */
+int snapshot_adopt(const struct record *snapshot, struct record *record, struct err *err);
+
+/* For the command line: if `reference` names a snapshot and the settings give no host directory,
+ * they take the snapshot's. */
+int snapshot_inherit_mounts(struct settings *settings, const char *reference, struct strv *warnings,
+                            struct err *err);

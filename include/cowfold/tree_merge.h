@@ -1,0 +1,8 @@
+/* Folding immutable overlayfs layers into one that has the same effect, by hard links. */
+#pragma once
+
+#include "cowfold/strv.h"
+
+/* `layers` are paths in `dir`, lowest first. The result is the new directory `name` in `parent`.
+ * The caller needs power over the files (store_call_mapped), and removes the result on failure. */
+int tree_merge(int dir, const struct strv *layers, int parent, const char *name, struct err *err);

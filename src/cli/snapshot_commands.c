@@ -1,0 +1,103 @@
+/* snapshot create, restore, ls and rm. */
+#include "cowfold/channel.h"
+#include "cowfold/cli.h"
+#include "cowfold/log.h"
+#include "cowfold/output.h"
+#include "cowfold/snapshot.h"
+
+static int ask(const struct invocation *invocation, const char *op, struct err *err)
+{
+    AUTO_RUNTIME(runtime);
+    AUTO_RECORD struct record record = {0};
+    AUTO_JSON cJSON *request = channel_request(op);
+    json_add_string(request, "name", snapshot_name(invocation->operands.items[1]));
+    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
+        return -1;
+    AUTO_JSON cJSON *reply = sandbox_request(NULL, &runtime, record.id, request, NULL, 0, err);
+    return reply ? 0 : -1;
+}
+
+static int create(struct invocation *invocation, struct err *err)
+{
+    if (ask(invocation, "snapshot", err) < 0)
+        return -1;
+    output_line(SNAPSHOT_PREFIX "%s", snapshot_name(invocation->operands.items[1]));
+    return 0;
+}
+
+static int restore(struct invocation *invocation, struct err *err)
+{
+    return ask(invocation, "restore", err);
+}
+
+static int ls(struct invocation *invocation, struct err *err)
+{
+    static const struct column columns[] = {
+        {"NAME", "name", COLUMN_TEXT},
+        {"IMAGE", "image", COLUMN_TEXT},
+        {"CREATED", "createdAt", COLUMN_TEXT},
+        {"PROJECT", "project", COLUMN_TEXT},
+        {0},
+    };
+    const struct listing_flags *flags = invocation->flags;
+    AUTO_STORE(store);
+    AUTO(record_list_done) struct record_list snapshots = {0};
+    AUTO_JSON cJSON *rows = json_array();
+    if (store_open(invocation->settings.general.store, &store, err) < 0 ||
+        snapshot_list(&store, &snapshots, err) < 0)
+        return -1;
+    for (const struct record *snapshot = snapshots.items;
+         snapshot < snapshots.items + snapshots.count; snapshot++) {
+        cJSON *row = json_add(rows, NULL, json_object());
+        json_add_string(row, "name", snapshot->snapshot);
+        json_add_string(row, "image", snapshot->image.name);
+        json_add_owned(row, "createdAt", clock_iso8601(snapshot->created));
+        json_add_string(row, "project", snapshot->settings.mounts.project);
+        json_add_string(row, "sandboxId", snapshot->id);
+        json_add_bool(row, "durable", !snapshot->unsynced);
+    }
+    output_list(rows, columns, flags->json);
+    return 0;
+}
+
+static int rm(struct invocation *invocation, struct err *err)
+{
+    AUTO_RUNTIME(runtime);
+    int status = 0;
+    if (runtime_open(&runtime, &invocation->settings, err) < 0)
+        return -1;
+    sandbox_collect(&runtime);
+    STRV_FOREACH (name, &invocation->operands)
+        if (snapshot_remove(&runtime.store, snapshot_name(name), err) < 0) {
+            log_fatal(err);
+            status = 1;
+        }
+    return status;
+}
+
+const struct command snapshot_commands[] = {
+    {.name = "snapshot create",
+     .operands = "SANDBOX NAME",
+     .summary = "Save a sandbox's files. The image snapshot:NAME forks them.",
+     .min_operands = 2,
+     .max_operands = 2,
+     .run = create},
+    {.name = "snapshot restore",
+     .operands = "SANDBOX NAME",
+     .summary = "Kill a sandbox's processes, and put its files back as they were.",
+     .min_operands = 2,
+     .max_operands = 2,
+     .run = restore},
+    {.name = "snapshot ls",
+     .summary = "List snapshots.",
+     .flags = listing_args,
+     .flags_size = sizeof(struct listing_flags),
+     .run = ls},
+    {.name = "snapshot rm",
+     .operands = "NAME...",
+     .summary = "Remove snapshots that no sandbox was forked from.",
+     .min_operands = 1,
+     .max_operands = OPERANDS_ANY,
+     .run = rm},
+    {0},
+};

@@ -1,0 +1,254 @@
+#include "cowfold/snapshot.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include "cowfold/clock.h"
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/text.h"
+#include "cowfold/uuid.h"
+
+const char *snapshot_name(const char *text)
+{
+    const char *name = text_after(text, SNAPSHOT_PREFIX);
+    return name ? name : text;
+}
+
+static char *boot_id(void)
+{
+    char id[64];
+    fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", id, sizeof id);
+    return string_format("boot %.*s", (int)strcspn(id, "\n"), id);
+}
+
+static int list_names(const struct store *store, struct strv *names, struct err *err)
+{
+    AUTO_STRV struct strv all = {0};
+    if (file_list(store->fd, "snapshots", &all, err) < 0)
+        return -1;
+    STRV_FOREACH (name, &all)
+        if (name[0] != '.')
+            strv_add(names, name);
+    strv_sort(names);
+    return 0;
+}
+
+static int read_stored(const struct store *store, const char *name, struct record *snapshot,
+                       struct err *err)
+{
+    AUTO_FREE char *path = string_format("snapshots/%s", name);
+    AUTO_STRV struct strv names = {0};
+    if (settings_check_name("snapshot", name, err) < 0)
+        return -1;
+    if (record_read_file(store, path, snapshot, err) == 0)
+        return 0;
+    if (err->code != ERR_NOT_FOUND) {
+        err_prefix(err, "the snapshot '%s' is damaged", name);
+        return err_hint(err, "Remove it with `cowfold snapshot rm %s`.", name);
+    }
+    list_names(store, &names, err);
+    AUTO_FREE char *known = strv_join(&names, ", ");
+    return err_set(err, ERR_NOT_FOUND, "`cowfold snapshot ls` lists them.",
+                   "there is no snapshot '%s'%s%s", name, names.count ? "; there are " : "", known);
+}
+
+int snapshot_read(const struct store *store, const char *name, struct record *snapshot,
+                  struct err *err)
+{
+    AUTO_FREE char *boot = boot_id();
+    if (read_stored(store, name, snapshot, err) < 0)
+        return -1;
+    if (!snapshot->unsynced || text_equal(snapshot->unsynced, boot))
+        return 0;
+    record_done(snapshot);
+    err_set(err, ERR_SYSTEM, NULL,
+            "the host went down before the snapshot '%s' had reached the disk", name);
+    return err_hint(err, "Remove it with `cowfold snapshot rm %s`, and take it again.", name);
+}
+
+int snapshot_check_free(const struct store *store, const char *name, struct err *err)
+{
+    AUTO_FREE char *path = string_format("snapshots/%s", name);
+    if (settings_check_name("snapshot", name, err) < 0)
+        return -1;
+    if (faccessat(store->fd, path, F_OK, 0) == 0)
+        return err_set(err, ERR_EXISTS, "Choose another name.", "the snapshot '%s' exists", name);
+    return 0;
+}
+
+static int write_stored(const struct store *store, const struct record *snapshot, struct err *err)
+{
+    AUTO_FREE char *path = string_format("snapshots/%s", snapshot->snapshot);
+    return record_write_file(store, path, snapshot, !snapshot->unsynced, err);
+}
+
+int snapshot_add(const struct store *store, const char *name, const struct record *sandbox,
+                 const struct strv *sealed, struct err *err)
+{
+    AUTO_RECORD struct record snapshot = {.id = string_copy(sandbox->id),
+                                          .created = clock_wall(),
+                                          .snapshot = string_copy(name),
+                                          .unsynced = boot_id()};
+    settings_copy(&sandbox->settings, &snapshot.settings);
+    args_copy(image_fields, &sandbox->image, &snapshot.image);
+    strv_add_all(&snapshot.sealed, sealed);
+    AUTO_CLOSE int lock = store_lock(store, "snapshots", LOCK_EX, err);
+    return lock < 0 || snapshot_check_free(store, name, err) < 0
+               ? -1
+               : write_stored(store, &snapshot, err);
+}
+
+int snapshot_sync(const struct store *store, const struct strv *names, struct err *err)
+{
+    int64_t began = clock_wall();
+    if (syncfs(store->fd) < 0)
+        return err_errno(err, NULL, "cannot put snapshots on the disk");
+    STRV_FOREACH (name, names) {
+        AUTO_RECORD struct record snapshot = {0};
+        AUTO_CLOSE int lock = store_lock(store, "snapshots", LOCK_EX, err);
+        /* It may have been removed meanwhile, and its name used again. */
+        if (lock < 0 || snapshot_read(store, name, &snapshot, err) < 0 ||
+            snapshot.created > began || !snapshot.unsynced)
+            continue;
+        string_set(&snapshot.unsynced, NULL);
+        if (write_stored(store, &snapshot, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int snapshot_list(const struct store *store, struct record_list *list, struct err *err)
+{
+    return record_list_read_files(store, "snapshots", "", list, err);
+}
+
+static int check_unused(const struct store *store, const char *name, struct err *err)
+{
+    AUTO(record_list_done) struct record_list sandboxes = {0};
+    if (record_list_read(store, &sandboxes, err) < 0)
+        return -1;
+    for (const struct record *sandbox = sandboxes.items;
+         sandbox < sandboxes.items + sandboxes.count; sandbox++)
+        if (text_equal(sandbox->snapshot, name))
+            return err_set(err, ERR_EXISTS, "Remove that sandbox first.",
+                           "the snapshot '%s' is in use by the sandbox %s", name,
+                           sandbox->settings.life.name ? sandbox->settings.life.name : sandbox->id);
+    return 0;
+}
+
+static int unlink_unused(const struct store *store, const char *name, struct err *err)
+{
+    AUTO_RECORD struct record snapshot = {0};
+    AUTO_CLOSE int no_forks = store_lock(store, "sandboxes", LOCK_EX, err);
+    AUTO_CLOSE int snapshots = no_forks < 0 ? -1 : store_lock(store, "snapshots", LOCK_EX, err);
+    /* One that is damaged can be removed. */
+    if (snapshots < 0 || settings_check_name("snapshot", name, err) < 0 ||
+        (read_stored(store, name, &snapshot, err) < 0 && err->code == ERR_NOT_FOUND) ||
+        check_unused(store, name, err) < 0)
+        return -1;
+    return unlinkat(snapshots, name, 0) < 0
+               ? err_errno(err, NULL, "cannot remove the snapshot '%s'", name)
+               : 0;
+}
+
+int snapshot_remove(const struct store *store, const char *name, struct err *err)
+{
+    return unlink_unused(store, name, err) < 0 || snapshot_sweep(store, err) < 0
+               ? -1
+               : store_collect(store, err);
+}
+
+char *snapshot_new_generation(void)
+{
+    char unique[UUID_SIZE];
+    uuid_generate(unique);
+    return string_format("sealed/%s", unique);
+}
+
+/* Fails if a record cannot be read, since anything might then be in use. */
+static int add_layers(const struct store *store, const char *dir,
+                      int (*read)(const struct store *, const char *, struct record *,
+                                  struct err *),
+                      struct strv *layers, struct err *err)
+{
+    AUTO_STRV struct strv names = {0};
+    if (file_list(store->fd, dir, &names, err) < 0)
+        return -1;
+    STRV_FOREACH (name, &names) {
+        AUTO_RECORD struct record record = {0};
+        if (name[0] != '.' && read(store, name, &record, err) < 0 && err->code != ERR_NOT_FOUND)
+            return -1;
+        strv_add_all(layers, &record.image.layers);
+        strv_add_all(layers, &record.sealed);
+        if (record.moving)
+            strv_add(layers, record.moving);
+    }
+    return 0;
+}
+
+int snapshot_layers_in_use(const struct store *store, struct strv *layers, struct err *err)
+{
+    if (add_layers(store, "sandboxes", record_read, layers, err) < 0)
+        return -1;
+    return add_layers(store, "snapshots", read_stored, layers, err);
+}
+
+int snapshot_sweep(const struct store *store, struct err *err)
+{
+    AUTO_STRV struct strv generations = {0};
+    AUTO_STRV struct strv needed = {0};
+    AUTO_CLOSE int lock = store_lock(store, "sandboxes", LOCK_EX, err);
+    if (lock < 0 || file_list(store->fd, "sealed", &generations, err) < 0 ||
+        (generations.count > 0 && snapshot_layers_in_use(store, &needed, err) < 0))
+        return -1;
+    strv_sort(&needed);
+    STRV_FOREACH (generation, &generations) {
+        AUTO_FREE char *path = string_format("sealed/%s", generation);
+        if (!strv_contains_sorted(&needed, path) && store_discard(store, path, NULL, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int snapshot_adopt(const struct record *snapshot, struct record *record, struct err *err)
+{
+    const struct mount_settings *then = &snapshot->settings.mounts;
+    const struct mount_settings *now = &record->settings.mounts;
+    /* Its changes mean nothing over any other tree. */
+    if (then->project && (!text_equal(then->project, now->project) ||
+                          !text_equal(then->project_mode, now->project_mode)))
+        return err_set(err, ERR_ARGUMENT, "Use it with that --project and --project-mode.",
+                       "the snapshot '%s' belongs to the project '%s', in mode %s",
+                       snapshot->snapshot, then->project,
+                       then->project_mode ? then->project_mode : "overlay");
+    image_done(&record->image);
+    args_copy(image_fields, &snapshot->image, &record->image);
+    strv_done(&record->sealed);
+    strv_add_all(&record->sealed, &snapshot->sealed);
+    return 0;
+}
+
+int snapshot_inherit_mounts(struct settings *settings, const char *reference, struct strv *warnings,
+                            struct err *err)
+{
+    AUTO_STORE(store);
+    AUTO_RECORD struct record snapshot = {0};
+    const char *name = reference ? text_after(reference, SNAPSHOT_PREFIX) : NULL;
+    if (!name || mount_settings_any(&settings->mounts))
+        return 0;
+    /* If it cannot be read, choosing the image says so. */
+    if (store_open(settings->general.store, &store, err) < 0 ||
+        snapshot_read(&store, name, &snapshot, err) < 0 ||
+        !mount_settings_any(&snapshot.settings.mounts))
+        return 0;
+    AUTO_JSON cJSON *mounts = settings_to_json(&snapshot.settings, GROUP_MOUNTS);
+    if (mount_settings_writable(&snapshot.settings.mounts))
+        strv_format(warnings, "the snapshot '%s' brings its writable host directories with it.",
+                    name);
+    return settings_apply(settings, GROUP_MOUNTS, mounts, ARGS_FROM_CALL, err);
+}

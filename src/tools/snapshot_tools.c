@@ -1,0 +1,79 @@
+/* snapshot_sandbox and restore_sandbox. */
+#include "cowfold/channel.h"
+#include "cowfold/snapshot.h"
+#include "cowfold/tool.h"
+#include "cowfold/uuid.h"
+
+struct snapshot_args {
+    char *sandbox;
+    char *name;
+};
+
+static const struct arg snapshot_args[] = {
+    SANDBOX_ARG(struct snapshot_args),
+    {ARG("name", ARG_STRING, struct snapshot_args, name),
+     .help = "A name that is not taken. Made up if left out."},
+    {0},
+};
+
+static const struct arg restore_args[] = {
+    SANDBOX_ARG(struct snapshot_args),
+    {ARG("snapshot", ARG_STRING, struct snapshot_args, name), .flags = ARG_REQUIRED,
+     .help = "Its name."},
+    {0},
+};
+
+static const struct field snapshot_result[] = {
+    {"snapshot", FIELD_STRING, false, NULL}, {"image", FIELD_STRING, false, NULL}, {0}};
+static const struct field restore_result[] = {{"success", FIELD_BOOL, false, NULL}, {0}};
+
+static int ask(struct tool_call *call, const char *key, const char *op, const char *name,
+               struct err *err)
+{
+    AUTO_FREE char *id = session_sandbox(call, key, err);
+    AUTO_JSON cJSON *request = channel_request(op);
+    json_add_string(request, "name", name);
+    AUTO_JSON cJSON *reply =
+        id ? sandbox_request(call->task, &call->session->runtime, id, request, NULL, 0, err) : NULL;
+    return reply ? 0 : -1;
+}
+
+static int snapshot_sandbox(struct tool_call *call, void *opaque, struct err *err)
+{
+    const struct snapshot_args *args = opaque;
+    char unique[UUID_SIZE];
+    uuid_generate(unique);
+    AUTO_FREE char *name =
+        args->name ? string_copy(args->name) : string_format("snapshot-%.8s", unique);
+    if (ask(call, args->sandbox, "snapshot", name, err) < 0)
+        return -1;
+    json_add_string(call->result, "snapshot", name);
+    json_add_owned(call->result, "image", string_format(SNAPSHOT_PREFIX "%s", name));
+    return 0;
+}
+
+static int restore_sandbox(struct tool_call *call, void *opaque, struct err *err)
+{
+    const struct snapshot_args *args = opaque;
+    const char *name = snapshot_name(args->name);
+    if (session_check_snapshot(call->session, name, err) < 0 ||
+        ask(call, args->sandbox, "restore", name, err) < 0)
+        return -1;
+    json_add_bool(call->result, "success", true);
+    return 0;
+}
+
+const struct tool snapshot_tools[] = {
+    {"snapshot_sandbox",
+     "Save all of a sandbox's files, installed packages and project changes included, but not its "
+     "processes. Pass the "
+     "returned image to create_sandbox to fork it, or rewind with restore_sandbox. It stays until "
+     "the user removes it.",
+     0, snapshot_args, sizeof(struct snapshot_args), snapshot_result, snapshot_sandbox},
+    {"restore_sandbox",
+     "Put a sandbox's files back as they were in a snapshot. Kills its processes, and drops every "
+     "later change.",
+     TOOL_DESTRUCTIVE | TOOL_IDEMPOTENT, restore_args, sizeof(struct snapshot_args), restore_result,
+     restore_sandbox},
+    {0},
+};
