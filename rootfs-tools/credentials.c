@@ -97,7 +97,7 @@ static int run_helper(const struct errand *errand, const char *program, const ch
     if (pid < 0)
         return -1;
     fd_close(&answering);
-    int64_t deadline = errand->deadline ? errand->deadline : clock_deadline(HELPER_TIMEOUT);
+    int64_t deadline = clock_deadline(errand->deadline ? HELPER_TIMEOUT / 12 : HELPER_TIMEOUT);
     ssize_t got;
     while ((got = task_read(NULL, answer, buf_reserve(output, 4096), 4096, deadline)) > 0 &&
            output->length < HELPER_OUTPUT_MAX)
@@ -143,7 +143,7 @@ static int search_file(struct errand *errand, const char *path, const char *regi
 {
     AUTO_JSON cJSON *file = json_read_file(AT_FDCWD, path, 4 * MIB, err);
     if (!file)
-        return err->code == ERR_NOT_FOUND && !errand->settings.auth_file ? 0 : -1;
+        return -1;
     const char *helper =
         cJSON_GetStringValue(longest_match(json_get(file, "credHelpers"), registry, repository));
     if (!helper)
@@ -180,8 +180,12 @@ int credentials_find(struct errand *errand, const char *registry, const char *re
         STRV_ADD(&paths, docker);
     }
     STRV_FOREACH (path, &paths) {
-        if (search_file(errand, path, registry, repository, credentials, err) < 0)
+        bool failed = search_file(errand, path, registry, repository, credentials, err) < 0;
+        if (failed && errand->settings.auth_file)
             return -1;
+        if (failed && err->code != ERR_NOT_FOUND)
+            report_log(&errand->report, LOG_WARNING, "ignoring a file of credentials: %s",
+                       err->cause);
         if (are_usable(credentials))
             break;
         credentials_done(credentials);

@@ -17,6 +17,6 @@ struct credentials {
 
 void credentials_done(struct credentials *credentials);
 
-/* A helper that fails is only warned of, because the image may be public. */
+/* A helper or a default file that fails is only warned of, because the image may be public. */
 int credentials_find(struct errand *errand, const char *registry, const char *repository,
                      struct credentials *credentials, struct err *err);

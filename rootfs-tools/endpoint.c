@@ -87,7 +87,7 @@ static enum http_outcome exchange(struct endpoint *endpoint, CURL *curl,
                                  : route_is_insecure(&errand->settings, url->authority);
     /* A mirror is the operator's choice, not the caller's. */
     request->public_only = errand->public_only && !endpoint->is_mirror;
-    request->deadline = errand->deadline;
+    request->deadline = endpoint->answered ? 0 : errand->deadline;
     request->stop = &endpoint->stop;
     if (url->is_plain && !endpoint->base.is_plain && !request->trusts_anyone && !is_verified)
         return err_set(err, ERR_POLICY, "If that is meant, name it with --insecure-registry.",
@@ -111,6 +111,8 @@ enum http_outcome endpoint_request(struct endpoint *endpoint, CURL *curl, struct
         request.headers = headers;
         request.url = url;
         enum http_outcome outcome = exchange(endpoint, curl, &request, is_verified, response, err);
+        if (response->status)
+            endpoint->answered = true;
         const char *location = strv_lookup(&response->headers, "location");
         if (outcome != HTTP_ANSWERED || response->status / 100 != 3 || !location)
             return outcome;

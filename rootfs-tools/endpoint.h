@@ -12,7 +12,8 @@ struct endpoint {
     struct http_url base; /* .../v2/REPOSITORY/ */
     bool is_mirror;
     bool is_insecure;
-    bool may_be_plain; /* it has not answered yet, and may if asked without TLS */
+    bool may_be_plain;    /* it has not answered yet, and may if asked without TLS */
+    atomic_bool answered; /* so it exists, and a failure to connect may pass */
     struct http_tls tls;
     atomic_bool stop; /* ends every transfer and every pause */
 };

@@ -9,7 +9,7 @@ struct errand {
     struct store store;
     struct pull_settings settings; /* with the limits filled in */
     char *platform;                /* the one asked for, or this machine's */
-    int64_t deadline;              /* for getting as far as the layers, or 0 */
+    int64_t deadline; /* or 0: for a first answer, and for pauses until the layers are reached */
     bool public_only;
     struct report report;
     int staging; /* our locked directory under tmp/, where layers are until they are whole */

@@ -252,9 +252,11 @@ static enum http_outcome explain(const struct exchange *exchange, CURLcode code,
                        "Put its CA's certificate, as NAME.crt, in a directory given by "
                        "--certs-dir. --insecure-registry skips the check.",
                        "the TLS certificate of %s is not trusted: %s", host, detail);
-    if (tunnel >= 300)
-        return err_set(exchange->err, ERR_SYSTEM, "Check --proxy or HTTPS_PROXY, and its rules.",
-                       "the proxy refuses to connect to %s (HTTP %ld)", host, tunnel);
+    if (tunnel >= 300) {
+        err_set(exchange->err, ERR_SYSTEM, "Check --proxy or HTTPS_PROXY, and its rules.",
+                "the proxy refuses to connect to %s (HTTP %ld)", host, tunnel);
+        return HTTP_UNREACHED;
+    }
     const char *hint = code == CURLE_SSL_CONNECT_ERROR
                            ? "If it serves plain HTTP, name it with --insecure-registry."
                            : "Check the name and the network. See --proxy and --registry-mirror.";

@@ -165,8 +165,6 @@ static enum verdict try_once(struct transfer *transfer, struct err *err)
                                                  transfer->size >= 0, &transfer->response, err);
     long status = transfer->response.status;
     bool is_redirected = !text_equal(url.text, first);
-    if (!registry->answered && (status || is_redirected))
-        registry->answered = true;
     if (resumes && (status == 416 || (status == 206 && transfer->position < 0))) {
         transfer->ranges_fail = true;
         return VERDICT_AGAIN;
@@ -175,12 +173,12 @@ static enum verdict try_once(struct transfer *transfer, struct err *err)
         return judge_answer(transfer, &url, is_redirected, secret, err);
     if (outcome == HTTP_FAILED)
         return VERDICT_FAILED;
-    if (!registry->answered && endpoint_try_plain(endpoint))
+    if (!endpoint->answered && endpoint_try_plain(endpoint))
         return VERDICT_AGAIN;
     if (!transfer->document && transfer->done == transfer->size)
         return VERDICT_DONE;
     /* With no name or no route, another try would only keep the caller waiting. */
-    return registry->answered || outcome == HTTP_CUT ? VERDICT_PAUSE : VERDICT_FAILED;
+    return endpoint->answered || outcome == HTTP_CUT ? VERDICT_PAUSE : VERDICT_FAILED;
 }
 
 static int run_transfer(struct transfer *transfer, struct err *err)

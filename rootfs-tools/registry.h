@@ -8,8 +8,7 @@
 struct registry {
     struct endpoint endpoint;
     struct login login;
-    CURL *curl;    /* the main thread's */
-    bool answered; /* so it exists, and a failure to connect may pass */
+    CURL *curl; /* the main thread's */
 };
 
 #define AUTO_REGISTRY(name)                                                                        \

@@ -122,6 +122,7 @@ static int write_data(struct work *work, int fd)
     size_t length;
     la_int64_t offset;
     int64_t end = 0;
+    int64_t written = 0;
     for (int outcome;
          (outcome = archive_read_data_block(work->tar, &block, &length, &offset)) != ARCHIVE_EOF;) {
         if (outcome != ARCHIVE_OK)
@@ -131,11 +132,15 @@ static int write_data(struct work *work, int fd)
             fd_write_all(fd, block, length) < 0)
             return -1;
         end = offset + (int64_t)length;
+        written += (int64_t)length;
     }
     /* The disk can work meanwhile, which shortens the wait for it at the end. */
     if (end >= EARLY_WRITEBACK)
         sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     int64_t size = archive_entry_size(work->entry);
+    /* Holes count towards the size limit, because whoever copies the file may fill them. */
+    if (view_charge(work->view, size - written) < 0)
+        return -1;
     return size != end ? ftruncate(fd, size) : 0;
 }
 
@@ -203,9 +208,8 @@ static int make_hard_link(struct work *work, const char *parent, const char *nam
     if (!target || !*target)
         return refuse(work, "a hard link leads outside the layer");
     const char *target_name = split(target, &target_parent);
-    int found = view_enter(work->view, target_parent) < 0
-                    ? -1
-                    : view_copy_up(work->view, target_name, work->unpack->bytes_left);
+    int found =
+        view_enter(work->view, target_parent) < 0 ? -1 : view_copy_up(work->view, target_name);
     if (found < 0 && errno == ENOENT)
         return refuse(work, "a hard link's target is not in the image");
     AUTO_CLOSE int from = found < 0 ? -1 : fcntl(found, F_DUPFD_CLOEXEC, 0);
@@ -273,7 +277,7 @@ static int explain(struct work *work)
     const char *path = archive_entry_pathname(work->entry);
     if (work->explained)
         return err_prefix(work->err, "'%.200s'", path ? path : "");
-    if (work->view->copied > work->unpack->bytes_left)
+    if (work->view->room < 0)
         return unpack_too_large(work->err);
     bool is_damage =
         number == ENAMETOOLONG || number == ELOOP || number == ENOTDIR || number == EISDIR;
@@ -301,7 +305,7 @@ static int apply_entries(struct work *work)
         if (check_real(work, 0) < 0 || apply_entry(work) < 0)
             return explain(work);
         unpack->files = entries + work->view->made;
-        unpack->copied = work->view->copied;
+        unpack->charged = unpack->bytes_left - work->view->room;
         if (unpack->files > unpack->files_left)
             return err_set(work->err, ERR_POLICY,
                            "If you trust the image, raise --max-image-files.",
@@ -311,7 +315,8 @@ static int apply_entries(struct work *work)
 
 int unpack_layer(struct unpack *unpack, struct stream *stream, int root, struct err *err)
 {
-    AUTO_VIEW struct view *view = view_new(root, unpack->lowers, unpack->lower_count);
+    AUTO_VIEW struct view *view =
+        view_new(root, unpack->lowers, unpack->lower_count, unpack->bytes_left);
     AUTO_TAR_READER struct archive *tar = memory_check(archive_read_new());
     struct work work = {.unpack = unpack, .view = view, .stream = stream, .tar = tar, .err = err};
     return apply_entries(&work);

@@ -8,12 +8,12 @@ struct unpack {
     size_t lower_count;
     uint32_t uid_count; /* how many ids exist */
     uint32_t gid_count;
-    int64_t bytes_left; /* for copies of lower files */
+    int64_t bytes_left;
     int64_t files_left;
 
     /* Counted on the way. */
     int64_t files;
-    int64_t copied;
+    int64_t charged;        /* bytes that the tar does not hold: see view_charge */
     int64_t squashed;       /* entries whose owner does not exist, and which root got */
     int64_t xattrs_dropped; /* that the filesystem would not take */
 };

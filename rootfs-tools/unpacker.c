@@ -66,7 +66,7 @@ static int unpack_into(struct state *state, const struct unpacker_order *order,
         return err_errno(&reply->err, NULL, "cannot make a directory for it");
     if (unpack_layer(&unpack, stream, root, &reply->err) < 0)
         return -1;
-    reply->bytes = unpack.copied;
+    reply->bytes = unpack.charged;
     reply->files = unpack.files;
     reply->squashed = unpack.squashed;
     reply->xattrs_dropped = unpack.xattrs_dropped;
@@ -87,7 +87,7 @@ static int read_layer(struct state *state, const struct unpacker_order *order, i
     /* The digest covers what follows the tar's end marker too. */
     int64_t length = stream_finish(stream, reply->diff_id, &reply->err);
     reply->bytes += length;
-    return length < 0 ? -1 : 0;
+    return length < 0 ? -1 : reply->bytes > order->bytes_left ? unpack_too_large(&reply->err) : 0;
 }
 
 static int obey(struct state *state, const struct unpacker_order *order, int *fd,

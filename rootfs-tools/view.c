@@ -155,10 +155,11 @@ static void ascend_to(struct view *view, size_t depth)
     view->path[current(view)->length] = '\0';
 }
 
-struct view *view_new(int root, const int *lowers, size_t count)
+struct view *view_new(int root, const int *lowers, size_t count, int64_t room)
 {
     struct view *view = memory_new(sizeof *view);
     view->lowers = lowers;
+    view->room = room;
     view->levels[0].fd = root;
     while (count > 0)
         view->levels[0].lowers[view->levels[0].lower_count++] = (uint16_t)--count;
@@ -324,7 +325,13 @@ static int copy_special(const struct found *found, int dir, const char *name)
     return fchownat(dir, name, status->st_uid, status->st_gid, AT_SYMLINK_NOFOLLOW);
 }
 
-int view_copy_up(struct view *view, const char *name, int64_t room)
+int view_charge(struct view *view, int64_t bytes)
+{
+    view->room -= bytes > 0 ? bytes : 0;
+    return view->room < 0 ? fail(EFBIG) : 0;
+}
+
+int view_copy_up(struct view *view, const char *name)
 {
     struct found found;
     if (find(view, name, &found) < 0)
@@ -335,10 +342,7 @@ int view_copy_up(struct view *view, const char *name, int64_t room)
     if (found.dir == current(view)->fd)
         return found.dir;
     view->has_copies = true;
-    view->copied += status->st_size;
-    if (view->copied > room)
-        return fail(EFBIG);
-    int dir = view_directory(view);
+    int dir = view_charge(view, status->st_size) < 0 ? -1 : view_directory(view);
     if (dir < 0 || (S_ISREG(status->st_mode) ? copy_file : copy_special)(&found, dir, name) < 0 ||
         utimensat(dir, name, (struct timespec[]){status->st_mtim, status->st_mtim},
                   AT_SYMLINK_NOFOLLOW) < 0)

@@ -29,7 +29,7 @@ struct view_level {
 struct view {
     const int *lowers; /* their roots, lowest first */
     int64_t made;      /* directories that no entry asked for */
-    int64_t copied;    /* bytes taken from lower layers */
+    int64_t room;      /* see view_charge */
     bool has_copies;
     bool root_hidden;
     char path[PATH_MAX];
@@ -39,7 +39,7 @@ struct view {
 
 #define AUTO_VIEW AUTO(view_release)
 
-struct view *view_new(int root, const int *lowers, size_t count);
+struct view *view_new(int root, const int *lowers, size_t count, int64_t room);
 void view_release(struct view **view);
 
 /* Changes to a directory, given from the root. It need not exist, and nothing is made. */
@@ -55,9 +55,12 @@ int view_clear(struct view *view, const char *name);
 /* Makes `name` a directory, unless it is one, and changes to it. Returns as view_directory. */
 int view_make_directory(struct view *view, const char *name);
 
-/* Brings the file `name` into the new layer if it is in a lower one, failing with EFBIG
- * if `copied` would pass `room`. Returns as view_directory. */
-int view_copy_up(struct view *view, const char *name, int64_t room);
+/* Takes from `room` bytes that come from elsewhere than the tar: copies and holes. Past the end it
+ * fails with EFBIG, leaving `room` negative. */
+int view_charge(struct view *view, int64_t bytes);
+
+/* Brings the file `name` into the new layer if it is in a lower one. Returns as view_directory. */
+int view_copy_up(struct view *view, const char *name);
 
 /* Counts `name` as the new layer's own from now on. Returns whether it was such a copy. */
 bool view_adopt(struct view *view, const char *name);

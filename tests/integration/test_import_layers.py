@@ -51,6 +51,7 @@ def test_whiteouts_hide_lower_layers_only_in_any_order(cowfold, load):
                                 "new", "./c:", "new", "./d:", "./e:", "./n:", "new"]
 
 
+@pytest.mark.guest
 def test_an_opaque_root(cowfold, load):
     marker = layer(file("t/new"), opaque(""))[:1024]
     load(layer(file("t/old"), file("stale")), marker + busybox_layer())
@@ -121,6 +122,8 @@ def test_tars_as_real_tools_write_them(cowfold, load, tmp_path):
         made = top_layer(cowfold, "app") / "t/sparse"
         assert made.read_bytes() == (tmp_path / "t/sparse").read_bytes()
         assert made.stat().st_blocks < 100
+    assert "size limit" in refused(cowfold, "image", "import", "--max-image-size", "2m",
+                                   oci_archive(tmp_path / "holes.tar", holey))
     load(b"", bytes(1024), layer(file("t/unpadded", "abc"))[:515],
          layer(*(file(name) for name in odd)) + b"after the end")
     assert sorted(os.listdir(top_layer(cowfold, "app"))) == sorted(odd)

@@ -205,6 +205,17 @@ def test_a_private_ca_adds_to_the_system_roots(cowfold, site, machine):
     cowfold("image", "pull", "--certs-dir", other, "registry.example.com/app:1")
 
 
+def test_a_client_certificate(cowfold, site, machine, tmp_path):
+    machine.add_address(PUBLIC, "registry.example.com")
+    authority, key = tls = make_certificate(tmp_path / "tls", "registry.example.com")
+    registry = Registry(machine, f"{PUBLIC}:443", tls)
+    registry.config["http"]["tls"]["clientcas"] = [str(authority)]
+    site.enter_context(registry)
+    (authority.parent / "me.cert").write_bytes(authority.read_bytes())
+    (authority.parent / "me.key").write_bytes(key.read_bytes())
+    cowfold("image", "pull", "--certs-dir", authority.parent, "registry.example.com/app:1")
+
+
 def test_plain_http_needs_asking_for(cowfold, site, machine):
     machine.add_address(PUBLIC, "plain.example.com")
     server = site.serve(site.forward, PUBLIC, 5000)

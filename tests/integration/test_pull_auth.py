@@ -171,7 +171,8 @@ def test_the_order_of_files_and_keys(cowfold, site):
     (home / path).write_text("\ufeff" + json.dumps(auths(_="bom"), indent=1), newline="\r\n")
     assert password_sent(cowfold, site, env) == basic("me", "bom")
     (home / path).write_text('{"auths":\n oops')
-    assert "auth.json" in refused(cowfold, "image", "pull", site.app, env=env)
+    assert "line 2" in refused(cowfold, "image", "pull", "--auth-file", home / path, site.app)
+    assert "auth.json" in cowfold("image", "pull", site.app, env=env).stderr
 
 
 def test_credential_helpers(cowfold, site):

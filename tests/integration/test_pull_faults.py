@@ -4,6 +4,7 @@ import email.utils
 import os
 import random
 import signal
+import socket
 import threading
 import time
 from pathlib import Path
@@ -210,6 +211,13 @@ def test_a_pull_outlives_its_call_and_the_retry_joins_it(cowfold, site):
     assert not server.reply(retry)["result"].get("isError")
     assert server.sh("wc -c </noise") == "600000\n"
     assert len(site.front.asked(blob_of(NOISE))) == 1
+
+
+def test_the_default_image_does_not_wait_for_a_silent_registry(cowfold):
+    with socket.create_server(("127.0.0.1", 5000)):
+        server = cowfold.mcp("--default-image", "127.0.0.1:5000/app", "--network", "none")
+        created = server.result(server.begin("create_sandbox"), timeout=10)
+    assert created["image"] == "host" and "127.0.0.1:5000" in str(created["warnings"])
 
 
 def test_a_call_pulls_from_public_addresses_only(cowfold, site, machine):
