@@ -39,6 +39,7 @@ struct ledger {
 /* Continues a hash; that of a path starts at LEDGER_HASH_START. */
 uint64_t ledger_hash(uint64_t hash, const char *text);
 
+void census_start(struct census *census, int64_t time);
 void census_add(struct census *census, uint64_t path_hash, uint64_t inode);
 
 /* The files are in the store. A NULL path is an empty file; with no census, every file that the

@@ -4,6 +4,8 @@
 
 #include <sys/stat.h>
 
+#include "cowfold/strv.h"
+
 /* Drops empty names and `.`, and lets `..` remove the name before it. NULL if a relative path
  * would climb out. */
 char *path_tidy(const char *path);
@@ -17,6 +19,9 @@ const char *path_within(const char *path, const char *directory);
 
 /* Orders paths as a walk by name meets them: a directory, all beneath it, then its next sibling. */
 int path_compare(const char *left, const char *right);
+
+/* Sorts so, and drops repeats and, with `outermost`, whatever lies beneath another path. */
+void path_sort(struct strv *paths, bool outermost);
 
 /* The directory that holds `path` as O_PATH, and the status of `path` itself. Neither leaves
  * `root` or follows a link. Both set errno. */

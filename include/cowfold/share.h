@@ -57,8 +57,11 @@ struct workspace {
     bool used;     /* a command has started */
 };
 
-int share_plan(struct workspace *workspace, struct err *err);
 void share_findings_done(struct share_findings *found);
+cJSON *share_findings_to_json(const struct share_findings *found);
+void share_findings_add_json(struct share_findings *found, const cJSON *object);
+
+int share_plan(struct workspace *workspace, struct err *err);
 struct share *share_find(const struct workspace *workspace, enum share_role role);
 bool share_is_layered(const struct share *share);
 bool share_is_host(const struct share *share);

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "cowfold/fd.h"
-#include "cowfold/strv.h"
 #include "cowfold/text.h"
 
 char *path_tidy(const char *path)
@@ -62,6 +61,25 @@ int path_compare(const char *left, const char *right)
     while (*left && *left == *right)
         left++, right++;
     return rank(*left) - rank(*right);
+}
+
+static int compare_items(const void *left, const void *right)
+{
+    return path_compare(*(char *const *)left, *(char *const *)right);
+}
+
+void path_sort(struct strv *paths, bool outermost)
+{
+    struct strv kept = {0};
+    if (paths->count > 1)
+        qsort(paths->items, paths->count, sizeof *paths->items, compare_items);
+    STRV_FOREACH (path, paths) {
+        const char *rest = kept.count ? path_within(path, kept.items[kept.count - 1]) : NULL;
+        if (!rest || (*rest && !outermost))
+            strv_add(&kept, path);
+    }
+    strv_done(paths);
+    *paths = kept;
 }
 
 int path_open_parent(int root, const char *path)

@@ -25,10 +25,14 @@ uint64_t ledger_hash(uint64_t hash, const char *text)
     return hash;
 }
 
+void census_start(struct census *census, int64_t time)
+{
+    census->time = time;
+    census_add(census, 0, (uint64_t)time);
+}
+
 void census_add(struct census *census, uint64_t path_hash, uint64_t inode)
 {
-    if (census->items.length == 0)
-        buf_add(&census->items, &(struct item){0, (uint64_t)census->time}, sizeof(struct item));
     buf_add(&census->items, &(struct item){path_hash, inode}, sizeof(struct item));
 }
 

@@ -76,6 +76,24 @@ void share_findings_done(struct share_findings *found)
     strv_done(&found->fixed);
 }
 
+cJSON *share_findings_to_json(const struct share_findings *found)
+{
+    cJSON *object = json_object();
+    json_add_strings(object, "hidden", &found->hidden);
+    json_add_strings(object, "replaced", &found->replaced);
+    json_add_strings(object, "guarded", &found->guarded);
+    json_add_strings(object, "fixed", &found->fixed);
+    return object;
+}
+
+void share_findings_add_json(struct share_findings *found, const cJSON *object)
+{
+    json_strings(object, "hidden", &found->hidden);
+    json_strings(object, "replaced", &found->replaced);
+    json_strings(object, "guarded", &found->guarded);
+    json_strings(object, "fixed", &found->fixed);
+}
+
 struct share *share_find(const struct workspace *workspace, enum share_role role)
 {
     for (size_t i = 0; workspace && i < workspace->count; i++)

@@ -14,12 +14,13 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "cowfold/fanout.h"
 #include "cowfold/fd.h"
 #include "cowfold/path.h"
 #include "cowfold/text.h"
 #include "cowfold/tree_diff.h"
 
-#define DEPTH_MAX 256
+#define FANOUT_FROM 256
 #define BUFFER_SIZE ((size_t)1 << 16)
 #define NAME_EVENTS (IN_CREATE | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF | IN_ATTRIB)
 
@@ -29,9 +30,13 @@ struct scan {
     struct hide_rules rules;
     struct buf path;
     char *buffer;
-    bool counts;     /* whether a census is taken */
-    bool local;      /* the filesystem has lasting inode numbers, and tells us of every change */
-    int64_t watches; /* how many more we may take */
+    struct strv queue; /* of directories, of which the first `done` have been read */
+    size_t done;
+    bool counts; /* whether a census is taken */
+    bool local;  /* the filesystem has lasting inode numbers, and tells us of every change */
+    bool top_is_local;
+    int64_t watches;
+    int64_t allowance;
     struct err *err;
 };
 
@@ -40,6 +45,7 @@ static void scan_done(struct scan *scan)
     hide_rules_done(&scan->rules);
     buf_done(&scan->path);
     free(scan->buffer);
+    strv_done(&scan->queue);
 }
 
 static bool is_local(int fd)
@@ -70,7 +76,7 @@ static void watch(struct scan *scan, int dir)
     if (*instance < 0 || mode == MODE_COPY)
         return;
     uint32_t events = NAME_EVENTS | (mode == MODE_OVERLAY ? IN_MODIFY | IN_CLOSE_WRITE : 0);
-    if (!scan->local || scan->watches-- <= 0 || fchdir(dir) < 0 ||
+    if (!scan->local || ++scan->watches > scan->allowance || fchdir(dir) < 0 ||
         inotify_add_watch(*instance, ".", events | IN_MASK_ADD) < 0)
         fd_close(instance);
 }
@@ -150,7 +156,7 @@ static unsigned char type_of(int dir, const struct dirent64 *entry)
     return (unsigned char)IFTODT(status.st_mode);
 }
 
-/* scan->path is empty or ends in a slash. Adds the names of the directories to enter. */
+/* scan->path is empty or ends in a slash. Adds the paths of the directories to enter. */
 static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
 {
     size_t length = scan->path.length;
@@ -166,7 +172,7 @@ static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
             unsigned char type = type_of(dir, entry);
             buf_add_string(&scan->path, name);
             if (judge(scan, name, type) && type == DT_DIR)
-                strv_add(subdirs, name);
+                strv_add(subdirs, scan->path.data);
             buf_truncate(&scan->path, length);
             if (scan->counts)
                 census_add(&scan->survey->census, ledger_hash(hash, name),
@@ -178,72 +184,104 @@ static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
     return 0;
 }
 
-static int scan_dir(struct scan *scan, int dir, unsigned depth);
-
-static int enter(struct scan *scan, int parent, const char *name, unsigned depth)
+static int scan_dir(struct scan *scan, const char *path, struct strv *pending)
 {
     const int flags = O_RDONLY | O_DIRECTORY;
+    const char *source = scan->share->spec.source;
+    int top = scan->survey->source;
     AUTO_CLOSE int dir =
-        fd_open_resolved(parent, name, flags, 0, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
-    bool is_mount = dir < 0 && errno == EXDEV;
-    if (is_mount && scan->share->spec.mode == MODE_OVERLAY)
+        fd_open_resolved(top, *path ? path : ".", flags, 0, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
+    bool in_mount = dir < 0 && errno == EXDEV;
+    if (in_mount && scan->share->spec.mode == MODE_OVERLAY)
         return err_set(scan->err, ERR_ARGUMENT, "Use --project-mode copy, or a mode that binds.",
-                       "'%s' cannot be overlaid, because '%s' in it is a mount",
-                       scan->share->spec.source, scan->path.data);
-    if (is_mount)
-        dir = fd_open_beneath(parent, name, flags, 0);
+                       "'%s' cannot be overlaid, because '%s' in it is a mount", source, path);
+    if (in_mount)
+        dir = fd_open_beneath(top, path, flags, 0);
     if (dir < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP))
         return 0;
-    if (dir < 0 && errno != EACCES)
-        return err_errno(scan->err, NULL, "cannot open '%s/%s'", scan->share->spec.source,
-                         scan->path.data);
+    if (dir < 0 && (errno != EACCES || !*path))
+        return err_errno(scan->err, NULL, "cannot open '%s/%s'", source, path);
     /* What cannot be searched for secrets is not shown. */
-    if (dir < 0 || depth == DEPTH_MAX || scan->path.length > TREE_PATH_MAX) {
-        strv_add(&scan->share->found.hidden, scan->path.data);
+    if (dir < 0 || strlen(path) > TREE_PATH_MAX) {
+        strv_add(&scan->share->found.hidden, path);
         return 0;
     }
-    bool was_local = scan->local;
-    scan->local = is_mount ? is_local(dir) : was_local;
-    buf_add_char(&scan->path, '/');
-    int result = scan_dir(scan, dir, depth + 1);
-    scan->local = was_local;
-    return result;
+    scan->local = in_mount ? is_local(dir) : scan->top_is_local;
+    buf_truncate(&scan->path, 0);
+    buf_add_string(&scan->path, path);
+    buf_add_string(&scan->path, *path ? "/" : "");
+    watch(scan, dir);
+    return read_entries(scan, dir, pending);
 }
 
-static int scan_dir(struct scan *scan, int dir, unsigned depth)
+static int scan_subtree(void *context, size_t job, struct err *err)
 {
-    AUTO_STRV struct strv subdirs = {0};
-    size_t length = scan->path.length;
-    watch(scan, dir);
-    if (read_entries(scan, dir, &subdirs) < 0)
-        return -1;
-    STRV_FOREACH (name, &subdirs) {
-        buf_add_string(&scan->path, name);
-        if (enter(scan, dir, name, depth) < 0)
+    struct scan *scan = context;
+    AUTO_STRV struct strv pending = {0};
+    scan->err = err;
+    strv_add(&pending, scan->queue.items[scan->done + job]);
+    while (pending.count > 0) {
+        AUTO_FREE char *path = strv_pop(&pending);
+        if (scan_dir(scan, path, &pending) < 0)
             return -1;
-        buf_truncate(&scan->path, length);
     }
     return 0;
 }
 
-static int compare_paths(const void *left, const void *right)
+static void forget_results(void *context)
 {
-    return path_compare(*(char *const *)left, *(char *const *)right);
+    struct scan *scan = context;
+    share_findings_done(&scan->share->found);
+    strv_done(&scan->survey->repositories);
+    buf_done(&scan->survey->census.items);
+    scan->watches = 0;
 }
 
-/* Sorts, and drops repeats and, with `outermost`, whatever lies beneath another path. */
-static void tidy(struct strv *paths, bool outermost)
+/* A line of JSON, a NUL, and then the census. */
+static void pack_results(void *context, struct buf *out)
 {
-    struct strv kept = {0};
-    if (paths->count > 1)
-        qsort(paths->items, paths->count, sizeof *paths->items, compare_paths);
-    STRV_FOREACH (path, paths) {
-        const char *rest = kept.count ? path_within(path, kept.items[kept.count - 1]) : NULL;
-        if (!rest || (*rest && !outermost))
-            strv_add(&kept, path);
+    const struct scan *scan = context;
+    const struct survey *survey = scan->survey;
+    AUTO_JSON cJSON *results = share_findings_to_json(&scan->share->found);
+    json_add_strings(results, "repositories", &survey->repositories);
+    json_add_integer(results, "watches", survey->workspace->watch < 0 ? -1 : scan->watches);
+    AUTO_FREE char *text = json_print(results);
+    buf_add(out, text, strlen(text) + 1);
+    buf_add(out, buf_text(&survey->census.items), survey->census.items.length);
+}
+
+static int merge_results(void *context, const struct buf *packed, struct err *err)
+{
+    struct scan *scan = context;
+    struct survey *survey = scan->survey;
+    size_t length = strlen(packed->data);
+    AUTO_JSON cJSON *results = json_parse_own(packed->data, length, err);
+    if (!results)
+        return -1;
+    share_findings_add_json(&scan->share->found, results);
+    json_strings(results, "repositories", &survey->repositories);
+    buf_add(&survey->census.items, packed->data + length + 1, packed->length - length - 1);
+    int64_t watches = json_integer(results, "watches", -1);
+    if (watches < 0 || (scan->watches += watches) > scan->allowance)
+        fd_close(&survey->workspace->watch);
+    return 0;
+}
+
+/* Goes breadth first until there are enough subtrees to share out. A small tree ends before that.
+ */
+static int scan_all(struct scan *scan)
+{
+    strv_add(&scan->queue, "");
+    for (; scan->done < scan->queue.count; scan->done++) {
+        size_t waiting = scan->queue.count - scan->done;
+        if (waiting >= FANOUT_FROM)
+            return fanout_run(&(struct fanout){waiting, scan, scan_subtree, forget_results,
+                                               pack_results, merge_results},
+                              scan->err);
+        if (scan_dir(scan, scan->queue.items[scan->done], &scan->queue) < 0)
+            return -1;
     }
-    strv_done(paths);
-    *paths = kept;
+    return 0;
 }
 
 int share_scan(struct survey *survey, struct err *err)
@@ -255,25 +293,21 @@ int share_scan(struct survey *survey, struct err *err)
             fd_close(&survey->workspace->watch);
         return 0;
     }
-    AUTO_CLOSE int top = fd_open_beneath(survey->source, ".", O_RDONLY | O_DIRECTORY, 0);
-    if (top < 0)
-        return err_errno(err, NULL, "cannot list '%s'", share->spec.source);
     AUTO(scan_done)
     struct scan scan = {.survey = survey,
                         .share = share,
                         .buffer = memory_resize(NULL, 1, BUFFER_SIZE),
                         .counts = share->role == SHARE_PROJECT && share_is_layered(share),
-                        .local = is_local(top),
-                        .watches = survey->workspace->watch < 0 ? 0 : watch_allowance(),
+                        .top_is_local = is_local(survey->source),
+                        .allowance = survey->workspace->watch < 0 ? 0 : watch_allowance(),
                         .err = err};
     hide_rules_init(&scan.rules, &survey->workspace->record->settings.mounts, share->spec.source,
                     share->spec.target);
-    survey->census.time = survey->workspace->epoch;
-    census_add(&survey->census, LEDGER_HASH_START, INODE_UNKNOWN);
-    if (scan_dir(&scan, top, 0) < 0)
+    census_start(&survey->census, survey->workspace->epoch);
+    if (scan_all(&scan) < 0)
         return -1;
-    tidy(&share->found.hidden, true);
-    tidy(&share->found.guarded, true);
-    tidy(&share->found.fixed, false);
+    path_sort(&share->found.hidden, true);
+    path_sort(&share->found.guarded, true);
+    path_sort(&share->found.fixed, false);
     return 0;
 }

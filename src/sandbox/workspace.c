@@ -37,14 +37,8 @@ static int survey(void *argument, cJSON *reply, struct err *err)
         return -1;
     json_add_bool(reply, "watched", workspace->watch >= 0);
     cJSON *list = json_add(reply, "shares", json_array());
-    for (size_t i = 0; i < workspace->count; i++) {
-        const struct share_findings *found = &workspace->shares[i].found;
-        cJSON *item = json_add(list, NULL, json_object());
-        json_add_strings(item, "hidden", &found->hidden);
-        json_add_strings(item, "replaced", &found->replaced);
-        json_add_strings(item, "guarded", &found->guarded);
-        json_add_strings(item, "fixed", &found->fixed);
-    }
+    for (size_t i = 0; i < workspace->count; i++)
+        json_add(list, NULL, share_findings_to_json(&workspace->shares[i].found));
     return 0;
 }
 
@@ -65,10 +59,7 @@ static int show(struct task *task, struct keeper *keeper, struct err *err)
     cJSON_ArrayForEach (item, json_get(reply, "shares")) {
         struct share_findings *found = &share++->found;
         share_findings_done(found);
-        json_strings(item, "hidden", &found->hidden);
-        json_strings(item, "replaced", &found->replaced);
-        json_strings(item, "guarded", &found->guarded);
-        json_strings(item, "fixed", &found->fixed);
+        share_findings_add_json(found, item);
     }
     if (share_mount_all(workspace, keeper->init.pidfd, err) < 0)
         return -1;

@@ -1,5 +1,6 @@
 """Secret files stay on the host, and git still works on what is left."""
 
+import os
 import subprocess
 
 import pytest
@@ -40,6 +41,30 @@ def test_secrets_are_unreadable_and_the_host_is_untouched(cowfold, mode):
 def test_secrets_are_hidden_in_volumes(cowfold, mode):
     volume = f"{secretive(cowfold)}:/v:{mode}"
     assert readable(cowfold, "-e SECRET -e shown", "-v", volume, *HIDE, top="/v") == set(SHOWN)
+
+
+@as_identity("user")
+def test_a_tree_wide_enough_to_be_read_in_parallel_loses_nothing(cowfold):
+    tops = [f"{index}/sub" for index in range(600)]
+    project = Project(cowfold, {f"{top}/{name}": name for top in tops for name in ["a", ".env"]})
+    sandbox = cowfold.create("--project", project)
+    assert cowfold.exec(sandbox, "cat */sub/.env */sub/a 2>/dev/null; rm */sub/a") == "a" * 600
+    assert changes(cowfold, sandbox) == {f"{top}/a": "deleted" for top in tops}
+    for top in tops[::150]:
+        cowfold.exec(sandbox, f"! cat {top}/new")
+        project.write({f"{top}/new": ""})
+        cowfold.exec(sandbox, f"cat {top}/new")
+
+
+@as_identity("user")
+def test_a_directory_that_cannot_be_searched_for_secrets_is_hidden(cowfold):
+    project = Project(cowfold, {"blind/.env": "SECRET"})
+    project.sh("mkdir -p $(printf 'deep%.0s/' $(seq 800))")
+    os.chown(project / "blind", 0, 0)
+    (project / "blind").chmod(0o711)
+    for mode in ["overlay", "copy", "ro"]:
+        assert cowfold.sh("cat blind/.env; find deep | wc -l", "--project", project,
+                          "--project-mode", mode) == ("761\n" if mode == "ro" else "760\n")
 
 
 def test_no_default_hide_leaves_only_the_patterns(cowfold):

@@ -34,8 +34,8 @@ def run(bench):
         return elapsed
 
     bench.compare("Start on a project of 100,000 files", rounds=40, pause=0.05, contenders={
-        "cowfold run --project": command(cowfold.binary, "run", "--project", project, "busybox",
-                                         "true", env=cowfold.env),
+        "cowfold run --project": command(cowfold.binary, "run", "--project", project,
+                                         "--network", "none", "busybox", "true", env=cowfold.env),
         "create_sandbox and a command": first_command,
         "find": command("find", project),
     })
