@@ -206,7 +206,7 @@ static void add_pattern(struct buf *out, const char *path)
     for (; *path; path++) {
         if (strchr("*?[\\", *path))
             buf_add_char(out, '\\');
-        buf_add_char(out, strchr(" \t\r\n", *path) ? '?' : *path);
+        buf_add(out, strchr(" \t\r\n", *path) ? "?" : path, 1);
     }
 }
 

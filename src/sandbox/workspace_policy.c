@@ -238,6 +238,11 @@ static int resolve_project(struct mount_settings *mounts, struct strv *warnings,
     enum mount_mode mode = mount_settings_project_mode(mounts);
     if (resolve_source(mounts, &mounts->project, mode, false, err) < 0)
         return -1;
+    struct stat status;
+    if (geteuid() != 0 && mode == MODE_OVERLAY && stat(mounts->project, &status) == 0 &&
+        (status.st_uid != geteuid() || status.st_gid != getegid()))
+        strv_add(warnings, "the project does not belong to your user and primary group, so the "
+                           "sandbox cannot change its files: use --project-mode copy");
     AUTO_FREE char *repository = share_git_locate(mounts->project, warnings);
     if (repository && resolve_source(mounts, &repository, mode, false, &why) < 0)
         strv_format(warnings, "git will not work in the project: %s", why.cause);

@@ -83,7 +83,8 @@ def random_edit(rng):
 
 def random_project(cowfold, rng, name):
     project = Project(cowfold, name=name)
-    project.sh("; ".join(f"(mkdir -p dir/a; {random_edit(rng)}) 2>/dev/null || :" for _ in range(60)))
+    edits = "\n".join(random_edit(rng) for _ in range(60))
+    project.sh(f"set +e; exec 2>/dev/null; mkdir -p dir/a\n{edits}\ntrue")
     return project
 
 
@@ -109,7 +110,8 @@ def test_the_patch_and_apply_both_reproduce_random_edits(cowfold, seed):
         if round == 1:
             cowfold("stop", sandbox)
         # Git knows no empty directories, and will not put a file in the place of one that has any.
-        out.sh("cd patched; find . -mindepth 1 -type d -empty -delete; git apply --whitespace=nowarn",
+        out.sh("find patched -mindepth 1 -type d -empty -delete")
+        out.sh("cd patched; git apply --whitespace=nowarn",
                input=cowfold("diff", "--patch", sandbox).raw)
         assert files_only(read_tree(out / "patched")) == files_only(seen)
         cowfold("apply", sandbox)

@@ -1,4 +1,4 @@
-"""`cowfold apply`: the host's own edits are never lost, and nothing it would run arrives unasked."""
+"""`cowfold apply`: the host's edits are never lost, and nothing it would run arrives unasked."""
 
 import os
 import signal
@@ -20,7 +20,8 @@ def test_what_the_host_changed_too_is_a_conflict(cowfold, mode, then):
     project = Project(cowfold, {name: f"old {name}\n" for name in names})
     sandbox = cowfold.create("--project", project, "--project-mode", mode)
     cowfold.exec(sandbox, """for f in edited saved backdated removed chmodded fine swapped/a both
-                             do echo sandbox > $f; done; rm -r deleted tree; """ + BUSY * (then == "busy"))
+                             do echo sandbox > $f; done; rm -r deleted tree
+                          """ + BUSY * (then == "busy"))
     if then == "restart":
         cowfold("stop", sandbox)
     project.write({"edited": "host\n", "deleted": "host\n", "both": "host\n", "tree/new": "host\n"})
@@ -84,8 +85,8 @@ def test_after_an_apply_the_hosts_files_show_again(cowfold):
     assert changes(cowfold, sandbox) == {"unapplied": "added"}
     assert cowfold.exec(sandbox, "cat a gone redone/y new/z unapplied; ls -A redone") == \
         "host\n" * 4 + "new\ny\n"
-    assert [path.name for path in cowfold.store.glob("sandboxes/*/state/mounts/project/upper/*")] == \
-        ["unapplied"]
+    upper = cowfold.store / "sandboxes" / sandbox / "state/mounts/project/upper"
+    assert os.listdir(upper) == ["unapplied"]
 
 
 @layered
@@ -115,7 +116,7 @@ def test_work_goes_on_after_the_user_has_applied_the_patch_with_git(cowfold):
 def test_paths_and_globs_choose_what_is_applied(cowfold):
     project = Project(cowfold)
     sandbox = cowfold.create("--project", project)
-    cowfold.exec(sandbox, "mkdir -p dist/js src; touch dist/js/a.js dist/js/a.map src/b '[id]' ./-n")
+    cowfold.exec(sandbox, "mkdir -p dist/js s; touch dist/js/a.js dist/js/a.map s/b '[id]' ./-n")
     assert apply(cowfold, sandbox, "dist/**/*.js", "[id]", "--", "-n")[0] == \
         {"dist/js/a.js", "[id]", "-n"}
     assert set(project.tree()) == {"dist", "dist/js", "dist/js/a.js", "[id]", "-n"}

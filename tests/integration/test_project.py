@@ -55,6 +55,16 @@ def test_root_works_on_a_project_of_another_user(cowfold, owner):
         "mine": (owner, owner), "others": (33, 33), "d": (owner, owner), "d/new": (owner, owner)}
 
 
+@as_identity("user")
+def test_a_user_is_told_to_copy_a_project_of_another_group(cowfold):
+    project = Project(cowfold, {"a": "one\n"})
+    for path in [project.path, project / "a"]:
+        os.chown(path, -1, 100)
+    edit = ["--project", project, "busybox", "sh", "-c", "echo two >> a"]
+    assert "use --project-mode copy" in cowfold("run", *edit, expect=1).stderr
+    cowfold("run", "--project-mode", "copy", *edit)
+
+
 @every_identity
 def test_overlay_shows_the_hosts_edits_at_the_next_idle_call(cowfold):
     project = Project(cowfold, {"saved": "old\n", "dir/gone": "", "tool": "#!/bin/sh\necho ran"})

@@ -11,7 +11,8 @@ C_PROJECT = {
     "Makefile": "check: test\n\t./test\ntest: test.c add.c\nserver: server.c add.c\n",
     ".gitignore": "/test\n/server\n.env\n",
     "add.c": "int add(int a, int b)\n{\n    return a - b;\n}\n",
-    "test.c": "#include <assert.h>\nint add(int, int);\nint main(void) { assert(add(2, 3) == 5); }\n",
+    "test.c": "#include <assert.h>\nint add(int, int);\n"
+              "int main(void) { assert(add(2, 3) == 5); }\n",
     "server.c": r"""
 #include <netinet/in.h>
 #include <stdio.h>

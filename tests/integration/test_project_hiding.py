@@ -17,9 +17,9 @@ SHOWN = [".env.example", "api/.env.local.sample", "venv/.env/bin/python", "a.env
 HIDE = ["--hide", "*.pem", "--hide", "config/keys/"]
 
 
-def secretive(cowfold, **options):
-    return Project(cowfold, {**dict.fromkeys(SECRETS, "SECRET\n"), "web/.env": Link("../vault/real"),
-                             **dict.fromkeys(SHOWN, "shown\n")}, **options)
+def secretive(cowfold):
+    return Project(cowfold, {**dict.fromkeys(SECRETS, "SECRET\n"), **dict.fromkeys(SHOWN, "shown"),
+                             "web/.env": Link("../vault/real")})
 
 
 def readable(cowfold, word, *options, top="."):
@@ -114,7 +114,8 @@ def test_the_configuration_cannot_be_supplied_by_an_apply(cowfold):
     project = Project(cowfold)
     sandbox = cowfold("create", "--project", project, "busybox",
                       env={"XDG_CONFIG_HOME": str(project / "xdg")}).stdout.strip()
-    for script in ["mkdir -p xdg/cowfold; echo {} > xdg/cowfold/config.json", "rm -r xdg; ln -s d xdg"]:
+    for script in ["mkdir -p xdg/cowfold; echo {} > xdg/cowfold/config.json",
+                   "rm -r xdg; ln -s d xdg"]:
         cowfold.exec(sandbox, script)
         assert not apply(cowfold, sandbox, "--allow-unsafe", expect=1)[0]
         assert project.tree() == {}
@@ -134,7 +135,8 @@ def test_hiding_is_no_deletion_and_no_patch_shows_a_secret(cowfold, mode):
     assert all((project / name).read_text() == "SECRET\n" for name in SECRETS)
 
 
-COMMIT = f"echo new > new; git add .; {GIT_IDENTITY} commit -qm second; git show --name-status --format="
+COMMIT = f"""echo new > new; git add .; {GIT_IDENTITY} commit -qm second
+             git show --name-status --format="""
 
 
 @as_identity("root", "user")
