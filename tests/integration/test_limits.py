@@ -2,6 +2,7 @@
 
 import os
 import re
+from pathlib import Path
 
 import pytest
 
@@ -50,14 +51,21 @@ def assert_held_to_a_fifth(stdout):
 
 
 def assert_shares_divide_a_processor(cowfold):
-    script = f"taskset -cp {min(os.sched_getaffinity(0))} $$; echo ready >&2; read _; "
-    runs = [cowfold.spawn("run", "-i", "--cpu-shares", shares, "busybox", "sh", "-c",
-                          script + spin(SPIN_SECONDS)) for shares in (256, 2048)]
-    for process in runs:
-        assert process.stderr.readline() == b"ready\n"
-    for process in runs:
-        process.stdin.close()
-    light, heavy = (cpu_share(process.stdout.read().decode()) for process in runs)
+    pin = ["taskset", "-c", min(os.sched_getaffinity(0))]
+    loops = {shares: ["sh", "-c", "while :; do :; done", shares] for shares in ("256", "2048")}
+    for shares, loop in loops.items():
+        cowfold.spawn("run", "--timeout", 20 * SLOWDOWN, "--cpu-shares", shares, "busybox",
+                      *pin, *loop)
+    pids = [wait_until(lambda: cowfold.machine.running(*loop), "the loop runs")[0].pid
+            for loop in loops.values()]
+
+    def ticks():
+        stats = [Path(f"/proc/{pid}/stat").read_text().split() for pid in pids]
+        return [int(stat[13]) + int(stat[14]) for stat in stats]
+
+    before = ticks()
+    wait_until(lambda: sum(ticks()) - sum(before) >= 60, "the loops have had some time")
+    light, heavy = (now - then for now, then in zip(ticks(), before))
     assert heavy > 2.5 * light
 
 
@@ -177,7 +185,6 @@ def test_cpu_shares_divide_a_contended_processor(cowfold):
     assert_shares_divide_a_processor(cowfold)
 
 
-@pytest.mark.guest
 def test_the_callers_own_tighter_limit_still_holds(cowfold, machine):
     cowfold.delegate_cgroups()
     machine.cgroups.limit_cpu(percent=20)

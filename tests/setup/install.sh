@@ -58,7 +58,13 @@ disable_new_services() {
 }
 
 [ $# -gt 0 ] || fail "usage: $0 GROUP..."
-command -v apt-get >/dev/null || fail "this is not Debian or Ubuntu: install the equivalents of $list"
+if ! command -v apt-get >/dev/null; then
+    for manager in dnf pacman apk; do
+        ! command -v $manager >/dev/null ||
+            fail "with $manager, install these and run make: $(group $manager | xargs)"
+    done
+    fail "install the equivalents of the packages in $list, and run make"
+fi
 
 before=$(installed)
 wanted=$(for name in "$@"; do group "$name"; done)
