@@ -35,6 +35,7 @@ struct command {
 extern const struct command run_commands[];
 extern const struct command manage_commands[];
 extern const struct command snapshot_commands[];
+extern const struct command copy_commands[];
 extern const struct command image_commands[];
 extern const struct command changes_commands[];
 extern const struct command server_commands[];

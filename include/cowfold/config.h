@@ -1,11 +1,18 @@
 /* The files that an operator writes. Nothing is ever read from a project directory or an image. */
 #pragma once
 
-#include "cowfold/settings.h"
+#include "cowfold/receipt.h"
+
+/* The keys that take effect: those of `groups`, and the CI options unless `ci` is NULL. */
+struct config_target {
+    unsigned groups;
+    struct settings *settings;
+    struct receipt_settings *ci;
+};
 
 /* Applies /etc/cowfold/config.json, and then `chosen` (--config) or the user's own file. Every key
- * is checked, and those of `groups` take effect. */
-int config_load(const char *chosen, unsigned groups, struct settings *settings, struct err *err);
+ * is checked, whether or not it takes effect. */
+int config_load(const char *chosen, const struct config_target *target, struct err *err);
 
 /* Reads each --env-file into the variables, beneath those that are set already. */
 int config_read_env_files(struct process_settings *process, struct err *err);

@@ -12,3 +12,6 @@ int flags_parse(const struct command *command, const struct strv *words, cJSON *
 
 /* For KEY=VALUE a copy; for a bare KEY, the pair from our environment or NULL. */
 char *flags_inherit(const char *text);
+
+/* A copy of `options` in which each bare KEY that may inherit has done so. */
+cJSON *flags_with_inherited(const struct command *command, const cJSON *options);

@@ -36,6 +36,12 @@ int init_find_user(const char *text, struct identity *identity, char home[PATH_M
  *                              or ! where a directory could not be read */
 void init_files_run(const struct child *child);
 
+/* The operations of `cp`, on any path, as a tree stream. A failure prints its path on stderr.
+ *   send PATH [follow]
+ *   receive SOURCE PATH
+ * Returns false for any other operation. */
+bool init_copy_run(const struct child *child);
+
 /* Rewrites `path` as one relative to /workspace that has no links; its end need not exist. Sets
  * errno, to EXDEV if it leads outside. */
 int init_resolve_path(const char *path, char resolved[PATH_MAX]);

@@ -1,9 +1,12 @@
 /* From argv to a command's handler, and from its outcome to an exit status. */
 #include "cowfold/cli.h"
 
+#include <errno.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cowfold/config.h"
 #include "cowfold/flags.h"
@@ -14,8 +17,8 @@
 #include "cowfold/text.h"
 
 static const struct command *const families[] = {
-    run_commands,   manage_commands, changes_commands, snapshot_commands,
-    image_commands, server_commands, doctor_commands,
+    run_commands,      manage_commands, copy_commands,   changes_commands,
+    snapshot_commands, image_commands,  server_commands, doctor_commands,
 };
 
 const struct command *cli_next_command(const struct command *previous)
@@ -115,24 +118,27 @@ static int check_operands(const struct command *command, const struct strv *oper
                     command->operands ? command->operands : "");
 }
 
-static int read_settings(const struct command *command, const cJSON *options,
-                         struct invocation *invocation, struct err *err)
+static int read_settings(const struct command *command, struct invocation *invocation,
+                         struct err *err)
 {
+    AUTO_JSON cJSON *options = flags_with_inherited(command, invocation->options);
     struct settings *settings = &invocation->settings;
     unsigned groups = command->groups | GROUP_GENERAL;
     const char *store = getenv("COWFOLD_STORE");
-    /* A sandbox that exists has its own user, directory and variables, which only a flag changes.
-     */
+    /* A sandbox has its own user, directory and variables, which only a flag changes. */
     unsigned configured = groups & GROUP_LIMITS ? groups : groups & ~(unsigned)GROUP_PROCESS;
-    if (config_load(json_string(options, "config"), configured, settings, err) < 0)
+    struct receipt_settings *ci = command->flags == receipt_args ? invocation->flags : NULL;
+    if (args_parse(command->flags, NULL, invocation->flags, err) < 0 ||
+        config_load(json_string(options, "config"),
+                    &(struct config_target){configured, settings, ci}, err) < 0)
         return -1;
     if (store && *store)
         string_set(&settings->general.store, store);
     if (settings_apply(settings, groups, options, ARGS_FROM_FLAGS, err) < 0 ||
-        args_parse(command->flags, NULL, invocation->flags, err) < 0 ||
         args_apply(command->flags, options, ARGS_FROM_FLAGS, invocation->flags, err) < 0)
         return -1;
-    if (log_open(settings->general.log_level, settings->general.log_file, err) < 0)
+    if (log_open(settings->general.log_level, settings->general.log_file, err) < 0 ||
+        (ci && receipt_allow_from(ci, &settings->network, &invocation->warnings, err) < 0))
         return -1;
     if ((groups & GROUP_LIMITS) && invocation->operands.count > 0 &&
         snapshot_inherit_mounts(settings, invocation->operands.items[0], &invocation->warnings,
@@ -154,12 +160,15 @@ static int invoke(const struct command *command, const struct strv *words,
         return 0;
     }
     bool usable = parsed && check_operands(command, &invocation->operands, &err) == 0 &&
-                  read_settings(command, options, invocation, &err) == 0;
+                  read_settings(command, invocation, &err) == 0;
     int status = usable ? command->run(invocation, &err) : -1;
     if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
         status = err_errno(&err, "Check where the output goes.", "cannot write the output");
     if (status >= 0)
         return status;
+    /* Our reader has had enough, as `head` does. */
+    if (err.number == EPIPE && task_poll(NULL, &(struct pollfd){STDOUT_FILENO, 0, 0}, 1, 0) > 0)
+        return 128 + SIGPIPE;
     log_fatal(&err);
     return command->runs_command ? EXIT_OURS : usable ? 1 : EXIT_USAGE;
 }

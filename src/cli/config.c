@@ -1,5 +1,6 @@
 #include "cowfold/config.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
@@ -21,6 +22,7 @@ static int check_keys(const cJSON *object, struct err *err)
                        "the configuration is not a JSON object");
     for (const struct settings_group *group = settings_groups; group->bit; group++)
         args_names(group->args, &known);
+    args_names(receipt_args, &known);
     cJSON_ArrayForEach (member, object) {
         if (text_equal(member->string, "config"))
             return err_set(err, ERR_ARGUMENT, "Remove that key.",
@@ -31,10 +33,22 @@ static int check_keys(const cJSON *object, struct err *err)
     return 0;
 }
 
-static int load_file(const char *path, bool required, unsigned groups, struct settings *settings,
-                     struct err *err)
+static int apply_keys(const cJSON *object, const struct config_target *target, struct err *err)
 {
     AUTO(settings_done) struct settings unused = {0};
+    struct receipt_settings unused_ci = {0};
+    if (settings_apply(target->settings, target->groups, object, ARGS_FROM_CALL, err) < 0 ||
+        settings_apply(&unused, ~target->groups, object, ARGS_FROM_CALL, err) < 0)
+        return -1;
+    int result =
+        args_apply(receipt_args, object, ARGS_FROM_CALL, target->ci ? target->ci : &unused_ci, err);
+    args_done(receipt_args, &unused_ci);
+    return result;
+}
+
+static int load_file(const char *path, bool required, const struct config_target *target,
+                     struct err *err)
+{
     AUTO_BUF struct buf text = {0};
     if (file_read(AT_FDCWD, path, MIB, &text, err) < 0)
         return required || (err->number != ENOENT && err->number != ENOTDIR) ? -1 : 0;
@@ -43,26 +57,38 @@ static int load_file(const char *path, bool required, unsigned groups, struct se
     if (strspn(buf_text(&text), " \t\r\n") == text.length)
         return 0;
     AUTO_JSON cJSON *object = json_parse(text.data, text.length, err);
-    if (!object || check_keys(object, err) < 0 ||
-        settings_apply(settings, groups, object, ARGS_FROM_CALL, err) < 0 ||
-        settings_apply(&unused, ~groups, object, ARGS_FROM_CALL, err) < 0)
+    if (!object || check_keys(object, err) < 0 || apply_keys(object, target, err) < 0)
         return err_prefix(err, "%s", path);
     return 0;
 }
 
-int config_load(const char *chosen, unsigned groups, struct settings *settings, struct err *err)
+int config_load(const char *chosen, const struct config_target *target, struct err *err)
 {
-    if (load_file(SETTINGS_SYSTEM_FILE, false, groups, settings, err) < 0)
+    if (load_file(SETTINGS_SYSTEM_FILE, false, target, err) < 0)
         return -1;
     if (chosen)
-        return load_file(chosen, true, groups, settings, err);
+        return load_file(chosen, true, target, err);
     const char *base = getenv("XDG_CONFIG_HOME");
     const char *home = getenv("HOME");
     AUTO_FREE char *path = base && base[0] == '/' ? string_format("%s/cowfold/config.json", base)
                            : home && home[0] == '/'
                                ? string_format("%s/.config/cowfold/config.json", home)
                                : NULL;
-    return path ? load_file(path, false, groups, settings, err) : 0;
+    return path ? load_file(path, false, target, err) : 0;
+}
+
+/* A bare name that is not set is passed over, so a stray piece of a value must not read as one. */
+static bool trim_to_variable(char *line)
+{
+    size_t length = strcspn(line, "= \t");
+    if (line[length] == '=')
+        return length > 0;
+    if (line[length + strspn(line + length, " \t")])
+        return false;
+    line[length] = '\0';
+    while (isalnum((unsigned char)*line) || *line == '_')
+        line++;
+    return !*line;
 }
 
 /* As Docker reads them: a value is the rest of its line, with any quotes. */
@@ -81,13 +107,10 @@ static int read_env_file(const char *path, struct strv *env, struct err *err)
         line += strspn(line, " \t");
         if (!*line || *line == '#')
             continue;
-        size_t name_length = strcspn(line, "= \t");
-        if (!line[name_length + strspn(line + name_length, " \t")])
-            line[name_length] = '\0';
-        if (name_length == 0 || (line[name_length] && line[name_length] != '='))
+        if (!trim_to_variable(line))
             return err_set(err, ERR_ARGUMENT,
-                           "Write KEY=VALUE, with no `export` and no space before the `=`.",
-                           "%s: line %zu: a variable's name is empty or has a space", path, number);
+                           "Write KEY=VALUE on one line, with no `export` and no space before `=`.",
+                           "%s: line %zu is neither KEY=VALUE nor a variable's name", path, number);
         if (env->count == ARGS_ITEMS_MAX)
             return err_set(err, ERR_ARGUMENT, "Set fewer.", "%s: there are more than %d variables",
                            path, ARGS_ITEMS_MAX);

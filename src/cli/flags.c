@@ -55,6 +55,23 @@ char *flags_inherit(const char *text)
     return value ? string_format("%s=%s", text, value) : NULL;
 }
 
+cJSON *flags_with_inherited(const struct command *command, const cJSON *options)
+{
+    cJSON *complete = json_object();
+    const cJSON *option;
+    const cJSON *item;
+    cJSON_ArrayForEach (option, options) {
+        if (!(flags_find(command, option->string, 0)->flags & ARG_INHERITS)) {
+            json_add(complete, option->string, json_copy(option));
+            continue;
+        }
+        cJSON *pairs = json_add(complete, option->string, json_array());
+        cJSON_ArrayForEach (item, option)
+            json_add_owned(pairs, NULL, flags_inherit(item->valuestring));
+    }
+    return complete;
+}
+
 /* `value` is what was attached to the option itself, or NULL. */
 static int add_option(struct parser *parser, const struct arg *arg, const char *value,
                       struct err *err)
@@ -71,8 +88,7 @@ static int add_option(struct parser *parser, const struct arg *arg, const char *
     cJSON *list = json_get(parser->options, arg->name);
     if (!list)
         list = json_add(parser->options, arg->name, json_array());
-    json_add_owned(list, NULL,
-                   arg->flags & ARG_INHERITS ? flags_inherit(value) : string_copy(value));
+    json_add_string(list, NULL, value);
     return 0;
 }
 

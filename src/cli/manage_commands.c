@@ -142,9 +142,18 @@ static int stats(struct invocation *invocation, struct err *err)
     AUTO_JSON cJSON *all = describe_all(invocation, &runtime, &(struct filter_flags){0}, err);
     AUTO_JSON cJSON *rows = json_array();
     cJSON *sandbox;
+    AUTO_STRV struct strv chosen = {0};
     if (!all)
         return -1;
+    STRV_FOREACH (key, &invocation->operands) {
+        char *id = record_resolve(&runtime.store, key, true, err);
+        if (!id)
+            return -1;
+        strv_add_owned(&chosen, id);
+    }
     cJSON_ArrayForEach (sandbox, all) {
+        if (chosen.count && !strv_contains(&chosen, json_string(sandbox, "sandboxId")))
+            continue;
         cJSON *row = json_add(rows, NULL, json_copy(json_get(sandbox, "usage")));
         if (row) {
             json_move(row, sandbox, "sandboxId");
@@ -231,8 +240,7 @@ static int gc(struct invocation *invocation, struct err *err)
 {
     const struct filter_flags *filter = invocation->flags;
     AUTO_RUNTIME(runtime);
-    /* With no filter, only what has crashed or expired goes: nobody's work is lost by a bare `gc`.
-     */
+    /* With no filter, only what has crashed or expired goes, so nobody's work is lost. */
     if (!filter->labels.count && !filter->older_than && !filter->idle)
         return open_runtime(invocation, &runtime, err);
     AUTO_JSON cJSON *rows = describe_all(invocation, &runtime, filter, err);
@@ -263,7 +271,9 @@ const struct command manage_commands[] = {
      .max_operands = 1,
      .run = inspect},
     {.name = "stats",
+     .operands = "[SANDBOX...]",
      .summary = "Show what running sandboxes use.",
+     .max_operands = OPERANDS_ANY,
      .flags = listing_args,
      .flags_size = sizeof(struct listing_flags),
      .run = stats},

@@ -1,7 +1,6 @@
 #include "cowfold/relay.h"
 
 #include <errno.h>
-
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>

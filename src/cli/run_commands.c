@@ -5,6 +5,7 @@
 #include "cowfold/log.h"
 #include "cowfold/output.h"
 #include "cowfold/quota.h"
+#include "cowfold/receipt.h"
 #include "cowfold/relay.h"
 #include "cowfold/text.h"
 
@@ -77,7 +78,9 @@ static int conclude(const struct job *job, const cJSON *result)
     return (int)json_integer(result, "exitCode", EXIT_OURS);
 }
 
-static int run(struct invocation *invocation, struct err *err)
+/* Returns -1 if cowfold failed or the job strayed. *status is set once the job has ended. */
+static int run_job(struct invocation *invocation, struct receipt *receipt, int *status,
+                   struct err *err)
 {
     const struct settings *settings = &invocation->settings;
     AUTO_RUNTIME(runtime);
@@ -91,12 +94,33 @@ static int run(struct invocation *invocation, struct err *err)
         const char *own = record.image.workdir ? record.image.workdir : "";
         job.workdir = string_format("%s%s", *own == '/' ? "" : "/", own);
     }
-    AUTO_JSON cJSON *result = relay_run(&runtime, record.id, &job, &settings->terminal, err);
-    int status = result ? conclude(&job, result) : -1;
+    AUTO_JSON cJSON *result = receipt_start(receipt, &runtime, &record, &job, err) < 0
+                                  ? NULL
+                                  : relay_run(&runtime, record.id, &job, &settings->terminal, err);
+    if (result)
+        *status = conclude(&job, result);
+    int outcome = result ? receipt_settle(receipt, result, err) : -1;
     struct err removal;
     if (sandbox_destroy(NULL, &runtime, record.id, &removal) < 0)
         log_err(&removal);
-    return status;
+    return outcome;
+}
+
+static int run(struct invocation *invocation, struct err *err)
+{
+    AUTO_RECEIPT(receipt);
+    struct err failure;
+    int status = 0;
+    if (receipt_check(invocation->flags, &invocation->settings, err) < 0 ||
+        receipt_open(&receipt, invocation->flags, err) < 0)
+        return -1;
+    bool failed = run_job(invocation, &receipt, &status, &failure) < 0;
+    if (failed)
+        log_fatal(&failure);
+    /* A job that failed by itself keeps its own status. */
+    if (failed && status == 0)
+        status = EXIT_OURS;
+    return receipt_write(&receipt, status, failed ? &failure : NULL, err) < 0 ? -1 : status;
 }
 
 static int create(struct invocation *invocation, struct err *err)
@@ -135,6 +159,8 @@ const struct command run_commands[] = {
      .operands = "IMAGE [--] [COMMAND...]",
      .summary = "Make a sandbox, run a command in it, and remove it.",
      .groups = GROUPS_LAUNCH,
+     .flags = receipt_args,
+     .flags_size = sizeof(struct receipt_settings),
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .runs_command = true,

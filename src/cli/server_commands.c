@@ -2,6 +2,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "cowfold/cli.h"
@@ -62,6 +63,9 @@ static int add_option(cJSON *arguments, const char *name, const char *value, str
         strv_contains(&paths, name) ? file_absolute(value, err) : string_copy(value);
     if (!absolute)
         return -1;
+    if (text_equal(name, "env") && !strchr(value, '='))
+        log_line(LOG_WARNING, "the client must give the server %s: add it to the entry's `env`",
+                 value);
     json_add_owned(arguments, NULL, string_format("--%s=%s", name, absolute));
     return 0;
 }
@@ -84,6 +88,19 @@ static cJSON *server_arguments(const struct invocation *invocation, struct err *
     return TAKE(arguments);
 }
 
+/* JSON's strings and arrays are TOML's too, except that TOML has no bare DEL. */
+static void print_toml(const cJSON *entry)
+{
+    const cJSON *member;
+    puts("[mcp_servers.cowfold]");
+    cJSON_ArrayForEach (member, entry) {
+        AUTO_FREE char *value = json_print_utf8(member, false);
+        printf("%s = ", member->string);
+        for (char *rest = value, *piece; (piece = strsep(&rest, "\x7f"));)
+            printf("%s%s", piece, rest ? "\\u007f" : "\n");
+    }
+}
+
 static int mcp_config(struct invocation *invocation, struct err *err)
 {
     char self[PATH_MAX];
@@ -102,17 +119,10 @@ static int mcp_config(struct invocation *invocation, struct err *err)
     json_add_string(entry, "command", self);
     json_add(entry, "args", TAKE(arguments));
     log_line(LOG_NOTICE, "merge this into %s", client->file);
-    if (client->key) {
+    if (client->key)
         output_json(document);
-        return 0;
-    }
-    /* JSON's strings and arrays are TOML's too. */
-    const cJSON *member;
-    puts("[mcp_servers.cowfold]");
-    cJSON_ArrayForEach (member, entry) {
-        AUTO_FREE char *value = json_print_utf8(member, false);
-        printf("%s = %s\n", member->string, value);
-    }
+    else
+        print_toml(entry);
     return 0;
 }
 

@@ -182,6 +182,8 @@ void init_files_run(const struct child *child)
 {
     char **argv = child->command.argv;
     char path[PATH_MAX];
+    if (init_copy_run(child))
+        return;
     if (init_resolve_path(argv[1], path) < 0)
         init_child_fail(child, errno == EXDEV ? STEP_PATH_LEAVES : STEP_FILE);
     if (strcmp(argv[0], "read") == 0)

@@ -1,0 +1,31 @@
+/* A file or a directory tree as a stream of bytes, for `cp`. One side is init's file helper, so
+ * nothing here allocates, and failures are -1 with errno set.
+ *
+ * The receiver trusts nothing that it reads. It takes the top's name from its caller and single
+ * names from the stream, follows no link beneath the destination, and makes only files,
+ * directories and links, with permission bits under its own umask. */
+#pragma once
+
+#include <limits.h>
+#include <stdbool.h>
+
+#define TREE_STREAM_DEPTH_MAX 256
+#define TREE_STREAM_CHUNK 65536
+
+struct tree_stream {
+    int fd;
+    /* Whether the path that the caller names is followed if it is a link. */
+    bool follow;
+    /* If set, is told of each socket, FIFO and device, which are left out. */
+    void (*skipped)(const char *path);
+    char path[PATH_MAX]; /* after a failure, what was being read or written */
+    char chunk[TREE_STREAM_CHUNK];
+};
+
+/* Beside the usual: ENXIO, the source or a file to be replaced is a special file; ELOOP, a link
+ * is in the way; EMLINK, the tree is too deep; EBADMSG, the stream is malformed or cut short. */
+int tree_stream_send(struct tree_stream *stream, const char *source);
+
+/* By the rules of `docker cp`: into `destination` under the last name of `source` if that is a
+ * directory, and otherwise as `destination`. A `source` that ends in "/." means its contents. */
+int tree_stream_receive(struct tree_stream *stream, const char *source, const char *destination);

@@ -1,0 +1,336 @@
+/* The stream is one entry: a header, a name, and then for a file or a link its bytes, as counted
+ * chunks that end with an empty one, and for a directory its entries and an end mark. */
+#include "cowfold/tree_stream.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cowfold/fd.h"
+
+#define DRAFT_SIZE 32
+
+struct header {
+    uint32_t mode; /* 0 ends a directory */
+    uint32_t name_length;
+    int64_t seconds;
+    int64_t nanoseconds;
+};
+
+/* Where an entry is read from or written to. */
+struct place {
+    int dir;
+    const char *name;
+    int depth;
+};
+
+static int fail(int error)
+{
+    errno = error;
+    return -1;
+}
+
+/* The path is only for messages, so a long one may be cut. */
+static void show_path(struct tree_stream *stream, size_t kept, const char *name)
+{
+    bool slash = kept > 0 && stream->path[kept - 1] != '/';
+    snprintf(stream->path + kept, sizeof stream->path - kept, "%s%s", slash ? "/" : "", name);
+}
+
+static bool is_dots(const char *name)
+{
+    return strcmp(name, ".") == 0 || strcmp(name, "..") == 0;
+}
+
+static bool is_special(mode_t mode)
+{
+    return !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode);
+}
+
+static int skip(const struct tree_stream *stream, const struct place *place)
+{
+    if (place->depth == 0)
+        return fail(ENXIO);
+    if (stream->skipped)
+        stream->skipped(stream->path);
+    return 0;
+}
+
+/* Sending */
+
+static int send_chunk(const struct tree_stream *stream, ssize_t length)
+{
+    if (length < 0 || fd_write_all(stream->fd, &(uint32_t){(uint32_t)length}, sizeof(uint32_t)) < 0)
+        return -1;
+    return fd_write_all(stream->fd, stream->chunk, (size_t)length);
+}
+
+static int send_bytes(struct tree_stream *stream, int file)
+{
+    for (ssize_t got = 1; got > 0;) {
+        got = read(file, stream->chunk, sizeof stream->chunk);
+        if (send_chunk(stream, got) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int send_header(const struct tree_stream *stream, const char *name,
+                       const struct stat *status)
+{
+    const struct header header = {status->st_mode, (uint32_t)strlen(name), status->st_mtim.tv_sec,
+                                  status->st_mtim.tv_nsec};
+    if (fd_write_all(stream->fd, &header, sizeof header) < 0)
+        return -1;
+    return fd_write_all(stream->fd, name, header.name_length);
+}
+
+static int send_entry(struct tree_stream *stream, const struct place *place);
+
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded. */
+static int send_directory(struct tree_stream *stream, int dir, int depth)
+{
+    _Alignas(struct dirent64) char records[2048];
+    size_t kept = strlen(stream->path);
+    ssize_t got;
+    if (depth > TREE_STREAM_DEPTH_MAX)
+        return fail(EMLINK);
+    while ((got = getdents64(dir, records, sizeof records)) > 0)
+        for (struct dirent64 *entry = (struct dirent64 *)records; (char *)entry < records + got;
+             entry = (struct dirent64 *)((char *)entry + entry->d_reclen)) {
+            show_path(stream, kept, entry->d_name);
+            if (!is_dots(entry->d_name) &&
+                send_entry(stream, &(struct place){dir, entry->d_name, depth}) < 0)
+                return -1;
+            stream->path[kept] = '\0';
+        }
+    return got < 0 ? -1 : send_header(stream, "", &(struct stat){0});
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded. */
+static int send_entry(struct tree_stream *stream, const struct place *place)
+{
+    bool follow = place->depth == 0 && stream->follow;
+    struct stat status;
+    AUTO_CLOSE int file = -1;
+    if (fstatat(place->dir, place->name, &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    if (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)) {
+        /* It may have become something else meanwhile, so only the descriptor is believed. */
+        file = openat(place->dir, place->name,
+                      O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW));
+        if (file < 0 || fstat(file, &status) < 0)
+            return -1;
+    }
+    if ((is_special(status.st_mode) && skip(stream, place) < 0) ||
+        send_header(stream, place->depth ? place->name : "top", &status) < 0)
+        return -1;
+    if (S_ISDIR(status.st_mode))
+        return send_directory(stream, file, place->depth + 1);
+    if (!S_ISLNK(status.st_mode))
+        return S_ISREG(status.st_mode) ? send_bytes(stream, file) : 0;
+    return send_chunk(stream, readlinkat(place->dir, place->name, stream->chunk, PATH_MAX));
+}
+
+int tree_stream_send(struct tree_stream *stream, const char *source)
+{
+    show_path(stream, 0, source);
+    return send_entry(stream, &(struct place){AT_FDCWD, source, 0});
+}
+
+/* Receiving */
+
+static int receive_exactly(const struct tree_stream *stream, void *data, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t got = read(stream->fd, (char *)data + done, length - done);
+        if (got == 0)
+            return fail(EBADMSG);
+        if (got > 0)
+            done += (size_t)got;
+        else if (errno != EAGAIN || poll(&(struct pollfd){stream->fd, POLLIN, 0}, 1, -1) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static ssize_t receive_chunk(struct tree_stream *stream, size_t most)
+{
+    uint32_t length;
+    if (receive_exactly(stream, &length, sizeof length) < 0)
+        return -1;
+    if (length > most)
+        return fail(EBADMSG);
+    return receive_exactly(stream, stream->chunk, length) < 0 ? -1 : (ssize_t)length;
+}
+
+static int receive_header(const struct tree_stream *stream, struct header *header,
+                          char name[NAME_MAX + 1])
+{
+    if (receive_exactly(stream, header, sizeof *header) < 0)
+        return -1;
+    if (header->name_length > NAME_MAX)
+        return fail(EBADMSG);
+    name[header->name_length] = '\0';
+    if (receive_exactly(stream, name, header->name_length) < 0)
+        return -1;
+    /* This, with no link ever followed, is what keeps every write beneath the destination. */
+    if (header->mode && (!*name || strchr(name, '/') || is_dots(name)))
+        return fail(EBADMSG);
+    return 0;
+}
+
+/* Runs of zeros become holes, so a sparse file costs the receiver no more than its sender. */
+static int receive_bytes(struct tree_stream *stream, int file)
+{
+    const char *chunk = stream->chunk;
+    off_t size = 0;
+    for (ssize_t got; (got = receive_chunk(stream, sizeof stream->chunk)) != 0; size += got) {
+        if (got < 0)
+            return -1;
+        bool zeros = !chunk[0] && memcmp(chunk, chunk + 1, (size_t)got - 1) == 0;
+        if (zeros ? lseek(file, got, SEEK_CUR) < 0 : fd_write_all(file, chunk, (size_t)got) < 0)
+            return -1;
+    }
+    return ftruncate(file, size);
+}
+
+static int make_draft(struct tree_stream *stream, const struct header *header, int dir,
+                      const char *draft)
+{
+    if (S_ISLNK(header->mode)) {
+        ssize_t length = receive_chunk(stream, PATH_MAX);
+        if (length < 0)
+            return -1;
+        stream->chunk[length] = '\0';
+        return symlinkat(stream->chunk, dir, draft);
+    }
+    AUTO_CLOSE int file =
+        openat(dir, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, header->mode & 0777);
+    return file < 0 || receive_bytes(stream, file) < 0 ? -1 : close(fd_take(&file));
+}
+
+/* Some filesystems keep no times, and the copy is good without them. */
+static void set_time(int dir, const char *name, const struct header *header)
+{
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
+                                     {header->seconds, header->nanoseconds}};
+    utimensat(dir, name, times, AT_SYMLINK_NOFOLLOW);
+}
+
+/* A rename leaves the old file whole after a failure, and writes through no link, hard or soft. */
+static int receive_leaf(struct tree_stream *stream, const struct header *header,
+                        const struct place *place)
+{
+    struct stat old;
+    unsigned long long unique;
+    char draft[DRAFT_SIZE];
+    if (fstatat(place->dir, place->name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
+        (S_ISDIR(old.st_mode) || is_special(old.st_mode)))
+        return fail(S_ISDIR(old.st_mode) ? EISDIR : ENXIO);
+    if (getrandom(&unique, sizeof unique, 0) < 0)
+        return -1;
+    snprintf(draft, sizeof draft, ".cowfold-%llx", unique);
+    if (make_draft(stream, header, place->dir, draft) == 0 &&
+        renameat(place->dir, draft, place->dir, place->name) == 0) {
+        set_time(place->dir, place->name, header);
+        return 0;
+    }
+    int error = errno;
+    unlinkat(place->dir, draft, 0);
+    return fail(error);
+}
+
+static int receive_entry(struct tree_stream *stream, const struct header *header,
+                         const struct place *place);
+
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded. */
+static int receive_contents(struct tree_stream *stream, int dir, int depth)
+{
+    size_t kept = strlen(stream->path);
+    struct header header;
+    char name[NAME_MAX + 1];
+    if (depth > TREE_STREAM_DEPTH_MAX)
+        return fail(EMLINK);
+    while (receive_header(stream, &header, name) == 0) {
+        if (!header.mode)
+            return 0;
+        show_path(stream, kept, name);
+        if (receive_entry(stream, &header, &(struct place){dir, name, depth}) < 0)
+            return -1;
+        stream->path[kept] = '\0';
+    }
+    return -1;
+}
+
+/* A directory that exists keeps its mode. NOLINTNEXTLINE(misc-no-recursion): as above. */
+static int receive_entry(struct tree_stream *stream, const struct header *header,
+                         const struct place *place)
+{
+    struct stat status;
+    if (!S_ISDIR(header->mode))
+        return is_special(header->mode) ? skip(stream, place) : receive_leaf(stream, header, place);
+    bool made = mkdirat(place->dir, place->name, (header->mode & 0777) | S_IRWXU) == 0;
+    if (!made && errno != EEXIST)
+        return -1;
+    AUTO_CLOSE int dir =
+        fd_open_beneath(place->dir, place->name, (made ? O_RDONLY : O_PATH) | O_DIRECTORY, 0);
+    if (dir < 0 || receive_contents(stream, dir, place->depth + 1) < 0)
+        return -1;
+    if (!made)
+        return 0;
+    set_time(dir, ".", header);
+    mode_t withheld = S_IRWXU & ~header->mode;
+    return fstat(dir, &status) < 0 ? -1 : fchmod(dir, status.st_mode & 07777 & ~withheld);
+}
+
+/* Cuts `path` before its last name, and returns that name, which is empty for the root. */
+static const char *split_last(const char *path, char copy[PATH_MAX], const char **parent)
+{
+    snprintf(copy, PATH_MAX, "%s", path);
+    for (size_t end = strlen(copy); end > 0 && copy[end - 1] == '/';)
+        copy[--end] = '\0';
+    char *slash = strrchr(copy, '/');
+    *parent = !slash ? "." : slash == copy ? "/" : copy;
+    if (!slash)
+        return copy;
+    *slash = '\0';
+    return slash + 1;
+}
+
+int tree_stream_receive(struct tree_stream *stream, const char *source, const char *destination)
+{
+    struct header header;
+    char unused[NAME_MAX + 1];
+    char copy[PATH_MAX];
+    const char *parent;
+    show_path(stream, 0, destination);
+    if (receive_header(stream, &header, unused) < 0)
+        return -1;
+    AUTO_CLOSE int dir = open(destination, O_PATH | O_CLOEXEC | (stream->follow ? 0 : O_NOFOLLOW));
+    struct stat status = {0};
+    if (dir < 0 ? errno != ENOENT : fstat(dir, &status) < 0)
+        return -1;
+    /* An earlier copy may have left it there. */
+    if (S_ISLNK(status.st_mode))
+        return fail(ELOOP);
+    if (S_ISDIR(status.st_mode)) {
+        const char *name = split_last(source, copy, &parent);
+        if (!*name || is_dots(name))
+            return S_ISDIR(header.mode) ? receive_contents(stream, dir, 1) : fail(EBADMSG);
+        show_path(stream, strlen(stream->path), name);
+        return receive_entry(stream, &header, &(struct place){dir, name, 0});
+    }
+    if (!*destination || (destination[strlen(destination) - 1] == '/' && !S_ISDIR(header.mode)))
+        return fail(ENOENT);
+    const char *name = split_last(destination, copy, &parent);
+    fd_close(&dir);
+    dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return dir < 0 ? -1 : receive_entry(stream, &header, &(struct place){dir, name, 0});
+}

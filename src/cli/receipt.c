@@ -1,0 +1,264 @@
+/* Gathering what a job did from its keeper, and writing the report. */
+#include "cowfold/receipt.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "cowfold/channel.h"
+#include "cowfold/fd.h"
+#include "cowfold/file.h"
+#include "cowfold/inventory.h"
+#include "cowfold/log.h"
+#include "cowfold/net_journal.h"
+#include "cowfold/path.h"
+#include "cowfold/text.h"
+
+#define REPORT_VERSION 1
+#define CHANGES_MOST 100000
+
+/* The directory is held from now on, so a job with a writable bind cannot turn it into a link. */
+static int open_directory(const char *path, struct err *err)
+{
+    const char *hint = "Give --report a file in a directory that you can write to.";
+    const char *name = path_name(path);
+    struct stat status;
+    AUTO_FREE char *parent = string_format("%.*s.", (int)(name - path), path);
+    AUTO_FREE char *probe = string_format(".cowfold-%d", getpid());
+    AUTO_CLOSE int dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    bool exists = dir >= 0 && fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0;
+    if (!exists && (dir < 0 || errno != ENOENT))
+        return err_errno(err, hint, "cannot write the report '%s'", path);
+    /* The report is renamed into place, which would replace a link or a device. */
+    if (exists && !S_ISREG(status.st_mode))
+        return err_set(err, ERR_ARGUMENT, hint, "the report '%s' is not a regular file", path);
+    if (file_replace(dir, probe, "\n", 1, false, err) < 0) {
+        errno = err->number;
+        return err_errno(err, hint, "cannot write the report '%s'", path);
+    }
+    unlinkat(dir, probe, 0);
+    return fd_take(&dir);
+}
+
+int receipt_open(struct receipt *receipt, const struct receipt_settings *asked, struct err *err)
+{
+    receipt->asked = asked;
+    if (!asked->report && !asked->only_write.items && !asked->fail_on_denied && !asked->apply.count)
+        return 0;
+    receipt->report = json_object();
+    if (asked->report)
+        receipt->dir = open_directory(asked->report, err);
+    return asked->report && receipt->dir < 0 ? -1 : 0;
+}
+
+void receipt_done(struct receipt *receipt)
+{
+    fd_close(&receipt->dir);
+    fd_close(&receipt->inventory);
+    string_set(&receipt->workdir, NULL);
+    json_release(&receipt->report);
+}
+
+static void add_image(cJSON *report, const struct store *store, const struct image *image)
+{
+    json_add_string(report, "image", image->name);
+    json_add_string(report, "imageId", image->id);
+    /* The name may be an archive's, or have moved to another image since we chose. */
+    AUTO_JSON cJSON *named = image_find(store, image->name, &(struct err){0});
+    AUTO_JSON cJSON *entry = text_equal(json_string(named, "id"), image->id)
+                                 ? TAKE(named)
+                                 : image_find(store, image->id, &(struct err){0});
+    json_add_string(report, "imageDigest", json_string(entry, "digest"));
+}
+
+int receipt_start(struct receipt *receipt, struct runtime *runtime, const struct record *record,
+                  const struct job *job, struct err *err)
+{
+    static const char *const shared[] = {"sandboxId", "labels",      "memoryLimitMb", "cpuLimit",
+                                         "pidsLimit", "diskLimitMb", "enforced",      "network"};
+    cJSON *report = receipt->report;
+    if (!report)
+        return 0;
+    AUTO_JSON cJSON *summary = sandbox_summary(record, NULL);
+    json_add_strings(report, "command", &job->argv);
+    add_image(report, &runtime->store, &record->image);
+    for (size_t i = 0; i < COUNT(shared); i++)
+        json_move(report, summary, shared[i]);
+    if ((receipt->asked->report || receipt->asked->only_write.items) &&
+        (receipt->inventory = inventory_take(NULL, runtime, record->id, err)) < 0)
+        return -1;
+    const char *workdir = job->workdir ? job->workdir : record->settings.process.workdir;
+    receipt->workdir = path_tidy(workdir ? workdir : WORKSPACE);
+    receipt->runtime = runtime;
+    receipt->id = record->id;
+    json_add_owned(report, "startedAt", clock_iso8601(clock_wall()));
+    receipt->started = clock_now();
+    return 0;
+}
+
+/* The part of the report that it would have filled stays absent. */
+static void log_gap(struct err *err)
+{
+    err_prefix(err, "cannot learn all that the job did");
+    log_err(err);
+}
+
+static cJSON *ask(const struct receipt *receipt, const char *op)
+{
+    struct err err;
+    AUTO_JSON cJSON *request = channel_request(op);
+    cJSON *reply = sandbox_request(NULL, receipt->runtime, receipt->id, request, NULL, 0, &err);
+    if (!reply)
+        log_gap(&err);
+    return reply;
+}
+
+static void add_usage(cJSON *report, const cJSON *result, const cJSON *usage)
+{
+    int64_t whole = json_integer(usage, "peakMemoryBytes", 0);
+    int64_t peak = whole ? whole : json_integer(result, "residentBytes", 0);
+    if (peak > 0) {
+        json_add_integer(report, "peakMemoryBytes", peak);
+        json_add_string(report, "peakMemoryOf", whole ? "sandbox" : "largest process");
+    }
+    const struct {
+        const char *name;
+        bool hit;
+    } limits[] = {
+        {"timeout", json_bool(result, "timedOut")},
+        {"memory", json_bool(result, "oomKilled") || json_integer(usage, "oomKills", 0) > 0},
+        {"cpu", json_integer(usage, "throttledPeriods", 0) > 0},
+        {"pids", json_integer(usage, "forksRefused", 0) > 0},
+        {"disk", json_bool(result, "diskExceeded")},
+    };
+    cJSON *hit = json_add(report, "limitsHit", json_array());
+    for (size_t i = 0; i < COUNT(limits); i++)
+        json_add_string(hit, NULL, limits[i].hit ? limits[i].name : NULL);
+}
+
+/* `denials` also has what the log cannot: that the gateway itself has failed. */
+static void add_connections(cJSON *report, const cJSON *log, const cJSON *denials)
+{
+    cJSON *connections = json_add(report, "connections", json_object());
+    cJSON *allowed = json_add(connections, "allowed", json_array());
+    cJSON *denied = json_add(connections, "denied", json_array());
+    const cJSON *entry;
+    cJSON_ArrayForEach (entry, log) {
+        cJSON *list = json_bool(entry, "allowed") ? allowed : denied;
+        cJSON_DeleteItemFromObjectCaseSensitive(json_add(list, NULL, json_copy(entry)), "allowed");
+    }
+    json_add_bool(connections, "truncated",
+                  cJSON_GetArraySize(allowed) >= NET_JOURNAL_ENTRIES ||
+                      cJSON_GetArraySize(denied) >= NET_JOURNAL_ENTRIES);
+    for (int i = cJSON_GetArraySize(denied); i < cJSON_GetArraySize(denials); i++)
+        json_add(denied, NULL, json_copy(cJSON_GetArrayItem(denials, i)));
+}
+
+/* We make /workspace and the working directory, so they are no work of the job's. */
+static bool is_ours(const struct receipt *receipt, const cJSON *change)
+{
+    const char *relative = text_after(receipt->workdir, WORKSPACE "/");
+    const char *path = json_string(change, "path");
+    return text_equal(json_string(change, "kind"), "added") &&
+           text_equal(json_string(change, "type"), "directory") &&
+           (text_equal(path, WORKSPACE) ||
+            text_equal(path, relative ? relative : receipt->workdir));
+}
+
+static void add_changes(const struct receipt *receipt)
+{
+    struct err err;
+    AUTO_JSON cJSON *reply = inventory_changes(NULL, receipt->runtime, receipt->id,
+                                               receipt->inventory, CHANGES_MOST, &err);
+    cJSON *changes = json_get(reply, "changes");
+    for (cJSON *change = changes ? changes->child : NULL, *next; change; change = next) {
+        next = change->next;
+        if (is_ours(receipt, change))
+            cJSON_Delete(cJSON_DetachItemViaPointer(changes, change));
+    }
+    json_move(receipt->report, reply, "changes");
+    json_move(receipt->report, reply, "changesTruncated");
+    if (!reply)
+        log_gap(&err);
+}
+
+static int apply(const struct receipt *receipt, struct err *err)
+{
+    AUTO_JSON cJSON *request = channel_request("apply");
+    const cJSON *item;
+    json_add_strings(request, "globs", &receipt->asked->apply);
+    AUTO_JSON cJSON *reply =
+        sandbox_request(NULL, receipt->runtime, receipt->id, request, NULL, 0, err);
+    if (!reply)
+        return err_prefix(err, "cannot apply the job's changes");
+    cJSON_ArrayForEach (item, json_get(reply, "refused"))
+        log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
+                 json_string(item, "reason"));
+    bool none = cJSON_GetArraySize(json_get(reply, "applied")) == 0;
+    json_move(receipt->report, reply, "applied");
+    json_move(receipt->report, reply, "refused");
+    if (!json_bool(reply, "complete"))
+        return err_set(err, ERR_POLICY, "Narrow --apply to the job's artefacts.",
+                       "some changes were not applied");
+    if (none)
+        log_line(LOG_WARNING, "no change matches --apply");
+    return 0;
+}
+
+int receipt_settle(struct receipt *receipt, const cJSON *result, struct err *err)
+{
+    const struct receipt_settings *asked = receipt->asked;
+    cJSON *report = receipt->report;
+    int64_t exit_code = json_integer(result, "exitCode", EXIT_OURS);
+    if (!report)
+        return 0;
+    json_add_owned(report, "finishedAt", clock_iso8601(clock_wall()));
+    json_add_integer(report, "durationMs", clock_now() - receipt->started);
+    json_add_integer(report, "commandExitCode", exit_code);
+    json_add_bool(report, "timedOut", json_bool(result, "timedOut"));
+    json_add_string(report, "ended", json_string(result, "ended"));
+
+    /* First, or a process that the job left could write or connect after we had looked. */
+    AUTO_JSON cJSON *killed = ask(receipt, "kill-all");
+    AUTO_JSON cJSON *state = killed ? ask(receipt, "describe") : NULL;
+    add_usage(report, result, json_get(state, "usage"));
+    if (state)
+        add_connections(report, json_get(state, "connections"),
+                        json_get(killed, "deniedConnections"));
+    if (state && receipt->inventory >= 0)
+        add_changes(receipt);
+    if (receipt_judge(asked, report, err) < 0)
+        return -1;
+    if (exit_code != 0 || asked->apply.count == 0)
+        return 0;
+    if (!state)
+        return err_set(err, ERR_SYSTEM, "Run the job again, and let it finish.",
+                       "nothing was applied, because the job is not known to have stopped");
+    return apply(receipt, err);
+}
+
+int receipt_write(struct receipt *receipt, int status, const struct err *failure, struct err *err)
+{
+    if (receipt->dir < 0)
+        return 0;
+    AUTO_JSON cJSON *report = json_object();
+    AUTO_BUF struct buf text = {0};
+    json_add_integer(report, "version", REPORT_VERSION);
+    json_add_integer(report, "exitCode", status);
+    json_add_string(report, "error", failure ? failure->cause : NULL);
+    while (receipt->report->child)
+        json_move(report, receipt->report, receipt->report->child->string);
+    AUTO_FREE char *printed = json_print_utf8(report, true);
+    buf_format(&text, "%s\n", printed);
+    const char *name = path_name(receipt->asked->report);
+    if (file_replace(receipt->dir, name, text.data, text.length, true, err) < 0)
+        return err_prefix(err, "the job has ended with status %d, but has no report", status);
+    /* A later step of the pipeline may run as someone else. */
+    mode_t mask = umask(0);
+    umask(mask);
+    if (fchmodat(receipt->dir, name, 0666 & ~mask, AT_SYMLINK_NOFOLLOW) < 0)
+        log_line(LOG_WARNING, "only its owner may be able to read the report");
+    return 0;
+}

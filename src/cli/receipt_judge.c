@@ -1,0 +1,69 @@
+/* Whether a job strayed. Only a whole list can show that it did not. */
+#include "cowfold/glob.h"
+#include "cowfold/log.h"
+#include "cowfold/path.h"
+#include "cowfold/receipt.h"
+#include "cowfold/text.h"
+
+#define STRAYS_SHOWN 20
+#define SCRATCH "/tmp"
+
+static bool is_allowed(const struct strv *globs, const cJSON *change)
+{
+    const char *path = json_string(change, "path");
+    bool new_directory = text_equal(json_string(change, "type"), "directory") &&
+                         text_equal(json_string(change, "kind"), "added");
+    if (path_within(path, SCRATCH))
+        return true;
+    STRV_FOREACH (glob, globs)
+        if ((*glob == '/') == (*path == '/') &&
+            (glob_covers(glob, path) || (new_directory && glob_may_enter(glob, path))))
+            return true;
+    return false;
+}
+
+static int judge_changes(const struct strv *globs, cJSON *report, struct err *err)
+{
+    cJSON *strays = json_add(report, "strays", json_array());
+    const cJSON *change;
+    size_t count = 0;
+    cJSON_ArrayForEach (change, json_get(report, "changes")) {
+        if (is_allowed(globs, change))
+            continue;
+        json_add_string(strays, NULL, json_string(change, "path"));
+        if (++count <= STRAYS_SHOWN)
+            log_line(LOG_NOTICE, "the job %s '%s'", json_string(change, "kind"),
+                     json_string(change, "path"));
+    }
+    if (count > 0)
+        return err_set(err, ERR_POLICY, "If that is expected, add an --only-write for it.",
+                       "the job changed '%.300s'%s, which --only-write does not allow",
+                       strays->child->valuestring, count > 1 ? " and more" : "");
+    if (!cJSON_IsFalse(json_get(report, "changesTruncated")))
+        return err_set(err, ERR_POLICY, "Have the job remove its scratch files, and let it finish.",
+                       "--only-write fails, because not all of the job's changes could be listed");
+    return 0;
+}
+
+/* The log of connections drops a denial only for a later one, so an empty list is a whole one. */
+static int judge_connections(const cJSON *report, struct err *err)
+{
+    const cJSON *denied = json_get(json_get(report, "connections"), "denied");
+    if (!denied)
+        return err_set(err, ERR_POLICY, "Run the job again, and let it finish.",
+                       "--fail-on-denied fails, because the job's connections could not be listed");
+    if (!denied->child)
+        return 0;
+    return err_set(err, ERR_POLICY, json_string(denied->child, "hint"),
+                   "--fail-on-denied: the job was denied a connection to %s%s",
+                   json_string(denied->child, "destination"),
+                   denied->child->next ? " and more" : "");
+}
+
+int receipt_judge(const struct receipt_settings *asked, cJSON *report, struct err *err)
+{
+    /* A list that the configuration gave empty has `items`, and allows nothing. */
+    if (asked->only_write.items && judge_changes(&asked->only_write, report, err) < 0)
+        return -1;
+    return asked->fail_on_denied ? judge_connections(report, err) : 0;
+}
