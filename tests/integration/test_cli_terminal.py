@@ -1,0 +1,170 @@
+"""-i and -t, from a real terminal."""
+
+import fcntl
+import os
+import pty
+import select
+import signal
+import struct
+import termios
+
+import pytest
+
+from harness import as_identity, every_identity, wait_until
+
+
+class Terminal:
+    """Runs cowfold as the foreground job of a new pty."""
+
+    def __init__(self, cowfold, *args, **streams):
+        self.master, self.slave = pty.openpty()
+        for descriptor in self.master, self.slave:
+            cowfold.callback(self._close, descriptor)
+        self.open = {self.master, self.slave}
+        self.resize(30, 100)
+        self.before = termios.tcgetattr(self.slave)
+        self.unread = b""
+        self.process = cowfold.spawn(
+            *args, **{**dict.fromkeys(["stdin", "stdout", "stderr"], self.slave), **streams},
+            start_new_session=True, preexec_fn=lambda: fcntl.ioctl(2, termios.TIOCSCTTY, 0))
+
+    def _close(self, descriptor):
+        if descriptor in self.open:
+            self.open.remove(descriptor)
+            os.close(descriptor)
+
+    def hang_up(self):
+        self._close(self.master)
+
+    def resize(self, rows, columns):
+        fcntl.ioctl(self.master, termios.TIOCSWINSZ, struct.pack("4H", rows, columns, 0, 0))
+
+    def type(self, text):
+        os.write(self.master, text.encode())
+
+    def expect(self, text):
+        """Waits for `text`, and returns what came before it."""
+        def arrived():
+            while select.select([self.master], [], [], 0)[0]:
+                self.unread += os.read(self.master, 65536)
+            return text.encode() in self.unread
+
+        wait_until(arrived, f"the terminal shows {text!r}")
+        earlier, _, self.unread = self.unread.partition(text.encode())
+        return earlier.decode()
+
+    def wait(self):
+        """Returns the exit status, having checked that the terminal is as it was."""
+        code = self.process.wait(20)
+        assert termios.tcgetattr(self.slave) == self.before
+        return code
+
+
+def shell(cowfold, *args):
+    terminal = Terminal(cowfold, *args[:1], "-it", "-e", "PS1=ready> ", *args[1:], "sh")
+    terminal.expect("ready> ")
+    return terminal
+
+
+@every_identity
+def test_a_shell_has_its_own_terminal_with_size_and_job_control(cowfold, machine):
+    terminal = shell(cowfold, "run", "busybox")
+    terminal.type("stty size; tty; stat -L -c dev=%d /dev/stdin\r")
+    terminal.expect("30 100\r\n/dev/pts/0\r\ndev=")
+    assert int(terminal.expect("\r\n")) != os.fstat(terminal.slave).st_dev
+    terminal.type("sh -c 'trap \"stty size\" WINCH; sleep 600 & wait; exec sleep 601'\r")
+    wait_until(lambda: machine.running("sleep", "600"), "the trap is set")
+    terminal.resize(50, 132)
+    terminal.expect("50 132")
+    wait_until(lambda: machine.running("sleep", "601"), "the job runs")
+    terminal.type("\x1a")
+    terminal.expect("Stopped")
+    terminal.type("fg\r")
+    terminal.expect("fg\r\n")
+    terminal.expect("\r\n")
+    wait_until(lambda: terminal.type("\x03") or not machine.running("sleep", "601"), "Ctrl-C acts")
+    terminal.type("echo status=$?; exit 9\r")
+    terminal.expect("status=130")
+    assert terminal.wait() == 9
+
+
+@as_identity("root", "user")
+def test_vi_edits_a_file_through_exec(cowfold):
+    sandbox = cowfold.create("-u", "1000")
+    terminal = Terminal(cowfold, "exec", "-it", sandbox, "vi", "note")
+    terminal.expect("\x1b[30;1H")
+    terminal.type("ione\rtwo")
+    terminal.expect("I note [Modified]")
+    terminal.type("\x1b")
+    terminal.expect("- note [Modified]")
+    terminal.type(":wq\r")
+    assert terminal.wait() == 0
+    assert cowfold.exec(sandbox, "cat note") == "one\ntwo\n"
+
+
+@pytest.mark.parametrize("flags", [[], ["-i"], ["-t"], ["-it"]])
+def test_ctrl_c_ends_a_whole_pipeline(cowfold, machine, flags):
+    sandbox = cowfold.create()
+    terminal = Terminal(cowfold, "exec", *flags, sandbox, "sh", "-c", "sleep 600 | sleep 601")
+    wait_until(lambda: machine.running("sleep", "600") and machine.running("sleep", "601"), "runs")
+    terminal.type("\x03")
+    assert terminal.wait() == 130
+    wait_until(lambda: not machine.processes("sleep"), "the pipeline has gone")
+
+
+def test_without_t_the_command_never_holds_our_terminal(cowfold):
+    script = "test -t 0 || test -t 1 || test -t 2 || (: < /dev/tty) || tr a-z A-Z"
+    terminal = Terminal(cowfold, "run", "-i", "busybox", "sh", "-c", script)
+    terminal.type("typed\r\x04")
+    terminal.expect("TYPED")
+    assert terminal.wait() == 0
+
+
+@pytest.mark.parametrize("ending, code", [("signal", 143), ("timeout", 124), ("rm", 137)])
+def test_the_terminal_is_restored_however_the_command_ends(cowfold, ending, code):
+    timeout = ["--timeout", "500ms"] if ending == "timeout" else []
+    terminal = Terminal(cowfold, "run", "-it", "--name", "box", *timeout, "busybox", "sh", "-c",
+                        "echo ready; exec sleep 600")
+    terminal.expect("ready")
+    assert termios.tcgetattr(terminal.slave) != terminal.before
+    if ending == "signal":
+        terminal.process.send_signal(signal.SIGTERM)
+    elif ending == "rm":
+        cowfold("rm", "box")
+    assert terminal.wait() == code
+
+
+def test_closing_the_terminal_hangs_up_the_shell(cowfold):
+    terminal = shell(cowfold, "run", "busybox")
+    terminal.hang_up()
+    terminal.process.wait(20)
+    cowfold.wait_until_clean()
+
+
+def test_a_terminal_loses_no_output_and_no_input(cowfold):
+    lines = cowfold("run", "-t", "busybox", "seq", "50000").stdout.split("\r\n")
+    assert lines == [*map(str, range(1, 50001)), ""]
+    counted = cowfold.sh("wc -c > /tmp/n; echo; cat /tmp/n", "-it", input="line\n" * 20000 + "end")
+    assert counted.split()[-1] == "100003"
+
+
+@pytest.mark.parametrize("flags", [[], ["-t"]])
+def test_a_reader_that_has_had_enough_ends_the_command(cowfold, flags):
+    process = cowfold.spawn("exec", *flags, cowfold.create(), "yes")
+    assert process.stdout.read(1) == b"y"
+    process.stdout.close()
+    assert process.wait(20) in (128 + signal.SIGPIPE, 128 + signal.SIGHUP)
+    assert process.stderr.read() == b""
+
+
+def test_output_that_cannot_be_written_is_a_failure(cowfold):
+    with open("/dev/full", "wb") as full:
+        assert "No space" in cowfold.refuse("run", "busybox", "echo", "x", stdout=full, expect=125)
+
+
+def test_without_i_the_keyboard_is_left_alone(cowfold):
+    terminal = Terminal(cowfold, "run", "-t", "busybox", "sh", "-c", "echo ready; sleep 0.2")
+    terminal.type("for the shell\r")
+    terminal.expect("ready")
+    assert termios.tcgetattr(terminal.slave) == terminal.before
+    assert terminal.wait() == 0 and os.read(terminal.slave, 100) == b"for the shell\n"
