@@ -40,9 +40,13 @@ extern const struct command image_commands[];
 extern const struct command changes_commands[];
 extern const struct command server_commands[];
 extern const struct command doctor_commands[];
+extern const struct command complete_commands[];
 
 /* The command after `previous`, or the first for NULL. NULL after the last. */
 const struct command *cli_next_command(const struct command *previous);
+
+/* The command with this name or alias, or NULL. */
+const struct command *cli_find_command(const char *name);
 
 /* Opens the runtime, collects what has crashed, and reads the record of the sandbox that `key`
  * means: an id, the start of one, or a name. */

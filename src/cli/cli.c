@@ -17,8 +17,8 @@
 #include "cowfold/text.h"
 
 static const struct command *const families[] = {
-    run_commands,      manage_commands, copy_commands,   changes_commands,
-    snapshot_commands, image_commands,  server_commands, doctor_commands,
+    run_commands,   manage_commands, copy_commands,   changes_commands,  snapshot_commands,
+    image_commands, server_commands, doctor_commands, complete_commands,
 };
 
 const struct command *cli_next_command(const struct command *previous)
@@ -39,7 +39,7 @@ void cli_warn(const struct strv *warnings)
         log_line(LOG_WARNING, "%s", warning);
 }
 
-static const struct command *find_command(const char *name)
+const struct command *cli_find_command(const char *name)
 {
     const struct command *command = cli_next_command(NULL);
     while (command && !text_equal(command->name, name) && !text_equal(command->alias, name))
@@ -64,7 +64,7 @@ static const struct command *split_command(char **argv, struct buf *name, struct
             break;
         } else {
             buf_format(name, "%s%s", name->length ? " " : "", *argv);
-            command = find_command(name->data);
+            command = cli_find_command(name->data);
         }
     }
     strv_add_array(words, (const char *const *)argv);
