@@ -39,7 +39,7 @@ def rules(report, verdict):
 def test_the_report_tells_what_a_job_did(cowfold):
     project = Project(cowfold, {"kept": "", "edited": "", "gone": ""})
     script = f"{workloads.allocate(40)}; sleep 0.1; echo | tee edited new /etc/new; rm gone"
-    report = job(cowfold, f"{script}; exit 3", "--project", project, "-e", "TOKEN=hunter2", expect=3)
+    report = job(cowfold, f"{script}; exit 3", "--project", project, "-eTOKEN=hunter2", expect=3)
     assert changed(report) == {"edited": "modified", "new": "added", "gone": "deleted",
                                "/etc/new": "added"}
     assert (report["commandExitCode"], report["timedOut"], report["limitsHit"]) == (3, False, [])
