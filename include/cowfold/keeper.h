@@ -40,8 +40,7 @@ struct keeper {
     struct task *init_watcher;
     struct disk_watch disk;
     struct strv unsynced; /* snapshots that are not yet known to be on the disk */
-    bool untidy;          /* there are some of those, or generations to sweep */
-    bool tidying;
+
     int64_t last_used;
     const char *end_reason; /* NULL until it is ending */
     bool discard;           /* whether the files go too */

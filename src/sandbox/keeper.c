@@ -212,7 +212,7 @@ static void finish(struct keeper *keeper, char *trash)
         log_err(&err);
     if (keeper->unsynced.count > 0 && snapshot_sync(keeper->store, &keeper->unsynced, &err) < 0)
         log_err(&err);
-    if ((keeper->record->sealed.count > 0 || keeper->untidy) &&
+    if (keeper->record->sealed.count > 0 &&
         (snapshot_sweep(keeper->store, &err) < 0 || store_collect(keeper->store, &err) < 0))
         log_err(&err);
 }

@@ -125,22 +125,6 @@ static int start(const struct keeper_request *request, struct background *backgr
     return process_spawn(request, (int[]){input, output, output}, &background->process, err);
 }
 
-static int serve_start(struct keeper_request *request, struct err *err)
-{
-    const char *name = json_string(request->body, "name");
-    if (check_room(request->keeper, name, err) < 0)
-        return -1;
-    struct background *background = memory_new(sizeof *background);
-    *background = (struct background){PROCESS_NONE, request->keeper, {.fd = -1}, -1};
-    background->process.name = string_copy(name);
-    if (start(request, background, err) < 0) {
-        background_free(background);
-        return -1;
-    }
-    task_start(request->keeper->loop, tend, background);
-    return 0;
-}
-
 static bool table_has_listener(const struct keeper *keeper, const char *path, int64_t port)
 {
     AUTO_BUF struct buf text = {0};
@@ -159,6 +143,33 @@ static bool table_has_listener(const struct keeper *keeper, const char *path, in
     return false;
 }
 
+static bool is_listening(const struct keeper *keeper, int64_t port)
+{
+    return table_has_listener(keeper, "1/net/tcp", port) ||
+           table_has_listener(keeper, "1/net/tcp6", port);
+}
+
+static int serve_start(struct keeper_request *request, struct err *err)
+{
+    const char *name = json_string(request->body, "name");
+    int64_t port = json_integer(request->body, "port", 0);
+    if (check_room(request->keeper, name, err) < 0)
+        return -1;
+    /* The wait for the port would take the old listener for the new one. */
+    if (port && is_listening(request->keeper, port))
+        return err_set(err, ERR_EXISTS, "Stop what listens there, or choose another port.",
+                       "port %d is already in use in the sandbox", (int)port);
+    struct background *background = memory_new(sizeof *background);
+    *background = (struct background){PROCESS_NONE, request->keeper, {.fd = -1}, -1};
+    background->process.name = string_copy(name);
+    if (start(request, background, err) < 0) {
+        background_free(background);
+        return -1;
+    }
+    task_start(request->keeper->loop, tend, background);
+    return 0;
+}
+
 /* Replies with `url` once something listens, and with nothing if the process ends or time runs out.
  */
 static int serve_await_port(struct keeper_request *request, struct err *err)
@@ -167,8 +178,7 @@ static int serve_await_port(struct keeper_request *request, struct err *err)
     int64_t port = json_integer(request->body, "port", 0);
     int64_t deadline = clock_deadline(json_integer(request->body, "timeout", 0));
     struct pollfd front = {request->socket, POLLIN, 0};
-    while (!table_has_listener(keeper, "1/net/tcp", port) &&
-           !table_has_listener(keeper, "1/net/tcp6", port))
+    while (!is_listening(keeper, port))
         if (!find(keeper, json_string(request->body, "name")) || clock_now() > deadline ||
             task_poll(request->task, &front, 1, clock_deadline(LOOK_INTERVAL)) != 0)
             return 0;

@@ -188,50 +188,44 @@ static int snapshot_busy(const struct keeper_request *request, const char *name,
     return snapshot_add(keeper->store, name, keeper->record, &sealed, err);
 }
 
-static int sync_and_sweep(void *opaque, cJSON *reply, struct err *err)
+static int sync_snapshots(void *opaque, cJSON *reply, struct err *err)
 {
     const struct keeper *keeper = opaque;
     (void)reply;
-    return keeper->unsynced.count && snapshot_sync(keeper->store, &keeper->unsynced, err) < 0
-               ? -1
-               : snapshot_sweep(keeper->store, err);
+    return snapshot_sync(keeper->store, &keeper->unsynced, err);
 }
 
 /* If the keeper ends first, it does the same as its last act. */
-static void tidy_later(struct task *task, void *opaque)
+static void sync_later(struct task *task, void *opaque)
 {
     struct keeper *keeper = opaque;
     struct err err;
-    while (keeper->untidy && task_poll(task, NULL, 0, clock_deadline(SYNC_DELAY)) == 0) {
-        AUTO_STRV struct strv done = {0};
-        strv_add_all(&done, &keeper->unsynced);
-        keeper->untidy = false;
+    while (keeper->unsynced.count > 0 &&
+           task_poll(task, NULL, 0, clock_deadline(SYNC_DELAY)) == 0) {
+        size_t covered = keeper->unsynced.count;
         AUTO_JSON cJSON *reply =
-            worker_call(task, keeper, &(struct worker){sync_and_sweep, keeper, -1, -1}, &err);
-        if (!reply && err.code != ERR_CANCELLED)
+            worker_call(task, keeper, &(struct worker){sync_snapshots, keeper, -1, -1}, &err);
+        if (task_cancelled(task))
+            return;
+        if (!reply)
             log_err(&err);
-        for (size_t i = 0; reply && i < done.count; i++)
-            strv_remove(&keeper->unsynced, done.items[i]);
+        while (covered-- > 0)
+            strv_remove(&keeper->unsynced, keeper->unsynced.items[0]);
     }
-    keeper->tidying = false;
 }
 
-/* Runs `change` with the gate held, so that no command starts meanwhile. */
-static int in_gate(struct keeper_request *request,
-                   int (*change)(struct keeper_request *request, const char *name, struct err *err),
-                   struct err *err)
+static int delete_unused(void *opaque, cJSON *reply, struct err *err)
 {
-    struct keeper *keeper = request->keeper;
-    const char *name = json_string(request->body, "name");
-    if (task_lock(request->task, &keeper->gate) < 0)
-        return err_errno(err, NULL, "the sandbox is ending");
-    int result = disk_check_room(keeper, err) < 0 ? -1 : change(request, name ? name : "", err);
-    task_unlock(&keeper->gate);
-    keeper->untidy = true;
-    if (!keeper->tidying && !keeper->end_reason)
-        task_start(keeper->loop, tidy_later, keeper);
-    keeper->tidying = true;
-    return result;
+    const struct keeper *keeper = opaque;
+    (void)reply;
+    return snapshot_sweep(keeper->store, err) < 0 ? -1 : store_collect(keeper->store, err);
+}
+
+/* Whatever this leaves, the keeper's last act takes. */
+static void sweep_later(struct task *task, void *keeper)
+{
+    cJSON_Delete(worker_call(task, keeper, &(struct worker){delete_unused, keeper, -1, -1},
+                             &(struct err){0}));
 }
 
 static int take_snapshot(struct keeper_request *request, const char *name, struct err *err)
@@ -240,6 +234,8 @@ static int take_snapshot(struct keeper_request *request, const char *name, struc
     if (snapshot_check_free(request->keeper->store, name, err) < 0 ||
         (idle ? snapshot_idle : snapshot_busy)(request, name, err) < 0)
         return -1;
+    if (request->keeper->unsynced.count == 0 && !request->keeper->end_reason)
+        task_start(request->keeper->loop, sync_later, request->keeper);
     strv_add(&request->keeper->unsynced, name);
     json_add_bool(request->reply, "copied", !idle);
     return 0;
@@ -257,6 +253,23 @@ static int restore_snapshot(struct keeper_request *request, const char *name, st
     /* No record lists it once the move is done, so the next sweep takes it. */
     next.moving = snapshot_new_generation();
     return replace_state(keeper, &next, NULL, err);
+}
+
+/* Runs `change` with the gate held, so that no command starts meanwhile. */
+static int in_gate(struct keeper_request *request,
+                   int (*change)(struct keeper_request *request, const char *name, struct err *err),
+                   struct err *err)
+{
+    struct keeper *keeper = request->keeper;
+    const char *name = json_string(request->body, "name");
+    if (task_lock(request->task, &keeper->gate) < 0)
+        return err_errno(err, NULL, "the sandbox is ending");
+    int result = disk_check_room(keeper, err) < 0 ? -1 : change(request, name ? name : "", err);
+    task_unlock(&keeper->gate);
+    /* A restore leaves the old files behind, and a failed snapshot its draft. */
+    if ((result < 0 || change == restore_snapshot) && !keeper->end_reason)
+        task_start(keeper->loop, sweep_later, keeper);
+    return result;
 }
 
 static int serve_snapshot(struct keeper_request *request, struct err *err)
