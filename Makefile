@@ -40,15 +40,14 @@ GENERATED := $(GENERATORS:src/linux/%_generate.c=$(BUILD)/obj/%_generated.o)
 
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 PAGES := $(patsubst man/%.md,$(BUILD)/man/%,$(wildcard man/*.md))
-PROGRAMS := $(if $(wildcard src/main.c),$(BUILD)/cowfold $(BUILD)/cowfold-init) \
-	$(if $(IMAGE),$(BUILD)/cowfold-image) $(if $(GATEWAY),$(BUILD)/cowfold-gateway)
+PROGRAMS := $(addprefix $(BUILD)/,cowfold cowfold-init cowfold-image cowfold-gateway)
 
-.PHONY: all programs man unit-tests demo clean
+.PHONY: all programs man manual lint-listings unit-tests demo clean
 .DELETE_ON_ERROR:
 .SECONDARY:
 
 all: programs man
-programs: $(BUILD)/libcowfold.a $(PROGRAMS)
+programs: $(PROGRAMS)
 man: $(PAGES)
 unit-tests: $(UNIT_TESTS)
 
@@ -102,6 +101,27 @@ $(BUILD)/man/%: man/%.md
 	@mkdir -p $(@D)
 	lowdown -s -Tman --out-no-smarty -M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) \
 		-M source='cowfold $(VERSION)' -M date=$(shell date -u -r $< +%F) -o $@ $<
+
+$(BUILD)/manual_generate: $(BUILD)/obj/src/cli/manual_generate.o $(BUILD)/libcowfold.a
+	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(CORE_LIBRARIES)
+
+# The manual's lists of commands, options and tools come from the tables that define them.
+LISTING_PAGES := man/cowfold.1.md man/cowfold-mcp.1.md
+
+$(BUILD)/manual/%: man/% $(BUILD)/manual_generate
+	@mkdir -p $(@D)
+	$(BUILD)/manual_generate <$< >$@
+
+manual: $(LISTING_PAGES:man/%=$(BUILD)/manual/%)
+	cp $^ man/
+
+lint-manual: $(if $(FILES),,lint-listings)
+lint-listings: $(LISTING_PAGES:man/%=$(BUILD)/manual/%)
+	@for page in $^; do diff -u "man/$${page##*/}" "$$page" || \
+		{ echo "Run 'make manual'."; exit 1; }; done
+
+demo: programs
+	@tests/demo.sh $(BUILD)/cowfold
 
 clean:
 	rm -rf build

@@ -20,11 +20,12 @@ struct command {
     const char *alias;    /* another name for it, or NULL */
     const char *operands; /* for the usage line */
     const char *summary;
-    unsigned groups;         /* of settings; GROUP_GENERAL is implied */
+
     const struct arg *flags; /* its own options, or NULL */
     size_t flags_size;
     size_t min_operands;
     size_t max_operands;
+    unsigned groups; /* of settings; GROUP_GENERAL is implied */
     /* It runs a command in a sandbox: options end where that begins, and our failures exit 125. */
     bool runs_command;
     /* Returns the exit status, or -1. */

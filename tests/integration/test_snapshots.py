@@ -229,7 +229,7 @@ def test_a_keeper_killed_at_any_rename_leaves_a_whole_state(machine, cowfold, ac
              "-e", f"inject=renameat,renameat2:signal=KILL:when={nth}"], stderr=subprocess.PIPE)
         assert b"attached" in tracer.stderr.readline()
         name = "old" if action == "restore" else f"s{nth}"
-        done = cowfold("snapshot", action, "box", name, expect=None).returncode == 0
+        done = cowfold("snapshot", action, "box", name, expect=None).code == 0
         tracer.send_signal(signal.SIGINT)
         tracer.communicate()
         state = cowfold.exec("box", "cat a /b")
