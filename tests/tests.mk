@@ -3,11 +3,13 @@
 #                       PYTEST_ARGS='-k limits -x' and PYTEST_FILES='...' reach pytest
 # make test-vm          the tests that need systemd, cgroup v2 or the oldest kernel, in a guest
 #                       PYTEST_ARGS as above; GUEST_COMMAND='...' runs one shell command instead
+# make test-deb         checks the package with lintian, then installs and uses it in a fresh root
+# make test-fresh       the README's two commands, on the last commit, in a fresh root; slow
 # make lint             every static check; FILES='...' checks only those files
 # make bench            cowfold beside its peers; BENCH_ARGS='start mcp' picks topics
 # make fixtures         the images and clients that tests use, cached in COWFOLD_FIXTURES
 
-.PHONY: setup fixtures test test-unit test-integration test-vm bench
+.PHONY: setup fixtures test test-unit test-integration test-vm test-deb test-fresh bench
 
 COWFOLD_FIXTURES ?= build/fixtures
 PYTEST_WORKERS ?= 2
@@ -27,9 +29,12 @@ SETUP_GROUPS_test-unit := test
 SETUP_GROUPS_test-integration := test
 SETUP_GROUPS_unit-tests := test
 SETUP_GROUPS_test-vm := test guest
+SETUP_GROUPS_test-deb := test deb
+SETUP_GROUPS_test-fresh := test
+SETUP_GROUPS_deb := deb
 SETUP_GROUPS_lint := lint
 SETUP_GROUPS_bench := test bench
-SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm lint bench)
+SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm deb lint bench)
 SETUP := tests/setup/install.sh $(sort build $(foreach goal,$(SETUP_FOR),$(SETUP_GROUPS_$(goal))))
 
 setup:
@@ -85,6 +90,16 @@ test-vm: export GUEST_JOB = $(value GUEST_COMMAND)
 test-vm: programs $(FIXTURE_IMAGES) $(GUEST)/root.ext4
 	@$(AS_ROOT) tests/vm/run.sh $(GUEST) \
 		$(if $(value GUEST_COMMAND),sh -c "$$GUEST_JOB",tests/vm/suite.sh $(PYTEST_ARGS))
+
+test-deb: deb $(FIXTURE_IMAGES)
+	lintian --fail-on error $(BUILD)/cowfold_$(VERSION)_*.deb
+	$(AS_ROOT) tests/fresh/run.sh $(COWFOLD_FIXTURES)/debian.tar tests/fresh/package.sh \
+		$(BUILD)/cowfold_$(VERSION)_*.deb $(COWFOLD_FIXTURES)/busybox.tar
+
+test-fresh: $(COWFOLD_FIXTURES)/debian.tar
+	@mkdir -p $(BUILD)
+	echo "registry=$$(npm config get registry)" >$(BUILD)/npmrc
+	$(AS_ROOT) tests/fresh/run.sh $< tests/fresh/readme.sh $(BUILD)/npmrc
 
 bench: all $(FIXTURE_IMAGES)
 	$(AS_ROOT) $(PYTHON) tests/bench $(BENCH_ARGS)

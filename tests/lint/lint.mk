@@ -10,7 +10,7 @@ LINT_ALL = .ci/run $(shell find include src rootfs-tools tests man \
 LINT_FILES := $(if $(filter lint-checks,$(MAKECMDGOALS)),$(or $(FILES),$(LINT_ALL)))
 LINT_C := $(filter %.c,$(LINT_FILES))
 LINT_FORMATTED := $(filter %.c %.h,$(LINT_FILES))
-LINT_SHELL := $(filter %.sh .ci/run,$(LINT_FILES))
+LINT_SHELL := $(filter %.sh %.bash .ci/run,$(LINT_FILES))
 LINT_PYTHON := $(filter %.py,$(LINT_FILES))
 LINT_PAGES := $(filter man/%.md,$(LINT_FILES))
 

@@ -1,0 +1,49 @@
+# make install, make uninstall   under PREFIX (/usr/local), staged in DESTDIR; the tree can be moved
+# make deb                       a Debian package in build/
+# sudo make apparmor             allows user namespaces, where AppArmor restricts them, to the
+#                                program in the build tree, or to APPARMOR_PROGRAM
+
+.PHONY: install uninstall deb apparmor
+
+PREFIX ?= /usr/local
+APPARMOR_PROGRAM ?= $(CURDIR)/$(BUILD)/cowfold
+# Debian's zsh looks in another directory under /usr.
+ZSH_COMPLETIONS ?= share/zsh/site-functions
+
+# The shell leaves the tilde of PREFIX=~/.local to us.
+prefix = $(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
+manual_path = share/man/man$(subst .,,$(suffix $(1)))/$(notdir $(1))
+apparmor_profile = sed -e 's|@NAME@|$(1)|' -e 's|@PROGRAM@|$(2)|' src/packaging/apparmor.profile
+
+# MODE:SOURCE:TARGET. cowfold finds its helpers at ../libexec/cowfold from itself.
+INSTALLED = 755:$(BUILD)/cowfold:bin/cowfold \
+	$(foreach name,init image gateway,755:$(BUILD)/cowfold-$(name):libexec/cowfold/cowfold-$(name)) \
+	$(foreach page,$(PAGES),644:$(page):$(call manual_path,$(page))) \
+	644:src/packaging/completion.bash:share/bash-completion/completions/cowfold \
+	644:src/packaging/completion.zsh:$(ZSH_COMPLETIONS)/_cowfold \
+	644:src/packaging/completion.fish:share/fish/vendor_completions.d/cowfold.fish
+each_installed = printf '%s\n' $(INSTALLED) | while IFS=: read -r mode source target; do \
+	target="$(DESTDIR)$(prefix)/$$target"; $(1) || exit; done
+
+install: all
+	@$(call each_installed,install -D -m "$$mode" "$$source" "$$target")
+	@install -d "$(DESTDIR)$(prefix)/share/cowfold"
+	@$(call apparmor_profile,cowfold,$(prefix)/bin/cowfold) | \
+		install -m 644 /dev/stdin "$(DESTDIR)$(prefix)/share/cowfold/apparmor.profile"
+	@echo "installed $(DESTDIR)$(prefix)/bin/cowfold"
+
+uninstall:
+	@$(call each_installed,rm -f "$$target")
+	@rm -f "$(DESTDIR)$(prefix)/share/cowfold/apparmor.profile"
+	@for own in "$(DESTDIR)$(prefix)/libexec/cowfold" "$(DESTDIR)$(prefix)/share/cowfold"; do \
+		[ ! -d "$$own" ] || rmdir "$$own"; done
+
+deb: all
+	rm -rf $(BUILD)/deb
+	$(MAKE) install DESTDIR=$(BUILD)/deb PREFIX=/usr ZSH_COMPLETIONS=share/zsh/vendor-completions
+	src/packaging/debian/pack.sh $(VERSION) $(BUILD)/deb $(BUILD)
+
+apparmor:
+	@[ -e /etc/apparmor.d/abi/4.0 ] || { echo "Only AppArmor 4 restricts user namespaces."; exit 1; }
+	$(call apparmor_profile,cowfold-local,$(APPARMOR_PROGRAM)) >/etc/apparmor.d/cowfold-local
+	apparmor_parser --replace /etc/apparmor.d/cowfold-local

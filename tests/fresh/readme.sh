@@ -1,0 +1,11 @@
+#!/bin/sh
+# In a fresh root, as a user with sudo: the README's two commands, from a clone.
+set -eu
+
+apt-get -qq update
+apt-get -qq install make sudo >/dev/null
+useradd --create-home user
+echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
+[ ! -e /srv/npmrc ] || install -o user /srv/npmrc /home/user/.npmrc
+runuser -l user -c 'git clone -q /srv/cowfold.git cowfold && cd cowfold &&
+    make setup demo && make setup test'
