@@ -73,6 +73,9 @@ static int add_layer(struct export *export, const char *path, cJSON *layers, str
     int64_t size = spool_tar(export, ours, spool, digest, err);
     if (size < 0 || unpacker_receive(errand->unpacker, &reply, err) < 0)
         return -1;
+    /* A tree is renamed before it is deleted, so one that is still in its place was read whole. */
+    if (faccessat(errand->store.fd, path, F_OK, 0) < 0)
+        return err_errno(err, "Do not remove it meanwhile.", "a layer went during the export");
     bool is_new = !strv_contains(&export->diff_ids, digest);
     strv_add(&export->diff_ids, digest);
     json_add(layers, NULL, descriptor(MEDIA "layer.v1.tar", digest, size));

@@ -178,10 +178,38 @@ static int export_to_path(const struct store *store, const struct image *image, 
     return result;
 }
 
+/* The sandbox's own variables are in its settings, not in its image, so they stay behind. */
+static int find_snapshot(const struct store *store, const char *name, struct image *image,
+                         struct err *err)
+{
+    AUTO_RECORD struct record snapshot = {0};
+    if (snapshot_read(store, name, &snapshot, err) < 0)
+        return -1;
+    const struct mount_settings *mounts = &snapshot.settings.mounts;
+    if (text_equal(snapshot.image.name, IMAGE_HOST))
+        log_line(LOG_WARNING,
+                 "'%s' stands on the host image, so the archive has only what the "
+                 "sandbox wrote, and not this machine's /usr",
+                 name);
+    if (mounts->project || mounts->volumes.count || mounts->caches.count)
+        log_line(LOG_WARNING,
+                 "the archive leaves out the project, volumes and caches of '%s', "
+                 "and the changes to them",
+                 name);
+    args_copy(image_fields, &snapshot.image, image);
+    AUTO_FREE char *tagged = string_format("cowfold-snapshot:%s", name);
+    string_set(&image->name, tagged);
+    STRV_FOREACH (generation, &snapshot.sealed)
+        strv_format(&image->layers, "%s/upper", generation);
+    return 0;
+}
+
 /* What `image export` writes for `key`. */
 static int find_exportable(const struct store *store, const char *key, struct image *image,
                            struct err *err)
 {
+    if (text_after(key, SNAPSHOT_PREFIX))
+        return find_snapshot(store, snapshot_name(key), image, err);
     if (text_equal(key, IMAGE_HOST))
         return err_set(err, ERR_ARGUMENT, "Export a stored image.",
                        "the built-in image is this machine's own /usr, and cannot be exported");
@@ -295,7 +323,7 @@ const struct command image_commands[] = {
     {.name = "image export",
      .alias = "image save",
      .operands = "IMAGE FILE|-",
-     .summary = "Write an image as an OCI archive, which `docker load` also takes.",
+     .summary = "Write an image or a snapshot as an OCI archive.",
      .min_operands = 2,
      .max_operands = 2,
      .run = export_image},

@@ -251,3 +251,20 @@ def test_an_export_reads_back_the_same(cowfold, tmp_path):
     assert cowfold("image", "inspect", "app:1").json()["config"]["Labels"] == {"k": "v"}
     assert "/usr" in cowfold.refuse("image", "export", "host", "host.tar")
     assert sorted(os.listdir(cowfold.home)) == ["out.tar", "store"]
+
+
+@as_identity("root", "user")
+@pytest.mark.images("busybox")
+def test_a_snapshot_exports_without_its_secrets(cowfold, tmp_path):
+    sandbox = cowfold.create("-e", "TOKEN=s3cret", "--project", tmp_path)
+    cowfold.exec(sandbox, "mkdir -m0 /t; echo 1 >/t/a; chown 7:8 /t/a; rm /bin/vi /bin/wc")
+    cowfold("snapshot", "create", sandbox, "first")
+    cowfold.exec(sandbox, "ln /t/a /t/b; rm -r /root; mkdir /root; ln -s /etc /t/link")
+    cowfold("snapshot", "create", sandbox, "second")
+    exported = cowfold("image", "export", "snapshot:second", "-")
+    assert "leaves out the project" in exported.stderr and b"s3cret" not in exported.raw
+    cowfold("image", "import", "-", input=exported.raw)
+    script = "cat /t/b; find /t /bin/ /root | sort | xargs stat -c '%N %f %u %g'"
+    assert cowfold.sh(script, image="cowfold-snapshot:second") == cowfold.exec(sandbox, script)
+    cowfold("snapshot", "create", cowfold.create(image="host"), "bare")
+    assert "/usr" in cowfold("image", "export", "snapshot:bare", "bare.tar").stderr

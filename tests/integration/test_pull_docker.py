@@ -5,8 +5,7 @@ import json
 
 import pytest
 
-from harness.archives import (ARCHITECTURE, busybox_layer, docker_archive, file, layer,
-                              oci_archive, whiteout)
+from harness.archives import ARCHITECTURE, busybox_layer, docker_archive, file, layer
 from harness.engine import Engine
 from harness.pulling import NOISE, log_in, names, refused
 from harness.registry import Reply, make_certificate
@@ -47,10 +46,11 @@ def test_a_real_engine(cowfold, site, machine, tmp_path):
     assert "not trusted" in refused(cowfold, "image", "pull", "--docker-fallback", site.app,
                                     env=tls)
 
-    archive = oci_archive(tmp_path / "b", [NOISE, layer(whiteout("noise"))])
-    cowfold("image", "import", archive, "ours:1")
-    loaded = docker.request("POST", "/images/load", cowfold("image", "export", "ours:1", "-").raw)
-    assert b"Loaded image: ours:1" in loaded
+    sandbox = cowfold.create("--network", "none", image="built:1")
+    cowfold.exec(sandbox, "rm /v; echo 1 >/w")
+    cowfold("snapshot", "create", sandbox, "ours")
+    exported = cowfold("image", "export", "snapshot:ours", "-").raw
+    assert b"cowfold-snapshot:ours" in docker.request("POST", "/images/load", exported)
 
 
 def test_the_engine_is_touched_only_when_asked_and_needed(cowfold, site):
