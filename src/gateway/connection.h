@@ -13,7 +13,7 @@ struct connection {
     int client;
     int server;       /* -1 until it is dialled */
     struct buf early; /* what the client said while its protocol was being told */
-    bool web;         /* nothing passes but TLS, HTTP and, where a whole host is allowed, SSH */
+    bool web;         /* nothing passes but TLS, HTTP and, on port 443 of a whole host, SSH */
 };
 
 /* Takes one off the journal's count of undecided connections once the destination is judged. */

@@ -218,9 +218,13 @@ static void linger(struct session *session)
 static bool may_be_other_protocol(const struct session *session)
 {
     const struct connection *connection = session->connection;
-    return session->request.first && !(session->request.flags & HTTP_SECURE) &&
-           connection->destination.reach != NET_REACH_REQUESTS &&
-           (!connection->web || connection->destination.reach == NET_REACH_ALL ||
+    const struct destination *destination = &connection->destination;
+    if (!session->request.first || (session->request.flags & HTTP_SECURE) ||
+        destination->reach == NET_REACH_REQUESTS)
+        return false;
+    /* Not SSH on port 80, where a lax server would take it for an unknown method and read on. */
+    return !connection->web || destination->reach == NET_REACH_ALL ||
+           (destination->target.port == NET_HTTPS_PORT &&
             text_after(connection->early.data, "SSH-"));
 }
 

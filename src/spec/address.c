@@ -57,8 +57,10 @@ static struct address from_v4(const void *four_bytes)
 
 static struct address keep_prefix(struct address address, unsigned bits)
 {
-    for (unsigned index = bits / 8; index < sizeof address.bytes; index++)
-        address.bytes[index] &= index == bits / 8 ? (uint8_t)(0xff00 >> bits % 8) : 0;
+    for (unsigned index = bits / 8; index < sizeof address.bytes; index++) {
+        unsigned mask = index == bits / 8 ? 0xff00U >> bits % 8 : 0;
+        address.bytes[index] = (uint8_t)(address.bytes[index] & mask);
+    }
     return address;
 }
 

@@ -63,6 +63,7 @@ def test_if_it_dies_the_network_is_closed(box, internet, machine):
     sandbox.sh("curl -fsS example.test")
     (gateway,) = machine.processes("cowfold-gateway")
     os.kill(gateway.pid, signal.SIGKILL)
+    sandbox.gateway_killed = True
     for host in ("example.test", SERVER):
         assert "the gateway has ended" in sandbox.denied(f"curl {host}")
     assert web.connections == 1

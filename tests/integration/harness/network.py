@@ -19,6 +19,7 @@ class Box:
 
     def __init__(self, cowfold, internet, options, env, image):
         self.cowfold = cowfold
+        self.gateway_killed = False
         self.env = {"SSL_CERT_FILE": str(internet.certificate), **(env or {})}
         self.id = cowfold("create", *options, image, env=self.env).stdout.strip()
         # With an authority of its own, the sandbox must trust it untold.
@@ -26,8 +27,11 @@ class Box:
 
     def run(self, script, **call):
         trust = "export CURL_CA_BUNDLE=${CURL_CA_BUNDLE:-/tmp/internet.pem}; "
-        return self.cowfold("exec", "-i", self.id, "--", "/bin/sh", "-ec", trust + script,
-                            **{"env": self.env, **call})
+        result = self.cowfold("exec", "-i", self.id, "--", "/bin/sh", "-ec", trust + script,
+                              **{"env": self.env, **call})
+        # A confined gateway cannot write a sanitizer's report, and its crash denies everything.
+        assert self.gateway_killed or "the gateway has ended" not in result.stderr
+        return result
 
     def sh(self, script, **call):
         return self.run(script, **call).stdout
