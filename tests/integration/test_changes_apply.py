@@ -178,6 +178,46 @@ def test_an_interrupted_apply_leaves_whole_files_and_can_be_run_again(cowfold, m
     assert project.tree() == dict.fromkeys(names, (0o100644, b"new\n"))
 
 
+def test_edits_made_while_an_apply_runs_are_refused_and_kept(cowfold):
+    names = [str(name) for name in range(1000, 1300)]
+    project = Project(cowfold, dict.fromkeys(names + ["host", "sandbox"], "old\n"))
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, "for f in *; do echo new > $f; done")
+    upper = cowfold.store / "sandboxes" / sandbox / "state/mounts/project/upper"
+    client = cowfold.spawn("apply", sandbox)
+    while (project / names[0]).read_text() == "old\n":
+        assert client.poll() is None
+    project.write({"host": "edited\n"})
+    (upper / "sandbox").write_text("two\n")
+    stderr = client.communicate()[1].decode()
+    assert "'host': conflict" in stderr and "'sandbox': the sandbox changed it" in stderr
+    assert [(project / name).read_text() for name in ["host", "sandbox"]] == ["edited\n", "old\n"]
+
+
+@pytest.mark.parametrize("mode, identity", [("overlay", "root"), ("copy", "user")],
+                         indirect=["identity"])
+def test_a_fork_applies_its_own_changes_and_those_of_its_snapshots(cowfold, mode):
+    project = Project(cowfold, dict.fromkeys(["a", "gone", "clash", "dir/x", ".env"], "old\n"))
+    options = ["--project", project, "--project-mode", mode]
+    sandbox = cowfold.create(*options)
+    cowfold.exec(sandbox, "echo one > clash; rm -r gone dir; mkdir dir; touch dir/y dir/z")
+    cowfold("snapshot", "create", sandbox, "idle")
+    project.write({"clash": "host\n"})
+    cowfold.exec(sandbox, f"rm dir/z; echo two > a; echo two > clash; {BUSY}")
+    cowfold("snapshot", "create", sandbox, "busy")
+    fork = cowfold.create(*options, image="snapshot:busy")
+    assert cowfold.exec(fork, "echo three >> a; cat a; ls -A . dir") == \
+        "two\nthree\n.:\na\nclash\ndir\n\ndir:\ny\n"
+    assert changes(cowfold, fork) == {"a": "modified", "clash": "modified!", "gone": "deleted",
+                                      "dir/x": "deleted", "dir/y": "added"}
+    apply(cowfold, fork, expect=1)
+    assert {path: data for path, (_, data) in project.tree().items()} == {
+        "a": b"two\nthree\n", "clash": b"host\n", "dir": None, "dir/y": b"", ".env": b"old\n"}
+    assert cowfold.exec(fork, "cat a") == "two\nthree\n"
+    assert changes(cowfold, fork) == {"clash": "modified!"}
+    assert changes(cowfold, sandbox) == {"a": "modified!", "clash": "modified!"}
+
+
 def test_a_full_disk_refuses_the_file_and_keeps_the_old_one(cowfold):
     project = Project(cowfold)
     project.sh(f"mount -t tmpfs -o size=64k,mode=755 tmpfs {project}")
