@@ -90,6 +90,7 @@ test-vm: export GUEST_JOB = $(value GUEST_COMMAND)
 test-vm: programs $(FIXTURE_IMAGES) $(GUEST)/root.ext4
 	@$(AS_ROOT) tests/vm/run.sh $(GUEST) \
 		$(if $(value GUEST_COMMAND),sh -c "$$GUEST_JOB",tests/vm/suite.sh $(PYTEST_ARGS))
+	@$(if $(PYTEST_ARGS)$(value GUEST_COMMAND),,$(AS_ROOT) tests/vm/run.sh $(GUEST) tests/vm/reboot.sh)
 
 test-deb: deb $(FIXTURE_IMAGES)
 	lintian --fail-on error $(BUILD)/cowfold_$(VERSION)_*.deb
