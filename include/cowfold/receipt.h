@@ -51,6 +51,7 @@ int receipt_settle(struct receipt *receipt, const cJSON *result, struct err *err
 /* Writes the report, if one was asked for, with our exit status. `failure` may be NULL. */
 int receipt_write(struct receipt *receipt, int status, const struct err *failure, struct err *err);
 
-/* The verdict on a report's lists, of which one that is absent or cut short fails its guard. Adds
- * the changes that no glob allows, as `strays`. */
-int receipt_judge(const struct receipt_settings *asked, cJSON *report, struct err *err);
+/* The verdict on the changes that no glob covers (inventory.h) and on the report's connections. A
+ * list that is absent or cut short fails its guard. Adds `strays` to the report. */
+int receipt_judge(const struct receipt_settings *asked, const cJSON *unexpected, cJSON *report,
+                  struct err *err);

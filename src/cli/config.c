@@ -9,6 +9,7 @@
 
 #include "cowfold/file.h"
 #include "cowfold/flags.h"
+#include "cowfold/log.h"
 #include "cowfold/quota.h"
 #include "cowfold/text.h"
 #include "cowfold/workspace.h"
@@ -91,6 +92,15 @@ static bool trim_to_variable(char *line)
     return !*line;
 }
 
+/* Whether a shell or a dotenv library would read the line's value as something else. */
+static bool is_ambiguous(const char *line)
+{
+    const char *value = strchr(line, '=');
+    return value && value[1] &&
+           (strchr("\"'", value[1]) || strstr(value, " #") ||
+            isblank((unsigned char)value[strlen(value) - 1]));
+}
+
 /* As Docker reads them: a value is the rest of its line, with any quotes. */
 static int read_env_file(const char *path, struct strv *env, struct err *err)
 {
@@ -100,6 +110,7 @@ static int read_env_file(const char *path, struct strv *env, struct err *err)
     if (text_strip_bom(&text, err) < 0)
         return err_prefix(err, "%s", path);
     size_t number = 1;
+    bool warned = false;
     for (char *rest = text.data; rest; number++) {
         bool crlf = text_after(rest + strcspn(rest, "\r\n"), "\r\n");
         char *line = strsep(&rest, "\r\n");
@@ -114,6 +125,13 @@ static int read_env_file(const char *path, struct strv *env, struct err *err)
         if (env->count == ARGS_ITEMS_MAX)
             return err_set(err, ERR_ARGUMENT, "Set fewer.", "%s: there are more than %d variables",
                            path, ARGS_ITEMS_MAX);
+        if (!warned && is_ambiguous(line)) {
+            log_line(
+                LOG_WARNING,
+                "%s: line %zu: quotes, comments and trailing blanks stay in a value, as in Docker",
+                path, number);
+            warned = true;
+        }
         AUTO_FREE char *pair = flags_inherit(line);
         if (pair)
             strv_put(env, pair);

@@ -17,7 +17,8 @@
 #include "cowfold/text.h"
 
 #define REPORT_VERSION 1
-#define CHANGES_MOST 100000
+#define CHANGES_MOST 25000
+#define SCRATCH "/tmp"
 
 /* The directory is held from now on, so a job with a writable bind cannot turn it into a link. */
 static int open_directory(const char *path, struct err *err)
@@ -167,21 +168,36 @@ static bool is_ours(const struct receipt *receipt, const cJSON *change)
             text_equal(path, relative ? relative : receipt->workdir));
 }
 
-static void add_changes(const struct receipt *receipt)
+static cJSON *list_changes(const struct receipt *receipt, const struct strv *except)
 {
     struct err err;
-    AUTO_JSON cJSON *reply = inventory_changes(NULL, receipt->runtime, receipt->id,
-                                               receipt->inventory, CHANGES_MOST, &err);
+    cJSON *reply = inventory_changes(NULL, receipt->runtime, receipt->id, receipt->inventory,
+                                     CHANGES_MOST, except, &err);
     cJSON *changes = json_get(reply, "changes");
     for (cJSON *change = changes ? changes->child : NULL, *next; change; change = next) {
         next = change->next;
         if (is_ours(receipt, change))
             cJSON_Delete(cJSON_DetachItemViaPointer(changes, change));
     }
-    json_move(receipt->report, reply, "changes");
-    json_move(receipt->report, reply, "changesTruncated");
     if (!reply)
         log_gap(&err);
+    return reply;
+}
+
+static void add_changes(const struct receipt *receipt)
+{
+    AUTO_JSON cJSON *all = list_changes(receipt, NULL);
+    json_move(receipt->report, all, "changes");
+    json_move(receipt->report, all, "changesTruncated");
+}
+
+/* A list of its own, so that no number of allowed changes can cut it short. */
+static cJSON *list_unexpected(const struct receipt *receipt)
+{
+    AUTO_STRV struct strv allowed = {0};
+    strv_add_all(&allowed, &receipt->asked->only_write);
+    strv_add(&allowed, SCRATCH);
+    return list_changes(receipt, &allowed);
 }
 
 static int apply(const struct receipt *receipt, struct err *err)
@@ -227,9 +243,11 @@ int receipt_settle(struct receipt *receipt, const cJSON *result, struct err *err
     if (state)
         add_connections(report, json_get(state, "connections"),
                         json_get(killed, "deniedConnections"));
-    if (state && receipt->inventory >= 0)
+    if (state && asked->report)
         add_changes(receipt);
-    if (receipt_judge(asked, report, err) < 0)
+    AUTO_JSON cJSON *unexpected =
+        state && asked->only_write.items ? list_unexpected(receipt) : NULL;
+    if (receipt_judge(asked, unexpected, report, err) < 0)
         return -1;
     if (exit_code != 0 || asked->apply.count == 0)
         return 0;

@@ -1,34 +1,31 @@
 /* Whether a job strayed. Only a whole list can show that it did not. */
 #include "cowfold/glob.h"
 #include "cowfold/log.h"
-#include "cowfold/path.h"
 #include "cowfold/receipt.h"
 #include "cowfold/text.h"
 
 #define STRAYS_SHOWN 20
-#define SCRATCH "/tmp"
 
-static bool is_allowed(const struct strv *globs, const cJSON *change)
+static bool is_on_the_way(const struct strv *globs, const cJSON *change)
 {
     const char *path = json_string(change, "path");
-    bool new_directory = text_equal(json_string(change, "type"), "directory") &&
-                         text_equal(json_string(change, "kind"), "added");
-    if (path_within(path, SCRATCH))
-        return true;
+    if (!text_equal(json_string(change, "type"), "directory") ||
+        !text_equal(json_string(change, "kind"), "added"))
+        return false;
     STRV_FOREACH (glob, globs)
-        if ((*glob == '/') == (*path == '/') &&
-            (glob_covers(glob, path) || (new_directory && glob_may_enter(glob, path))))
+        if ((*glob == '/') == (*path == '/') && glob_may_enter(glob, path))
             return true;
     return false;
 }
 
-static int judge_changes(const struct strv *globs, cJSON *report, struct err *err)
+static int judge_changes(const struct strv *globs, const cJSON *unexpected, cJSON *report,
+                         struct err *err)
 {
     cJSON *strays = json_add(report, "strays", json_array());
     const cJSON *change;
     size_t count = 0;
-    cJSON_ArrayForEach (change, json_get(report, "changes")) {
-        if (is_allowed(globs, change))
+    cJSON_ArrayForEach (change, json_get(unexpected, "changes")) {
+        if (is_on_the_way(globs, change))
             continue;
         json_add_string(strays, NULL, json_string(change, "path"));
         if (++count <= STRAYS_SHOWN)
@@ -39,8 +36,9 @@ static int judge_changes(const struct strv *globs, cJSON *report, struct err *er
         return err_set(err, ERR_POLICY, "If that is expected, add an --only-write for it.",
                        "the job changed '%.300s'%s, which --only-write does not allow",
                        strays->child->valuestring, count > 1 ? " and more" : "");
-    if (!cJSON_IsFalse(json_get(report, "changesTruncated")))
-        return err_set(err, ERR_POLICY, "Have the job remove its scratch files, and let it finish.",
+    if (!cJSON_IsFalse(json_get(unexpected, "changesTruncated")))
+        return err_set(err, ERR_POLICY,
+                       "Have the job remove its deepest directories, and let it finish.",
                        "--only-write fails, because not all of the job's changes could be listed");
     return 0;
 }
@@ -60,10 +58,11 @@ static int judge_connections(const cJSON *report, struct err *err)
                    denied->child->next ? " and more" : "");
 }
 
-int receipt_judge(const struct receipt_settings *asked, cJSON *report, struct err *err)
+int receipt_judge(const struct receipt_settings *asked, const cJSON *unexpected, cJSON *report,
+                  struct err *err)
 {
     /* A list that the configuration gave empty has `items`, and allows nothing. */
-    if (asked->only_write.items && judge_changes(&asked->only_write, report, err) < 0)
+    if (asked->only_write.items && judge_changes(&asked->only_write, unexpected, report, err) < 0)
         return -1;
     return asked->fail_on_denied ? judge_connections(report, err) : 0;
 }

@@ -10,6 +10,7 @@
 
 #include "cowfold/channel.h"
 #include "cowfold/file.h"
+#include "cowfold/glob.h"
 #include "cowfold/path.h"
 #include "cowfold/share.h"
 #include "cowfold/text.h"
@@ -28,6 +29,7 @@ struct stocktaking {
     const struct keeper *keeper;
     int file;
     int64_t limit;
+    struct strv except;
     const char *mount; /* where the tree being walked is in the sandbox */
     struct strv lines;
     size_t size;
@@ -159,12 +161,16 @@ static struct change_of_file change_between(const char *then, const char *now)
 static void add_change(struct stocktaking *stock, const struct change_of_file *change, cJSON *list)
 {
     const char *relative = text_after(change->path, WORKSPACE "/");
+    const char *path = relative ? relative : change->path;
+    STRV_FOREACH (glob, &stock->except)
+        if ((*glob == '/') == (*path == '/') && glob_covers(glob, path))
+            return;
     stock->partial |= stock->limit == 0;
     if (stock->limit == 0)
         return;
     stock->limit--;
     cJSON *item = json_add(list, NULL, json_object());
-    json_add_string(item, "path", relative ? relative : change->path);
+    json_add_string(item, "path", path);
     json_add_string(item, "kind", change->kind);
     json_add_string(item, "type",
                     S_ISREG(change->mode)   ? "file"
@@ -220,11 +226,13 @@ static int serve_inventory(struct keeper_request *request, struct err *err)
                                   request->socket};
     if (task_lock(request->task, &keeper->gate) < 0)
         return err_errno(err, NULL, "the sandbox is ending");
+    json_strings(request->body, "except", &stock.except);
     /* Now, or the refresh before the command would look like the command's work. */
     AUTO_JSON cJSON *reply = first && workspace_refresh(request->task, keeper, err) < 0
                                  ? NULL
                                  : worker_call(request->task, keeper, &worker, err);
     task_unlock(&keeper->gate);
+    strv_done(&stock.except);
     json_move(request->reply, reply, "changes");
     json_move(request->reply, reply, "changesTruncated");
     return reply ? 0 : -1;
@@ -246,9 +254,11 @@ int inventory_take(struct task *task, struct runtime *runtime, const char *id, s
 }
 
 cJSON *inventory_changes(struct task *task, struct runtime *runtime, const char *id, int inventory,
-                         int64_t limit, struct err *err)
+                         int64_t limit, const struct strv *except, struct err *err)
 {
     AUTO_JSON cJSON *request = channel_request("inventory");
     json_add_integer(request, "limit", limit);
+    if (except)
+        json_add_strings(request, "except", except);
     return sandbox_request(task, runtime, id, request, &inventory, 1, err);
 }

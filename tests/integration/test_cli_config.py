@@ -90,6 +90,14 @@ def test_an_env_file_as_people_save_it(cowfold, save):
         "A=one", 'B="two" # kept', "C=a=b $HOME", "D=", "INHERITED=host", "E=flag", "F=last", ""]
 
 
+@pytest.mark.parametrize("value", ['"hunter2"', "'hunter2'", "hunter2 # note", "hunter2 "])
+def test_a_value_that_others_would_trim_is_kept_with_a_warning(cowfold, value):
+    path = write(cowfold, "vars", f"A=plain#text\nB=\nC={value}\nD={value}")
+    result = cowfold("run", "--env-file", path, "busybox", "sh", "-c", 'echo "$C"')
+    assert result.stdout == f"{value}\n" and "hunter2" not in result.stderr
+    assert re.findall(r"line \d", result.stderr) == ["line 3"]
+
+
 def test_a_bad_env_file_names_its_line_and_never_a_value(cowfold):
     sandbox = cowfold.create()
     for content, named in [

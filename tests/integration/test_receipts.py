@@ -13,6 +13,7 @@ import pytest
 from harness import archives, as_identity, every_identity, wait_until, workloads
 from harness.internet import SERVER
 from harness.projects import Project
+from harness.registry import Registry
 
 pytest_plugins = ["harness.network"]
 FETCH = "wget -q -O /dev/null"
@@ -69,15 +70,11 @@ def test_the_report_names_the_limit_that_was_hit(cowfold, limit, options, script
     assert "/before" in changed(report)
 
 
-def test_the_report_has_the_manifests_digest(cowfold):
-    files = archives.oci_files([archives.busybox_layer()])
-    (manifest,) = json.loads(files["index.json"])["manifests"]
-    archives.write_archive(cowfold.home / "image.tar", files)
-    cowfold("image", "import", "image.tar", "named")
-    for image in ["named", "oci-archive:image.tar"]:
-        cowfold("run", "--report", "r.json", image, "true")
-        report = json.loads((cowfold.home / "r.json").read_text())
-        assert report["imageDigest"] == manifest["digest"]
+def test_the_report_has_the_digest_of_a_pulled_image(cowfold, machine):
+    with Registry(machine) as registry:
+        pushed = registry.push("app:1", [archives.busybox_layer()])
+        cowfold("run", "--report", "r.json", f"{registry.address}/app:1", "true")
+    assert json.loads((cowfold.home / "r.json").read_text())["imageDigest"] == pushed["digest"]
 
 
 def test_with_a_memory_limit_the_peak_is_the_whole_sandboxs(cowfold):
@@ -171,6 +168,16 @@ def test_a_list_that_is_cut_short_fails_the_guard(cowfold):
             "mkdir up; mv d up/$LONG; mv up d; done")
     report = job(cowfold, bury, "--only-write", "**", "-e", "LONG=" + "n" * 250, expect=125)
     assert report["changesTruncated"] and not report["strays"]
+
+
+@pytest.mark.images()
+def test_many_allowed_changes_neither_fail_a_job_nor_hide_a_stray(cowfold):
+    links = ("import os; [open(f'/{n}', 'w') for n in ['tmp/a', 'tmp/b', 'zzz']];"
+             "[os.link('/tmp/' + 'ab'[n % 2], f'/tmp/{n}') for n in range(25_000)]")
+    cowfold("run", "--report", "r.json", "--only-write", "x", "host", "python3", "-c", links,
+            expect=125)
+    report = json.loads((cowfold.home / "r.json").read_text())
+    assert (report["changesTruncated"], report["strays"]) == (True, ["/zzz"])
 
 
 @pytest.mark.parametrize("guard", [["--only-write", "**"], ["--fail-on-denied"], ["--apply", "a"]])
