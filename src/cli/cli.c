@@ -13,8 +13,10 @@
 #include "cowfold/help.h"
 #include "cowfold/job.h"
 #include "cowfold/log.h"
+#include "cowfold/policy.h"
 #include "cowfold/snapshot.h"
 #include "cowfold/text.h"
+#include "cowfold/tool.h"
 
 static const struct command *const families[] = {
     run_commands,   manage_commands, copy_commands,   changes_commands,  snapshot_commands,
@@ -144,8 +146,13 @@ static int read_settings(const struct command *command, struct invocation *invoc
         snapshot_inherit_mounts(settings, invocation->operands.items[0], &invocation->warnings,
                                 err) < 0)
         return -1;
-    return groups & GROUP_LIMITS ? config_resolve(settings, &invocation->warnings, err)
-                                 : config_read_env_files(&settings->process, err);
+    if (!(groups & GROUP_LIMITS))
+        return config_read_env_files(&settings->process, err);
+    if (config_resolve(settings, &invocation->warnings, err) < 0)
+        return -1;
+    if (!(groups & GROUP_SERVER))
+        return 0;
+    return tool_check_selection(&settings->server, err) < 0 ? -1 : policy_check(settings, err);
 }
 
 static int invoke(const struct command *command, const struct strv *words,

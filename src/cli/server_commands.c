@@ -9,10 +9,8 @@
 #include "cowfold/file.h"
 #include "cowfold/log.h"
 #include "cowfold/output.h"
-#include "cowfold/policy.h"
 #include "cowfold/server.h"
 #include "cowfold/text.h"
-#include "cowfold/tool.h"
 
 struct client {
     const char *name;
@@ -29,15 +27,8 @@ static const struct client clients[] = {
     {"codex", NULL, false, "~/.codex/config.toml"},
 };
 
-static int check_server(const struct settings *settings, struct err *err)
-{
-    return tool_check_selection(&settings->server, err) < 0 ? -1 : policy_check(settings, err);
-}
-
 static int mcp(struct invocation *invocation, struct err *err)
 {
-    if (check_server(&invocation->settings, err) < 0)
-        return -1;
     cli_warn(&invocation->warnings);
     return server_run(&invocation->settings, &invocation->warnings, err);
 }
@@ -105,7 +96,7 @@ static int mcp_config(struct invocation *invocation, struct err *err)
 {
     char self[PATH_MAX];
     const struct client *client = find_client(invocation->operands.items[0], err);
-    if (!client || check_server(&invocation->settings, err) < 0)
+    if (!client)
         return -1;
     if (!realpath("/proc/self/exe", self))
         return err_errno(err, "Mount /proc.", "cannot find this executable");
