@@ -8,5 +8,6 @@
 /* As a process starts. Refuses in a sandbox that is far over its limit. */
 int disk_watch(struct keeper *keeper, struct err *err);
 
-/* Fails if the store's filesystem has too little room to boot a sandbox on. */
-int disk_check_room(const struct keeper *keeper, struct err *err);
+/* Fails if the store's filesystem has too little room to boot a sandbox on or, `for_copy`, if a
+ * copy of a sandbox with a limit would eat into the reserve. */
+int disk_check_room(const struct keeper *keeper, bool for_copy, struct err *err);

@@ -39,7 +39,7 @@ struct keeper {
     struct process *processes;
     struct task *init_watcher;
     struct disk_watch disk;
-    struct strv unsynced; /* snapshots that are not yet known to be on the disk */
+    size_t unsynced; /* snapshots that are not yet known to be on the disk */
 
     int64_t last_used;
     const char *end_reason; /* NULL until it is ending */
@@ -76,7 +76,7 @@ struct keeper_start {
     bool resume; /* the sandbox's directory exists */
     int program;
     int lifeline; /* or -1 */
-    int creator;  /* gets the sandbox's description once it is ready, or the error */
+    int creator;  /* sends a byte once `program` is loaded; gets the description, or the error */
 };
 
 __attribute__((noreturn)) void keeper_main(const struct keeper_start *start);
@@ -85,8 +85,8 @@ __attribute__((noreturn)) void keeper_main(const struct keeper_start *start);
 void keeper_listen(struct keeper *keeper, int listener);
 cJSON *keeper_describe(const struct keeper *keeper);
 
-/* Launches the first init on the sandbox's files. */
-int keeper_boot(struct keeper *keeper, struct err *err);
+/* Launches the first init on the sandbox's files. `creator` is that of keeper_start. */
+int keeper_boot(struct keeper *keeper, int creator, struct err *err);
 
 /* After keeper_halt: launches another, in the same user namespace and in `network`, which
  * keeper_open_namespace gave for "net" while there was an init. */

@@ -22,15 +22,17 @@ struct launch {
     const struct record *record;
     const struct cgroup *cgroup;
     struct root_plan *plan;
-    int program; /* from launch_load_program */
+    int program; /* from launch_reserve_program */
     struct rlimit open_files;
     /* If not -1, the user and network namespaces of an earlier init, to be used again. */
     int user_namespace;
     int net_namespace;
 };
 
-/* Copies cowfold-init into a sealed memfd, so that no sandbox holds a file of the host. */
-int launch_load_program(struct err *err);
+/* Init runs from a sealed memfd, so that no sandbox holds a file of the host. It is made empty, and
+ * must be loaded by the time of launch_release. Loading it again does nothing. */
+int launch_reserve_program(struct err *err);
+int launch_load_program(int program, struct err *err);
 
 /* Three steps, so that the caller can work while init does. After a failure, call launch_kill.
  * launch_clone makes the namespaces and maps their ids; on v2 the cgroups must exist by then.

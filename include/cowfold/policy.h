@@ -32,3 +32,4 @@ bool policy_allows_image(const struct settings *policy, const char *reference);
 /* Whether a sandbox or snapshot that someone else made gives a call nothing that the policy lacks.
  */
 bool policy_admits(const struct settings *policy, const struct record *record);
+bool policy_admits_lifetime(const struct settings *policy, const struct life_settings *life);

@@ -67,6 +67,3 @@ int sandbox_discard(const struct store *store, const struct record *record, char
 
 /* Removes a sandbox that has no keeper. ERR_EXISTS means that it has one. */
 int sandbox_remove_stopped(const struct store *store, const char *id, struct err *err);
-
-/* For how many milliseconds a sandbox has had no keeper. */
-int64_t sandbox_stopped_for(const struct store *store, const char *id);

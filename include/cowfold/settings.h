@@ -12,6 +12,7 @@
 
 struct process_settings {
     struct strv env;
+    struct strv call_env; /* those of them that a tool call set, and no operator */
     struct strv env_files;
     char *workdir;
     char *user;
@@ -58,6 +59,7 @@ struct server_settings {
     int64_t max_memory;
     double max_cpus;
     int64_t max_sandboxes;
+    int64_t pool;
 };
 
 struct general_settings {

@@ -25,8 +25,8 @@ int snapshot_check_free(const struct store *store, const char *name, struct err 
 int snapshot_add(const struct store *store, const char *name, const struct record *sandbox,
                  const struct strv *sealed, struct err *err);
 
-/* Puts the store on the disk, which can take seconds, and marks these snapshots durable. */
-int snapshot_sync(const struct store *store, const struct strv *names, struct err *err);
+/* If any snapshot is not yet durable, puts the store on the disk, which can take seconds. */
+int snapshot_sync(const struct store *store, struct err *err);
 
 /* Every snapshot, oldest first. The `snapshot` of each record is its name. */
 int snapshot_list(const struct store *store, struct record_list *list, struct err *err);

@@ -43,3 +43,4 @@ void strv_split(struct strv *list, const char *text, const char *separators);
 const char *strv_lookup(const struct strv *pairs, const char *key);
 void strv_put(struct strv *pairs, const char *pair);
 void strv_put_all(struct strv *pairs, const struct strv *more);
+void strv_put_beneath(struct strv *pairs, const struct strv *beneath); /* `pairs` win */

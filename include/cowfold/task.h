@@ -21,7 +21,7 @@ struct loop *loop_new(void);
 /* Runs until every task has returned, and frees the loop. */
 void loop_run(struct loop *loop);
 
-/* Cancels every task. */
+/* Cancels every task, and any that starts later. */
 void loop_cancel(struct loop *loop);
 
 /* The task first runs when its starter waits. The result is valid until `function` returns. */

@@ -5,6 +5,14 @@
 
 #include "cowfold/sandbox.h"
 
+/* See pool.h. */
+struct pool {
+    cJSON *ready;   /* an array of descriptions */
+    int64_t wanted; /* when a call last made a sandbox */
+    bool filling;
+    bool expiring;
+};
+
 /* One server's policy and sandboxes. */
 struct session {
     const struct settings *settings;
@@ -13,6 +21,7 @@ struct session {
     char *id;
     struct strv sandboxes; /* ids of those that it made or reconnected to */
     size_t creating;
+    struct pool pool;
     struct task_lock default_lock; /* so that concurrent calls make one default sandbox */
     struct task_lock edit_lock;    /* so that concurrent edits of a file both take effect */
 
@@ -128,6 +137,10 @@ void session_forget_gone(struct session *session);
  * the default. Returns its description, with `reused` and `warnings`. */
 cJSON *session_create(struct tool_call *call, const struct settings *settings, const char *image,
                       struct err *err);
+
+/* As session_create, but always a new one, which the session does not yet count as its own. */
+cJSON *session_make(struct tool_call *call, const struct settings *settings, const char *image,
+                    struct err *err);
 
 /* The id of the sandbox that a call means by `key`, which may be NULL. */
 char *session_sandbox(struct tool_call *call, const char *key, struct err *err);

@@ -142,3 +142,11 @@ void strv_put_all(struct strv *pairs, const struct strv *more)
     STRV_FOREACH (pair, more)
         strv_put(pairs, pair);
 }
+
+void strv_put_beneath(struct strv *pairs, const struct strv *beneath)
+{
+    AUTO_STRV struct strv above = *pairs;
+    *pairs = (struct strv){0};
+    strv_add_all(pairs, beneath);
+    strv_put_all(pairs, &above);
+}

@@ -43,6 +43,7 @@ struct task {
 
 struct loop {
     struct task *tasks;
+    bool cancelled;
     struct context context;
     char *spare_mapping; /* a finished task's stack, whose pages are already there */
     struct pollfd *fds;
@@ -116,6 +117,7 @@ struct task *task_start(struct loop *loop, task_function *function, void *argume
 {
     struct task *task = memory_new(sizeof *task);
     task->loop = loop;
+    task->cancelled = loop->cancelled;
     task->function = function;
     task->argument = argument;
     task->mapping = stack_new(loop);
@@ -201,6 +203,7 @@ void loop_run(struct loop *loop)
 
 void loop_cancel(struct loop *loop)
 {
+    loop->cancelled = true;
     for (struct task *task = loop->tasks; task; task = task->next)
         task_cancel(task);
 }
@@ -273,7 +276,7 @@ int task_write(struct task *task, int fd, const void *data, size_t length, int64
 
 int task_lock(struct task *task, struct task_lock *lock)
 {
-    while (lock->held) {
+    while (lock->held || task->cancelled) {
         task->lock = lock;
         int result = task_poll(task, NULL, 0, NO_DEADLINE);
         task->lock = NULL;

@@ -1,13 +1,15 @@
 /* Prints the sandbox's syscall filters as C. Compiling them takes longer than a launch, so the
  * build does it.
  *
- * Init's filter is two programs joined: the exceptions, which look at arguments, and then the
+ * Init's filter is programs joined: the exceptions, which look at arguments, and then the
  * allow-list. Whatever is not listed fails with ENOSYS, which lets a C library fall back to an
  * older call where EPERM would not. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/seccomp.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +23,9 @@
 
 #define NEW_TIME_NAMESPACE 0x80
 #define FCHMODAT2 452
+#define NUMBERS_SHARED 424 /* from here on, calls have the same number on every architecture */
+#define NUMBERS_END 467
+#define LOW_HALF (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0)
 
 /* Absent on purpose: mounts, setns, bpf, perf, io_uring, userfaultfd, keyrings, opening by handle,
  * fanotify, modules, and all that sets the host's clock or reboots it. */
@@ -45,7 +50,8 @@ static const char allowed[] =
     "arch_prctl capget capset clone execve execveat exit exit_group fork futex get_robust_list "
     "get_thread_area getcpu getegid geteuid getgid getgroups getpgid getpgrp getpid getppid "
     "getpriority getrandom getresgid getresuid getrlimit getrusage getsid gettid getuid ioprio_get "
-    "ioprio_set landlock_add_rule landlock_create_ruleset landlock_restrict_self pidfd_open prctl "
+    "ioprio_set landlock_add_rule landlock_create_ruleset landlock_restrict_self personality "
+    "pidfd_open prctl "
     "prlimit64 process_vm_readv process_vm_writev ptrace rseq sched_get_priority_max "
     "sched_get_priority_min sched_getaffinity sched_getattr sched_getparam sched_getscheduler "
     "sched_rr_get_interval sched_setaffinity sched_setattr sched_setparam sched_setscheduler "
@@ -181,23 +187,31 @@ static scmp_filter_ctx exceptions(unsigned traits)
     return filter;
 }
 
-static scmp_filter_ctx allow_list(unsigned traits)
+static void mark_allowed(unsigned traits, bool listed[NUMBERS_END])
 {
-    static const unsigned personas[] = {PER_LINUX, ADDR_NO_RANDOMIZE, UINT32_MAX /* a query */};
-    scmp_filter_ctx filter = filter_new(SCMP_ACT_ERRNO(ENOSYS));
-    /* A binary tree loads four times faster than a list. */
-    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2), "optimisation");
     char names[sizeof allowed];
     memcpy(names, allowed, sizeof names);
-    for (char *rest = names; rest;)
-        rule(filter, SCMP_ACT_ALLOW, number_of(strsep(&rest, " ")), 0, NULL);
+    for (char *rest = names; rest;) {
+        int number = number_of(strsep(&rest, " "));
+        check(number < NUMBERS_END ? 0 : -ERANGE, "a system call's number");
+        if (number >= 0)
+            listed[number] = true;
+    }
     for (size_t i = 0; i < COUNT(allowed_numbers); i++)
-        rule(filter, SCMP_ACT_ALLOW, allowed_numbers[i], 0, NULL);
-    for (size_t i = 0; i < COUNT(personas); i++)
-        rule(filter, SCMP_ACT_ALLOW, SCMP_SYS(personality), 1,
-             &SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, personas[i]));
-    if (traits & FILTER_CLONE3)
-        rule(filter, SCMP_ACT_ALLOW, SCMP_SYS(clone3), 0, NULL);
+        listed[allowed_numbers[i]] = true;
+    listed[SCMP_SYS(clone3)] = traits & FILTER_CLONE3;
+}
+
+/* The allow-list, written as its gaps. They are a quarter as many, and the kernel's time to load a
+ * filter, at each launch, follows its length. */
+static scmp_filter_ctx gaps(const bool listed[NUMBERS_END], int unused_from)
+{
+    scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
+    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2),
+          "optimisation"); /* a binary tree */
+    for (int number = 0; number < NUMBERS_END; number++)
+        if (!listed[number] && (number < unused_from || number >= NUMBERS_SHARED))
+            rule(filter, SCMP_ACT_ERRNO(ENOSYS), number, 0, NULL);
     return filter;
 }
 
@@ -211,13 +225,18 @@ static scmp_filter_ctx command_refusals(unsigned traits)
     return filter;
 }
 
-/* Appends a filter so that it judges whatever the program so far allowed. */
-static void chain(struct program *program, scmp_filter_ctx filter)
+/* Makes whatever is appended next judge all that the program so far allowed. */
+static void fall_through(struct program *program)
 {
     for (size_t i = 0; i < program->length; i++)
         if (program->code[i].code == (BPF_RET | BPF_K) && program->code[i].k == SCMP_ACT_ALLOW)
             program->code[i] =
                 (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, (uint32_t)(program->length - i - 1));
+}
+
+static void chain(struct program *program, scmp_filter_ctx filter)
+{
+    fall_through(program);
     FILE *file = tmpfile();
     check(file ? seccomp_export_bpf(filter, fileno(file)) : -EIO, "export");
     rewind(file);
@@ -226,6 +245,33 @@ static void chain(struct program *program, scmp_filter_ctx filter)
     check(feof(file) ? 0 : -E2BIG, "export");
     fclose(file);
     seccomp_release(filter);
+}
+
+static void chain_allow_list(struct program *program, unsigned traits)
+{
+    bool listed[NUMBERS_END] = {false};
+    int unused_from = NUMBERS_SHARED;
+    mark_allowed(traits, listed);
+    while (!listed[unused_from - 1])
+        unused_from--;
+    /* libseccomp has no ranges for the two long gaps, and cannot refuse all values but a few. */
+    const struct sock_filter ranges[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SCMP_SYS(personality), 0, 4),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0]) + LOW_HALF),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PER_LINUX, 6, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ADDR_NO_RANDOMIZE, 5, 0),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, UINT32_MAX /* a query */, 4, 3),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, NUMBERS_END, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, NUMBERS_SHARED, 2, 0),
+        BPF_JUMP(BPF_JMP | BPF_JGE | BPF_K, (uint32_t)unused_from, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ERRNO(ENOSYS)),
+        BPF_STMT(BPF_RET | BPF_K, SCMP_ACT_ALLOW),
+    };
+    fall_through(program);
+    memcpy(program->code + program->length, ranges, sizeof ranges);
+    program->length += COUNT(ranges);
+    chain(program, gaps(listed, unused_from));
 }
 
 static void print_program(const struct program *program)
@@ -242,7 +288,7 @@ int main(void)
     for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
         struct program program = {0};
         chain(&program, exceptions(traits));
-        chain(&program, allow_list(traits));
+        chain_allow_list(&program, traits);
         print_program(&program);
     }
     puts("};\nconst struct sock_fprog filter_for_command[] = {");

@@ -11,6 +11,7 @@
 #include "cowfold/fd.h"
 #include "cowfold/log.h"
 #include "cowfold/outbox.h"
+#include "cowfold/pool.h"
 #include "cowfold/protocol.h"
 #include "cowfold/text.h"
 
@@ -278,6 +279,7 @@ int server_run(const struct settings *settings, const struct strv *warnings, str
     log_line(LOG_INFO, "serving MCP on standard input and output");
     task_start(server.outbox.loop, read_input, &server);
     task_start(server.outbox.loop, watch_signals, &server);
+    pool_fill(&server.protocol.session, server.outbox.loop);
     loop_run(server.outbox.loop);
     session_end(&server.protocol.session);
     /* It may be a terminal that others share. */

@@ -143,9 +143,12 @@ int disk_watch(struct keeper *keeper, struct err *err)
     return 0;
 }
 
-int disk_check_room(const struct keeper *keeper, struct err *err)
+int disk_check_room(const struct keeper *keeper, bool for_copy, struct err *err)
 {
-    if (free_space(keeper) >= SNAPSHOT_ROOM)
+    const struct disk_watch *disk = &keeper->disk;
+    int64_t limit = keeper->record->settings.limits.disk;
+    int64_t written = disk->used + disk->growth < limit ? disk->used + disk->growth : limit;
+    if (free_space(keeper) >= (for_copy && limit ? RESERVE + written : SNAPSHOT_ROOM))
         return 0;
     errno = ENOSPC;
     return err_errno(err, NULL, "the store '%s' is too full for that", keeper->store->path);

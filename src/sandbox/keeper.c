@@ -170,7 +170,7 @@ static int open_listener(const struct keeper *keeper, struct err *err)
 static int bring_up(const struct keeper_start *start, struct keeper *keeper, struct err *err)
 {
     if ((start->resume ? claim_stopped : claim_new)(start, keeper, err) < 0 ||
-        network_open(keeper, err) < 0 || keeper_boot(keeper, err) < 0)
+        network_open(keeper, err) < 0 || keeper_boot(keeper, start->creator, err) < 0)
         return -1;
     AUTO_CLOSE int listener = open_listener(keeper, err);
     if (listener < 0)
@@ -203,14 +203,15 @@ static char *tear_down(struct keeper *keeper)
 }
 
 /* Whoever waits is told before the files are deleted, which can take long. */
-static void finish(struct keeper *keeper, char *trash)
+static void finish(struct keeper *keeper, int *mounts, char *trash)
 {
     struct err err;
     for (size_t at = 0; at < keeper->mourners.length; at += sizeof(int))
         fd_close((int *)(keeper->mourners.data + at));
+    fd_close(mounts);
     if (trash && keeper_remove_tree(keeper, trash, &err) < 0)
         log_err(&err);
-    if (keeper->unsynced.count > 0 && snapshot_sync(keeper->store, &keeper->unsynced, &err) < 0)
+    if (keeper->unsynced > 0 && snapshot_sync(keeper->store, &err) < 0)
         log_err(&err);
     if (keeper->record->sealed.count > 0 &&
         (snapshot_sweep(keeper->store, &err) < 0 || store_collect(keeper->store, &err) < 0))
@@ -240,8 +241,13 @@ void keeper_main(const struct keeper_start *start)
         keeper_listen(&keeper, listener);
     }
     loop_run(keeper.loop);
+    /* Unmounting is most of init's death, and can wait until we have answered if the files go too.
+     */
+    int mounts = keeper.discard && keeper.init.pid > 0
+                     ? keeper_open_namespace(&keeper, "mnt", &(struct err){0})
+                     : -1;
     char *trash = tear_down(&keeper);
-    finish(&keeper, trash);
+    finish(&keeper, &mounts, trash);
     if (listener < 0)
         channel_send_error(NULL, start->creator, &err);
     _exit(listener < 0);

@@ -75,15 +75,19 @@ static void watch_init(struct task *task, void *opaque)
         keeper->init_watcher = NULL;
 }
 
-/* The order lets init work on one processor while we work on another. */
-static int launch_first(struct keeper *keeper, const struct launch *launch, struct err *err)
+/* The order lets init, the front and the keeper each work while the others do. */
+static int launch_first(struct keeper *keeper, const struct launch *launch, int creator,
+                        struct err *err)
 {
     bool unified = keeper->cgroup.unified;
     if ((unified && make_cgroups(keeper, err) < 0) ||
         launch_clone(launch, &keeper->init, err) < 0 ||
         (keeper->user_namespace = keeper_open_namespace(keeper, "user", err)) < 0 ||
-        (!unified && make_cgroups(keeper, err) < 0) || make_dirs(keeper, err) < 0 ||
-        launch_release(launch, &keeper->init, err) < 0)
+        (!unified && make_cgroups(keeper, err) < 0) || make_dirs(keeper, err) < 0)
+        return -1;
+    /* If the creator has gone instead, the release finds no program. */
+    task_read(NULL, creator, &(char){0}, 1, NO_DEADLINE);
+    if (launch_release(launch, &keeper->init, err) < 0)
         return -1;
     if (network_start(keeper, err) == 0)
         return 0;
@@ -99,7 +103,8 @@ static int launch_again(struct keeper *keeper, const struct launch *launch, stru
     return launch_release(launch, &keeper->init, err);
 }
 
-static int boot(struct keeper *keeper, int previous, struct err *err)
+/* One of `creator` and `network` is -1. */
+static int boot(struct keeper *keeper, int creator, int network, struct err *err)
 {
     AUTO(root_plan_done) struct root_plan plan = {0};
     if (root_plan(keeper->store, keeper->record, &keeper->cgroup, &plan, err) < 0)
@@ -113,9 +118,10 @@ static int boot(struct keeper *keeper, int previous, struct err *err)
         .program = keeper->program,
         .open_files = keeper->open_files,
         .user_namespace = keeper->user_namespace,
-        .net_namespace = previous,
+        .net_namespace = network,
     };
-    if ((previous < 0 ? launch_first : launch_again)(keeper, &launch, err) < 0 ||
+    if ((network < 0 ? launch_first(keeper, &launch, creator, err)
+                     : launch_again(keeper, &launch, err)) < 0 ||
         launch_finish(&keeper->init, err) < 0 || workspace_attach(keeper, err) < 0)
         return -1;
     if (keeper->record->settings.hardening.read_only &&
@@ -126,16 +132,16 @@ static int boot(struct keeper *keeper, int previous, struct err *err)
     return 0;
 }
 
-int keeper_boot(struct keeper *keeper, struct err *err)
+int keeper_boot(struct keeper *keeper, int creator, struct err *err)
 {
-    return boot(keeper, -1, err);
+    return boot(keeper, creator, -1, err);
 }
 
 int keeper_reboot(struct keeper *keeper, int network, struct err *err)
 {
     /* A volatile overlay leaves a mark there which forbids mounting it again. */
     AUTO_FREE char *work = record_path(keeper->record->id, "work");
-    return keeper_remove_tree(keeper, work, err) < 0 ? -1 : boot(keeper, network, err);
+    return keeper_remove_tree(keeper, work, err) < 0 ? -1 : boot(keeper, -1, network, err);
 }
 
 void keeper_halt(struct keeper *keeper)

@@ -24,26 +24,38 @@
 
 #define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, which kernels before 6.3 refuse */
 #define NAMESPACE_TRIES 50
+#define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
 
-int launch_load_program(struct err *err)
+int launch_reserve_program(struct err *err)
 {
+    int memory = memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING | MEMFD_EXECUTABLE);
+    if (memory < 0 && errno == EINVAL)
+        memory = memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    return memory < 0 ? err_errno(err, "The sysctl vm.memfd_noexec must be below 2.",
+                                  "cannot make a memfd")
+                      : memory;
+}
+
+static bool is_loaded(int program)
+{
+    int seals = fcntl(program, F_GET_SEALS);
+    return seals >= 0 && (seals & SEALS) == SEALS;
+}
+
+int launch_load_program(int program, struct err *err)
+{
+    if (is_loaded(program))
+        return 0;
     AUTO_FREE char *path = spawn_helper_path("cowfold-init", err);
     if (!path)
         return -1;
     AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
-    AUTO_CLOSE int copy =
-        memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING | MEMFD_EXECUTABLE);
-    if (copy < 0 && errno == EINVAL)
-        copy = memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    if (copy < 0)
-        return err_errno(err, "The sysctl vm.memfd_noexec must be below 2.", "cannot make a memfd");
-    ssize_t sent = file < 0 ? -1 : 1;
+    ssize_t sent = file < 0 || lseek(program, 0, SEEK_SET) < 0 ? -1 : 1;
     while (sent > 0)
-        sent = sendfile(copy, file, NULL, 64 * MIB);
-    if (sent < 0 ||
-        fcntl(copy, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) < 0)
+        sent = sendfile(program, file, NULL, 64 * MIB);
+    if (sent < 0 || fcntl(program, F_ADD_SEALS, SEALS) < 0)
         return err_errno(err, NULL, "cannot load '%s'", path);
-    return fd_take(&copy);
+    return 0;
 }
 
 static unsigned filter_traits(const struct launch *launch)
@@ -157,6 +169,8 @@ int launch_release(const struct launch *launch, const struct init *init, struct 
     int64_t pids = launch->record->settings.limits.pids;
     struct wire_setup setup = {.filter_traits = filter_traits(launch),
                                .join_count = (uint32_t)cgroup->join_count};
+    if (!is_loaded(launch->program))
+        return err_set(err, ERR_SYSTEM, "Try again.", "init's program was not loaded");
     if (quota_capabilities(&launch->record->settings, &setup.capabilities, err) < 0)
         return -1;
     /* This limit counts init too. */

@@ -199,7 +199,7 @@ void network_close(struct keeper *keeper)
     network_stop_gateway(network);
     for (size_t i = 0; i < network->port_count; i++)
         fd_close(&network->ports[i].listener);
-    fd_close(&network->netfilter);
+    /* The netfilter socket goes with the keeper, since closing it can wait for the kernel. */
     net_journal_unmap(network->journal);
     net_policy_done(&network->policy);
     strv_done(&network->secrets);

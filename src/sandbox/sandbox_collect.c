@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
@@ -46,11 +47,11 @@ int sandbox_remove_stopped(const struct store *store, const char *id, struct err
     return store_collect(store, err);
 }
 
-int64_t sandbox_stopped_for(const struct store *store, const char *id)
+static int64_t stopped_for(const struct store *store, const char *id)
 {
     struct stat status;
     AUTO_FREE char *path = record_path(id, NULL);
-    /* The last change to its directory is the coming or going of its socket. */
+    /* The last change to its directory was the removal of its socket. */
     if (fstatat(store->fd, path, &status, 0) < 0)
         return 0;
     return clock_wall() - status.st_mtim.tv_sec * 1000 - status.st_mtim.tv_nsec / 1000000;
@@ -60,7 +61,7 @@ static bool has_expired(const struct store *store, const struct record *record)
 {
     const struct life_settings *life = &record->settings.life;
     return (life->ttl && clock_wall() >= record->created + life->ttl) ||
-           (life->idle_timeout && sandbox_stopped_for(store, record->id) >= life->idle_timeout);
+           (life->idle_timeout && stopped_for(store, record->id) >= life->idle_timeout);
 }
 
 static int collect_one(const struct store *store, const char *id, struct err *err)
@@ -78,6 +79,10 @@ static int collect_one(const struct store *store, const char *id, struct err *er
             return -1;
         record.id = string_copy(id);
     }
+    /* Only a killed keeper leaves its socket. Removing it starts the idle time now, so that a
+     * sandbox which was in use at the crash does not seem long abandoned. */
+    if (unlinkat(lock, "socket", 0) == 0 && snapshot_sync(store, err) < 0)
+        log_err(err);
     if (!record.persistent || has_expired(store, &record))
         return sandbox_discard(store, &record, NULL, err);
     return cgroup_remove(&record.cgroups, err);

@@ -50,8 +50,9 @@ static int fork_snapshot(const struct store *store, const char *name, struct rec
         snapshot_adopt(&snapshot, record, err) < 0)
         return -1;
     record->snapshot = string_copy(name);
-    strv_put_all(&inherited->env, &own->env);
-    strv_put_all(&own->env, &inherited->env);
+    /* What one operator set may be a secret, which another's tool calls must not get. */
+    strv_put_beneath(&own->env, record->server ? &inherited->call_env : &inherited->env);
+    strv_put_beneath(&own->call_env, &inherited->call_env);
     if (!own->user)
         own->user = TAKE(inherited->user);
     return 0;
@@ -85,7 +86,7 @@ static cJSON *start_keeper(struct task *task, struct runtime *runtime, struct re
 {
     AUTO_CLOSE int ours = -1;
     AUTO_CLOSE int theirs = -1;
-    if (runtime->program < 0 && (runtime->program = launch_load_program(err)) < 0)
+    if (runtime->program < 0 && (runtime->program = launch_reserve_program(err)) < 0)
         return NULL;
     bool needs_lifeline = !record->persistent && runtime->lifeline < 0;
     pid_t pid =
@@ -106,6 +107,10 @@ static cJSON *start_keeper(struct task *task, struct runtime *runtime, struct re
                                            .lifeline = record->persistent ? -1 : runtime->lifeline,
                                            .creator = theirs});
     fd_close(&theirs);
+    /* Copying takes as long as the keeper's clone, so the two overlap. It waits for this byte. */
+    if (launch_load_program(runtime->program, err) < 0)
+        return NULL;
+    fd_send(ours, "", 1, NULL, 0);
     return channel_receive(task, ours, NULL, 0, err);
 }
 

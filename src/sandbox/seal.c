@@ -22,6 +22,7 @@
 
 /* With the most layers that an image may have, this stays within overlayfs's 500. */
 #define GENERATIONS_MOST 16
+#define SYNC_RETRY 60000
 #define SYNC_DELAY 250 /* so that a burst of snapshots shares one sync */
 
 /* A generation that is being made under tmp/. */
@@ -192,7 +193,7 @@ static int sync_snapshots(void *opaque, cJSON *reply, struct err *err)
 {
     const struct keeper *keeper = opaque;
     (void)reply;
-    return snapshot_sync(keeper->store, &keeper->unsynced, err);
+    return snapshot_sync(keeper->store, err);
 }
 
 /* If the keeper ends first, it does the same as its last act. */
@@ -200,17 +201,16 @@ static void sync_later(struct task *task, void *opaque)
 {
     struct keeper *keeper = opaque;
     struct err err;
-    while (keeper->unsynced.count > 0 &&
-           task_poll(task, NULL, 0, clock_deadline(SYNC_DELAY)) == 0) {
-        size_t covered = keeper->unsynced.count;
+    for (int64_t delay = SYNC_DELAY;
+         keeper->unsynced > 0 && task_poll(task, NULL, 0, clock_deadline(delay)) == 0;) {
+        size_t covered = keeper->unsynced;
         AUTO_JSON cJSON *reply =
             worker_call(task, keeper, &(struct worker){sync_snapshots, keeper, -1, -1}, &err);
-        if (task_cancelled(task))
-            return;
-        if (!reply)
+        if (reply)
+            keeper->unsynced -= covered;
+        else if (!task_cancelled(task))
             log_err(&err);
-        while (covered-- > 0)
-            strv_remove(&keeper->unsynced, keeper->unsynced.items[0]);
+        delay = reply ? SYNC_DELAY : SYNC_RETRY;
     }
 }
 
@@ -230,15 +230,17 @@ static void sweep_later(struct task *task, void *keeper)
 
 static int take_snapshot(struct keeper_request *request, const char *name, struct err *err)
 {
-    bool idle = keeper_is_idle(request->keeper);
-    if (snapshot_check_free(request->keeper->store, name, err) < 0 ||
-        (idle ? snapshot_idle : snapshot_busy)(request, name, err) < 0)
+    struct keeper *keeper = request->keeper;
+    bool idle = keeper_is_idle(keeper);
+    if (snapshot_check_free(keeper->store, name, err) < 0 ||
+        (!idle && disk_check_room(keeper, true, err) < 0))
         return -1;
-    if (request->keeper->unsynced.count == 0 && !request->keeper->end_reason)
-        task_start(request->keeper->loop, sync_later, request->keeper);
-    strv_add(&request->keeper->unsynced, name);
+    int result = (idle ? snapshot_idle : snapshot_busy)(request, name, err);
+    /* After a failure too: the snapshot may be all that is left of a sandbox that did not boot. */
+    if (keeper->unsynced++ == 0)
+        task_start(keeper->loop, sync_later, keeper);
     json_add_bool(request->reply, "copied", !idle);
-    return 0;
+    return result;
 }
 
 static int restore_snapshot(struct keeper_request *request, const char *name, struct err *err)
@@ -264,10 +266,11 @@ static int in_gate(struct keeper_request *request,
     const char *name = json_string(request->body, "name");
     if (task_lock(request->task, &keeper->gate) < 0)
         return err_errno(err, NULL, "the sandbox is ending");
-    int result = disk_check_room(keeper, err) < 0 ? -1 : change(request, name ? name : "", err);
+    int result =
+        disk_check_room(keeper, false, err) < 0 ? -1 : change(request, name ? name : "", err);
     task_unlock(&keeper->gate);
     /* A restore leaves the old files behind, and a failed snapshot its draft. */
-    if ((result < 0 || change == restore_snapshot) && !keeper->end_reason)
+    if (result < 0 || change == restore_snapshot)
         task_start(keeper->loop, sweep_later, keeper);
     return result;
 }

@@ -10,6 +10,7 @@
 static const struct arg process_args[] = {
     {ARG("env", ARG_MAP, struct process_settings, env), .letter = 'e', .value = "KEY[=VALUE]",
      .flags = ARG_INHERITS, .help = "Set a variable. A bare KEY takes its value from the caller."},
+    {ARG("call-env", ARG_MAP, struct process_settings, call_env), .flags = ARG_INTERNAL},
     {ARG("env-file", ARG_LIST, struct process_settings, env_files), .value = "FILE",
      .flags = ARG_ADDS, .help = "Read variables from a file of KEY=VALUE lines; --env wins."},
     {ARG("workdir", ARG_STRING, struct process_settings, workdir), .letter = 'w', .value = "DIR",
@@ -95,7 +96,12 @@ static const struct arg server_args[] = {
     {ARG("max-cpus", ARG_NUMBER, struct server_settings, max_cpus), .value = "N", .min = 0.01,
      .max = 4096, .help = "The most CPUs that a call may ask for; 4 unless set."},
     {ARG("max-sandboxes", ARG_INTEGER, struct server_settings, max_sandboxes), .value = "N",
-     .min = 1, .max = 65536, .help = "The most sandboxes alive at once; 1024 unless set."},
+     .min = 1, .max = 65536,
+     .help = "The most sandboxes that this server has made or reconnected to at once; 1024 unless "
+             "set."},
+    {ARG("pool", ARG_INTEGER, struct server_settings, pool), .value = "N", .max = 256,
+     .help =
+         "Keep this many default sandboxes ready, until no call has made one for five minutes."},
     {0},
 };
 

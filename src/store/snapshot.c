@@ -103,28 +103,42 @@ int snapshot_add(const struct store *store, const char *name, const struct recor
                : write_stored(store, &snapshot, err);
 }
 
-int snapshot_sync(const struct store *store, const struct strv *names, struct err *err)
-{
-    int64_t began = clock_wall();
-    if (syncfs(store->fd) < 0)
-        return err_errno(err, NULL, "cannot put snapshots on the disk");
-    STRV_FOREACH (name, names) {
-        AUTO_RECORD struct record snapshot = {0};
-        AUTO_CLOSE int lock = store_lock(store, "snapshots", LOCK_EX, err);
-        /* It may have been removed meanwhile, and its name used again. */
-        if (lock < 0 || snapshot_read(store, name, &snapshot, err) < 0 ||
-            snapshot.created > began || !snapshot.unsynced)
-            continue;
-        string_set(&snapshot.unsynced, NULL);
-        if (write_stored(store, &snapshot, err) < 0)
-            return -1;
-    }
-    return 0;
-}
-
 int snapshot_list(const struct store *store, struct record_list *list, struct err *err)
 {
     return record_list_read_files(store, "snapshots", "", list, err);
+}
+
+/* Unless it has been removed meanwhile, or its name used again. */
+static int mark_durable(const struct store *store, const struct record *listed, struct err *err)
+{
+    AUTO_RECORD struct record snapshot = {0};
+    AUTO_CLOSE int lock = store_lock(store, "snapshots", LOCK_EX, err);
+    if (lock < 0)
+        return -1;
+    if (read_stored(store, listed->snapshot, &snapshot, err) < 0 ||
+        snapshot.created != listed->created)
+        return 0;
+    string_set(&snapshot.unsynced, NULL);
+    return write_stored(store, &snapshot, err);
+}
+
+int snapshot_sync(const struct store *store, struct err *err)
+{
+    AUTO(record_list_done) struct record_list snapshots = {0};
+    AUTO_FREE char *boot = boot_id();
+    bool synced = false;
+    if (snapshot_list(store, &snapshots, err) < 0)
+        return -1;
+    for (size_t i = 0; i < snapshots.count; i++) {
+        if (!snapshots.items[i].snapshot || !text_equal(snapshots.items[i].unsynced, boot))
+            continue;
+        if (!synced && syncfs(store->fd) < 0)
+            return err_errno(err, NULL, "cannot put snapshots on the disk");
+        synced = true;
+        if (mark_durable(store, &snapshots.items[i], err) < 0)
+            return -1;
+    }
+    return 0;
 }
 
 static int check_unused(const struct store *store, const char *name, struct err *err)

@@ -91,6 +91,7 @@ static int create_sandbox(struct tool_call *call, void *opaque, struct err *err)
     AUTO(settings_done) struct settings settings = {0};
     settings_copy(call->session->settings, &settings);
     strv_put_all(&settings.process.env, &args->env);
+    strv_put_all(&settings.process.call_env, &args->env);
     args->limits.memory = args->memory_mb * MIB;
     args->limits.disk = args->disk_mb * MIB;
     if ((args->life.name && settings_check_name("sandbox", args->life.name, err) < 0) ||

@@ -1,5 +1,6 @@
 #include "cowfold/policy.h"
 
+#include "cowfold/pool.h"
 #include "cowfold/quota.h"
 #include "cowfold/reference.h"
 #include "cowfold/text.h"
@@ -54,7 +55,9 @@ int policy_check(const struct settings *policy, struct err *err)
     if (policy->limits.cpus > most.cpus)
         return err_set(err, ERR_ARGUMENT, "Lower one, or raise the other.",
                        "--cpus is above --max-cpus");
-    return reference_check_prefixes(&policy->server.allow_images, err);
+    return pool_check(policy, err) < 0
+               ? -1
+               : reference_check_prefixes(&policy->server.allow_images, err);
 }
 
 static int refuse(const char *argument, double asked, double most, const char *flag,
@@ -96,10 +99,7 @@ int policy_choose(struct settings *settings, struct limit_settings *limits,
     if (life->name)
         string_set(&settings->life.name, life->name);
     /* The operator's labels stay, since `gc` may rely on them. */
-    AUTO_STRV struct strv fixed = settings->life.labels;
-    settings->life.labels = (struct strv){0};
-    strv_add_all(&settings->life.labels, &life->labels);
-    strv_put_all(&settings->life.labels, &fixed);
+    strv_put_beneath(&settings->life.labels, &life->labels);
     return 0;
 }
 
@@ -155,4 +155,11 @@ bool policy_admits(const struct settings *policy, const struct record *record)
            net_settings_within(&settings->network, &policy->network) &&
            policy_allows_image(policy, record->image.name) &&
            limits_within(policy, &settings->limits) && hardening_within(policy, settings);
+}
+
+bool policy_admits_lifetime(const struct settings *policy, const struct life_settings *life)
+{
+    const struct life_settings *most = &policy->life;
+    return limit_within((double)life->ttl, (double)most->ttl, most->ttl) &&
+           limit_within((double)life->idle_timeout, (double)most->idle_timeout, most->idle_timeout);
 }

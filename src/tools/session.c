@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "cowfold/policy.h"
+#include "cowfold/pool.h"
 #include "cowfold/snapshot.h"
 #include "cowfold/text.h"
 #include "cowfold/tool.h"
@@ -16,8 +17,10 @@ void session_start(struct session *session, const struct settings *settings,
 {
     char id[UUID_SIZE];
     uuid_generate(id);
-    *session =
-        (struct session){.settings = settings, .runtime = RUNTIME_NONE, .id = string_copy(id)};
+    *session = (struct session){.settings = settings,
+                                .runtime = RUNTIME_NONE,
+                                .id = string_copy(id),
+                                .pool.ready = json_array()};
     strv_add_all(&session->warnings, warnings);
 }
 
@@ -27,6 +30,7 @@ void session_end(struct session *session)
     runtime_close(&session->runtime);
     strv_done(&session->warnings);
     strv_done(&session->sandboxes);
+    json_release(&session->pool.ready);
     free(session->id);
 }
 
@@ -42,9 +46,10 @@ int session_open(struct session *session, struct err *err)
 
 bool session_sees(const struct session *session, const struct record *record)
 {
-    return text_equal(record->server, session->id) ||
+    return (text_equal(record->server, session->id) && !pool_holds(session, record->id)) ||
            (record->persistent && record->settings.life.name &&
-            policy_admits(session->settings, record));
+            policy_admits(session->settings, record) &&
+            policy_admits_lifetime(session->settings, &record->settings.life));
 }
 
 void session_forget_gone(struct session *session)

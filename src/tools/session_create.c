@@ -2,6 +2,7 @@
 #include "cowfold/fd.h"
 #include "cowfold/log.h"
 #include "cowfold/policy.h"
+#include "cowfold/pool.h"
 #include "cowfold/quota.h"
 #include "cowfold/reference.h"
 #include "cowfold/snapshot.h"
@@ -76,19 +77,21 @@ static int obtain_default(struct tool_call *call, struct record *record, struct 
     return obtain(call, &(struct pull_request){.reference = IMAGE_HOST}, record, warnings, err);
 }
 
-static cJSON *make(struct tool_call *call, const struct settings *settings, const char *image,
-                   struct strv *warnings, struct err *err)
+cJSON *session_make(struct tool_call *call, const struct settings *settings, const char *image,
+                    struct err *err)
 {
     struct session *session = call->session;
+    AUTO_STRV struct strv warnings = {0};
+    strv_add_all(&warnings, &session->warnings);
     struct runtime *runtime = &session->runtime;
     const struct limit_settings defaults = policy_default_limits(session->settings);
     AUTO_RECORD struct record record = {.server = string_copy(session->id),
                                         .persistent = settings->life.name != NULL};
     settings_copy(settings, &record.settings);
-    if (quota_settle(&runtime->cgroups, &runtime->store.map, &defaults, &record, warnings, err) <
+    if (quota_settle(&runtime->cgroups, &runtime->store.map, &defaults, &record, &warnings, err) <
             0 ||
-        (image ? obtain(call, &(struct pull_request){.reference = image}, &record, warnings, err)
-               : obtain_default(call, &record, warnings, err)) < 0)
+        (image ? obtain(call, &(struct pull_request){.reference = image}, &record, &warnings, err)
+               : obtain_default(call, &record, &warnings, err)) < 0)
         return NULL;
     AUTO_JSON cJSON *live = sandbox_create(call->task, runtime, &record, err);
     if (!live)
@@ -96,26 +99,8 @@ static cJSON *make(struct tool_call *call, const struct settings *settings, cons
     cJSON *description = sandbox_summary(&record, "running");
     json_move(description, live, "ports");
     json_add_bool(description, "reused", false);
+    json_add_strings(description, "warnings", &warnings);
     log_line(LOG_INFO, "created sandbox %s from %s", record.id, record.image.name);
-    return description;
-}
-
-static cJSON *reconnect(struct tool_call *call, const char *name, const char *image,
-                        struct strv *warnings, struct err *err)
-{
-    struct runtime *runtime = &call->session->runtime;
-    AUTO_RECORD struct record record = {0};
-    if (session_find(call->session, name, &record, err) < 0)
-        return NULL;
-    AUTO_CLOSE int started = sandbox_connect(call->task, runtime, record.id, err);
-    if (started < 0)
-        return NULL;
-    cJSON *description = sandbox_describe(call->task, runtime, &record);
-    const char *own = json_string(description, "image");
-    if (image && !text_equal(image, own))
-        strv_format(warnings, "'%s' exists and keeps its image, %s. Destroy it to start afresh.",
-                    name, own);
-    json_add_bool(description, "reused", true);
     return description;
 }
 
@@ -130,25 +115,51 @@ static int check_room(struct session *session, struct err *err)
     return 0;
 }
 
+static cJSON *reconnect(struct tool_call *call, const char *name, const char *image,
+                        struct err *err)
+{
+    AUTO_STRV struct strv warnings = {0};
+    strv_add_all(&warnings, &call->session->warnings);
+    struct runtime *runtime = &call->session->runtime;
+    AUTO_RECORD struct record record = {0};
+    if (session_find(call->session, name, &record, err) < 0 ||
+        (!strv_contains(&call->session->sandboxes, record.id) &&
+         check_room(call->session, err) < 0))
+        return NULL;
+    AUTO_CLOSE int started = sandbox_connect(call->task, runtime, record.id, err);
+    if (started < 0)
+        return NULL;
+    cJSON *description = sandbox_describe(call->task, runtime, &record);
+    const char *own = json_string(description, "image");
+    if (image && !text_equal(image, own))
+        strv_format(&warnings, "'%s' exists and keeps its image, %s. Destroy it to start afresh.",
+                    name, own);
+    json_add_bool(description, "reused", true);
+    json_add_strings(description, "warnings", &warnings);
+    return description;
+}
+
 static cJSON *make_or_reconnect(struct tool_call *call, const struct settings *settings,
-                                const char *image, struct strv *warnings, struct err *err)
+                                const char *image, struct err *err)
 {
     struct session *session = call->session;
     const char *name = settings->life.name;
     if (name) {
         sandbox_collect(&session->runtime);
-        cJSON *description = reconnect(call, name, image, warnings, err);
+        cJSON *description = reconnect(call, name, image, err);
         if (description || err->code != ERR_NOT_FOUND)
             return description;
     }
     if (check_room(session, err) < 0)
         return NULL;
     session->creating++;
-    cJSON *description = make(call, settings, image, warnings, err);
+    cJSON *description = pool_take(call, settings, image);
+    if (!description)
+        description = session_make(call, settings, image, err);
     session->creating--;
     /* Of two that race for a name, the loser joins the winner. */
     if (!description && name && err->code == ERR_EXISTS)
-        description = reconnect(call, name, image, warnings, &(struct err){0});
+        description = reconnect(call, name, image, &(struct err){0});
     return description;
 }
 
@@ -156,14 +167,11 @@ cJSON *session_create(struct tool_call *call, const struct settings *settings, c
                       struct err *err)
 {
     struct session *session = call->session;
-    AUTO_STRV struct strv warnings = {0};
-    strv_add_all(&warnings, &session->warnings);
-    cJSON *description = make_or_reconnect(call, settings, image, &warnings, err);
+    cJSON *description = make_or_reconnect(call, settings, image, err);
     if (!description)
         return NULL;
     const char *id = json_string(description, "sandboxId");
     if (!strv_contains(&session->sandboxes, id))
         strv_add(&session->sandboxes, id);
-    json_add_strings(description, "warnings", &warnings);
     return description;
 }

@@ -174,3 +174,23 @@ def test_a_long_lived_sandbox_accumulates_nothing(server, machine):
         server.sh("(true &) ; echo out")
     wait_until(lambda: held() <= baseline + 2, "descriptors and cgroups are released")
     wait_until(lambda: " Z " not in server.sh("cat /proc/[0-9]*/stat; true"), "orphans are reaped")
+
+
+def test_a_crash_does_not_count_as_the_idle_time_before_it(machine, cowfold):
+    cowfold("create", "--name", "busy", "--idle-timeout", "1h", "busybox")
+    cowfold.exec("busy", "echo work >f")
+    (directory,) = cowfold.sandbox_dirs()
+    os.utime(directory, (0, 0))  # as if it had been started long ago
+    (keeper,) = machine.processes("cowfold-keeper")
+    os.kill(keeper.pid, signal.SIGKILL)
+    wait_until(lambda: not machine.processes("cowfold-keeper"), "the keeper dies")
+    assert cowfold.exec("busy", "cat f") == "work\n"
+
+
+def test_named_sandboxes_are_held_to_a_later_servers_count_and_lifetime(cowfold):
+    for name in ("one", "two"):
+        cowfold("create", "--name", name, "busybox")
+    server = cowfold.mcp("--max-sandboxes", "1")
+    assert server.call("create_sandbox", name="one")["reused"]
+    assert "--max-sandboxes" in server.refuse("create_sandbox", name="two")["hint"]
+    assert cowfold.mcp("--ttl", "1h").call("list_sandboxes")["activeSandboxes"] == []

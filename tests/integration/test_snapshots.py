@@ -239,3 +239,23 @@ def test_a_keeper_killed_at_any_rename_leaves_a_whole_state(machine, cowfold, ac
     old, new = "old\nold\n", "new\nnew\n"
     assert outcomes == ({(False, new), (True, new)} if action == "create" else
                         {(False, new), (False, old), (True, old)})
+
+
+def test_a_server_forks_the_variables_of_calls_and_not_another_operators(cowfold):
+    first = cowfold.mcp("--default-image", "busybox", "-e", "TOKEN=canary")
+    first.create(env={"OWN": "kept"})
+    image = first.call("snapshot_sandbox")["image"]
+    second = cowfold.mcp()
+    second.create(image=image)
+    assert second.sh('echo "$OWN,$TOKEN"') == "kept,\n"
+    assert cowfold.sh('echo "$OWN,$TOKEN"', image=image) == "kept,canary\n"
+
+
+def test_folding_does_not_add_links_to_the_shared_whiteout(cowfold, server):
+    server.call("snapshot_sandbox")
+    server.sh("cd /bin; rm vi awk sed tar")
+    for _ in range(17):
+        server.call("snapshot_sandbox")
+    links = sorted(path.stat().st_nlink for path in cowfold.store.glob("sealed/*/upper/bin/vi"))
+    assert len(links) == 2 and links[0] == 1 and links[1] <= 5
+    assert server.sh("ls /bin | grep -cx 'vi\\|ls'") == "1\n"

@@ -1,103 +1,16 @@
 """The MCP tools, beside the Docker Engine API calls that do the same jobs."""
 
-import io
-import json
 import os
 import re
 import shutil
-import tarfile
 import time
 from pathlib import Path
 
 from harness.engine import Engine
-from measure import command, spawn, timed, wait
+from measure import command, timed
+from peers import Docker, Server
 
-CONTENT = "0123456789abcde\n" * 256
 IDLE_SANDBOXES = 20
-
-
-class Server:
-    """The least client that can be, so that its own work stays out of the figures."""
-
-    def __init__(self, cowfold):
-        stdin, self.requests = os.pipe()
-        replies, stdout = os.pipe()
-        self.pid = spawn([str(cowfold.binary), "mcp", "--default-image", "busybox"], cowfold.env,
-                         {0: stdin, 1: stdout})
-        os.close(stdin)
-        os.close(stdout)
-        self.replies = open(replies, "rb")
-        self._request("initialize", protocolVersion="2025-11-25", capabilities={},
-                      clientInfo={"name": "bench", "version": "1"})
-
-    def create(self):
-        created = self._call("create_sandbox")
-        assert all(created["enforced"][limit] for limit in ("memory", "cpu", "pids")), created
-        return created["sandboxId"]
-
-    def execute(self, sandbox):
-        assert self._call("execute_command", sandboxId=sandbox, command="true")["exitCode"] == 0
-
-    def write(self, sandbox):
-        self._call("write_file", sandboxId=sandbox, path="file", content=CONTENT)
-
-    def read(self, sandbox):
-        assert self._call("read_file", sandboxId=sandbox, path="file")["content"] == CONTENT
-
-    def destroy(self, sandbox):
-        self._call("destroy_sandbox", sandboxId=sandbox)
-
-    def close(self):
-        os.close(self.requests)
-        self.replies.close()
-        wait(self.pid, "cowfold mcp")
-
-    def _call(self, tool, **arguments):
-        result = self._request("tools/call", name=tool, arguments=arguments)
-        assert not result.get("isError"), result
-        return result["structuredContent"]
-
-    def _request(self, method, **params):
-        message = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
-        os.write(self.requests, f"{json.dumps(message)}\n".encode())
-        return json.loads(self.replies.readline())["result"]
-
-
-class Docker:
-    """The same five jobs, with the same image and limits."""
-
-    def __init__(self, engine):
-        self.request = engine.request
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w") as tar:
-            entry = tarfile.TarInfo("file")
-            entry.size = len(CONTENT)
-            tar.addfile(entry, io.BytesIO(CONTENT.encode()))
-        self.archive = archive.getvalue()
-
-    def create(self):
-        container = json.loads(self.request("POST", "/containers/create", {
-            "Image": "busybox", "Cmd": ["sleep", "3600"], "WorkingDir": "/workspace",
-            "HostConfig": {"Memory": 512 << 20, "NanoCpus": 10**9, "PidsLimit": 256},
-        }))["Id"]
-        self.request("POST", f"/containers/{container}/start")
-        return container
-
-    def execute(self, container):
-        job = json.loads(self.request("POST", f"/containers/{container}/exec", {
-            "Cmd": ["/bin/sh", "-c", "true"], "AttachStdout": True, "AttachStderr": True}))["Id"]
-        self.request("POST", f"/exec/{job}/start", {})
-        assert json.loads(self.request("GET", f"/exec/{job}/json"))["ExitCode"] == 0
-
-    def write(self, container):
-        self.request("PUT", f"/containers/{container}/archive?path=/workspace", self.archive)
-
-    def read(self, container):
-        archive = self.request("GET", f"/containers/{container}/archive?path=/workspace/file")
-        assert CONTENT.encode() in archive
-
-    def destroy(self, container):
-        self.request("DELETE", f"/containers/{container}?force=true")
 
 
 def compare_lifetimes(bench, peers):
@@ -113,6 +26,23 @@ def compare_lifetimes(bench, peers):
                            rounds=50, pause=0.05)
     for column, title in enumerate(["Create a sandbox and run a first command", "Destroy it"]):
         bench.report(title, {name: [row[column] for row in rows] for name, rows in samples.items()})
+
+
+def compare_snapshots(bench, peers):
+    def snapshot_and_fork(peer):
+        origin = peer.create()
+        peer.execute(origin, "for i in $(seq 200); do head -c 1000000 /dev/urandom >$i; done")
+        start = time.perf_counter()
+        fork = peer.create(peer.snapshot(origin))
+        peer.execute(fork, "test -s 200")
+        elapsed = (time.perf_counter() - start) * 1000
+        peer.destroy(fork)
+        peer.destroy(origin)
+        os.sync()
+        return elapsed
+
+    bench.compare("Snapshot 200 MB of changes, fork it and run a command", rounds=7, contenders={
+        name: lambda peer=peer: snapshot_and_fork(peer) for name, peer in peers.items()})
 
 
 def compare_calls(bench, peers, shell):
@@ -146,6 +76,12 @@ def pss_kib(processes):
     return sum(map(int, re.findall(r"^Pss: +(\d+)", rollups, re.M)))
 
 
+def context_switches(processes):
+    status = "".join(thread.read_text() for process in processes
+                     for thread in Path(f"/proc/{process.pid}/task").glob("*/status"))
+    return sum(map(int, re.findall(r"ctxt_switches:\s+(\d+)", status)))
+
+
 def compare_memory(bench, peers):
     processes = bench.machine.processes
     time.sleep(1)
@@ -153,7 +89,7 @@ def compare_memory(bench, peers):
     server = [process for process in processes() if process.pid == peers["cowfold"].pid]
     bench.report("Memory (PSS) with no sandbox", unit="KiB", samples={
         "cowfold mcp": [pss_kib(server)], "dockerd and containerd": [pss_kib(daemons)]})
-    each = {}
+    each, wakes = {}, {}
     for name, peer in peers.items():
         before = {process.pid for process in processes()}
         sandboxes = [peer.create() for _ in range(IDLE_SANDBOXES)]
@@ -161,11 +97,15 @@ def compare_memory(bench, peers):
             peer.execute(sandbox)
         time.sleep(1)
         added = [process for process in processes() if process.pid not in before]
+        switches = context_switches(added)
+        time.sleep(2)
+        wakes[name] = context_switches(added) - switches
         each[name] = [pss_kib(added) / IDLE_SANDBOXES]
         for sandbox in sandboxes:
             peer.destroy(sandbox)
     bench.report(f"Memory (PSS) of the processes of each of {IDLE_SANDBOXES} idle sandboxes",
                  each, unit="KiB")
+    print(f"  wake-ups of those processes in 2 s: {wakes}")
 
 
 def run(bench):
@@ -176,9 +116,13 @@ def run(bench):
     server = Server(cowfold)
     bench.callback(server.close)
     server.destroy(server.create())
+    pooled = Server(cowfold, "--pool", "2")
+    pooled.destroy(pooled.create())
     engine = bench.enter_context(Engine(bench.machine))
     engine.load(bench.machine.session.archive("busybox"), "busybox")
     peers = {"cowfold": server, "Docker Engine API": Docker(engine)}
-    compare_lifetimes(bench, peers)
+    compare_lifetimes(bench, {**peers, "cowfold --pool 2": pooled})
+    pooled.close()
+    compare_snapshots(bench, peers)
     compare_calls(bench, peers, shell)
     compare_memory(bench, peers)

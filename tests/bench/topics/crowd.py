@@ -1,0 +1,38 @@
+"""What a create and a command cost with a thousand sandboxes alive, under 1,024 descriptors."""
+
+import resource
+import time
+
+from measure import timed
+from peers import Server
+
+CROWD = 1000
+
+
+def costs(bench, server, first):
+    def create():
+        made = []
+        elapsed = timed(lambda: made.append(server.create()))
+        server.destroy(made[0])
+        return elapsed
+
+    return bench.sample({"create": create, "execute": lambda: timed(server.execute, first)},
+                        rounds=150, pause=0.02)
+
+
+def run(bench):
+    cowfold = bench.cowfold("busybox")
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, limit[1]))
+    server = Server(cowfold)
+    resource.setrlimit(resource.RLIMIT_NOFILE, limit)
+    first = server.create()
+    alone = costs(bench, server, first)
+    crowd = [server.create() for _ in range(CROWD - 1)]
+    time.sleep(2)
+    crowded = costs(bench, server, first)
+    for job in alone:
+        bench.report(f"MCP {job}", {"one sandbox alive": alone[job], f"{CROWD} alive": crowded[job]})
+    for sandbox in crowd:
+        server.destroy(sandbox)
+    server.close()
