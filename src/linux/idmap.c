@@ -277,8 +277,9 @@ const char *idmap_restriction_hint(void)
     else if (sysctl_is("/proc/sys/kernel/unprivileged_userns_clone", '0'))
         hint = "Allow user namespaces: `sudo sysctl kernel.unprivileged_userns_clone=1`.";
     else if (sysctl_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1'))
-        hint = "AppArmor restricts user namespaces here. Load a profile that allows `userns` for "
-               "cowfold (see cowfold(1)), or `sudo sysctl "
+        hint = "AppArmor restricts user namespaces here. Load cowfold's profile with `sudo make "
+               "apparmor` "
+               "in its checkout (see cowfold(1)), or run `sudo sysctl "
                "kernel.apparmor_restrict_unprivileged_userns=0`.";
     errno = saved;
     return hint;
