@@ -85,6 +85,8 @@ __attribute__((noreturn)) void keeper_main(const struct keeper_start *start);
 void keeper_listen(struct keeper *keeper, int listener);
 cJSON *keeper_describe(const struct keeper *keeper);
 
+int keeper_plan_root(const struct keeper *keeper, struct root_plan *plan, struct err *err);
+
 /* Launches the first init on the sandbox's files. `creator` is that of keeper_start. */
 int keeper_boot(struct keeper *keeper, int creator, struct err *err);
 

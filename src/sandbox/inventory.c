@@ -31,6 +31,7 @@ struct stocktaking {
     int64_t limit;
     struct strv except;
     const char *mount; /* where the tree being walked is in the sandbox */
+    struct root_plan plan;
     struct strv lines;
     size_t size;
     bool partial;
@@ -46,12 +47,26 @@ static uint64_t mark_of(const struct stat *status)
     return identity << 16 | status->st_mode;
 }
 
+/* The generated layer is in no stack, since it exists only in the sandbox's memory. */
+static uint64_t mark_generated(const struct mount_list *scaffold, const char *path)
+{
+    for (const struct mount_step *step = scaffold->steps; step < scaffold->steps + scaffold->count;
+         step++)
+        if (text_equal(step->target, path))
+            return step->mode | (step->kind == MOUNT_DIR    ? S_IFDIR
+                                 : step->kind == MOUNT_LINK ? S_IFLNK
+                                                            : S_IFREG);
+    return 0;
+}
+
 static int note_entry(const struct tree_entry *entry, void *context, struct err *err)
 {
     struct stocktaking *stock = context;
     uint64_t beneath = mark_of(&entry->before.status);
     /* Opening a file for writing copies it up, whether or not anything is written. */
     bool untouched = beneath && tree_node_same(&entry->before, &entry->after, entry->path);
+    if (!beneath && !*stock->mount)
+        beneath = mark_generated(&stock->plan.scaffold, entry->path);
     stock->partial |= entry->too_deep;
     stock->size += PATH_COLUMN + strlen(stock->mount) + strlen(entry->path) + 2;
     if (stock->size > INVENTORY_MOST)
@@ -109,13 +124,13 @@ static int by_path(const void *left, const void *right)
 
 static int note_all(struct stocktaking *stock, struct err *err)
 {
-    const struct record *record = stock->keeper->record;
     const struct workspace *workspace = stock->keeper->workspace;
     AUTO_STRV struct strv root = {0};
-    strv_add_all(&root, &record->image.layers);
-    STRV_FOREACH (generation, &record->sealed)
-        strv_format(&root, "%s/upper", generation);
-    strv_add_owned(&root, record_path(record->id, "state/upper"));
+    if (keeper_plan_root(stock->keeper, &stock->plan, err) < 0)
+        return -1;
+    strv_add_all(&root, &stock->plan.layers);
+    strv_add_all(&root, &stock->plan.sealed);
+    strv_add(&root, stock->plan.upper);
     if (note_tree(stock, "", &root, err) < 0)
         return -1;
     for (size_t i = 0; workspace && i < workspace->count; i++)

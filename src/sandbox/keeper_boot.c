@@ -103,13 +103,20 @@ static int launch_again(struct keeper *keeper, const struct launch *launch, stru
     return launch_release(launch, &keeper->init, err);
 }
 
+int keeper_plan_root(const struct keeper *keeper, struct root_plan *plan, struct err *err)
+{
+    if (root_plan(keeper->store, keeper->record, &keeper->cgroup, plan, err) < 0)
+        return -1;
+    network_plan_files(keeper, &plan->scaffold);
+    return 0;
+}
+
 /* One of `creator` and `network` is -1. */
 static int boot(struct keeper *keeper, int creator, int network, struct err *err)
 {
     AUTO(root_plan_done) struct root_plan plan = {0};
-    if (root_plan(keeper->store, keeper->record, &keeper->cgroup, &plan, err) < 0)
+    if (keeper_plan_root(keeper, &plan, err) < 0)
         return -1;
-    network_plan_files(keeper, &plan.scaffold);
     const struct launch launch = {
         .store = keeper->store,
         .record = keeper->record,

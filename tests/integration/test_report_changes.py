@@ -48,3 +48,8 @@ def test_projects_binds_and_caches_are_covered(machine, cowfold):
 def test_a_long_list_says_that_it_was_cut(server):
     result = server.call("execute_command", command="seq 600 | xargs touch", reportChanges=True)
     assert (len(result["changes"]), result["changesTruncated"]) == (500, True)
+
+
+def test_generated_files_were_there_before(server):
+    assert changed_by(server, "touch x; rm x; echo >>/etc/hosts; rm /etc/hostname") == {
+        "/etc/hosts": "modified", "/etc/hostname": "deleted"}
