@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SLOWDOWN, as_identity, every_identity
+from harness import SLOWDOWN, as_identity, every_identity, linux
 
 pytestmark = pytest.mark.images()
 
@@ -38,8 +38,8 @@ multiprocessing.Lock()"""
 @every_identity
 def test_usr_is_read_only_and_the_rest_writable(cowfold):
     name = f"cowfold-canary-{os.getpid()}"
-    script = f"touch /{name} /etc/{name} /tmp/{name} && ! touch /usr/{name} 2>/dev/null"
-    cowfold.sh(script, image="host")
+    script = f"touch /{name} /etc/{name} /tmp/{name} && ! touch /usr/{name} 2>&1"
+    assert "Read-only file system" in cowfold.sh(script, image="host")
     assert not [top for top in ["/", "/etc", "/tmp", "/usr"] if Path(top, name).exists()]
 
 
@@ -54,6 +54,14 @@ def test_private_parts_of_the_host_are_absent(cowfold, machine):
         grep -hs -e ranged -e canary /etc/passwd /etc/group /etc/shadow /etc/hosts
         echo end"""
     assert cowfold.sh(script, image="host") == "end\n"
+
+
+@as_identity("user")
+def test_a_store_beneath_usr_is_hidden(cowfold):
+    linux.mount("tmpfs", "/usr/src", "tmpfs")
+    os.mkdir("/usr/src/store")
+    linux.mount(cowfold.home, "/usr/src/store", flags=linux.MS_BIND)
+    assert cowfold.sh("ls -A /usr/src/store", "--store", "/usr/src/store", image="host") == ""
 
 
 @as_identity("user")

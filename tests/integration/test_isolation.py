@@ -39,8 +39,7 @@ def start_sleeper(cowfold, **popen):
 
 @every_identity
 def test_every_namespace_is_new(cowfold):
-    inside = cowfold.sh(f"for kind in {' '.join(NAMESPACES)}; do "
-                        "readlink /proc/self/ns/$kind; done").split()
+    inside = cowfold.sh("".join(f"readlink /proc/self/ns/{kind};" for kind in NAMESPACES)).split()
     outside = [os.readlink(f"/proc/thread-self/ns/{kind}") for kind in NAMESPACES]
     assert len(inside) == len(NAMESPACES) and not set(inside) & set(outside)
 
@@ -189,7 +188,8 @@ def test_the_callers_terminal_stays_outside(cowfold, machine, options):
         assert termios.tcgetattr(terminal)[3] & termios.ECHO, "the terminal was left raw"
 
 
-@every_identity
+@pytest.mark.guest
+@as_identity("root", "user")
 def test_mount_table(cowfold):
     rows = [line.split() for line in cowfold.sh("cat /proc/self/mountinfo").splitlines()]
     options = {row[4]: set(row[5].split(",")) for row in rows}
@@ -258,8 +258,8 @@ def test_a_linked_mount_point_leaves_the_outside_alone(cowfold, tmp_path, name):
     layers = [busybox_layer(), layer(whiteout(name)), layer(symlink(name, target))]
     cowfold("image", "import", oci_archive(tmp_path / "linked.tar", layers), "linked")
 
-    result = cowfold("run", "-w", "/workspace/made", "linked", "cat", f"/{name}", f"/{name}/hosts",
-                     expect=None)
+    script = f"ls /dev/null /proc/version /sys/kernel >&2 || exit 9; cat /{name} /{name}/hosts"
+    result = cowfold("run", "-w", "/workspace/made", "linked", "sh", "-c", script, expect=None)
     assert result.code in (1, 125) and "canary" not in result.stdout
     assert os.listdir(outside) == ["hosts"] and (outside / "hosts").read_text() == "canary"
     assert stat.S_IMODE(outside.stat().st_mode) == 0o777 and outside.stat().st_uid == 0
@@ -307,9 +307,11 @@ def test_the_store_is_closed_to_other_users(cowfold):
     assert stranger.stdout == "" and "Permission denied" in stranger.stderr
 
 
-def test_workloads_do_not_inherit_oom_protection(cowfold):
-    assert int(cowfold.sh("cat /proc/self/oom_score_adj")) >= 0
-    sandbox = cowfold.create()
-    (init,) = cowfold.machine.processes("cowfold-init")
-    protected = int(Path(f"/proc/{init.pid}/oom_score_adj").read_text())
-    assert int(cowfold.exec(sandbox, "cat /proc/self/oom_score_adj")) >= max(protected, 0)
+# Only CAP_SYS_RESOURCE can make a protected caller. Containers often lack it; the guest has it.
+if int(parse_status(Path("/proc/self/status").read_text())["CapEff"][0], 16) & 1 << 24:
+    @pytest.mark.guest
+    def test_workloads_do_not_inherit_oom_protection(cowfold):
+        def protected_caller():
+            Path("/proc/self/oom_score_adj").write_text("-500")
+
+        assert cowfold.sh("cat /proc/self/oom_score_adj", preexec_fn=protected_caller) == "0\n"

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from harness import SLOWDOWN, every_identity, wait_until
+from harness import SLOWDOWN, as_identity, every_identity, wait_until
 
 ENDINGS = {
     "EOF": lambda server: server.close(),
@@ -68,7 +68,8 @@ def test_the_command_line_reaches_a_servers_sandbox(cowfold, server):
     assert server.call("list_sandboxes")["activeSandboxes"] == []
 
 
-@every_identity
+@pytest.mark.guest
+@as_identity("root", "user")
 def test_killing_run_leaves_nothing(cowfold, machine):
     cowfold.delegate_cgroups()
     process = cowfold.spawn("run", "-m", "64m", "busybox", "sh", "-c", STUBBORN + " wait")

@@ -27,7 +27,8 @@ def attempt(call):
     return errno.errorcode[ctypes.get_errno()] if failed else "ok"
 print(json.dumps({label: attempt(call) for label, call in json.loads(sys.argv[1]).items()}))
 """
-# Newer than Debian 12's headers, and the same on every architecture.
+# These numbers are the same on every architecture, and some are newer than Debian 12's headers.
+UNLISTED = {"io_uring_setup": 425, "io_uring_enter": 426, "io_uring_register": 427, "clone3": 435}
 RECENT = {"cachestat": 451, "fchmodat2": 452, "futex_wake": 454, "mseal": 462, "getxattrat": 464}
 NAMESPACE_FLAGS = {"user": 0x10000000, "mnt": 0x20000, "pid": 0x20000000, "net": 0x40000000,
                    "ipc": 0x8000000, "uts": 0x4000000, "cgroup": 0x2000000}
@@ -39,17 +40,17 @@ DENIED = {"ENOSYS", "EPERM"}
 def syscall_numbers():
     macros = subprocess.run(["cc", "-E", "-dM", "-"], input="#include <sys/syscall.h>",
                             text=True, capture_output=True, check=True).stdout
-    return {**{name: int(n) for name, n in re.findall(r"__NR_(\w+) (\d+)", macros)}, **RECENT}
+    return {name: int(number) for name, number in re.findall(r"__NR_(\w+) (\d+)", macros)}
 
 
 def encode(calls):
-    return json.dumps({label: [syscall_numbers()[name], *args]
+    return json.dumps({label: [(UNLISTED | RECENT).get(name) or syscall_numbers()[name], *args]
                        for label, (name, *args) in calls.items()})
 
 
-def probe(cowfold, calls):
+def probe(cowfold, calls, *options):
     """Takes {label: (syscall, argument...)} and returns {label: "ok" or the errno's name}."""
-    return cowfold("run", "host", "python3", "-Sc", PROBE, encode(calls)).json()
+    return cowfold("run", *options, "host", "python3", "-Sc", PROBE, encode(calls)).json()
 
 
 def each(names, *args):
@@ -79,8 +80,10 @@ def test_no_new_namespaces(cowfold):
     assert not_denied(probe(cowfold, calls)) == {}
 
 
+@pytest.mark.guest
 def test_unlisted_calls_look_unimplemented(cowfold):
-    answers = probe(cowfold, each("clone3 io_uring_setup io_uring_enter io_uring_register", -1))
+    """With a limit, because on cgroup v2 init itself then needs clone3."""
+    answers = probe(cowfold, each(" ".join(UNLISTED), -1), "-m", "256m")
     assert set(answers.values()) == {"ENOSYS"}, answers
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SLOWDOWN, every_identity, wait_until
+from harness import SLOWDOWN, as_identity, every_identity, wait_until
 
 STREAM_LIMIT = 32 << 10
 # Children that leave the command's process group, its session, and their parent.
@@ -130,7 +130,8 @@ def test_a_timeout_kills_that_commands_tree_and_nothing_else(server, machine):
     assert machine.running("sleep", "600") and machine.running("sleep", "601")
 
 
-@every_identity
+@pytest.mark.guest
+@as_identity("root", "user")
 def test_a_cancellation_kills_that_commands_tree_and_nothing_else(server, machine):
     server.sh("sleep 600 &")
     call = server.begin("execute_command", command=ESCAPING_TREE)

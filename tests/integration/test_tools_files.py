@@ -150,6 +150,7 @@ def test_a_replaced_workspace_does_not_lead_to_the_host(server, tmp_path):
 def test_what_cannot_be_a_file_is_refused_without_hanging(server, path):
     server.sh("mkfifo fifo; mkdir directory; ln -s loop loop; touch file")
     server.refuse("read_file", path=path)
+    server.refuse("write_file", path=path, content="x")
     server.refuse("write_file", path=path, content="x", append=True)
     assert server.sh("echo alive") == "alive\n"
 
