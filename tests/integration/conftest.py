@@ -87,3 +87,10 @@ def cowfold(request, machine, identity):
 def server(cowfold):
     """A connected `cowfold mcp` whose default image is busybox: see harness.mcp."""
     return cowfold.mcp("--default-image", "busybox")
+
+
+@pytest.fixture
+def bulk_server(cowfold):
+    """As `server`, for input with very many matches: ASan rereads all of it at every search."""
+    cowfold.env["ASAN_OPTIONS"] += ":intercept_strstr=0:intercept_memmem=0"
+    return cowfold.mcp("--default-image", "busybox")

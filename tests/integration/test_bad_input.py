@@ -4,7 +4,6 @@ import json
 import random
 import re
 import subprocess
-import time
 
 import pytest
 
@@ -163,7 +162,6 @@ def test_an_endless_line_is_refused_and_skipped(server):
 
 
 def test_deep_nesting_and_many_keys_are_answered_quickly(server):
-    start = time.monotonic()
     for depth in [30, 900, 100000]:
         server.write(call_text("read_file", f'{{"path":{"[" * depth}{"]" * depth}}}'))
         reply = server.take()
@@ -171,7 +169,7 @@ def test_deep_nesting_and_many_keys_are_answered_quickly(server):
     server.refuse("read_file", **{f"key{n}": n for n in range(100000)})
     server.call_raw("execute_command", {"command": "true",
                                         "env": {f"A{n}": "" for n in range(100000)}})
-    assert time.monotonic() - start < 5 * SLOWDOWN
+    assert server.cpu_seconds() < 5 * SLOWDOWN
 
 
 def test_a_huge_bad_value_is_not_echoed_whole(server):

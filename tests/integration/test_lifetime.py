@@ -112,9 +112,20 @@ def signal_keeper(machine, number):
 def test_the_next_command_collects_after_a_killed_keeper(cowfold, machine):
     cowfold.delegate_cgroups()
     process = cowfold.spawn("run", "-m", "64m", "busybox", "sh", "-c", STUBBORN + " wait")
+    wait_until(lambda: machine.running("sleep", "600"), "the command runs")
+    process.send_signal(signal.SIGSTOP)  # or it would clean up after the keeper itself
+    os.kill(machine.processes("cowfold-keeper")[0].pid, signal.SIGKILL)
+    process.kill()
+    wait_until(lambda: not machine.processes(), "the sandbox has died with its keeper")
+    assert cowfold.sandbox_dirs()
+    assert cowfold("ls", "--json").json() == []
+    cowfold.wait_until_clean()
+
+
+def test_run_reports_a_killed_keeper(cowfold, machine):
+    process = cowfold.spawn("run", "-m", "64m", "busybox", "sleep", "600")
     signal_keeper(machine, signal.SIGKILL)
     assert process.wait() == 125 and b"cowfold: " in process.stderr.read()
-    assert cowfold("ls", "--json").json() == []
     cowfold.wait_until_clean()
 
 

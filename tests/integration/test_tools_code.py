@@ -50,7 +50,7 @@ def test_a_timeout_keeps_what_was_printed(server):
 
 
 def test_a_missing_interpreter_names_an_image(server):
-    for language, image in [("python", "python:"), ("javascript", "node:"), ("typescript", "node:")]:
+    for language, image in dict(python="python:", javascript="node:", typescript="node:").items():
         assert image in server.refuse("run_code", language=language, code="1")["hint"]
     refusal = server.refuse("run_code", language="cobol", code="1")
     assert "python" in refusal["message"] + refusal["hint"]

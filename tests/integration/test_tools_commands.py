@@ -79,9 +79,13 @@ def test_a_failing_command_is_a_result(server):
         assert (result["exitCode"], result["timedOut"], result["oomKilled"]) == (code, False, False)
 
 
+def test_large_binary_stdin(bulk_server):
+    assert bulk_server.sh("wc -c", stdin="a\0é" * 250000) == "1000000\n"
+
+
 def test_stdin_and_env(server):
     assert server.sh("cat") == ""
-    assert server.sh("wc -c", stdin="a\0é" * 250000) == "1000000\n"
+    assert server.sh("cat", stdin="given") == "given"
     assert server.sh("echo unread", stdin="x" * 1000000) == "unread\n"
     assert server.sh('echo "$A"', env={"A": "$(id) 'x'"}) == "$(id) 'x'\n"
     assert server.sh('echo "$A"') == "\n"

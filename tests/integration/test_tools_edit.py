@@ -2,7 +2,6 @@
 
 import base64
 import random
-import time
 
 import pytest
 
@@ -75,13 +74,13 @@ def test_what_cannot_be_edited_is_named(server):
         assert path in server.refuse("edit_file", path=path, find="root", replace="x")["message"]
 
 
-def test_edits_of_a_large_file_take_linear_time_and_bounded_memory(server):
+def test_edits_of_a_large_file_take_linear_time_and_bounded_memory(bulk_server):
+    server = bulk_server
     server.sh("yes a | head -c 8000000 >f")
-    start = time.monotonic()
     server.refuse("edit_file", path="f", find="a\n" * 5000 + "b", replace="")
     server.refuse("edit_file", path="f", find="a\n" * 5000, replace="")
     server.refuse("edit_file", path="f", find="a", replace="x" * 10000, replaceAll=True)
-    assert time.monotonic() - start < 5 * SLOWDOWN
+    assert server.cpu_seconds() < 10 * SLOWDOWN
 
 
 def test_concurrent_edits_are_all_kept(server):
@@ -118,7 +117,7 @@ def test_list_by_path_depth_and_glob(server):
 
 
 def test_list_odd_names(server):
-    server.sh(r"""touch -- -rf ' space' "$(printf 'a\nb')" "$(printf '\376')" "$(printf '\377')" """)
+    server.sh(r"""touch -- -rf ' space' "$(printf 'a\nb')" $(printf '\376 \377')""")
     listed = paths(server)
     assert len(set(listed)) == 5 and {"-rf", " space", "a\nb"} < set(listed)
 

@@ -95,7 +95,8 @@ def test_a_name_is_free_again_once_its_process_has_ended(server):
 
 def test_a_log_keeps_its_end_and_says_what_it_lost(server, cowfold):
     total = (40 << 20) + len("end\n")
-    server.call("start_process", name="job", command="dd if=/dev/zero bs=1M count=40 2>&-; echo end")
+    server.call("start_process", name="job", command="dd if=/dev/zero bs=1M count=40 status=none; "
+                                                     "echo end")
     wait_for_exit(server, "job")
     assert 24 << 20 <= server.call("process_logs", name="job")["skippedBytes"] < 25 << 20
     assert read_log(server, "job", str(total - 5))[0] == "\0end\n"

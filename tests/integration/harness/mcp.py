@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import socket
 import tempfile
 import threading
@@ -155,6 +156,12 @@ class McpClient(ToolCalls):
 
     def call_raw(self, tool, arguments):
         return self._result(self.begin(tool, **arguments), 60)
+
+    def cpu_seconds(self):
+        """The server's processor time, which a busy machine inflates less than the clock's."""
+        with open(f"/proc/{self.process.pid}/stat") as stat:
+            ticks = stat.read().rsplit(") ", 1)[1].split()[11:13]
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
 
     def stderr(self):
         self._log.seek(0)
