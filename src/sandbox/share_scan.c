@@ -104,6 +104,7 @@ static void hide_link_target(struct scan *scan, const char *path)
         return;
     strv_add(&scan->share->found.hidden, target);
     fix_ancestors(scan, target);
+    fix_ancestors(scan, path);
 }
 
 static bool is_run_by_host(const struct scan *scan, const char *name, unsigned char type)

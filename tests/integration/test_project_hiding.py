@@ -96,7 +96,7 @@ def test_a_secret_that_appears_later_is_hidden_too(cowfold, mode):
 def test_renaming_a_directory_does_not_uncover_a_path_in_a_writable_bind(cowfold):
     project = secretive(cowfold)
     sandbox = cowfold.create("--project", project, "--project-mode", "rw", *HIDE)
-    cowfold.exec(sandbox, "mv config c2; mv vault v2; mv api a2; ln .env twin; touch poke")
+    cowfold.exec(sandbox, "mv config c2; mv vault v2; mv web other; ln .env twin; touch poke")
     assert cowfold.exec(sandbox, "grep -rl SECRET . 2>/dev/null; true") == ""
 
 
