@@ -159,6 +159,16 @@ static int copy_in(struct copy *copy, struct runtime *runtime, const char *id, s
     return explain(true, NULL, copy->stream.path, err);
 }
 
+/* With the slashes around it. The sandbox needs no more of a host's path than that. */
+static const char *last_name(const char *path)
+{
+    size_t length = strlen(path);
+    while (length > 0 && path[length - 1] == '/')
+        length--;
+    const char *slash = memrchr(path, '/', length);
+    return slash ? slash : path;
+}
+
 static void warn_skipped(const char *path)
 {
     log_line(LOG_WARNING, "left out '%s': it is a device, FIFO or socket", path);
@@ -186,12 +196,7 @@ static int cp(struct invocation *invocation, struct err *err)
         STRV_ADD(&copy.job.argv, "send", copy.source, flags->follow ? "follow" : NULL);
         return copy_out(&copy, &runtime, record.id, err);
     }
-    /* The sandbox needs the last name alone, and learns no more of the host's path. */
-    const char *end = copy.source + strlen(copy.source);
-    while (end > copy.source && end[-1] == '/')
-        end--;
-    const char *slash = memrchr(copy.source, '/', (size_t)(end - copy.source));
-    STRV_ADD(&copy.job.argv, "receive", slash ? slash : copy.source, copy.destination);
+    STRV_ADD(&copy.job.argv, "receive", last_name(operands[0]), copy.destination);
     copy.stream.follow = flags->follow;
     return copy_in(&copy, &runtime, record.id, err);
 }
