@@ -8,13 +8,12 @@ import pytest
 
 from harness import as_identity, every_identity
 from harness.internet import HOST, OTHER_SERVER, SERVER, SERVER_V6
-from harness.network import echo, request
+from harness.network import as_root_and_user, echo, request
 
 pytest_plugins = ["harness.network"]
 pytestmark = pytest.mark.images()
 
 
-@pytest.mark.guest
 @every_identity
 def test_public_is_the_default_and_needs_no_proxy_variables(box, internet):
     web = internet.web("example.test")
@@ -32,8 +31,7 @@ def test_none_has_only_its_own_loopback(box, internet, machine):
     assert not machine.processes("cowfold-gateway")
 
 
-@pytest.mark.guest
-@as_identity("root", "user")
+@as_root_and_user
 def test_a_denied_name_reaches_neither_resolver_nor_server(box, internet):
     web = internet.web("example.test", "other.test")
     sandbox = box("--allow", "example.test")

@@ -29,7 +29,6 @@ def status(path):
     return dict(line.split(":\t", 1) for line in Path(path, "status").read_text().splitlines())
 
 
-@pytest.mark.guest
 @as_identity("root", "user")
 def test_it_starts_at_the_first_use_confined_and_then_sleeps(box, internet, machine):
     internet.web("example.test")

@@ -4,9 +4,8 @@ import subprocess
 
 import pytest
 
-from harness import as_identity
 from harness.internet import OTHER_SERVER, SERVER
-from harness.network import echo, request
+from harness.network import as_root_and_user, echo, request
 
 pytest_plugins = ["harness.network"]
 pytestmark = pytest.mark.images()
@@ -96,8 +95,7 @@ def test_large_bodies_cross_the_gateway_s_tls(box, internet):
     assert [each.body == web.files["/big"] for each in web.requests] == [False, True, True]
 
 
-@pytest.mark.guest
-@as_identity("root", "user")
+@as_root_and_user
 def test_a_header_replaces_the_sandbox_s_own_only_beneath_its_prefix(box, internet):
     web = internet.web("example.test", "a.example.test")
     sandbox = box("--inject-header", "https://example.test/api/ Authorization: Bearer ${TOKEN}",

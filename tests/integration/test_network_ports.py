@@ -6,7 +6,8 @@ import urllib.request
 
 import pytest
 
-from harness import as_identity, wait_until
+from harness import wait_until
+from harness.network import as_root_and_user
 
 pytest_plugins = ["harness.network"]
 
@@ -22,8 +23,7 @@ def serve(cowfold, sandbox, address):
     return [port["url"] for port in cowfold("inspect", sandbox).json()["ports"]]
 
 
-@pytest.mark.guest
-@as_identity("root", "user")
+@as_root_and_user
 def test_a_port_is_published_on_loopback_only(cowfold, machine):
     machine.add_address("203.0.113.1")
     sandbox = cowfold.create("-p", "8080", "-p", "18080:8080")

@@ -5,7 +5,11 @@ import subprocess
 
 import pytest
 
+from .identity import as_identity
 from .internet import Internet
+
+# Emulation is slow, so the guest runs these only as the user.
+as_root_and_user = as_identity("root", pytest.param("user", marks=pytest.mark.guest))
 
 
 @pytest.fixture
