@@ -29,6 +29,7 @@ struct receipt {
     struct runtime *runtime;
     const char *id;
     char *workdir;
+    struct strv lasting; /* the mounts in /tmp, which are no scratch space */
     int inventory;
     int64_t started;
 };

@@ -59,6 +59,7 @@ void receipt_done(struct receipt *receipt)
     fd_close(&receipt->dir);
     fd_close(&receipt->inventory);
     string_set(&receipt->workdir, NULL);
+    strv_done(&receipt->lasting);
     json_release(&receipt->report);
 }
 
@@ -72,6 +73,20 @@ static void add_image(cJSON *report, const struct store *store, const struct ima
                                  ? TAKE(named)
                                  : image_find(store, image->id, &(struct err){0});
     json_add_string(report, "imageDigest", json_string(entry, "digest"));
+}
+
+static int note_lasting(const struct strv *mounts,
+                        int (*parse)(const char *, struct mount_spec *, struct err *),
+                        struct strv *lasting, struct err *err)
+{
+    STRV_FOREACH (text, mounts) {
+        AUTO_MOUNT_SPEC struct mount_spec spec = {0};
+        if (parse(text, &spec, err) < 0)
+            return -1;
+        if (spec.mode == MODE_RW && path_within(spec.target, SCRATCH))
+            strv_add(lasting, spec.target);
+    }
+    return 0;
 }
 
 int receipt_start(struct receipt *receipt, struct runtime *runtime, const struct record *record,
@@ -89,6 +104,10 @@ int receipt_start(struct receipt *receipt, struct runtime *runtime, const struct
         json_move(report, summary, shared[i]);
     if ((receipt->asked->report || receipt->asked->only_write.items) &&
         (receipt->inventory = inventory_take(NULL, runtime, record->id, err)) < 0)
+        return -1;
+    const struct mount_settings *mounts = &record->settings.mounts;
+    if (note_lasting(&mounts->volumes, mount_spec_parse_volume, &receipt->lasting, err) < 0 ||
+        note_lasting(&mounts->caches, mount_spec_parse_cache, &receipt->lasting, err) < 0)
         return -1;
     const char *workdir = job->workdir ? job->workdir : record->settings.process.workdir;
     receipt->workdir = path_tidy(workdir ? workdir : WORKSPACE);
@@ -168,6 +187,15 @@ static bool is_ours(const struct receipt *receipt, const cJSON *change)
             text_equal(path, relative ? relative : receipt->workdir));
 }
 
+static bool is_scratch(const struct receipt *receipt, const char *path)
+{
+    STRV_FOREACH (mount, &receipt->lasting)
+        if (path_within(path, mount))
+            return false;
+    return path_within(path, SCRATCH);
+}
+
+/* With `except`, scratch files are left out too. */
 static cJSON *list_changes(const struct receipt *receipt, const struct strv *except)
 {
     struct err err;
@@ -176,7 +204,8 @@ static cJSON *list_changes(const struct receipt *receipt, const struct strv *exc
     cJSON *changes = json_get(reply, "changes");
     for (cJSON *change = changes ? changes->child : NULL, *next; change; change = next) {
         next = change->next;
-        if (is_ours(receipt, change))
+        if (is_ours(receipt, change) ||
+            (except && is_scratch(receipt, json_string(change, "path"))))
             cJSON_Delete(cJSON_DetachItemViaPointer(changes, change));
     }
     if (!reply)
@@ -196,7 +225,8 @@ static cJSON *list_unexpected(const struct receipt *receipt)
 {
     AUTO_STRV struct strv allowed = {0};
     strv_add_all(&allowed, &receipt->asked->only_write);
-    strv_add(&allowed, SCRATCH);
+    if (receipt->lasting.count == 0)
+        strv_add(&allowed, SCRATCH);
     return list_changes(receipt, &allowed);
 }
 
@@ -257,6 +287,19 @@ int receipt_settle(struct receipt *receipt, const cJSON *result, struct err *err
     return apply(receipt, err);
 }
 
+/* A job with a writable bind may have moved the directory, and left a forgery in its place. */
+static int check_in_place(const struct receipt *receipt, const char *name, struct err *err)
+{
+    struct stat ours, found;
+    if (fstatat(receipt->dir, name, &ours, AT_SYMLINK_NOFOLLOW) == 0 &&
+        lstat(receipt->asked->report, &found) == 0 && ours.st_dev == found.st_dev &&
+        ours.st_ino == found.st_ino)
+        return 0;
+    return err_set(err, ERR_POLICY, "Keep the report outside the job's writable mounts.",
+                   "the report's directory has moved, so '%s' is not this job's report",
+                   receipt->asked->report);
+}
+
 int receipt_write(struct receipt *receipt, int status, const struct err *failure, struct err *err)
 {
     if (receipt->dir < 0)
@@ -278,5 +321,5 @@ int receipt_write(struct receipt *receipt, int status, const struct err *failure
     umask(mask);
     if (fchmodat(receipt->dir, name, 0666 & ~mask, AT_SYMLINK_NOFOLLOW) < 0)
         log_line(LOG_WARNING, "only its owner may be able to read the report");
-    return 0;
+    return check_in_place(receipt, name, err);
 }

@@ -123,7 +123,8 @@ def test_a_job_cannot_redirect_its_report(cowfold):
     project = Project(cowfold, {"out/": None})
     victim = Project(cowfold, {"report.json": "mine"}, name="victim")
     cowfold.sh(f"mv out moved; ln -s {victim} out; ln -s {victim}/report.json moved/report.json",
-               "--project", project, "--project-mode=rw", "--report", project / "out/report.json")
+               "--project", project, "--project-mode=rw", "--report", project / "out/report.json",
+               expect=125)
     assert (victim / "report.json").read_text() == "mine"
     assert json.loads((project / "moved/report.json").read_text())["exitCode"] == 0
 
@@ -160,6 +161,9 @@ def test_only_write_needs_no_project_and_no_report(cowfold):
     cowfold.sh("touch /workspace/out /workspace/x; rm /workspace/x", "--only-write", "out")
     cowfold.sh("touch /workspace/x; rm /workspace/x", "--only-write", "out", "-w", "/made/here")
     cowfold.sh("touch /cache/x", "--only-write", "out", "--cache", "c:/cache", expect=125)
+    in_tmp = ["--only-write", "out", "--cache", "c:/tmp/cache"]
+    cowfold.sh("touch /tmp/scratch", *in_tmp)
+    cowfold.sh("touch /tmp/cache/y", *in_tmp, expect=125)
     cowfold.sh("touch /workspace/x; exit 7", "--only-write", "out", expect=7)
 
 
