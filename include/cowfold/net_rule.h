@@ -44,6 +44,7 @@ int net_rules_add_all(struct net_rules *rules, const struct strv *texts, struct 
 const char *net_rule_preset_for(const char *name);
 
 bool net_rule_has_name(const struct net_rule *rule, const char *name);
+bool net_rule_has_address(const struct net_rule *rule, const struct address *address);
 bool net_rule_has_port(const struct net_rule *rule, uint16_t port);
 
 /* Whether `outer` names everything that `inner` does. */

@@ -36,6 +36,8 @@ static int check_form(const struct request *request, struct err *err)
         return malformed(err, "is not HTTP/1.0 or HTTP/1.1");
     if (parser->method == HTTP_CONNECT || url[0] != '/')
         return malformed(err, "is one for a proxy");
+    if (parser->method == HTTP_TRACE && (request->flags & HTTP_PROXIED))
+        return malformed(err, "is a TRACE, whose answer would show the proxy's credentials");
     if (!net_header_is_value(url, request->url.length) || strchr(url, '\t'))
         return malformed(err, "has a control character in its URL");
     if (encoding && (count > 1 || strcasecmp(encoding, "chunked") != 0 || !parser->http_minor ||
@@ -59,8 +61,7 @@ static int check_host(const struct request *request, const struct net_target *ta
     return 0;
 }
 
-static int check_guarded(const struct request *request, bool limited, struct buf *path,
-                         struct err *err)
+static int check_guarded(const struct request *request, struct buf *path, struct err *err)
 {
     const http_parser *parser = request->parser;
     bool has_body = (parser->flags & F_CHUNKED) ||
@@ -68,7 +69,7 @@ static int check_guarded(const struct request *request, bool limited, struct buf
     if (!net_path_normalise(request->url.data, strcspn(request->url.data, "?"), path))
         return malformed(err, "has a malformed or ambiguous path");
     /* A server that expects no body would read it as the next request. */
-    if (limited && has_body && (parser->method == HTTP_GET || parser->method == HTTP_HEAD))
+    if (has_body && (parser->method == HTTP_GET || parser->method == HTTP_HEAD))
         return malformed(err, "is a GET or HEAD with a body");
     return 0;
 }
@@ -88,13 +89,17 @@ static const struct net_header *injected(const struct net_policy *policy,
 
 static bool is_dropped(const struct request *request, const char *name, bool limited)
 {
+    /* CGI and its heirs cannot tell _ from -. */
+    AUTO_FREE char *folded = string_copy(name);
+    for (char *at = folded; (at = strchr(at, '_'));)
+        *at = '-';
     /* The first kind is written anew. The second would change what was judged. */
     return net_header_is_one_of(
-               name, CHOICES("Content-Length", "Transfer-Encoding", "Proxy-Authorization")) ||
-           (!request->websocket && strcasecmp(name, "Upgrade") == 0) ||
-           (limited && net_header_is_one_of(name, CHOICES("X-HTTP-Method-Override", "X-HTTP-Method",
-                                                          "X-Method-Override", "X-Original-URL",
-                                                          "X-Rewrite-URL")));
+               folded, CHOICES("Content-Length", "Transfer-Encoding", "Proxy-Authorization")) ||
+           (!request->websocket && strcasecmp(folded, "Upgrade") == 0) ||
+           (limited && net_header_is_one_of(folded, CHOICES("X-HTTP-Method-Override",
+                                                            "X-HTTP-Method", "X-Method-Override",
+                                                            "X-Original-URL", "X-Rewrite-URL")));
 }
 
 static void write_head(const struct connection *connection, const struct request *request,
@@ -149,7 +154,7 @@ enum http_status request_rewrite(struct connection *connection, struct request *
     AUTO_BUF struct buf path = {0};
     struct err err;
     if (check_form(request, &err) < 0 || check_host(request, &target, &err) < 0 ||
-        (guarded && check_guarded(request, limited, &path, &err) < 0)) {
+        (guarded && check_guarded(request, &path, &err) < 0)) {
         explain_refusal(gateway, &target, &err, &request->refusal);
         return err.code == ERR_POLICY ? HTTP_STATUS_FORBIDDEN : HTTP_STATUS_BAD_REQUEST;
     }

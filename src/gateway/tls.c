@@ -112,6 +112,10 @@ int tls_check_hello(int client, const struct net_target *target, struct buf *hel
         ERR_clear_error();
     } while (SSL_get_error(tls.ssl, SSL_accept(tls.ssl)) == SSL_ERROR_WANT_READ &&
              hello->length < HELLO_MAX);
+    /* Stalling must not make a handshake pass for another protocol. */
+    if (!found.seen && (clock_now() >= deadline || hello->length >= HELLO_MAX))
+        return err_set(err, ERR_POLICY, "Send it at once.",
+                       "the TLS handshake is too slow or long");
     if (!found.seen)
         return fail(err, "the TLS handshake cannot be read");
     return found.disagrees ? -1 : 0;

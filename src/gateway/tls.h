@@ -22,7 +22,8 @@ int tls_start_library(struct err *err);
 struct authority *tls_authority_new(const char *roots, struct err *err);
 char *tls_authority_certificate(const struct authority *authority);
 
-/* Reads a ClientHello into `hello`. One that names a server other than `target` is ERR_POLICY. */
+/* Reads a ClientHello into `hello`. One that names a server other than `target`, or that is not
+ * complete in time, is ERR_POLICY. */
 int tls_check_hello(int client, const struct net_target *target, struct buf *hello,
                     int64_t deadline, struct err *err);
 

@@ -4,9 +4,11 @@
 #include <linux/netlink.h>
 #include <sched.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "cowfold/namespace.h"
 #include "cowfold/netlink.h"
+#include "cowfold/path.h"
 #include "cowfold/tcp.h"
 #include "cowfold/text.h"
 #include "network_state.h"
@@ -31,6 +33,35 @@ static const char *const trust_variables[] = {
     "SYSTEM_WGETRC=/" TRUST_DIR "/wgetrc",
 };
 
+static bool is_shared(const struct mount_settings *mounts, const char *path)
+{
+    STRV_FOREACH (volume, &mounts->volumes) {
+        AUTO_MOUNT_SPEC struct mount_spec spec = {0};
+        if (mount_spec_parse_volume(volume, &spec, &(struct err){0}) < 0 ||
+            path_within(path, spec.source))
+            return true;
+    }
+    return (mounts->project && path_within(path, mounts->project)) ||
+           (mounts->project_git && path_within(path, mounts->project_git));
+}
+
+/* The sandbox could read a secret's file in a shared directory, or replace any step of the way to
+ * it with a link to another file of the host. */
+static int check_secret_file(const struct mount_settings *mounts, const struct net_header *header,
+                             struct err *err)
+{
+    const char *path = text_after(header->value, "@");
+    for (const char *end = path; end && *end;) {
+        end = strchrnul(end + 1, '/');
+        AUTO_FREE char *step = string_copy_n(path, (size_t)(end - path));
+        AUTO_FREE char *real = text_after(end, "/../") ? NULL : realpath(step, NULL);
+        if (real && is_shared(mounts, real))
+            return err_set(err, ERR_POLICY, "Keep the file elsewhere, or use ${VAR}.",
+                           "the secret '%s' is in a directory that the sandbox is given", path);
+    }
+    return 0;
+}
+
 int network_open(struct keeper *keeper, struct err *err)
 {
     const struct net_settings *settings = &keeper->record->settings.network;
@@ -42,7 +73,10 @@ int network_open(struct keeper *keeper, struct err *err)
     if (net_policy_compile(settings, &network->policy, err) < 0)
         return -1;
     for (size_t i = 0; i < network->policy.header_count; i++) {
-        char *secret = net_header_secret(&network->policy.headers[i], err);
+        const struct net_header *header = &network->policy.headers[i];
+        if (check_secret_file(&keeper->record->settings.mounts, header, err) < 0)
+            return -1;
+        char *secret = net_header_secret(header, err);
         if (!secret)
             return -1;
         strv_add_owned(&network->secrets, secret);

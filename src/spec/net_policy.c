@@ -75,7 +75,7 @@ bool net_target_is_named(const struct net_target *target, const char *authority)
 static bool matches(const struct net_rule *rule, const struct net_target *target)
 {
     bool host = rule->kind == NET_HOST_RANGE
-                    ? target->address && address_in_range(target->address, &rule->range)
+                    ? target->address && net_rule_has_address(rule, target->address)
                     : target->name && net_rule_has_name(rule, target->name);
     if (!host || (target->port && !net_rule_has_port(rule, target->port)))
         return false;

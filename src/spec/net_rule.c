@@ -245,6 +245,13 @@ bool net_rule_has_name(const struct net_rule *rule, const char *name)
                : rule->kind == NET_HOST_EXACT && text_equal(name, rule->name);
 }
 
+/* IPv4 addresses are held within ::/0, which is not meant to name them. */
+bool net_rule_has_address(const struct net_rule *rule, const struct address *address)
+{
+    return address_is_v4(address) == address_is_v4(&rule->range.base) &&
+           address_in_range(address, &rule->range);
+}
+
 bool net_rule_has_port(const struct net_rule *rule, uint16_t port)
 {
     if (rule->port)
@@ -261,7 +268,7 @@ static bool covers_hosts(const struct net_rule *outer, const struct net_rule *in
     if (inner->kind == NET_HOST_WILDCARD)
         return text_equal(inner->name, outer->name) || net_rule_has_name(outer, inner->name);
     return inner->range.bits >= outer->range.bits &&
-           address_in_range(&inner->range.base, &outer->range);
+           net_rule_has_address(outer, &inner->range.base);
 }
 
 bool net_rule_covers(const struct net_rule *outer, const struct net_rule *inner)

@@ -186,6 +186,7 @@ def test_connections_go_through_the_host_s_proxy(box, internet, proxy):
     assert set(internet.queries) == {"a.direct.test"}
     assert "proxy answered 403" in sandbox.denied("curl https://blocked.test/")
     sandbox.denied("curl https://other.example/")
+    assert "TRACE" in sandbox.denied("curl -f -X TRACE example.test")
     assert proxy.connections == 4
 
 

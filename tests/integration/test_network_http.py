@@ -65,13 +65,14 @@ def test_no_framing_hides_a_second_request(box, internet):
     assert web.connections == 0
 
     upgrade = request("/open/1", "Connection: Upgrade", "Upgrade: websocket",
-                      "X-HTTP-Method-Override: DELETE")
+                      "X-HTTP-Method-Override: DELETE", "X_Original_URL: /shut")
     chunked = request("/open/2", "Transfer-Encoding: chunked", method="POST",
                       body="2;note\r\nab\r\n1\r\nc\r\n0\r\nTrailer: x\r\n\r\n")
     answer = sandbox.send("example.test", 80, upgrade + chunked + hidden)
     assert answer.count("HTTP/1.1 200") == 2 and answer.endswith("example.test/shut\n")
     assert web.paths == ["/open/1", "/open/2"] and web.requests[1].body == b"abc"
-    assert not {"Upgrade", "X-HTTP-Method-Override"} & set(web.requests[0].headers)
+    assert not {"Upgrade", "X-HTTP-Method-Override", "X_Original_URL"} & set(
+        web.requests[0].headers)
 
 
 def test_a_websocket_passes_to_an_allowed_host(box, internet):
@@ -137,6 +138,7 @@ def test_a_secret_goes_to_no_unverified_server_or_other_site(box, internet):
     sandbox = box(*options)
     assert "hostname mismatch" in sandbox.denied("curl -f https://uncertified.test/")
     assert "Host header" in sandbox.denied("curl -f -H 'Host: a.test' https://example.test/")
+    assert "with a body" in sandbox.denied("curl -f -X GET -d x https://example.test/")
     assert "self-signed" in box(*options, env={"SSL_CERT_FILE": ""}).denied(
         "curl -f https://example.test/")
     assert web.requests == []
@@ -157,6 +159,24 @@ def test_a_secret_shows_only_at_its_server(cowfold, box, internet, value):
     stored = subprocess.run(["grep", "-rlD", "skip", "-e", SECRET, "-e", "PRIVATE KEY",
                              cowfold.store], capture_output=True)
     assert (stored.returncode, stored.stdout) == (1, b"")
+
+
+def test_a_secret_s_file_cannot_be_in_a_shared_directory(cowfold, tmp_path):
+    project = tmp_path / "project"
+    project.mkdir()
+    for directory in (project, tmp_path):
+        (directory / "value").write_text(SECRET)
+    (project / "outward").symlink_to("../value")
+    (tmp_path / "inward").symlink_to("project/value")
+
+    def run(file, *sharing):
+        return "run", *sharing, "--inject-header", f"http://a.test/ X-Key: @{file}", "host", "true"
+
+    for file in ("value", "outward", "../inward"):
+        for sharing in (["--project", "."], ["-v", f"{project}:/data:ro"]):
+            message = cowfold.refuse(*run(file, *sharing), cwd=project, expect=125)
+            assert "that the sandbox is given" in message
+    cowfold(*run("../value", "--project", "."), cwd=project)
 
 
 def test_a_restart_reads_the_secret_again_or_is_refused(cowfold, box, internet):

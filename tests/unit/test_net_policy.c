@@ -59,6 +59,7 @@ static void only_a_plain_intent_leads_inward(void **state)
         {"allowlist", "*.test", "a.test", "10.0.0.1", false},
         {"allowlist", "@npm", "registry.npmjs.org", "fd00::1", false},
         {"allowlist", "0.0.0.0/0", NULL, "203.0.113.7", true},
+        {"allowlist", "::/0", NULL, "203.0.113.7", false},
         {"allowlist", "0.0.0.0/0 ::/0", NULL, "10.0.0.1", false},
         {"allowlist", "0.0.0.0/0 *.test", "a.test", "127.0.0.1", false},
         {"allowlist", "100.64.0.0/10", NULL, "100.100.100.200", false},
