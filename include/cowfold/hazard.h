@@ -5,8 +5,13 @@
 
 struct hazards {
     int host;
-    char *hooks; /* the project's core.hooksPath, if it sets one */
+    struct strv indirect;
 };
+
+/* Adds the paths in a share that the host runs although their names do not say so: what git's
+ * configuration points to, and what hooks and other hazards at the top are links to. */
+void hazard_find_indirect(const struct workspace *workspace, const struct share *share,
+                          struct strv *paths);
 
 void hazards_init(struct hazards *hazards, const struct changes *changes);
 void hazards_done(struct hazards *hazards);

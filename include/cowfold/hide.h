@@ -14,18 +14,13 @@ struct hide_rules {
     struct strv private; /* exact paths, which need not exist */
 };
 
-enum hide_verdict {
-    HIDE_NO,
-    HIDE_BY_NAME,
-    HIDE_BY_PATH, /* so renaming a directory above it would uncover it */
-};
-
 /* For the host's `source`, which is mounted at `target`. */
 void hide_rules_init(struct hide_rules *rules, const struct mount_settings *settings,
                      const char *source, const char *target);
 void hide_rules_done(struct hide_rules *rules);
 
-/* Judges the entry itself, and not the directories above it. */
-enum hide_verdict hide_judge(const struct hide_rules *rules, const char *path, bool is_directory);
+/* Judges the entry itself, and not the directories above it. Letter case never counts, since
+ * the host's filesystem may ignore it. */
+bool hide_judge(const struct hide_rules *rules, const char *path, bool is_directory);
 
 bool hide_is_example(const char *name);

@@ -1,5 +1,5 @@
 /* Paths as text. Except for path_tidy, these expect tidy paths, in which "" is the top of a
- * relative tree. Only path_open_parent and path_status touch the filesystem. */
+ * relative tree. Only the last three touch the filesystem. */
 #pragma once
 
 #include <sys/stat.h>
@@ -27,3 +27,7 @@ void path_sort(struct strv *paths, bool outermost);
  * `root` or follows a link. Both set errno. */
 int path_open_parent(int root, const char *path);
 int path_status(int root, const char *path, struct stat *status);
+
+/* Where `path` leads in the absolute directory `top`, whether or not anything is there, or NULL if
+ * it leads out. Adds each link on the way to `links`. All but `top` are relative to it. */
+char *path_follow(const char *top, const char *path, struct strv *links);

@@ -1,11 +1,15 @@
 #include "cowfold/path.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cowfold/fd.h"
 #include "cowfold/text.h"
+
+#define LINKS_MAX 40 /* as in the kernel */
 
 char *path_tidy(const char *path)
 {
@@ -92,4 +96,32 @@ int path_status(int root, const char *path, struct stat *status)
 {
     AUTO_CLOSE int fd = fd_open_beneath(root, *path ? path : ".", O_PATH | O_NOFOLLOW, 0);
     return fd < 0 ? -1 : fstat(fd, status);
+}
+
+char *path_follow(const char *top, const char *path, struct strv *links)
+{
+    AUTO_FREE char *reached = string_copy(path[0] == '/' ? "/" : top);
+    AUTO_FREE char *rest = string_copy(path);
+    for (int followed = 0; *rest;) {
+        size_t length = strcspn(rest, "/");
+        AUTO_FREE char *step = string_format("%s/%.*s", reached, (int)length, rest);
+        AUTO_FREE char *next = path_tidy(step);
+        AUTO_FREE char *after = string_copy(rest + length + (rest[length] == '/'));
+        char text[PATH_MAX];
+        ssize_t size = readlink(next, text, sizeof text);
+        if (size <= 0) {
+            string_set(&reached, next);
+            string_set(&rest, after);
+            continue;
+        }
+        if (++followed > LINKS_MAX)
+            return NULL;
+        if (path_within(next, top))
+            strv_add(links, path_within(next, top));
+        if (text[0] == '/')
+            string_set(&reached, "/");
+        free(rest);
+        rest = string_format("%.*s/%s", (int)size, text, after);
+    }
+    return string_copy(path_within(reached, top));
 }

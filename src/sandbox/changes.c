@@ -125,7 +125,7 @@ static bool is_hidden(struct collector *collector, const struct change *change)
     while (*next && **next && path_compare(**next, change->path) < 0)
         ++*next;
     mode_t host = change->before.status.st_mode;
-    if ((change->parent && change->parent->hidden) || (*next && text_equal(**next, change->path)) ||
+    if ((*next && text_equal(**next, change->path)) ||
         (host && hide_judge(&collector->rules, change->path, S_ISDIR(host))))
         return true;
     /* Our own paths need not exist, and a link above one would lead it elsewhere. */
@@ -175,7 +175,7 @@ static int add(struct collector *collector, const struct tree_entry *entry,
                               .too_deep = entry->too_deep};
     change->hidden = is_hidden(collector, change);
     judge(collector, change);
-    return change->hidden && !S_ISDIR(entry->after.status.st_mode) ? TREE_SKIP : 0;
+    return change->hidden ? TREE_SKIP : 0;
 }
 
 /* Delivered paths that the walk does not meet, up to `path` or to the end. A file that was added,

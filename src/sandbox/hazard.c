@@ -14,6 +14,7 @@
 
 #define GIT "it is part of a git repository, whose hooks and settings git runs"
 #define HOOK "git hooks run it"
+#define INDIRECT "a hook, or the configuration of git or an editor, leads to it"
 #define AGENT "it can name commands that a coding agent starts"
 #define EDITOR "it can name commands that an editor runs"
 
@@ -52,39 +53,7 @@ static const char *const repository_records[] = {
     "*HEAD",   "*MSG",        "MERGE_*",  "AUTO_MERGE",   "rr-cache", "gc.*",
     "shallow", "description", "branches", "sharedindex.*"};
 
-/* Takes any line that could set it, whatever its section: a needless refusal does little harm. */
-void hazards_init(struct hazards *hazards, const struct changes *changes)
-{
-    struct err why;
-    AUTO_BUF struct buf text = {0};
-    AUTO_STRV struct strv lines = {0};
-    const struct share *repository = share_find(changes->workspace, SHARE_REPOSITORY);
-    AUTO_CLOSE int outside = repository ? share_open_source(repository, &why) : -1;
-    *hazards = (struct hazards){.host = changes->stack.layers[0]};
-    AUTO_CLOSE int fd =
-        tree_node_open(&(struct tree_node){.layer = repository ? outside : hazards->host},
-                       repository ? "config" : ".git/config", &why);
-    if (fd >= 0 && file_read_fd(fd, "config", MIB, &text, &why) == 0)
-        strv_split(&lines, buf_text(&text), "\r\n");
-    STRV_FOREACH (line, &lines) {
-        const char *value = strchr(line, '=');
-        if (!value || strncasecmp(line + strspn(line, " \t"), "hooksPath", 9) != 0)
-            continue;
-        value += 1 + strspn(value + 1, " \t\"");
-        AUTO_FREE char *path = string_copy_n(value, strcspn(value, "\""));
-        const char *inside =
-            path[0] == '/' ? path_within(path, changes->project->spec.source) : path;
-        free(hazards->hooks);
-        hazards->hooks = inside ? path_tidy(inside) : NULL;
-    }
-}
-
-void hazards_done(struct hazards *hazards)
-{
-    string_set(&hazards->hooks, NULL);
-}
-
-static const char *hazard_of_path(const struct hazards *hazards, const char *path)
+static const char *hazard_of_name(const char *path)
 {
     AUTO_STRV struct strv parts = {0};
     strv_split(&parts, path, "/\\");
@@ -96,7 +65,91 @@ static const char *hazard_of_path(const struct hazards *hazards, const char *pat
             if (fnmatch(names[i].pattern, part, FNM_CASEFOLD) == 0)
                 return names[i].reason;
     }
-    return hazards->hooks && *hazards->hooks && path_within(path, hazards->hooks) ? HOOK : NULL;
+    return NULL;
+}
+
+/* Adds where `path` leads, if it goes through a link or `always`, and the links on the way. */
+static void add_destination(const char *top, const char *path, bool always, struct strv *paths)
+{
+    AUTO_STRV struct strv links = {0};
+    AUTO_FREE char *target = path_follow(top, path, &links);
+    strv_add_all(paths, &links);
+    if (target && *target && (always || links.count > 0))
+        strv_add(paths, target);
+}
+
+static void add_with_entries(const char *top, const char *path, bool always, struct strv *paths)
+{
+    AUTO_STRV struct strv entries = {0};
+    AUTO_FREE char *whole = path[0] == '/' ? string_copy(path) : path_join(top, path);
+    add_destination(top, path, always, paths);
+    file_list(AT_FDCWD, whole, &entries, &(struct err){0});
+    STRV_FOREACH (entry, &entries) {
+        AUTO_FREE char *child = path_join(path, entry);
+        add_destination(top, child, false, paths);
+    }
+}
+
+/* Takes any line that could be meant, whatever its section: a needless refusal does little harm. */
+static void add_configured(const char *top, const char *git_dir, struct strv *paths)
+{
+    struct err why;
+    AUTO_BUF struct buf text = {0};
+    AUTO_STRV struct strv lines = {0};
+    AUTO_CLOSE int dir = open(git_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int fd = tree_node_open(&(struct tree_node){.layer = dir}, "config", &why);
+    if (fd >= 0 && file_read_fd(fd, "config", MIB, &text, &why) == 0)
+        strv_split(&lines, buf_text(&text), "\r\n");
+    STRV_FOREACH (line, &lines) {
+        const char *key = line + strspn(line, " \t");
+        const char *value = strchr(key, '=');
+        if (!value)
+            continue;
+        value += 1 + strspn(value + 1, " \t\"");
+        AUTO_FREE char *path = string_copy_n(value, strcspn(value, "\""));
+        AUTO_FREE char *included = path[0] == '/' ? string_copy(path) : path_join(git_dir, path);
+        if (strncasecmp(key, "hooksPath", strlen("hooksPath")) == 0)
+            add_with_entries(top, path, true, paths);
+        else if (strncasecmp(key, "path", strlen("path")) == 0)
+            add_destination(top, included, true, paths);
+    }
+}
+
+void hazard_find_indirect(const struct workspace *workspace, const struct share *share,
+                          struct strv *paths)
+{
+    const char *top = share->spec.source;
+    const struct share *repository =
+        share->role == SHARE_PROJECT ? share_find(workspace, SHARE_REPOSITORY) : NULL;
+    AUTO_FREE char *git_dir =
+        repository ? string_copy(repository->spec.source) : path_join(top, ".git");
+    AUTO_FREE char *hooks = path_join(git_dir, "hooks");
+    add_configured(top, git_dir, paths);
+    add_with_entries(top, hooks, false, paths);
+    AUTO_STRV struct strv entries = {0};
+    file_list(AT_FDCWD, top, &entries, &(struct err){0});
+    STRV_FOREACH (entry, &entries)
+        if (hazard_of_name(entry))
+            add_with_entries(top, entry, false, paths);
+}
+
+void hazards_init(struct hazards *hazards, const struct changes *changes)
+{
+    *hazards = (struct hazards){.host = changes->stack.layers[0]};
+    hazard_find_indirect(changes->workspace, changes->project, &hazards->indirect);
+}
+
+void hazards_done(struct hazards *hazards)
+{
+    strv_done(&hazards->indirect);
+}
+
+static const char *hazard_of_path(const struct hazards *hazards, const char *path)
+{
+    STRV_FOREACH (indirect, &hazards->indirect)
+        if (path_within(path, indirect))
+            return INDIRECT;
+    return hazard_of_name(path);
 }
 
 /* After a name that might itself be a link, `..` could lead anywhere. */
@@ -126,8 +179,9 @@ static const char *hazard_of_link(const struct hazards *hazards, const char *pat
         fd_open_resolved(hazards->host, *target ? target : ".", O_PATH, 0, RESOLVE_BENEATH);
     if (fd < 0 && errno == EXDEV)
         return outward;
-    if (hazards->hooks && path_within(hazards->hooks, path))
-        return HOOK;
+    STRV_FOREACH (indirect, &hazards->indirect)
+        if (path_within(indirect, path))
+            return INDIRECT;
     return hazard_of_path(hazards, target) ? "it is a link to something that the host runs" : NULL;
 }
 

@@ -189,7 +189,7 @@ static int cover(const struct assembly *parts, const struct strv *paths, int fro
     STRV_FOREACH (path, paths) {
         AUTO_CLOSE int point = fd_open_beneath(parts->tree, path, O_PATH | O_NOFOLLOW, 0);
         /* What we cannot reach, the sandbox cannot either. */
-        if (point < 0 && (errno == ENOENT || errno == EACCES))
+        if (point < 0 && (errno == ENOENT || errno == ENOTDIR || errno == EACCES))
             continue;
         AUTO_CLOSE int lid = point < 0 ? -1
                                        : mounts_clone_tree(from < 0 ? point : from,

@@ -16,6 +16,7 @@
 
 #include "cowfold/fanout.h"
 #include "cowfold/fd.h"
+#include "cowfold/hazard.h"
 #include "cowfold/path.h"
 #include "cowfold/text.h"
 #include "cowfold/tree_diff.h"
@@ -90,13 +91,19 @@ static void fix_ancestors(struct scan *scan, const char *path)
         strv_add_owned(&scan->share->found.fixed, string_copy_n(path, (size_t)(end - path)));
 }
 
+static void guard(struct scan *scan, const char *path)
+{
+    if (scan->share->spec.mode == MODE_RW)
+        strv_add(&scan->share->found.guarded, path);
+    fix_ancestors(scan, path);
+}
+
 /* A secret is often a link to the file that holds it. */
 static void hide_link_target(struct scan *scan, const char *path)
 {
     struct stat status;
-    AUTO_FREE char *link = path_join(scan->share->spec.source, path);
-    AUTO_FREE char *real = realpath(link, NULL);
-    const char *target = real ? path_within(real, scan->share->spec.source) : NULL;
+    AUTO_STRV struct strv links = {0};
+    AUTO_FREE char *target = path_follow(scan->share->spec.source, path, &links);
     if (!target || !*target || hide_is_example(path_name(target)) ||
         path_status(scan->survey->source, target, &status) < 0)
         return;
@@ -104,7 +111,8 @@ static void hide_link_target(struct scan *scan, const char *path)
         return;
     strv_add(&scan->share->found.hidden, target);
     fix_ancestors(scan, target);
-    fix_ancestors(scan, path);
+    STRV_FOREACH (link, &links)
+        guard(scan, link);
 }
 
 static bool is_run_by_host(const struct scan *scan, const char *name, unsigned char type)
@@ -116,9 +124,9 @@ static bool is_run_by_host(const struct scan *scan, const char *name, unsigned c
         if (!text_equal(name, in_repository[i]))
             continue;
         AUTO_FREE char *path = path_join(scan->share->spec.source, scan->path.data);
-        const char *inside = strstr(path, ".git/");
-        bool in_git = inside && (inside[-1] == '/' || scan->share->role == SHARE_REPOSITORY);
-        return in_git ? !strstr(inside, "/refs/") : scan->share->role == SHARE_REPOSITORY;
+        const char *inside =
+            scan->share->role == SHARE_REPOSITORY ? scan->path.data : strstr(path, "/.git/");
+        return inside && !text_after(inside, "refs/") && !strstr(inside, "/refs/");
     }
     return false;
 }
@@ -128,23 +136,25 @@ static bool judge(struct scan *scan, const char *name, unsigned char type)
 {
     struct share *share = scan->share;
     const char *path = scan->path.data;
-    enum hide_verdict verdict = hide_judge(&scan->rules, path, type == DT_DIR);
+    bool secret = hide_judge(&scan->rules, path, type == DT_DIR);
     /* Through a bind, even a read-only one, these reach whoever listens on the host. */
     bool is_channel = (type == DT_SOCK || type == DT_FIFO) && !share_is_layered(share);
-    if (verdict == HIDE_BY_PATH)
+    if (secret)
         fix_ancestors(scan, path);
-    if (verdict && type == DT_LNK)
+    if (secret && type == DT_LNK)
         hide_link_target(scan, path);
-    if (verdict || is_channel) {
+    if (secret || is_channel) {
         strv_add(&share->found.hidden, path);
         return false;
     }
-    if (name[0] == '.' && text_equal(name, ".git"))
+    bool is_git = name[0] == '.' && text_equal(name, ".git");
+    /* A bare repository may hold its worktrees, of which only the project is to be seen. */
+    if (is_git && share->role == SHARE_REPOSITORY && strchr(path, '/'))
+        strv_add_owned(&share->found.hidden, path_parent(path));
+    else if (is_git)
         strv_add(&scan->survey->repositories, path);
-    if (share->spec.mode == MODE_RW && is_run_by_host(scan, name, type)) {
-        strv_add(&share->found.guarded, path);
-        fix_ancestors(scan, path);
-    }
+    if (share->spec.mode == MODE_RW && is_run_by_host(scan, name, type))
+        guard(scan, path);
     return true;
 }
 
@@ -307,6 +317,11 @@ int share_scan(struct survey *survey, struct err *err)
     census_start(&survey->census, survey->workspace->epoch);
     if (scan_all(&scan) < 0)
         return -1;
+    AUTO_STRV struct strv run_by_host = {0};
+    if (share->spec.mode == MODE_RW)
+        hazard_find_indirect(survey->workspace, share, &run_by_host);
+    STRV_FOREACH (path, &run_by_host)
+        guard(&scan, path);
     path_sort(&share->found.hidden, true);
     path_sort(&share->found.guarded, true);
     path_sort(&share->found.fixed, false);

@@ -162,7 +162,31 @@ static int check_file(const struct mount_settings *mounts, const char *given, co
     return 0;
 }
 
-static int resolve_source(const struct mount_settings *mounts, char **source, enum mount_mode mode,
+/* The scan meets only real paths, so a pattern that starts with a link gets a twin that does not.
+ */
+static void follow_patterns(struct strv *patterns, const char *source)
+{
+    for (size_t i = 0, count = patterns->count; i < count; i++) {
+        const char *pattern = patterns->items[i];
+        size_t literal = strcspn(pattern, "*?[\\");
+        while (pattern[literal] && literal > 0 && pattern[literal] != '/')
+            literal--;
+        AUTO_FREE char *start = string_copy_n(pattern, literal);
+        const char *inside = path_within(start, WORKSPACE);
+        const char *const readings[] = {start, start + strspn(start, "/"), inside ? inside : ""};
+        for (size_t n = 0; n < COUNT(readings); n++) {
+            AUTO_STRV struct strv links = {0};
+            AUTO_FREE char *real = path_follow(source, readings[n], &links);
+            AUTO_FREE char *whole = real ? path_join(source, real) : NULL;
+            AUTO_FREE char *twin = whole ? string_format("%s%s", whole, pattern + literal) : NULL;
+            bool linked = links.count > 0 || readings[n][0] == '/';
+            if (twin && linked && !strv_contains(patterns, twin))
+                strv_add(patterns, twin);
+        }
+    }
+}
+
+static int resolve_source(struct mount_settings *mounts, char **source, enum mount_mode mode,
                           bool file_allowed, struct err *err)
 {
     struct stat status;
@@ -188,6 +212,7 @@ static int resolve_source(const struct mount_settings *mounts, char **source, en
                        "'%s' is not a directory", path);
     if (S_ISREG(status.st_mode) && check_file(mounts, given, path, err) < 0)
         return -1;
+    follow_patterns(&mounts->hide, path);
     string_set(source, path);
     return 0;
 }

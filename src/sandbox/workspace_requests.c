@@ -236,19 +236,26 @@ static int serve(struct keeper_request *request, int (*run)(void *, cJSON *, str
     return reply ? 0 : -1;
 }
 
-static int serve_changes(struct keeper_request *request, struct err *err)
-{
-    return serve(request, list, err);
-}
-
-/* The gate keeps a refresh, which writes the ledger too, from running meanwhile. */
-static int serve_apply(struct keeper_request *request, struct err *err)
+/* The gate keeps a refresh, which rewrites the ledger and the upper layer, from running meanwhile.
+ */
+static int serve_gated(struct keeper_request *request, int (*run)(void *, cJSON *, struct err *),
+                       struct err *err)
 {
     if (task_lock(request->task, &request->keeper->gate) < 0)
         return err_errno(err, NULL, "cannot wait for the sandbox");
-    int result = serve(request, apply, err);
+    int result = serve(request, run, err);
     task_unlock(&request->keeper->gate);
     return result;
+}
+
+static int serve_changes(struct keeper_request *request, struct err *err)
+{
+    return serve_gated(request, list, err);
+}
+
+static int serve_apply(struct keeper_request *request, struct err *err)
+{
+    return serve_gated(request, apply, err);
 }
 
 const struct keeper_handler workspace_handlers[] = {

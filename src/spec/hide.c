@@ -1,5 +1,6 @@
 #include "cowfold/hide.h"
 
+#include <ctype.h>
 #include <fnmatch.h>
 #include <string.h>
 
@@ -64,16 +65,30 @@ void hide_rules_done(struct hide_rules *rules)
     strv_done(&rules->private);
 }
 
-enum hide_verdict hide_judge(const struct hide_rules *rules, const char *path, bool is_directory)
+static char *lower_case(const char *text)
+{
+    char *lower = string_copy(text);
+    for (char *at = lower; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return lower;
+}
+
+bool hide_judge(const struct hide_rules *rules, const char *path, bool is_directory)
 {
     const char *name = path_name(path);
     if (rules->defaults && is_secret(name, is_directory))
-        return HIDE_BY_NAME;
+        return true;
     STRV_FOREACH (pattern, &rules->names)
-        if (fnmatch(pattern, name, 0) == 0)
-            return HIDE_BY_NAME;
-    STRV_FOREACH (pattern, &rules->paths)
-        if (glob_match(pattern, path))
-            return HIDE_BY_PATH;
-    return strv_contains(&rules->private, path) ? HIDE_BY_PATH : HIDE_NO;
+        if (fnmatch(pattern, name, FNM_CASEFOLD) == 0)
+            return true;
+    AUTO_FREE char *lower_path = rules->paths.count ? lower_case(path) : NULL;
+    STRV_FOREACH (pattern, &rules->paths) {
+        AUTO_FREE char *lower_pattern = lower_case(pattern);
+        if (glob_match(lower_pattern, lower_path))
+            return true;
+    }
+    STRV_FOREACH (private, &rules->private)
+        if (strcasecmp(private, path) == 0)
+            return true;
+    return false;
 }

@@ -131,13 +131,15 @@ HAZARDS = {
     "bare/HEAD": "touch $f", "setuid": "touch $f; chmod u+s $f", "setgid": "touch $f; chmod g+s $f",
     "absolute": "ln -s /etc $f", "d/up": "ln -s ../.. $f", "late": "ln -s here/.. $f",
     "through": "ln -s hosts-own/x $f", "into": "ln -s .git/hooks $f", "e/.vscode": "ln -s .. $f",
+    "scripts/push": "touch $f", "team.ini": "touch $f", "editor/tasks.json": "touch $f",
 }
 
 
 @as_identity("root", "user")
 def test_what_the_host_would_run_is_refused_by_name_until_a_person_insists(cowfold):
     project = Project(cowfold, {".mcp.json": "{}", "hosts-own": Link("/tmp")}).commit()
-    project.sh("git config core.hooksPath tools/hooks")
+    project.sh("""git config core.hooksPath tools/hooks; git config include.path ../team.ini
+                  ln -s ../../scripts/push .git/hooks/pre-push; ln -s editor .zed""")
     sandbox = cowfold.create("--project", project)
     before = project.tree()
     cowfold.exec(sandbox, "set -e; ln -s . here; touch .gitignore; " + "; ".join(

@@ -194,12 +194,14 @@ def test_a_cache_outlives_its_sandbox(cowfold):
 def test_a_writable_bind_cannot_plant_what_the_host_would_run(cowfold):
     project = Project(cowfold, {".git/hooks/pre-commit": "", ".git/config": "", "a": "",
                                 ".git/modules/m/config": "", "sub/.mcp.json": "", "m/.git": "",
-                                ".git/refs/heads/config": ""})
+                                ".git/refs/heads/config": "", "scripts/push": "",
+                                ".git/hooks/pre-push": Link("../../scripts/push")},
+                      name="app.git/checkout")
     before = project.tree()
     attempts = ["echo x > .git/config", "echo x > .git/hooks/new", "rm .git/hooks/pre-commit",
                 "echo x > .git/modules/m/config", "echo x > sub/.mcp.json", "rm sub/.mcp.json",
                 "echo x > m/.git", "mv .git aside", "mv .git/hooks .git/old", "mv sub aside",
-                "chmod u+s a", "chmod g+s a"]
+                "chmod u+s a", "chmod g+s a", "echo x > scripts/push", "mv scripts aside"]
     if cowfold.identity.name == "root":
         attempts.append("chown 5:5 a")
     script = "".join(f"({each}) 2>/dev/null && echo '{each}'\n" for each in attempts)

@@ -65,6 +65,31 @@ def test_a_directory_that_cannot_be_searched_for_secrets_is_hidden(cowfold):
     for mode in ["overlay", "copy", "ro"]:
         assert cowfold.sh("cat blind/.env; find deep | wc -l", "--project", project,
                           "--project-mode", mode) == ("761\n" if mode == "ro" else "760\n")
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, "mkdir blind")
+    assert changes(cowfold, sandbox) == {"blind": "added!"}
+
+
+def test_a_pattern_may_go_through_links_and_differ_in_case(cowfold):
+    project = Project(cowfold, {"config": Link("real"), **dict.fromkeys(
+        ["real/keys/a", "b", "C.PEM", "D/e", "real/shown"], "text")})
+    (cowfold.home / "alias").symlink_to(project)
+    assert readable(cowfold, "text", "--project", "alias", *HIDE, "--hide", "d/e",
+                    "--hide", cowfold.home / "alias/b") == {"real/shown"}
+
+
+def test_a_writable_bind_cannot_redirect_the_way_to_a_secret(cowfold):
+    project = Project(cowfold, {".env": Link("now/env"), "now": Link("v1"), "v1/env": "SECRET"})
+    sandbox = cowfold.create("--project", project, "--project-mode", "rw")
+    cowfold.exec(sandbox, "rm now; touch poke")
+    assert cowfold.exec(sandbox, "cat v1/env") == ""
+
+
+def test_a_bare_repository_does_not_show_the_worktrees_in_it(cowfold):
+    Project(cowfold, {"config/keys/a": "SECRET"}).commit().sh(
+        "git clone -q --bare . ../bare.git; git -C ../bare.git worktree add -q main")
+    assert cowfold.sh("git log --format=%s; ! ls /run/cowfold/git/main", "--project",
+                      "bare.git/main", *HIDE, image="host") == "first\n"
 
 
 def test_no_default_hide_leaves_only_the_patterns(cowfold):
