@@ -248,7 +248,11 @@ int engine_fetch(struct errand *errand, const struct reference *reference, cJSON
     if (locate(&engine, err) < 0 || greet(&engine, err) < 0)
         return -1;
     bool has_it = check_stored(&engine, err) == 0;
-    if (!has_it || text_equal(errand->settings.policy, "always")) {
+    /* An engine follows a registry's redirects wherever they lead, so a call may not choose one. */
+    bool may_pull = !errand->public_only || text_equal(reference->registry, REFERENCE_HUB);
+    if (!has_it && !may_pull)
+        return err_hint(err, "The operator can let the engine pull it with --allow-image.");
+    if (may_pull && (!has_it || text_equal(errand->settings.policy, "always"))) {
         /* An image that was built there cannot be pulled, and need not be. */
         bool pulled = pull(&engine, err) == 0;
         if (pulled ? check_stored(&engine, err) < 0 : !has_it)

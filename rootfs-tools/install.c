@@ -67,7 +67,9 @@ static ssize_t claim_missing(const struct staging *staging, struct err *err)
 {
     for (;;) {
         size_t first = first_missing(staging);
-        if (first == staging->chain.count || staging->supply->is_local)
+        /* A registry that a call chose could name a popular layer, and then never send it. */
+        if (first == staging->chain.count || staging->supply->is_local ||
+            staging->errand->public_only)
             return (ssize_t)first;
         if (errand_claim(staging->errand, staging->chain.items[first], err) < 0)
             return -1;

@@ -17,6 +17,7 @@ struct tree_stack {
     int *layers; /* directory descriptors, lowest first */
     size_t count;
     size_t lower_count; /* how many of them make the tree as it was before */
+    bool plain;         /* an ordinary tree, in which nothing is a whiteout */
 };
 
 struct tree_node {

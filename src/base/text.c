@@ -135,7 +135,7 @@ bool text_base64_decode(struct buf *out, const char *data, size_t length)
         padded |= digit == '=';
         if (digit == '=' || isspace(digit))
             continue;
-        const char *found = memchr(base64_digits, digit, 64);
+        const char *found = digit ? strchr(base64_digits, digit) : NULL;
         if (!found || padded)
             return false;
         group = group << 6 | (uint32_t)(found - base64_digits);

@@ -108,7 +108,7 @@ static int look_up(const struct walk *walk, size_t layer, int dir, const char *n
     struct stat status;
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : -1;
-    bool whiteout = S_ISCHR(status.st_mode) && status.st_rdev == 0;
+    bool whiteout = !walk->stack->plain && S_ISCHR(status.st_mode) && status.st_rdev == 0;
     if (!view->node.status.st_mode && !whiteout)
         view->node = (struct tree_node){status, walk->stack->layers[layer]};
     if (S_ISDIR(status.st_mode))

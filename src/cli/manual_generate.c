@@ -17,7 +17,7 @@ static void define(const char *term, const char *text)
     AUTO_BUF struct buf escaped = {0};
     AUTO_STRV struct strv words = {0};
     bool in_code = false;
-    for (; *text; text++) {
+    for (; text && *text; text++) {
         in_code ^= *text == '`';
         if (!in_code && strchr("*<[\\", *text))
             buf_add_char(&escaped, '\\');

@@ -35,7 +35,7 @@ enum era {
 
 bool protocol_is_id(const cJSON *id)
 {
-    return cJSON_IsString(id) || cJSON_IsNumber(id);
+    return id && (cJSON_IsString(id) || cJSON_IsNumber(id));
 }
 
 bool protocol_same_id(const cJSON *left, const cJSON *right)

@@ -156,7 +156,7 @@ static void take_line(struct server *server, const char *text, size_t length)
         refuse_malformed(line, text, length, &err);
     else if (!line->batch)
         take_message(server, line, TAKE(message));
-    while (line->batch && message->child)
+    while (message && line->batch && message->child)
         take_message(server, line, cJSON_DetachItemViaPointer(message, message->child));
     release_line(server, line);
 }

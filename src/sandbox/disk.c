@@ -56,7 +56,8 @@ static int add_up(void *opaque, cJSON *reply, struct err *err)
     AUTO_CLOSE int state = fd_open_beneath(keeper->store->fd, path, O_PATH | O_DIRECTORY, 0);
     if (state < 0)
         return err_errno(err, NULL, "cannot measure the sandbox's files");
-    if (tree_diff_walk(&(struct tree_stack){&state, 1, 0}, add_entry, &used, err) < 0)
+    if (tree_diff_walk(&(struct tree_stack){.layers = &state, .count = 1}, add_entry, &used, err) <
+        0)
         return -1;
     json_add_integer(reply, "used", used);
     return 0;

@@ -21,7 +21,7 @@
 #define INVENTORY_MOST ((size_t)512 << 20)
 
 /* Lines are "MARK MARK PATH", with marks of a fixed width, so that they sort by what follows. */
-#define MARK_WIDTH 16
+#define MARK_WIDTH ((size_t)16)
 #define PATH_COLUMN (2 * (MARK_WIDTH + 1))
 #define ABSENT "0000000000000000"
 
@@ -30,7 +30,8 @@ struct stocktaking {
     int file;
     int64_t limit;
     struct strv except;
-    const char *mount; /* where the tree being walked is in the sandbox */
+    const char *mount;         /* where the tree being walked is in the sandbox */
+    const struct share *share; /* that tree, unless it is the root */
     struct root_plan plan;
     struct strv lines;
     size_t size;
@@ -59,14 +60,28 @@ static uint64_t mark_generated(const struct mount_list *scaffold, const char *pa
     return 0;
 }
 
+static bool is_hidden(const struct share *share, const char *path)
+{
+    if (!share || !share_is_layered(share))
+        return false;
+    STRV_FOREACH (hidden, &share->found.hidden)
+        if (path_within(path, hidden))
+            return true;
+    return false;
+}
+
 static int note_entry(const struct tree_entry *entry, void *context, struct err *err)
 {
     struct stocktaking *stock = context;
-    uint64_t beneath = mark_of(&entry->before.status);
+    /* The sandbox has never seen what is hidden, and must not learn of it by writing there. */
+    bool hidden = is_hidden(stock->share, entry->path);
+    uint64_t beneath = hidden ? 0 : mark_of(&entry->before.status);
     /* Opening a file for writing copies it up, whether or not anything is written. */
     bool untouched = beneath && tree_node_same(&entry->before, &entry->after, entry->path);
     if (!beneath && !*stock->mount)
         beneath = mark_generated(&stock->plan.scaffold, entry->path);
+    if (hidden && !entry->after.status.st_mode)
+        return TREE_SKIP;
     stock->partial |= entry->too_deep;
     stock->size += PATH_COLUMN + strlen(stock->mount) + strlen(entry->path) + 2;
     if (stock->size > INVENTORY_MOST)
@@ -83,7 +98,9 @@ static int note_tree(struct stocktaking *stock, const char *mount, const struct 
                      struct err *err)
 {
     AUTO_FREE int *layers = memory_resize(NULL, paths->count, sizeof *layers);
-    struct tree_stack stack = {layers, 0, paths->count - 1};
+    struct tree_stack stack = {.layers = layers,
+                               .lower_count = paths->count - 1,
+                               .plain = stock->share && !share_is_layered(stock->share)};
     int result = 0;
     for (; stack.count < paths->count && result == 0; stack.count++)
         if ((layers[stack.count] = openat(stock->keeper->store->fd, paths->items[stack.count],
@@ -110,11 +127,13 @@ static int note_share(struct stocktaking *stock, const struct share *share, stru
     if (share_is_layered(share))
         share_state_paths(workspace, share, "upper", &paths);
     struct stat status;
-    if (stat(paths.items[0], &status) < 0 || S_ISDIR(status.st_mode))
-        return note_tree(stock, share->spec.target, &paths, err);
+    if (fstatat(stock->keeper->store->fd, paths.items[paths.count - 1], &status, 0) < 0)
+        return err_errno(err, NULL, "cannot examine '%s'", share->spec.target);
+    /* No walk names its own top, which can be changed like anything in it. */
     strv_format(&stock->lines, "%016llx " ABSENT " %s", (unsigned long long)mark_of(&status),
                 share->spec.target);
-    return 0;
+    stock->share = share;
+    return S_ISDIR(status.st_mode) ? note_tree(stock, share->spec.target, &paths, err) : 0;
 }
 
 static int by_path(const void *left, const void *right)
@@ -166,11 +185,13 @@ struct change_of_file {
 /* Either line may be NULL, and then that moment had what the other says lies beneath. */
 static struct change_of_file change_between(const char *then, const char *now)
 {
-    uint64_t old = strtoull(then ? then : now + MARK_WIDTH + 1, NULL, 16);
-    uint64_t new = strtoull(now ? now : then + MARK_WIDTH + 1, NULL, 16);
+    const char *line = now ? now : then;
+    if (!line)
+        return (struct change_of_file){0};
+    uint64_t old = strtoull(then ? then : line + MARK_WIDTH + 1, NULL, 16);
+    uint64_t new = strtoull(now ? now : line + MARK_WIDTH + 1, NULL, 16);
     const char *kind = old == new ? NULL : !old ? "added" : !new ? "deleted" : "modified";
-    return (struct change_of_file){(now ? now : then) + PATH_COLUMN, kind,
-                                   (mode_t)(new ? new : old) & 0xffff};
+    return (struct change_of_file){line + PATH_COLUMN, kind, (mode_t)(new ? new : old) & 0xffff};
 }
 
 static void add_change(struct stocktaking *stock, const struct change_of_file *change, cJSON *list)

@@ -182,7 +182,8 @@ uint64_t network_mark(const struct keeper *keeper)
 static bool has_undecided(const struct network *network)
 {
     struct pollfd queues[] = {{.fd = network->sockets[GATEWAY_LISTENER], .events = POLLIN},
-                              {.fd = network->sockets[GATEWAY_LISTENER_V6], .events = POLLIN}};
+                              {.fd = network->sockets[GATEWAY_LISTENER_V6], .events = POLLIN},
+                              {.fd = network->sockets[GATEWAY_LOOKUPS], .events = POLLIN}};
     return !network->failure && (poll(queues, COUNT(queues), 0) > 0 ||
                                  (network->journal && network->journal->undecided));
 }
@@ -206,6 +207,12 @@ void network_report(struct task *task, struct keeper *keeper, uint64_t mark, cJS
         cJSON *closed = json_add(denials, NULL, json_object());
         json_add_string(closed, "destination", "every destination");
         json_add_owned(closed, "hint", text_printable(hint));
+    }
+    /* With no process left to keep the gateway busy, this can only be a verdict that is late. */
+    if (has_undecided(network) && keeper_is_idle(keeper)) {
+        cJSON *late = json_add(denials, NULL, json_object());
+        json_add_string(late, "destination", "an unknown destination");
+        json_add_string(late, "hint", "A connection had not been judged when the command ended.");
     }
     if (denials->child)
         json_add(result, "deniedConnections", TAKE(denials));

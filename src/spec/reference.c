@@ -264,9 +264,9 @@ bool reference_looks_public(const char *registry)
     for (size_t i = 0; i < COUNT(local); i++)
         if (text_ends_with(host, local[i]))
             return false;
-    /* Resolvers read 127.1 and 0x7f.1 as addresses, and no top-level domain starts so. */
+    /* Resolvers read 127.1 and 0x7f.1 as addresses, and a last dot would hide any of the above. */
     const char *dot = strrchr(host, '.');
-    return dot && !isdigit((unsigned char)dot[1]);
+    return dot && isalpha((unsigned char)dot[1]);
 }
 
 int reference_check_call(const char *reference, const struct strv *allowed, bool network_is_public,

@@ -68,7 +68,8 @@ int git_run(const struct tool_call *call, const char *id, const struct strv *arg
             int64_t timeout, struct capture *capture, struct err *err)
 {
     AUTO_JOB struct job job = {.workdir = string_copy(WORKSPACE)};
-    STRV_ADD(&job.argv, "git", "-c", "safe.directory=" WORKSPACE, "-c", "color.ui=never", "-c",
+    static const char trust_workspace[] = "safe.directory=" WORKSPACE;
+    STRV_ADD(&job.argv, "git", "-c", trust_workspace, "-c", "color.ui=never", "-c",
              "core.quotePath=false");
     strv_add_all(&job.argv, arguments);
     strv_add(&job.env, "GIT_TERMINAL_PROMPT=0");

@@ -53,3 +53,18 @@ def test_a_long_list_says_that_it_was_cut(server):
 def test_generated_files_were_there_before(server):
     assert changed_by(server, "touch x; rm x; echo >>/etc/hosts; rm /etc/hostname") == {
         "/etc/hosts": "modified", "/etc/hostname": "deleted"}
+
+
+def test_writing_over_hidden_files_tells_nothing_of_them(machine, cowfold):
+    project = machine.mkdir("project")
+    (project / "keys").mkdir()
+    (project / "keys/name").write_text("secret\n")
+    (project / ".env").write_text("guess\n")
+    server = cowfold.mcp("--default-image", "busybox", "--project", project, "--hide", "keys")
+    assert changed_by(server, "mkdir keys; echo guess >.env") == {"keys": "added", ".env": "added"}
+
+
+def test_nothing_in_a_writable_bind_goes_unlisted(machine, cowfold):
+    server = cowfold.mcp("--default-image", "busybox", "-v", f"{machine.mkdir('out')}:/out:rw")
+    assert changed_by(server, "chmod 777 /out; mknod /out/whiteout c 0 0") == {
+        "/out": "modified", "/out/whiteout": "added"}

@@ -32,7 +32,7 @@ def run(bench):
     time.sleep(2)
     crowded = costs(bench, server, first)
     for job in alone:
-        bench.report(f"MCP {job}", {"one sandbox alive": alone[job], f"{CROWD} alive": crowded[job]})
+        bench.report(f"MCP {job}", {"one alive": alone[job], f"{CROWD} alive": crowded[job]})
     for sandbox in crowd:
         server.destroy(sandbox)
     server.close()
