@@ -91,3 +91,13 @@ def test_the_engines_protocol(cowfold, site, tmp_path):
     engine.requests.clear()
     cowfold(*pull)
     assert names(cowfold) == [image]
+
+
+def test_the_engine_pulls_from_no_registry_that_a_call_chose(cowfold, site):
+    engine = site.serve(lambda request: Reply(headers={"Api-Version": "1.99"})
+                        if request.path == "/_ping" else Reply(404))
+    chosen = site.serve_public(lambda request: Reply(404), "registry.example.com")
+    server = cowfold.mcp(*chosen.trust, "--docker-fallback", "--docker-host", engine.address)
+    refusal = server.refuse("create_sandbox", image="registry.example.com/app:1")
+    assert "--allow-image" in refusal["hint"]
+    assert engine.asked("/json") and not engine.asked("/create")

@@ -99,6 +99,7 @@ static void without_prefixes_only_public_registries_are_pulled(void **state)
     expect("", true, STORED_ONLY,
            "localhost/a box:5000/a 127.0.0.1/a 127.1/a 0x7f.0x1/a 10.0.0.1/a 169.254.0.9/a [::1]/a "
            "[::ffff:10.0.0.1]/a a.local/a a.INTERNAL:1/a a.localhost/a 0123456789ab");
+    assert_false(reference_looks_public("a.internal."));
     expect("", true, REFUSED, "oci:/a oci-archive:a docker-archive:a Bad");
 }
 
