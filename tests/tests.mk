@@ -100,7 +100,8 @@ test-deb: deb $(FIXTURE_IMAGES)
 test-fresh: $(COWFOLD_FIXTURES)/debian.tar
 	@mkdir -p $(BUILD)
 	echo "registry=$$(npm config get registry)" >$(BUILD)/npmrc
-	$(AS_ROOT) tests/fresh/run.sh $< tests/fresh/readme.sh $(BUILD)/npmrc
+	$(AS_ROOT) tests/fresh/run.sh $< tests/fresh/readme.sh $(BUILD)/npmrc \
+		/etc/ssl/certs/ca-certificates.crt
 
 bench: all $(FIXTURE_IMAGES)
 	$(AS_ROOT) $(PYTHON) tests/bench $(BENCH_ARGS)

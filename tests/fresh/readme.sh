@@ -6,6 +6,8 @@ apt-get -qq update
 apt-get -qq install make sudo >/dev/null
 useradd --create-home user
 echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
-[ ! -e /srv/npmrc ] || install -o user /srv/npmrc /home/user/.npmrc
+# npm uses the outer machine's registry, and trusts the authorities that it trusts.
+install -o user /srv/npmrc /home/user/.npmrc
+echo cafile=/srv/ca-certificates.crt >>/home/user/.npmrc
 runuser -l user -c 'git clone -q /srv/cowfold.git cowfold && cd cowfold &&
     make setup demo && make setup test'
