@@ -53,11 +53,13 @@ unit-tests: $(UNIT_TESTS)
 
 $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
-	$(COMPILE) $(SANITIZERS) -c -o $@ $<
+	@echo cc $<
+	@$(COMPILE) $(SANITIZERS) -c -o $@ $<
 
 $(BUILD)/static/%.o: %.c
 	@mkdir -p $(@D)
-	$(COMPILE) -c -o $@ $<
+	@echo cc $<
+	@$(COMPILE) -c -o $@ $<
 
 $(BUILD)/obj/%_generate: src/linux/%_generate.c
 	@mkdir -p $(@D)
@@ -70,8 +72,8 @@ $(BUILD)/obj/%_generated.o: $(BUILD)/obj/%_generated.c
 	$(COMPILE) -c -o $@ $<
 
 $(BUILD)/libcowfold.a: $(CORE) $(GENERATED)
-	rm -f $@
-	$(AR) qcs $@ $^
+	@rm -f $@
+	@$(AR) qcs $@ $^
 
 $(BUILD)/cowfold: $(BUILD)/obj/src/main.o $(BUILD)/libcowfold.a
 	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(CORE_LIBRARIES)
@@ -88,8 +90,8 @@ $(BUILD)/cowfold-gateway: $(GATEWAY) $(BUILD)/libcowfold.a
 
 # The helpers' modules, for unit tests to link against.
 $(BUILD)/libhelpers.a: $(filter-out %/main.o,$(IMAGE) $(GATEWAY))
-	rm -f $@
-	$(AR) qcs $@ $^
+	@rm -f $@
+	@$(AR) qcs $@ $^
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libhelpers.a $(BUILD)/libcowfold.a
 	@mkdir -p $(@D)

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Builds a Debian image with python3, git, curl and apt as an OCI archive, using mmdebstrap.
 # It takes this machine's release from this machine's apt sources (so Ubuntu builds Ubuntu).
-# SUITE and MIRROR choose another, as in: SUITE=trixie MIRROR=http://deb.debian.org/debian
+# SUITE and MIRROR choose another, as in: SUITE=trixie MIRROR=URL
 set -eu
 
 if [ $# -lt 1 ]; then

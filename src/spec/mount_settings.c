@@ -25,7 +25,8 @@ const struct arg mount_settings_args[] = {
      .help = "Show .env files, .netrc and .git-credentials."},
     {ARG("volume", ARG_LIST, struct mount_settings, volumes), .letter = 'v',
      .value = "HOST:DEST[:ro|rw|overlay]", .flags = ARG_ADDS,
-     .help = "Show a directory or file of the host, read-only unless it says otherwise."},
+     .help = "Show a directory or file of the host. As in Docker, it is writable unless it says "
+             "otherwise."},
     {ARG("cache", ARG_LIST, struct mount_settings, caches), .value = "NAME:DEST[:ro]",
      .flags = ARG_ADDS, .help = "Mount a directory that the store keeps between sandboxes."},
     {ARG("project-git", ARG_STRING, struct mount_settings, project_git), .flags = ARG_INTERNAL},
@@ -69,7 +70,7 @@ static bool split(const char *text, enum mount_mode fallback, struct mount_spec 
 
 int mount_spec_parse_volume(const char *text, struct mount_spec *spec, struct err *err)
 {
-    if (split(text, MODE_RO, spec) && spec->mode != MODE_COPY)
+    if (split(text, MODE_RW, spec) && spec->mode != MODE_COPY)
         return 0;
     mount_spec_done(spec);
     return err_set(err, ERR_ARGUMENT,
@@ -147,7 +148,7 @@ static void describe_specs(cJSON *list, const struct strv *texts, const char *so
 {
     STRV_FOREACH (text, texts) {
         AUTO_MOUNT_SPEC struct mount_spec spec = {0};
-        if (!split(text, MODE_RO, &spec))
+        if (!split(text, MODE_RW, &spec))
             continue;
         cJSON *item = json_add(list, NULL, json_object());
         json_add_string(item, source_key, spec.source);

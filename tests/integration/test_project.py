@@ -152,8 +152,8 @@ def test_volumes(cowfold):
     data = Project(cowfold, {"a": "one\n"}, name="da:ta, 1")
     out = cowfold.sh("""cat /deep/ro/a /file; touch /deep/ro/x || echo refused; rm /over/a
                         echo made > /rw/b""",
-                     "-v", f"{data}:/deep/ro", "-v", f"{data}/a:/file:ro",
-                     "-v", f"{data}:/over:overlay", "-v", "da:ta, 1:/rw:RW")
+                     "-v", f"{data}:/deep/ro:RO", "-v", f"{data}/a:/file:ro",
+                     "-v", f"{data}:/over:overlay", "-v", "da:ta, 1:/rw")
     assert out == "one\none\nrefused\n"
     assert {path: data for path, (_, data) in data.tree().items()} == {"a": b"one\n",
                                                                        "b": b"made\n"}
@@ -161,7 +161,7 @@ def test_volumes(cowfold):
 
 def test_a_refresh_finds_a_mount_that_the_sandbox_has_moved(cowfold):
     data = Project(cowfold, {"a": "one\n"}, name="data")
-    sandbox = cowfold.create("-v", f"{data}:/tmp/outer/data")
+    sandbox = cowfold.create("-v", f"{data}:/tmp/outer/data:ro")
     cowfold.exec(sandbox, "mv /tmp/outer /tmp/moved")
     data.write({".env": "SECRET"})
     assert cowfold.exec(sandbox, "cat /tmp/outer/data/a /tmp/*/data/.env; ls /tmp/moved/data") == \
