@@ -218,7 +218,7 @@ def test_a_keeper_killed_at_any_rename_leaves_a_whole_state(machine, cowfold, ac
     cowfold("create", "--name", "box", "--network", "none", "busybox")
     cowfold.exec("box", "echo old >a; echo old >/b")
     cowfold("snapshot", "create", "box", "old")
-    outcomes = set()
+    outcomes = []
     for nth in range(1, 6):
         cowfold("stop", "box")
         cowfold.exec("box", "echo new >a; echo new >/b")
@@ -233,12 +233,14 @@ def test_a_keeper_killed_at_any_rename_leaves_a_whole_state(machine, cowfold, ac
         tracer.send_signal(signal.SIGINT)
         tracer.communicate()
         state = cowfold.exec("box", "cat a /b")
-        outcomes.add((done, state))
+        outcomes.append((done, state))
         if action == "create" and name in snapshots(cowfold):
             assert cowfold.sh("cat /workspace/a /b", image=f"snapshot:{name}") == "new\nnew\n"
     old, new = "old\nold\n", "new\nnew\n"
-    assert outcomes == ({(False, new), (True, new)} if action == "create" else
-                        {(False, new), (False, old), (True, old)})
+    # The first rename is the commit, and the next start finishes whatever follows it.
+    after = new if action == "create" else old
+    assert outcomes[:2] == [(False, new), (False, after)] and outcomes[-1] == (True, after)
+    assert {state for _, state in outcomes[1:]} == {after}
 
 
 def test_a_server_forks_the_variables_of_calls_and_not_another_operators(cowfold):
