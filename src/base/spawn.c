@@ -5,6 +5,7 @@
 #include <limits.h>
 #include <signal.h>
 #include <spawn.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -90,8 +91,10 @@ int spawn_wait(pid_t pid)
 void spawn_reset_signals(void)
 {
     sigset_t none;
+    /* The C library refuses to touch its own two signals, which its posix_spawn leaves ignored. The
+     * kernel's structure for the default action is all zeros. */
     for (int number = 1; number < NSIG; number++)
-        signal(number, SIG_DFL);
+        syscall(SYS_rt_sigaction, number, (uint64_t[4]){0}, NULL, NSIG / 8);
     sigemptyset(&none);
     sigprocmask(SIG_SETMASK, &none, NULL);
 }

@@ -16,6 +16,7 @@ function-scoped fixture. It fails if it leaves a process, cgroup, mount or sandb
 """
 
 import os
+import signal
 
 import pytest
 
@@ -30,6 +31,10 @@ from harness.session import Session  # noqa: E402
 def pytest_configure():
     if os.geteuid() != 0:
         raise pytest.UsageError("the integration tests make namespaces and accounts: run as root")
+    # A background job or nohup ignores these, and cowfold would leave them ignored.
+    for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def fail_skip_in_ci(report):
