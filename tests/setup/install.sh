@@ -5,6 +5,7 @@ set -eu
 
 list=$(dirname "$0")/packages.txt
 policy=/usr/sbin/policy-rc.d
+servers='containerd docker-registry docker.io munge openssh-server slurmctld slurmd'
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 
 fail() {
@@ -40,8 +41,7 @@ apt_get() {
 # Packages ask this file before they start a service. An administrator's own policy stands.
 forbid_service_starts() {
     [ ! -e "$policy" ] || return 0
-    trap 'as_root rm -f "$policy"' EXIT
-    trap 'exit 1' HUP INT TERM
+    own_policy=$policy
     printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null
     as_root chmod 755 "$policy"
 }
@@ -49,12 +49,19 @@ forbid_service_starts() {
 # The tests run private copies of these servers, so the ones just installed stay off at boot too.
 disable_new_services() {
     command -v systemctl >/dev/null || return 0
-    for package in $(installed | grep -x -F -e docker.io -e containerd -e docker-registry); do
+    for package in $servers; do
         if ! echo "$before" | grep -q -x -F "$package"; then
-            dpkg-query -L "$package" | sed -n -E 's,.*/systemd/system/(.*\.(service|socket))$,\1,p' |
+            dpkg-query -L "$package" 2>/dev/null |
+                sed -n -E 's,.*/systemd/system/([^/@]*\.(service|socket))$,\1,p' |
                 while read -r unit; do as_root systemctl --quiet disable "$unit"; done
         fi
     done
+}
+
+# Also after a failure, which may come when a server is already installed.
+finish() {
+    [ -z "${own_policy:-}" ] || as_root rm -f "$own_policy"
+    disable_new_services
 }
 
 [ $# -gt 0 ] || fail "usage: $0 GROUP..."
@@ -80,7 +87,8 @@ done)
 echo "make setup: installing$missing"
 # One broken third-party source fails the update, though the distribution's lists arrived.
 apt_get update || echo "make setup: going on with the package lists that there are" >&2
+trap finish EXIT
+trap 'exit 1' HUP INT TERM
 forbid_service_starts
 # shellcheck disable=SC2086 # a list of package names
 apt_get install --no-install-recommends --no-remove $missing
-disable_new_services
