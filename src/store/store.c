@@ -105,6 +105,28 @@ static int check_unused(const struct store *store, struct err *err)
     return 0;
 }
 
+/* overlayfs deletes by renaming onto a whiteout, which no network filesystem can do, nor overlayfs
+ * itself. Asking now spares a long pull, and its more obscure failure. */
+static int check_filesystem(const struct store *store, struct err *err)
+{
+    char names[2][1 + UUID_SIZE] = {".", "."}; /* such as check_unused passes over */
+    uuid_generate(names[0] + 1);
+    uuid_generate(names[1] + 1);
+    int file = openat(store->fd, names[0], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (file < 0 || close(file) < 0)
+        return err_errno(err, OTHER_STORE, "cannot write to the store '%s'", store->path);
+    bool unable = renameat2(store->fd, names[0], store->fd, names[1], RENAME_WHITEOUT) < 0 &&
+                  (errno == EINVAL || errno == EOPNOTSUPP);
+    unlinkat(store->fd, names[0], 0);
+    unlinkat(store->fd, names[1], 0);
+    if (unable)
+        return err_set(err, ERR_SYSTEM,
+                       "Give --store a directory on a local disk (ext4, XFS or Btrfs; not NFS or "
+                       "overlayfs). In a container, use a volume. See cowfold-fleet(7).",
+                       "the filesystem of the store '%s' cannot hold overlay layers", store->path);
+    return 0;
+}
+
 static int initialise(struct store *store, struct err *err)
 {
     AUTO_CLOSE int lock = store_lock(store, ".", LOCK_EX, err);
@@ -112,7 +134,7 @@ static int initialise(struct store *store, struct err *err)
         return -1;
     if (faccessat(store->fd, "format", F_OK, 0) == 0)
         return read_format(store, err);
-    if (check_unused(store, err) < 0)
+    if (check_unused(store, err) < 0 || check_filesystem(store, err) < 0)
         return -1;
     if (fchmod(store->fd, 0700) < 0)
         return err_errno(err, OTHER_STORE, "cannot make the store '%s' private", store->path);

@@ -19,7 +19,7 @@ from dataclasses import dataclass, field
 from typing import Iterable, Union
 
 from .archives import MEDIA, digest, oci_files
-from .waiting import wait_until
+from .waiting import listens, wait_until
 
 GZIP = ("gzip", lambda data: gzip.compress(data, 1, mtime=0))
 INDEX = MEDIA + "index.v1+json"
@@ -84,7 +84,7 @@ class Registry(contextlib.ExitStack):
         process = subprocess.Popen(["docker-registry", "serve", path], stderr=subprocess.DEVNULL)
         self.callback(process.wait)
         self.callback(process.kill)
-        wait_until(self._listens, "the registry listens")
+        wait_until(lambda: listens(*self.address.rsplit(":", 1)), "the registry listens")
         return self
 
     def push(self, name, layers, compress=GZIP, **image):
@@ -131,11 +131,6 @@ class Registry(contextlib.ExitStack):
         }.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-
-    def _listens(self):
-        host, port = self.address.rsplit(":", 1)
-        with socket.socket() as probe:
-            return probe.connect_ex((host, int(port))) == 0
 
 
 class Handler(http.server.BaseHTTPRequestHandler):

@@ -1,6 +1,7 @@
 """Bounded waits. Tests wait for a condition, never for a guessed time."""
 
 import os
+import socket
 import time
 
 SLOWDOWN = float(os.environ.get("COWFOLD_SLOWDOWN", "1"))
@@ -21,3 +22,8 @@ def settled(probe, timeout=5):
     while (value := probe()) and time.monotonic() < deadline:
         time.sleep(0.005)
     return value
+
+
+def listens(address, port):
+    with socket.socket() as probe:
+        return probe.connect_ex((address, int(port))) == 0
