@@ -1,15 +1,31 @@
 /* doctor: what this host can enforce, found by trying it, and the fix for each gap. */
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/seccomp.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
 #include <sys/utsname.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "cowfold/cli.h"
 #include "cowfold/config.h"
+#include "cowfold/fd.h"
 #include "cowfold/job.h"
 #include "cowfold/output.h"
 #include "cowfold/quota.h"
+#include "cowfold/spawn.h"
 #include "cowfold/text.h"
 
 #define TRIAL_TIMEOUT 30000
+#define OLDEST_TESTED_KERNEL "6.1"
+
+#define CONTAINER_FIX                                                                              \
+    "Run cowfold outside the container. Or have Docker start it with `--security-opt "             \
+    "seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`" \
+    " and a volume for the store. A cowfold sandbox cannot hold another."
 
 struct examination {
     struct runtime runtime;
@@ -61,6 +77,99 @@ static int trial(struct runtime *runtime, const char *key, const char *value, co
     return outcome;
 }
 
+static void check_kernel(struct examination *exam)
+{
+    struct utsname system;
+    if (uname(&system) < 0)
+        return;
+    bool old = strverscmp(system.release, OLDEST_TESTED_KERNEL) < 0;
+    note(exam, "kernel", old ? "warn" : "ok", system.release,
+         old ? "Upgrade to Linux " OLDEST_TESTED_KERNEL ", the oldest that is tested." : NULL);
+}
+
+static void check_apparmor(struct examination *exam)
+{
+    char setting[16];
+    char profile[256];
+    char self[PATH_MAX];
+    if (geteuid() == 0 ||
+        fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/apparmor_restrict_unprivileged_userns",
+                          setting, sizeof setting) <= 0 ||
+        setting[0] == '0') {
+        note(exam, "apparmor", "ok", "it does not restrict this user's namespaces", NULL);
+    } else if (fd_read_attribute(AT_FDCWD, "/proc/self/attr/apparmor/current", profile,
+                                 sizeof profile) > 0 &&
+               text_after(profile, "cowfold")) {
+        note(exam, "apparmor", "ok", "cowfold's profile is loaded", NULL);
+    } else {
+        AUTO_FREE char *fix =
+            string_format("In cowfold's checkout, run `sudo make apparmor APPARMOR_PROGRAM=%s`.",
+                          realpath("/proc/self/exe", self) ? self : "PATH");
+        note(exam, "apparmor", "warn",
+             "it restricts user namespaces, and cowfold's profile is not loaded", fix);
+    }
+}
+
+/* The host's own map is one range, which holds every id. */
+static bool has_few_ids(void)
+{
+    char map[256];
+    return fd_read_attribute(AT_FDCWD, "/proc/self/uid_map", map, sizeof map) > 0 &&
+           !strstr(map, " 4294967295\n");
+}
+
+static bool is_filtered(void)
+{
+    return prctl(PR_GET_SECCOMP, 0, 0, 0, 0) == SECCOMP_MODE_FILTER;
+}
+
+/* An engine's filter refuses namespaces, and its masks over /proc forbid mounting another. */
+static bool is_contained(void)
+{
+    return is_filtered() || access("/.dockerenv", F_OK) == 0 ||
+           access("/run/.containerenv", F_OK) == 0;
+}
+
+static const char *fix_for(const struct err *err)
+{
+    bool refused = err->number == EPERM || err->number == EACCES || err->number == ENOSYS;
+    return refused && is_contained() ? CONTAINER_FIX : err->hint;
+}
+
+static int enter(void *map, struct err *err)
+{
+    return idmap_enter(map, err);
+}
+
+/* It needs no store, so that a container's two usual gaps both show at once. */
+static void check_namespaces(struct examination *exam)
+{
+    struct idmap map;
+    struct err err;
+    idmap_detect(&map);
+    if (spawn_call(enter, &map, &err) == 0)
+        note(exam, "namespaces", "ok", "user namespaces can be made", NULL);
+    else if (geteuid() == 0 && err.number == EPERM && has_few_ids() && !is_filtered())
+        note(exam, "namespaces", "fail", "root of this container has too few ids to give away",
+             "Run cowfold as an ordinary user of the container.");
+    else
+        note(exam, "namespaces", "fail", err.cause, fix_for(&err));
+}
+
+static void check_store(struct examination *exam, const struct settings *settings)
+{
+    const struct store *store = &exam->runtime.store;
+    struct err err;
+    if (runtime_open(&exam->runtime, settings, &err) < 0)
+        note(exam, "store", "fail", err.cause, err.hint);
+    else if (fgetxattr(store->fd, "user.overlay.opaque", NULL, 0) < 0 && errno == EOPNOTSUPP)
+        note(exam, "store", "warn",
+             "its filesystem has no extended attributes, so a sandbox cannot replace a directory",
+             "Give --store a directory on ext4, XFS or Btrfs.");
+    else
+        note(exam, "store", "ok", store->path, NULL);
+}
+
 static void check_ids(struct examination *exam)
 {
     const struct idmap *map = &exam->runtime.store.map;
@@ -75,8 +184,8 @@ static void check_ids(struct examination *exam)
     note(exam, "ids", "warn", "one id only: every file is root's, and a sandbox has no other user",
          idmap_is_single(&possible)
              ? "Install uidmap, get a range (`sudo usermod --add-subuids 200000-265535 "
-               "--add-subgids "
-               "200000-265535 $USER`, if /etc/subuid shows it free), and start a new store."
+               "--add-subgids 200000-265535 $USER`, if /etc/subuid shows it free), and start a "
+               "new store."
              : "You have a subuid range now, but this store was made without it. Start a new one "
                "with --store.");
 }
@@ -106,29 +215,27 @@ static void check_limits(struct examination *exam)
 
 static void examine(struct examination *exam, const struct settings *settings)
 {
-    struct utsname system;
     struct err err;
-    if (uname(&system) == 0)
-        note(exam, "kernel", "ok", system.release, NULL);
-    if (runtime_open(&exam->runtime, settings, &err) < 0) {
-        note(exam, "store", "fail", err.cause, err.hint);
+    check_kernel(exam);
+    check_apparmor(exam);
+    check_namespaces(exam);
+    check_store(exam, settings);
+    if (exam->failed)
         return;
-    }
-    note(exam, "store", "ok", exam->runtime.store.path, NULL);
     sandbox_collect(&exam->runtime);
     check_ids(exam);
     /* Before any keeper shares our cgroup. */
     cgroup_host_prepare(&exam->runtime.cgroups, 0);
     if (trial(&exam->runtime, NULL, NULL, "none", &err) < 0) {
-        note(exam, "sandbox", "fail", err.cause, err.hint);
+        note(exam, "sandbox", "fail", err.cause, fix_for(&err));
         return;
     }
-    note(exam, "sandbox", "ok", "user namespaces, overlayfs and seccomp work", NULL);
+    note(exam, "sandbox", "ok", "one ran a command, on overlayfs and under seccomp", NULL);
     check_limits(exam);
     if (trial(&exam->runtime, NULL, NULL, NULL, &err) < 0)
         note(exam, "network", "warn", err.cause, err.hint);
     else
-        note(exam, "network", "ok", "the default network can be set up", NULL);
+        note(exam, "network", "ok", "nftables can redirect a sandbox to its gateway", NULL);
 }
 
 static int doctor(struct invocation *invocation, struct err *err)

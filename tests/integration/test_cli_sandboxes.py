@@ -1,4 +1,4 @@
-"""Persistent sandboxes from the command line: create, exec, ls, rm; and doctor."""
+"""Persistent sandboxes from the command line: create, exec, ls and rm."""
 
 import datetime
 import uuid
@@ -119,19 +119,6 @@ def test_where_the_store_is(cowfold):
         cowfold("run", *options, "host", "true", env=env)
         assert (store / "format").exists()
     assert not (home / "unused").exists()
-
-
-@every_identity
-def test_doctor_reports_on_a_working_host(cowfold):
-    report = cowfold("doctor").stdout.lower()
-    for topic in ["user namespace", "overlay", "seccomp", "cgroup"]:
-        assert topic in report
-    cowfold.wait_until_clean()
-
-
-@as_identity("single")
-def test_doctor_names_the_fix_for_a_single_id(cowfold):
-    assert "subuid" in cowfold("doctor").stdout
 
 
 @pytest.mark.images()

@@ -146,6 +146,7 @@ def test_a_host_without_nftables_is_told_so_and_none_still_works(cowfold):
     message = cowfold.refuse("run", "host", "true", expect=125, preexec_fn=remove_nftables)
     assert "nftables" in message and "--network none" in message
     cowfold("run", "--network", "none", "host", "true", preexec_fn=remove_nftables)
+    assert "modprobe" in cowfold("doctor", preexec_fn=remove_nftables).stdout
 
 
 @pytest.fixture
