@@ -1,9 +1,12 @@
 # `make` builds build/cowfold and its helpers, and installs nothing.
 # SANITIZE=1 builds with ASan and UBSan into build/sanitize; WERROR=1 makes warnings errors.
+# To cross-compile, set CC and PKG_CONFIG for the target, and BUILD to another directory.
 
 VERSION := 0.1.0
 BUILD ?= build$(if $(SANITIZE),/sanitize)
 PKG_CONFIG ?= pkg-config
+CC_FOR_BUILD ?= cc
+PKG_CONFIG_FOR_BUILD ?= pkg-config
 
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wstrict-prototypes \
@@ -34,7 +37,9 @@ INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
 	$(wildcard src/init/*.c src/spec/wire.c src/linux/privileges.c src/linux/filter.c \
 		src/base/fd.c src/base/tree_stream.c))
 
-# Each NAME_generate.c is a program that prints NAME_generated.c: a syscall filter, as BPF.
+# Each NAME_generate.c is a program for the build machine that prints NAME_generated.c: a syscall
+# filter, as BPF for the target's processor.
+PROCESSOR = $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 GENERATORS := $(wildcard src/linux/*_generate.c)
 GENERATED := $(GENERATORS:src/linux/%_generate.c=$(BUILD)/obj/%_generated.o)
 
@@ -63,10 +68,12 @@ $(BUILD)/static/%.o: %.c
 
 $(BUILD)/obj/%_generate: src/linux/%_generate.c
 	@mkdir -p $(@D)
-	$(COMPILE) -o $@ $< $(call libraries,libseccomp)
+	@echo cc $<
+	@$(CC_FOR_BUILD) $(DEFINES) $(WARNINGS) -MMD -MP -o $@ $< \
+		$(shell $(PKG_CONFIG_FOR_BUILD) --cflags --libs libseccomp)
 
 $(BUILD)/obj/%_generated.c: $(BUILD)/obj/%_generate
-	$< >$@
+	$< $(PROCESSOR) >$@
 
 $(BUILD)/obj/%_generated.o: $(BUILD)/obj/%_generated.c
 	$(COMPILE) -c -o $@ $<

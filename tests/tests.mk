@@ -1,15 +1,20 @@
-# make setup            installs the packages that the other named goals need; alone, all of them
+# make setup            installs the packages that the other named goals need; alone, all of them,
+#                       or those of the goals in SETUP_FOR='...'
 # make test             unit and integration tests; SANITIZE=1 runs them under ASan and UBSan
 #                       PYTEST_ARGS='-k limits -x' and PYTEST_FILES='...' reach pytest
 # make test-vm          the tests that need systemd, cgroup v2 or the oldest kernel, in a guest
 #                       PYTEST_ARGS as above; GUEST_COMMAND='...' runs one shell command instead
+# make test-fleet       a real OpenSSH server and a real two-node Slurm; PYTEST_ARGS as above
+# make test-arm64       cross-compiles, then runs unit tests and sandboxes in an emulated guest
+# make test-clone       clones the last commit by URL, installs it, and uses it from elsewhere
 # make test-deb         checks the package with lintian, then installs and uses it in a fresh root
 # make test-fresh       the README's two commands, on the last commit, in a fresh root; slow
 # make lint             every static check; FILES='...' checks only those files
 # make bench            cowfold beside its peers; BENCH_ARGS='start mcp' picks topics
 # make fixtures         the images and clients that tests use, cached in COWFOLD_FIXTURES
 
-.PHONY: setup fixtures test test-unit test-integration test-vm test-deb test-fresh bench
+.PHONY: setup fixtures test test-unit test-integration test-vm test-fleet test-arm64
+.PHONY: test-clone test-deb test-fresh bench guest arm64
 
 COWFOLD_FIXTURES ?= build/fixtures
 PYTEST_WORKERS ?= 2
@@ -29,12 +34,15 @@ SETUP_GROUPS_test-unit := test
 SETUP_GROUPS_test-integration := test
 SETUP_GROUPS_unit-tests := test
 SETUP_GROUPS_test-vm := test guest
+SETUP_GROUPS_test-fleet := test fleet
+SETUP_GROUPS_test-arm64 := test guest arm64
+SETUP_GROUPS_test-clone := test
 SETUP_GROUPS_test-deb := test deb
 SETUP_GROUPS_test-fresh := test
 SETUP_GROUPS_deb := deb
 SETUP_GROUPS_lint := lint
 SETUP_GROUPS_bench := test bench
-SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm deb lint bench)
+SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm test-fleet test-arm64 deb lint bench)
 SETUP := tests/setup/install.sh $(sort build $(foreach goal,$(SETUP_FOR),$(SETUP_GROUPS_$(goal))))
 
 setup:
@@ -66,12 +74,28 @@ $(SDK_CLIENTS): tests/clients/package-lock.json
 	cd tests/clients && npm ci --ignore-scripts --no-audit --no-fund
 
 # The name holds a checksum of the recipe, so that a cached guest is never out of date.
-GUEST_RECIPE := tests/vm/build-guest.sh tests/vm/packages.txt $(wildcard tests/vm/guest/*)
-GUEST := $(COWFOLD_FIXTURES)/guest-$(firstword $(shell cat $(GUEST_RECIPE) | cksum))
+fixture_from = $(COWFOLD_FIXTURES)/$(1)-$(firstword $(shell { tests/setup/group.sh build; \
+	cat tests/vm/kernel.sh tests/vm/guest/* $(2); } | cksum))
+GUEST := $(call fixture_from,guest,tests/vm/build-guest.sh tests/vm/packages.txt)
+ARM64 := $(call fixture_from,arm64,tests/arm64/build-sysroot.sh)
+
+guest: $(GUEST)/root.ext4
 
 $(GUEST)/root.ext4:
 	@mkdir -p $(@D)
 	$(AS_ROOT) tests/vm/build-guest.sh $(@D)
+
+$(ARM64):
+	PATH="$$PATH:/usr/sbin:/sbin" tests/arm64/build-sysroot.sh $@
+
+ARM64_ROOT := $(abspath $(ARM64))/root
+ARM64_PKG_CONFIG := PKG_CONFIG_SYSROOT_DIR=$(ARM64_ROOT) \
+	PKG_CONFIG_LIBDIR=$(ARM64_ROOT)/usr/lib/aarch64-linux-gnu/pkgconfig pkg-config
+
+arm64: $(ARM64)
+	$(MAKE) programs unit-tests BUILD=build/arm64 SANITIZE= WERROR=1 CFLAGS=-O2 \
+		CC='aarch64-linux-gnu-gcc --sysroot=$(ARM64_ROOT)' AR=aarch64-linux-gnu-ar \
+		PKG_CONFIG='env $(ARM64_PKG_CONFIG)'
 
 # Tests
 
@@ -87,15 +111,24 @@ test-integration: all fixtures | $(if $(filter test,$(MAKECMDGOALS)),test-unit)
 
 # Passed through the environment, so that no quoting is lost on the way.
 test-vm: export GUEST_JOB = $(value GUEST_COMMAND)
-test-vm: programs $(FIXTURE_IMAGES) $(GUEST)/root.ext4
+test-vm: programs $(FIXTURE_IMAGES) guest
 	@$(AS_ROOT) tests/vm/run.sh $(GUEST) \
 		$(if $(value GUEST_COMMAND),sh -c "$$GUEST_JOB",tests/vm/suite.sh $(PYTEST_ARGS))
 	@$(if $(PYTEST_ARGS)$(value GUEST_COMMAND),,$(AS_ROOT) tests/vm/run.sh $(GUEST) tests/vm/reboot.sh)
 
+test-fleet: programs $(FIXTURE_IMAGES)
+	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/fleet_*.py
+
+test-arm64: arm64
+	$(AS_ROOT) tests/arm64/run.sh $(ARM64) build/arm64
+
+test-clone: $(COWFOLD_FIXTURES)/busybox.tar
+	+tests/fresh/clone.sh $<
+
 test-deb: deb $(FIXTURE_IMAGES)
 	lintian --fail-on error $(BUILD)/cowfold_$(VERSION)_*.deb
 	$(AS_ROOT) tests/fresh/run.sh $(COWFOLD_FIXTURES)/debian.tar tests/fresh/package.sh \
-		$(BUILD)/cowfold_$(VERSION)_*.deb $(COWFOLD_FIXTURES)/busybox.tar
+		$(BUILD)/cowfold_$(VERSION)_*.deb $(COWFOLD_FIXTURES)/busybox.tar tests/fresh/main-job.sh
 
 test-fresh: $(COWFOLD_FIXTURES)/debian.tar
 	@mkdir -p $(BUILD)

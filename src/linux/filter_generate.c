@@ -4,15 +4,8 @@
  * Init's filter is programs joined: the exceptions, which look at arguments, and then the
  * allow-list. Whatever is not listed fails with ENOSYS, which lets a C library fall back to an
  * older call where EPERM would not. */
-#include <errno.h>
 #include <fcntl.h>
-#include <linux/seccomp.h>
 #include <sched.h>
-#include <seccomp.h>
-#include <stdbool.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/personality.h>
 #include <sys/socket.h>
@@ -20,11 +13,13 @@
 
 #include "cowfold/filter.h"
 #include "cowfold/memory.h"
+#include "generate.h"
 
 #define NEW_TIME_NAMESPACE 0x80
 #define FCHMODAT2 452
 #define NUMBERS_SHARED 424 /* from here on, calls have the same number on every architecture */
 #define NUMBERS_END 467
+#define CALL(name) number_of(target, #name)
 #define LOW_HALF (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0)
 
 /* Absent on purpose: mounts, setns, bpf, perf, io_uring, userfaultfd, keyrings, opening by handle,
@@ -77,34 +72,6 @@ static const char allowed[] =
 static const int allowed_numbers[] = {449, 451, FCHMODAT2, 453, 454, 455,
                                       456, 462, 463,       464, 465, 466};
 
-struct program {
-    struct sock_filter code[BPF_MAXINSNS];
-    size_t length;
-};
-
-static void check(int result, const char *what)
-{
-    if (result < 0) {
-        fprintf(stderr, "filter_generate: %s: %s\n", what, strerror(-result));
-        exit(1);
-    }
-}
-
-static int number_of(const char *name)
-{
-    int number = seccomp_syscall_resolve_name(name);
-    check(number == __NR_SCMP_ERROR ? -ENOSYS : 0, name);
-    return number;
-}
-
-/* A negative number is a call that this architecture lacks. */
-static void rule(scmp_filter_ctx filter, uint32_t action, int number, unsigned count,
-                 const struct scmp_arg_cmp *conditions)
-{
-    if (number >= 0)
-        check(seccomp_rule_add_array(filter, action, number, count, conditions), "rule");
-}
-
 static void refuse(scmp_filter_ctx filter, unsigned error, int number,
                    struct scmp_arg_cmp condition)
 {
@@ -116,40 +83,39 @@ static struct scmp_arg_cmp has_bit(unsigned argument, unsigned bit)
     return SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bit, bit);
 }
 
-static void refuse_namespaces(scmp_filter_ctx filter)
+static void refuse_namespaces(scmp_filter_ctx filter, uint32_t target)
 {
     static const unsigned kinds[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,
                                      CLONE_NEWNET,  CLONE_NEWIPC, CLONE_NEWUTS};
     for (size_t i = 0; i < COUNT(kinds); i++) {
-        refuse(filter, EPERM, SCMP_SYS(clone), has_bit(0, kinds[i]));
-        refuse(filter, EPERM, SCMP_SYS(unshare), has_bit(0, kinds[i]));
+        refuse(filter, EPERM, CALL(clone), has_bit(0, kinds[i]));
+        refuse(filter, EPERM, CALL(unshare), has_bit(0, kinds[i]));
     }
     /* Init's children unshare a cgroup namespace, which takes a capability that no workload has. */
-    refuse(filter, EPERM, SCMP_SYS(clone), has_bit(0, CLONE_NEWCGROUP));
-    refuse(filter, EPERM, SCMP_SYS(unshare), has_bit(0, NEW_TIME_NAMESPACE));
+    refuse(filter, EPERM, CALL(clone), has_bit(0, CLONE_NEWCGROUP));
+    refuse(filter, EPERM, CALL(unshare), has_bit(0, NEW_TIME_NAMESPACE));
 }
 
-static void refuse_sockets(scmp_filter_ctx filter)
+static void refuse_sockets(scmp_filter_ctx filter, uint32_t target)
 {
     for (unsigned family = 0; family < AF_NETLINK; family++)
         if (family != AF_UNIX && family != AF_INET && family != AF_INET6)
-            refuse(filter, EAFNOSUPPORT, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_EQ, family));
-    refuse(filter, EAFNOSUPPORT, SCMP_SYS(socket), SCMP_A0(SCMP_CMP_GT, AF_NETLINK));
+            refuse(filter, EAFNOSUPPORT, CALL(socket), SCMP_A0(SCMP_CMP_EQ, family));
+    refuse(filter, EAFNOSUPPORT, CALL(socket), SCMP_A0(SCMP_CMP_GT, AF_NETLINK));
     const struct scmp_arg_cmp not_route[] = {SCMP_A0(SCMP_CMP_EQ, AF_NETLINK),
                                              SCMP_A2(SCMP_CMP_NE, 0)};
-    rule(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), SCMP_SYS(socket), 2, not_route);
-    refuse(filter, EAFNOSUPPORT, SCMP_SYS(socketpair), SCMP_A0(SCMP_CMP_NE, AF_UNIX));
+    rule(filter, SCMP_ACT_ERRNO(EAFNOSUPPORT), CALL(socket), 2, not_route);
+    refuse(filter, EAFNOSUPPORT, CALL(socketpair), SCMP_A0(SCMP_CMP_NE, AF_UNIX));
 }
 
-static void refuse_mode_bit(scmp_filter_ctx filter, unsigned bit)
+static void refuse_mode_bit(scmp_filter_ctx filter, uint32_t target, unsigned bit)
 {
     const struct {
         int number;
         unsigned mode; /* which argument it is */
-    } setters[] = {{SCMP_SYS(chmod), 1},  {SCMP_SYS(fchmod), 1}, {SCMP_SYS(fchmodat), 2},
-                   {FCHMODAT2, 2},        {SCMP_SYS(creat), 1},  {SCMP_SYS(mknod), 1},
-                   {SCMP_SYS(mknodat), 2}},
-      openers[] = {{SCMP_SYS(open), 2}, {SCMP_SYS(openat), 3}};
+    } setters[] = {{CALL(chmod), 1}, {CALL(fchmod), 1}, {CALL(fchmodat), 2}, {FCHMODAT2, 2},
+                   {CALL(creat), 1}, {CALL(mknod), 1},  {CALL(mknodat), 2}},
+      openers[] = {{CALL(open), 2}, {CALL(openat), 3}};
     static const unsigned creating[] = {O_CREAT, O_TMPFILE & ~O_DIRECTORY};
     for (size_t i = 0; i < COUNT(setters); i++)
         refuse(filter, EPERM, setters[i].number, has_bit(setters[i].mode, bit));
@@ -161,54 +127,44 @@ static void refuse_mode_bit(scmp_filter_ctx filter, unsigned bit)
         }
 }
 
-static scmp_filter_ctx filter_new(uint32_t otherwise)
-{
-    scmp_filter_ctx filter = seccomp_init(otherwise);
-    check(filter ? 0 : -ENOMEM, "seccomp_init");
-    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "architecture");
-    return filter;
-}
-
-static scmp_filter_ctx exceptions(unsigned traits)
+static scmp_filter_ctx exceptions(uint32_t target, unsigned traits)
 {
     static const char *const owner_calls[] = {"chown", "fchown", "fchownat", "lchown", "setgroups"};
     scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
-    refuse_namespaces(filter);
-    refuse_sockets(filter);
+    refuse_namespaces(filter, target);
+    refuse_sockets(filter, target);
     /* The kernel reads only the low 32 bits of a request. */
-    refuse(filter, EPERM, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCSTI));
-    refuse(filter, EPERM, SCMP_SYS(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCLINUX));
+    refuse(filter, EPERM, CALL(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCSTI));
+    refuse(filter, EPERM, CALL(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCLINUX));
     if (traits & FILTER_NO_SETID) {
-        refuse_mode_bit(filter, S_ISUID);
-        refuse_mode_bit(filter, S_ISGID);
+        refuse_mode_bit(filter, target, S_ISUID);
+        refuse_mode_bit(filter, target, S_ISGID);
     }
     for (size_t i = 0; (traits & FILTER_ONE_ID) && i < COUNT(owner_calls); i++)
-        rule(filter, SCMP_ACT_ERRNO(0), number_of(owner_calls[i]), 0, NULL);
+        rule(filter, SCMP_ACT_ERRNO(0), number_of(target, owner_calls[i]), 0, NULL);
     return filter;
 }
 
-static void mark_allowed(unsigned traits, bool listed[NUMBERS_END])
+static void mark_allowed(uint32_t target, unsigned traits, bool listed[NUMBERS_END])
 {
     char names[sizeof allowed];
     memcpy(names, allowed, sizeof names);
     for (char *rest = names; rest;) {
-        int number = number_of(strsep(&rest, " "));
+        int number = number_of(target, strsep(&rest, " "));
         check(number < NUMBERS_END ? 0 : -ERANGE, "a system call's number");
         if (number >= 0)
             listed[number] = true;
     }
     for (size_t i = 0; i < COUNT(allowed_numbers); i++)
         listed[allowed_numbers[i]] = true;
-    listed[SCMP_SYS(clone3)] = traits & FILTER_CLONE3;
+    listed[CALL(clone3)] = traits & FILTER_CLONE3;
 }
 
 /* The allow-list, written as its gaps. They are a quarter as many, and the kernel's time to load a
  * filter, at each launch, follows its length. */
 static scmp_filter_ctx gaps(const bool listed[NUMBERS_END], int unused_from)
 {
-    scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
-    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2),
-          "optimisation"); /* a binary tree */
+    scmp_filter_ctx filter = filter_new_tree(SCMP_ACT_ALLOW);
     for (int number = 0; number < NUMBERS_END; number++)
         if (!listed[number] && (number < unused_from || number >= NUMBERS_SHARED))
             rule(filter, SCMP_ACT_ERRNO(ENOSYS), number, 0, NULL);
@@ -216,12 +172,12 @@ static scmp_filter_ctx gaps(const bool listed[NUMBERS_END], int unused_from)
 }
 
 /* These two take their flags or mode in a structure, where no filter can see them. */
-static scmp_filter_ctx command_refusals(unsigned traits)
+static scmp_filter_ctx command_refusals(uint32_t target, unsigned traits)
 {
     scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
-    rule(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0, NULL);
+    rule(filter, SCMP_ACT_ERRNO(ENOSYS), CALL(clone3), 0, NULL);
     if (traits & FILTER_NO_SETID)
-        rule(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(openat2), 0, NULL);
+        rule(filter, SCMP_ACT_ERRNO(ENOSYS), CALL(openat2), 0, NULL);
     return filter;
 }
 
@@ -234,30 +190,17 @@ static void fall_through(struct program *program)
                 (struct sock_filter)BPF_STMT(BPF_JMP | BPF_JA, (uint32_t)(program->length - i - 1));
 }
 
-static void chain(struct program *program, scmp_filter_ctx filter)
-{
-    fall_through(program);
-    FILE *file = tmpfile();
-    check(file ? seccomp_export_bpf(filter, fileno(file)) : -EIO, "export");
-    rewind(file);
-    program->length += fread(program->code + program->length, sizeof *program->code,
-                             BPF_MAXINSNS - program->length, file);
-    check(feof(file) ? 0 : -E2BIG, "export");
-    fclose(file);
-    seccomp_release(filter);
-}
-
-static void chain_allow_list(struct program *program, unsigned traits)
+static void chain_allow_list(struct program *program, uint32_t target, unsigned traits)
 {
     bool listed[NUMBERS_END] = {false};
     int unused_from = NUMBERS_SHARED;
-    mark_allowed(traits, listed);
+    mark_allowed(target, traits, listed);
     while (!listed[unused_from - 1])
         unused_from--;
     /* libseccomp has no ranges for the two long gaps, and cannot refuse all values but a few. */
     const struct sock_filter ranges[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SCMP_SYS(personality), 0, 4),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, (uint32_t)CALL(personality), 0, 4),
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0]) + LOW_HALF),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PER_LINUX, 6, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, ADDR_NO_RANDOMIZE, 5, 0),
@@ -271,32 +214,28 @@ static void chain_allow_list(struct program *program, unsigned traits)
     fall_through(program);
     memcpy(program->code + program->length, ranges, sizeof ranges);
     program->length += COUNT(ranges);
-    chain(program, gaps(listed, unused_from));
+    fall_through(program);
+    program_append(program, target, gaps(listed, unused_from));
 }
 
-static void print_program(const struct program *program)
+int main(int argc, char **argv)
 {
-    printf("    {%zu, (struct sock_filter *)(const struct sock_filter[]){\n", program->length);
-    for (const struct sock_filter *op = program->code; op < program->code + program->length; op++)
-        printf("        {%#x, %u, %u, %#x},\n", op->code, op->jt, op->jf, op->k);
-    puts("        {0}}},");
-}
-
-int main(void)
-{
+    uint32_t target = target_from(argc, argv);
     puts("#include \"cowfold/filter.h\"\nconst struct sock_fprog filter_for_init[] = {");
     for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
         struct program program = {0};
-        chain(&program, exceptions(traits));
-        chain_allow_list(&program, traits);
-        print_program(&program);
+        program_append(&program, target, exceptions(target, traits));
+        chain_allow_list(&program, target, traits);
+        program_print(&program);
+        puts(",");
     }
     puts("};\nconst struct sock_fprog filter_for_command[] = {");
     for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
         struct program program = {0};
         if (traits & (FILTER_CLONE3 | FILTER_NO_SETID))
-            chain(&program, command_refusals(traits));
-        print_program(&program);
+            program_append(&program, target, command_refusals(target, traits));
+        program_print(&program);
+        puts(",");
     }
     puts("};");
     return fflush(stdout) != 0;

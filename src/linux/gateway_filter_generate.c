@@ -1,15 +1,12 @@
 /* Prints the gateway's system call filter as C. The gateway can use the descriptors that it has,
  * make threads, and make IP sockets. No call that takes a path, starts a program or touches another
  * process is listed, so it has no filesystem at all. */
-#include <errno.h>
-#include <linux/filter.h>
 #include <sched.h>
-#include <seccomp.h>
-#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 
 #include "cowfold/memory.h"
+#include "generate.h"
 
 static const char *const allowed[] = {
     /* Descriptors. */
@@ -37,34 +34,21 @@ static const struct {
     {"mprotect", 2, PROT_EXEC, 0},      {"clone", 0, CLONE_THREAD, CLONE_THREAD},
 };
 
-static int add_rules(scmp_filter_ctx filter)
+int main(int argc, char **argv)
 {
-    int failure = seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
-    for (size_t i = 0; i < COUNT(allowed) && !failure; i++)
-        failure =
-            seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(allowed[i]), 0);
-    for (size_t i = 0; i < COUNT(conditional) && !failure; i++)
-        failure = seccomp_rule_add(filter, SCMP_ACT_ALLOW,
-                                   seccomp_syscall_resolve_name(conditional[i].name), 1,
-                                   SCMP_CMP(conditional[i].argument, SCMP_CMP_MASKED_EQ,
-                                            conditional[i].mask, conditional[i].value));
-    return failure;
-}
-
-int main(void)
-{
+    uint32_t target = target_from(argc, argv);
+    struct program program = {0};
     /* ENOSYS, because libraries probe for files and newer calls, and do without them. */
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
-    FILE *program = tmpfile();
-    if (!filter || !program || add_rules(filter) || seccomp_export_bpf(filter, fileno(program)) ||
-        fseek(program, 0, SEEK_SET) < 0) {
-        fputs("cannot compile the gateway's filter\n", stderr);
-        return 1;
-    }
-    puts("#include \"cowfold/gateway.h\"\n\nstatic struct sock_filter code[] = {");
-    for (struct sock_filter step; fread(&step, sizeof step, 1, program) == 1;)
-        printf("    {%u, %u, %u, %uu},\n", step.code, step.jt, step.jf, step.k);
-    puts("};\n\nconst struct sock_fprog gateway_filter = {sizeof code / sizeof *code, code};");
-    seccomp_release(filter);
-    return fclose(program) != 0 || fflush(stdout) != 0;
+    scmp_filter_ctx filter = filter_new_tree(SCMP_ACT_ERRNO(ENOSYS));
+    for (size_t i = 0; i < COUNT(allowed); i++)
+        rule(filter, SCMP_ACT_ALLOW, number_of(target, allowed[i]), 0, NULL);
+    for (size_t i = 0; i < COUNT(conditional); i++)
+        rule(filter, SCMP_ACT_ALLOW, number_of(target, conditional[i].name), 1,
+             &SCMP_CMP(conditional[i].argument, SCMP_CMP_MASKED_EQ, conditional[i].mask,
+                       conditional[i].value));
+    program_append(&program, target, filter);
+    puts("#include \"cowfold/gateway.h\"\nconst struct sock_fprog gateway_filter =");
+    program_print(&program);
+    puts(";");
+    return fflush(stdout) != 0;
 }

@@ -3,7 +3,7 @@
 # It removes nothing, and starts, restarts and enables no service.
 set -eu
 
-list=$(dirname "$0")/packages.txt
+here=$(dirname "$0")
 policy=/usr/sbin/policy-rc.d
 servers='containerd docker-registry docker.io munge openssh-server slurmctld slurmd'
 PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
@@ -11,12 +11,6 @@ PATH=$PATH:/usr/local/sbin:/usr/sbin:/sbin
 fail() {
     echo "make setup: $1" >&2
     exit 1
-}
-
-# Prints the lines of the group $1.
-group() {
-    grep -q -x -F "[$1]" "$list" || fail "$list has no group '$1'"
-    awk -v header="[$1]" '/^\[/ { inside = $1 == header; next } inside && /^[a-z0-9]/' "$list"
 }
 
 # Prints the name of every installed package, and the names that it provides.
@@ -68,13 +62,13 @@ finish() {
 if ! command -v apt-get >/dev/null; then
     for manager in dnf pacman apk; do
         ! command -v $manager >/dev/null ||
-            fail "with $manager, install these and run make: $(group $manager | xargs)"
+            fail "with $manager, install these and run make: $("$here/group.sh" $manager | xargs)"
     done
-    fail "install the equivalents of the packages in $list, and run make"
+    fail "install the equivalents of the packages in $here/packages.txt, and run make"
 fi
 
 before=$(installed)
-wanted=$(for name in "$@"; do group "$name"; done)
+wanted=$("$here/group.sh" "$@")
 missing=$(echo "$wanted" | sort -u | while read -r package _ stand_in; do
     echo "$before" | grep -q -x -F "$package" && continue
     [ -n "$stand_in" ] && command -v "$stand_in" >/dev/null && continue
