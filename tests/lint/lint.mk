@@ -16,7 +16,7 @@ LINT_PAGES := $(filter man/%.md,$(LINT_FILES))
 
 lint:
 	@$(MAKE) --silent --keep-going --output-sync -j$(LINT_JOBS) \
-		BUILD=$(LINT)/build WERROR=1 lint-checks
+		BUILD=$(LINT)/build WERROR=1 CFLAGS=-O2 lint-checks
 	@echo "lint: clean"
 
 lint-checks: lint-format lint-shell lint-python lint-layers lint-build lint-manual
@@ -39,6 +39,8 @@ lint-build: $(if $(FILES),,all unit-tests)
 lint-manual: $(LINT_PAGES:%.md=$(BUILD)/%)
 	@$(if $^,mandoc -T lint -W error $^)
 
+# The analyzer walks a large heap, and is quicker on huge pages.
+$(LINT)/%.tidy: export GLIBC_TUNABLES = glibc.malloc.hugetlb=1
 $(LINT)/%.tidy: % .clang-tidy
 	@mkdir -p $(@D)
 	@$(COMPILE) -fsyntax-only -MT $@ -MF $@.d $<
