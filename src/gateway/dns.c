@@ -32,6 +32,15 @@ static unsigned number_at(const uint8_t *bytes)
     return (unsigned)bytes[0] << 8 | bytes[1];
 }
 
+/* The answer repeats the question alone, so its name must not point to anything else. */
+static bool is_spelled_out(const struct dns_message *message)
+{
+    size_t at = NS_HFIXEDSZ;
+    while (at < message->length && message->bytes[at] && !(message->bytes[at] & NS_CMPRSFLGS))
+        at += 1U + message->bytes[at];
+    return at < message->length && !message->bytes[at];
+}
+
 /* Newer c-ares prefers a parser of whole messages, which 1.18 lacks. */
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
@@ -41,6 +50,7 @@ static bool parse_question(const struct dns_message *message, struct question *q
     char *text;
     long encoded;
     if ((bytes[2] & FLAG_OPCODE) || number_at(bytes + QUESTION_COUNT) != 1 ||
+        !is_spelled_out(message) ||
         ares_expand_name(bytes + NS_HFIXEDSZ, bytes, (int)message->length, &text, &encoded) !=
             ARES_SUCCESS)
         return false;

@@ -3,6 +3,7 @@
  * and only then does the client get the refusal. */
 #include "http.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 
@@ -79,9 +80,13 @@ static int end_header(struct session *session)
     if (!session->in_value)
         return 0;
     session->in_value = false;
-    bool clean = net_header_is_value(session->value.data, session->value.length);
+    /* The parser keeps the blanks after a value, which are no part of it. */
+    struct buf *value = &session->value;
+    while (value->length && isblank((unsigned char)value->data[value->length - 1]))
+        buf_truncate(value, value->length - 1);
+    bool clean = net_header_is_value(value->data, value->length);
     strv_add_owned(&session->request.names, buf_take(&session->name));
-    strv_add_owned(&session->request.values, buf_take(&session->value));
+    strv_add_owned(&session->request.values, buf_take(value));
     return clean && session->request.names.count <= HEADERS_MAX ? 0 : -1;
 }
 

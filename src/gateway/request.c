@@ -87,7 +87,15 @@ static const struct net_header *injected(const struct net_policy *policy,
     return best;
 }
 
-static bool is_dropped(const struct request *request, const char *name, bool limited)
+static bool gets_secret(const struct net_policy *policy, const struct net_target *target)
+{
+    for (size_t i = 0; i < policy->header_count; i++)
+        if (injected(policy, target, policy->headers[i].name))
+            return true;
+    return false;
+}
+
+static bool is_dropped(const struct request *request, const char *name, bool judged)
 {
     /* CGI and its heirs cannot tell _ from -. */
     AUTO_FREE char *folded = string_copy(name);
@@ -97,9 +105,9 @@ static bool is_dropped(const struct request *request, const char *name, bool lim
     return net_header_is_one_of(
                folded, CHOICES("Content-Length", "Transfer-Encoding", "Proxy-Authorization")) ||
            (!request->websocket && strcasecmp(folded, "Upgrade") == 0) ||
-           (limited && net_header_is_one_of(folded, CHOICES("X-HTTP-Method-Override",
-                                                            "X-HTTP-Method", "X-Method-Override",
-                                                            "X-Original-URL", "X-Rewrite-URL")));
+           (judged && net_header_is_one_of(folded, CHOICES("X-HTTP-Method-Override",
+                                                           "X-HTTP-Method", "X-Method-Override",
+                                                           "X-Original-URL", "X-Rewrite-URL")));
 }
 
 static void write_head(const struct connection *connection, const struct request *request,
@@ -107,7 +115,8 @@ static void write_head(const struct connection *connection, const struct request
 {
     const struct net_policy *policy = &connection->gateway->policy;
     const http_parser *parser = request->parser;
-    bool limited = connection->destination.reach == NET_REACH_REQUESTS;
+    bool judged =
+        connection->destination.reach == NET_REACH_REQUESTS || gets_secret(policy, target);
     bool proxied = request->flags & HTTP_PROXIED;
     char authority[AUTHORITY_SIZE];
     size_t count;
@@ -120,7 +129,7 @@ static void write_head(const struct connection *connection, const struct request
         buf_format(out, "Host: %s\r\n", authority);
     for (size_t i = 0; i < request->names.count; i++) {
         const char *name = request->names.items[i];
-        if (!is_dropped(request, name, limited) && !injected(policy, target, name))
+        if (!is_dropped(request, name, judged) && !injected(policy, target, name))
             buf_format(out, "%s: %s\r\n", name, request->values.items[i]);
     }
     for (size_t i = 0; i < policy->header_count; i++)

@@ -49,7 +49,14 @@ int tls_start_library(struct err *err)
     return 0;
 }
 
-/* Anything but one host name in the extension leaves bytes that no name has, and so disagrees. */
+/* The real server reads the extension too, and must find in it the one name that we did. */
+static bool holds_one_name(const unsigned char *extension, size_t length)
+{
+    return length >= SERVER_NAME_OFFSET && extension[2] == TLSEXT_NAMETYPE_host_name &&
+           ((size_t)extension[0] << 8 | extension[1]) == length - 2 &&
+           ((size_t)extension[3] << 8 | extension[4]) == length - SERVER_NAME_OFFSET;
+}
+
 static int read_hello(SSL *ssl, int *alert, void *unused)
 {
     struct hello *hello = SSL_get_app_data(ssl);
@@ -60,8 +67,8 @@ static int read_hello(SSL *ssl, int *alert, void *unused)
     if (SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_server_name, &extension, &length)) {
         size_t skip = length < SERVER_NAME_OFFSET ? length : SERVER_NAME_OFFSET;
         AUTO_FREE char *claimed = string_copy_n((const char *)extension + skip, length - skip);
-        hello->disagrees =
-            strlen(claimed) != length - skip || !net_target_is_named(hello->target, claimed);
+        hello->disagrees = !holds_one_name(extension, length) || strlen(claimed) != length - skip ||
+                           !net_target_is_named(hello->target, claimed);
         if (hello->disagrees)
             explain_other_name(hello->target, "TLS server name", claimed, hello->err);
     }

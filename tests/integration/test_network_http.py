@@ -108,6 +108,24 @@ def test_a_header_replaces_the_sandbox_s_own_only_beneath_its_prefix(box, intern
         [f"Bearer {SECRET}"], ["mine"], ["mine"], ["mine"], None]
 
 
+def test_a_request_with_a_secret_cannot_claim_another_method_or_path(box, internet):
+    web = internet.web("example.test")
+    sandbox = box("--inject-header", f"http://example.test/api/ X-Key: {SECRET}")
+    claims = "X-HTTP-Method-Override: TRACE", "X-Original-URL: /echo"
+    sandbox.send("example.test", 80, request("/api/", *claims) + request("/other", *claims))
+    assert [(each.headers["X-Key"], each.headers["X-HTTP-Method-Override"],
+             each.headers["X-Original-URL"]) for each in web.requests] == [
+        (SECRET, None, None), (None, "TRACE", "/echo")]
+
+
+def test_blanks_after_a_header_are_no_part_of_it(box, internet):
+    web = internet.web("example.test")
+    box("--allow", "example.test").send("example.test", 80, (
+        "POST / HTTP/1.1\r\nHost: example.test \t\r\nTransfer-Encoding: chunked \r\n\r\n"
+        "2\r\nab\r\n0\r\n\r\n"))
+    assert [each.body for each in web.requests] == [b"ab"]
+
+
 def test_tls_is_ended_only_for_guarded_hosts(box, internet):
     internet.web("example.test", "a.example.test")
     sandbox = box("--allow", "https://example.test/", "--allow", "a.example.test",
