@@ -103,10 +103,13 @@ static const char *step_gzip(struct decompressor *self, struct span *out)
     self->gzip.next_out = out->data;
     self->gzip.avail_out = (uint32_t)out->length;
     int outcome = inflate_some(self);
+    /* After damage, ISA-L's count of the input that is left may be anything. */
+    if (outcome < 0)
+        return "the gzip data or its checksum is wrong";
     keep_last(&self->in, self->gzip.avail_in);
     keep_last(out, self->gzip.avail_out);
     self->whole = outcome == 1;
-    return outcome < 0 ? "the gzip data or its checksum is wrong" : NULL;
+    return NULL;
 }
 
 static const char *step_zstd(struct decompressor *self, struct span *out)

@@ -276,7 +276,7 @@ int task_write(struct task *task, int fd, const void *data, size_t length, int64
 
 int task_lock(struct task *task, struct task_lock *lock)
 {
-    while (lock->held || task->cancelled) {
+    while (lock->held || task_cancelled(task)) {
         task->lock = lock;
         int result = task_poll(task, NULL, 0, NO_DEADLINE);
         task->lock = NULL;

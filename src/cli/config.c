@@ -114,7 +114,8 @@ static int read_env_file(const char *path, struct strv *env, struct err *err)
     for (char *rest = text.data; rest; number++) {
         bool crlf = text_after(rest + strcspn(rest, "\r\n"), "\r\n");
         char *line = strsep(&rest, "\r\n");
-        rest += crlf;
+        if (crlf)
+            rest++;
         line += strspn(line, " \t");
         if (!*line || *line == '#')
             continue;

@@ -140,8 +140,6 @@ static const char *parse_name(const char *text, struct reference *parsed)
 {
     size_t first = strcspn(text, "/");
     bool has_host = text[first] && (strcspn(text, ".:") < first || text_after(text, "localhost/"));
-    if (strlen(text) > NAME_LENGTH_MAX)
-        return "the name is longer than 255 characters";
     parsed->registry = has_host ? parse_registry(text, first) : string_copy(REFERENCE_HUB);
     if (!parsed->registry)
         return "the registry is not HOST or HOST:PORT";
@@ -150,6 +148,10 @@ static const char *parse_name(const char *text, struct reference *parsed)
         return "a repository is lower-case letters and digits, joined by '/', '.', '_' or '-'";
     bool official = text_equal(parsed->registry, REFERENCE_HUB) && !strchr(path, '/');
     parsed->repository = string_format("%s%s", official ? "library/" : "", path);
+    /* What normalising adds does not count, so that a stored name can be typed as it is listed. */
+    const char *own = text_after(parsed->repository, "library/");
+    if (first > NAME_LENGTH_MAX || strlen(own ? own : parsed->repository) > NAME_LENGTH_MAX)
+        return "the name is longer than 255 characters";
     return NULL;
 }
 

@@ -209,6 +209,7 @@ def test_names(cowfold, tmp_path):
     for name in longest:
         cowfold("image", "import", archive, name)
     assert sorted(names(cowfold)) == [HUB + name for name in longest]
+    cowfold("image", "inspect", HUB + longest[0])
     assert "no stored image" in refused(cowfold, "image", "rm", "absent")
     cowfold("image", "rm", cowfold("image", "inspect", longest[0]).json()["id"][7:11])
     assert stored(cowfold) == []
