@@ -139,4 +139,5 @@ test-fresh: $(COWFOLD_FIXTURES)/debian.tar
 bench: all $(FIXTURE_IMAGES)
 	$(AS_ROOT) $(PYTHON) tests/bench $(BENCH_ARGS)
 
+include tests/fuzz/fuzz.mk
 include tests/lint/lint.mk

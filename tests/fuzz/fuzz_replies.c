@@ -1,0 +1,180 @@
+/* What comes back from a sandbox. The first line is a tool and its arguments. Each job that it
+ * starts takes three parts: its output, its errors, and init's reports of it. After the line `cp
+ * SOURCE` comes a tree stream instead. */
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "cowfold/capture.h"
+#include "cowfold/channel.h"
+#include "cowfold/path.h"
+#include "cowfold/process.h"
+#include "cowfold/tree_stream.h"
+#include "scratch.h"
+
+int __wrap_session_open(struct session *session, struct err *err);
+char *__wrap_session_sandbox(struct tool_call *call, const char *key, struct err *err);
+int __wrap_job_start(struct task *task, struct runtime *runtime, const char *id,
+                     const struct job *job, int input, struct running_job *running,
+                     struct err *err);
+int __wrap_inventory_take(struct task *task, struct runtime *runtime, const char *id,
+                          struct err *err);
+
+static struct input replies;
+
+int __wrap_session_open(struct session *session, struct err *err)
+{
+    (void)session, (void)err;
+    return 0;
+}
+
+char *__wrap_session_sandbox(struct tool_call *call, const char *key, struct err *err)
+{
+    (void)call, (void)key, (void)err;
+    return string_copy("sandbox");
+}
+
+int __wrap_inventory_take(struct task *task, struct runtime *runtime, const char *id,
+                          struct err *err)
+{
+    (void)task, (void)runtime, (void)id;
+    return err_set(err, ERR_SYSTEM, "Leave out reportChanges.", "there is no keeper");
+}
+
+/* As a keeper would pass them on. Unless they say otherwise, the job succeeds. */
+static cJSON *hear_reports(struct input reports)
+{
+    struct process process = PROCESS_NONE;
+    struct wire_report report;
+    AUTO_CLOSE int init = -1;
+    REQUIRE(fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &process.report, &init) == 0);
+    for (size_t at = 0; at < reports.length && at < 16 * sizeof report; at += sizeof report)
+        send(init, reports.data + at,
+             reports.length - at < sizeof report ? reports.length - at : sizeof report, 0);
+    send(init, &(struct wire_report){.event = WIRE_EXITED}, sizeof report, 0);
+    while (!process.exited)
+        process_update(&process);
+    /* The pid is signalled, and the status is the front's own. */
+    REQUIRE(process.pid == 0 || process.pid > 1);
+    REQUIRE(process.exit_code >= 0 && process.exit_code <= 255);
+    cJSON *result = json_object();
+    json_add_integer(result, "exitCode", process.exit_code);
+    if (process.failed) {
+        cJSON *failure = json_add(result, "failure", json_object());
+        json_add_integer(failure, "step", process.step);
+        json_add_integer(failure, "errno", process.error);
+        json_add_string(failure, "user", "root");
+    }
+    return result;
+}
+
+int __wrap_job_start(struct task *task, struct runtime *runtime, const char *id,
+                     const struct job *job, int input, struct running_job *running, struct err *err)
+{
+    AUTO_CLOSE int keeper = -1;
+    AUTO_FREE char *path = job->file_helper ? path_tidy(job->argv.items[1]) : NULL;
+    AUTO_FREE char *workdir = path_tidy(job->workdir ? job->workdir : WORKSPACE);
+    (void)runtime, (void)id, (void)input;
+    REQUIRE((!job->file_helper || (path && path[0] != '/')) && path_within(workdir, WORKSPACE));
+    for (size_t i = 0; i < COUNT(running->output); i++) {
+        struct input output = input_part(&replies);
+        running->output[i] = fuzz_file(output.data, output.length);
+    }
+    AUTO_JSON cJSON *result = hear_reports(input_part(&replies));
+    REQUIRE(fd_pair(SOCK_STREAM | SOCK_NONBLOCK, &running->socket, &keeper) == 0);
+    return channel_send(task, keeper, result, NULL, 0, err);
+}
+
+/* A client checks each result against the tool's schema. NOLINTNEXTLINE(misc-no-recursion) */
+static void check_fields(const cJSON *object, const struct field *fields)
+{
+    static const int types[] = {
+        [FIELD_STRING] = cJSON_String, [FIELD_INTEGER] = cJSON_Number,
+        [FIELD_NUMBER] = cJSON_Number, [FIELD_BOOL] = cJSON_True | cJSON_False,
+        [FIELD_OBJECT] = cJSON_Object, [FIELD_STRINGS] = cJSON_Array,
+        [FIELD_OBJECTS] = cJSON_Array};
+    for (const struct field *field = fields; field && field->name; field++) {
+        const cJSON *value = json_get(object, field->name);
+        REQUIRE(value ? value->type & types[field->type] : field->optional);
+        for (const cJSON *item = value ? value->child : NULL; item; item = item->next)
+            if (field->type == FIELD_OBJECTS)
+                check_fields(item, field->members);
+    }
+}
+
+static const struct tool *find_tool(const char *name)
+{
+    static const struct tool *const families[] = {file_tools, edit_tools, command_tools, git_tools};
+    for (size_t i = 0; i < COUNT(families); i++)
+        for (const struct tool *tool = families[i]; tool->name; tool++)
+            if (text_equal(tool->name, name))
+                return tool;
+    return NULL;
+}
+
+static void call_tool(const struct tool *tool, struct input text)
+{
+    struct err err = {0};
+    AUTO_JSON cJSON *arguments = json_parse(text.data, text.length, &err);
+    AUTO_JSON cJSON *result = json_object();
+    struct session session = {.settings = &(struct settings){0}, .runtime = RUNTIME_NONE};
+    if (!cJSON_IsObject(arguments))
+        return;
+    if (tool_invoke(tool, &(struct tool_call){.session = &session, .result = result}, arguments,
+                    &err) < 0) {
+        fuzz_check_error(&err);
+        return;
+    }
+    AUTO_FREE char *printed = json_print_utf8(result, false);
+    AUTO_JSON cJSON *received = json_parse(printed, strlen(printed), &err);
+    REQUIRE(received);
+    check_fields(received, tool->result);
+}
+
+static int receive(int fd, const char *source, const char *destination)
+{
+    static struct tree_stream stream;
+    stream.fd = fd;
+    int result = tree_stream_receive(&stream, source, destination);
+    scratch_check_canary();
+    return result;
+}
+
+/* It writes only beneath its destination, though that holds links, and a copy of it is the same. */
+static void copy_tree(struct input line)
+{
+    static struct tree_stream sender;
+    int inside = scratch_reset();
+    AUTO_FREE char *source = input_text(&line, " ");
+    AUTO_CLOSE int first = scratch_directory(inside, "first");
+    AUTO_CLOSE int second = scratch_directory(inside, "second");
+    AUTO_CLOSE int stream = fuzz_file(replies.data, replies.length);
+    AUTO_CLOSE int resent = fuzz_file("", 0);
+    AUTO_BUF struct buf one = {0};
+    AUTO_BUF struct buf other = {0};
+    REQUIRE(symlinkat(OUTSIDE, first, "d") == 0 && symlinkat(OUTSIDE "/file", first, "f") == 0);
+    if (receive(stream, source, line.length ? INSIDE "/first/new" : INSIDE "/first") < 0)
+        return;
+    sender.fd = resent;
+    if (tree_stream_send(&sender, INSIDE "/first") < 0) {
+        REQUIRE(errno == EMLINK);
+        return;
+    }
+    REQUIRE(lseek(resent, 0, SEEK_SET) == 0 && receive(resent, ".", INSIDE "/second") == 0);
+    scratch_describe(first, &one);
+    scratch_describe(second, &other);
+    REQUIRE(text_equal(one.data, other.data));
+}
+
+void fuzz_one(struct input *input)
+{
+    struct input line = input_until(input, "\n");
+    AUTO_FREE char *name = input_text(&line, " ");
+    replies = *input;
+    if (text_equal(name, "cp"))
+        copy_tree(line);
+    else if (find_tool(name))
+        call_tool(find_tool(name), line);
+}
