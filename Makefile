@@ -24,10 +24,19 @@ LINK = $(CC) $(CFLAGS) -Wl,-z,relro,-z,now,--as-needed,--gc-sections $(LDFLAGS)
 libraries = $(shell $(PKG_CONFIG) --libs $(1))
 has_isal = $(shell $(PKG_CONFIG) --exists libisal 2>/dev/null && echo yes)
 FEATURES = $(if $(has_isal),-DHAVE_ISAL)
-CORE_LIBRARIES = $(call libraries,libcjson libcap libmnl libnftnl)
+# Each shared library adds to every launch, and libcap only gives names: its archive will do.
+LIBCAP = $(if $(filter /%,$(shell $(CC) -print-file-name=libcap.a)),-l:libcap.a,$(call libraries,libcap))
+CORE_LIBRARIES = $(call libraries,libcjson) $(LIBCAP)
 IMAGE_LIBRARIES = $(call libraries,libarchive libcurl libssl libcrypto libzstd liblzma zlib \
 	$(if $(has_isal),libisal)) -pthread
-GATEWAY_LIBRARIES = $(call libraries,libssl libcrypto libcares) -lhttp_parser -pthread
+GATEWAY_LIBRARIES = $(call libraries,libssl libcrypto libcares libmnl) -lhttp_parser -pthread
+
+# Init is static, because it runs among the image's libraries. Each launch copies it and each command
+# forks it, so it is built on musl where that is installed: a tenth of the size, a millisecond sooner.
+SYSROOT = $(shell $(CC) -print-sysroot 2>/dev/null)
+MUSL ?= $(patsubst %/rcrt1.o,%,$(wildcard $(SYSROOT)/usr/lib/$(PROCESSOR)-linux-musl/rcrt1.o))
+MUSL_HEADERS = -isystem $(SYSROOT)/usr/include/$(PROCESSOR)-linux-musl
+with_musl = -nostdlib $(MUSL)/rcrt1.o $(MUSL)/crti.o $(1) $(MUSL)/libc.a -lgcc $(MUSL)/crtn.o
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %_generate.c,$(wildcard $(1))))
 CORE := $(call objects,$(patsubst %,src/%/*.c,base spec linux store sandbox tools mcp cli))
@@ -37,8 +46,8 @@ INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
 	$(wildcard src/init/*.c src/spec/wire.c src/linux/privileges.c src/linux/filter.c \
 		src/base/fd.c src/base/tree_stream.c))
 
-# Each NAME_generate.c is a program for the build machine that prints NAME_generated.c: a syscall
-# filter, as BPF for the target's processor.
+# Each NAME_generate.c is a program for the build machine that prints NAME_generated.c: netlink
+# messages, or a syscall filter as BPF for the target's processor.
 PROCESSOR = $(firstword $(subst -, ,$(shell $(CC) -dumpmachine)))
 GENERATORS := $(wildcard src/linux/*_generate.c)
 GENERATED := $(GENERATORS:src/linux/%_generate.c=$(BUILD)/obj/%_generated.o)
@@ -64,13 +73,13 @@ $(BUILD)/obj/%.o: %.c
 $(BUILD)/static/%.o: %.c
 	@mkdir -p $(@D)
 	@echo cc $<
-	@$(COMPILE) -c -o $@ $<
+	@$(COMPILE) $(if $(MUSL),$(MUSL_HEADERS)) -c -o $@ $<
 
 $(BUILD)/obj/%_generate: src/linux/%_generate.c
 	@mkdir -p $(@D)
 	@echo cc $<
 	@$(CC_FOR_BUILD) $(DEFINES) $(WARNINGS) -MMD -MP -o $@ $< \
-		$(shell $(PKG_CONFIG_FOR_BUILD) --cflags --libs libseccomp)
+		$(shell $(PKG_CONFIG_FOR_BUILD) --cflags --libs libseccomp libmnl libnftnl)
 
 $(BUILD)/obj/%_generated.c: $(BUILD)/obj/%_generate
 	$< $(PROCESSOR) >$@
@@ -85,9 +94,8 @@ $(BUILD)/libcowfold.a: $(CORE) $(GENERATED)
 $(BUILD)/cowfold: $(BUILD)/obj/src/main.o $(BUILD)/libcowfold.a
 	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(CORE_LIBRARIES)
 
-# Static, because it runs among the image's libraries; stripped, because each launch copies it.
 $(BUILD)/cowfold-init: $(INIT) $(BUILD)/obj/filter_generated.o
-	$(LINK) -static-pie -s -o $@ $^ $(call libraries,--static libcap)
+	$(LINK) -static-pie -s -o $@ $(if $(MUSL),$(call with_musl,$^),$^)
 
 $(BUILD)/cowfold-image: $(IMAGE) $(BUILD)/libcowfold.a
 	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(IMAGE_LIBRARIES) $(CORE_LIBRARIES)

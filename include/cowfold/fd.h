@@ -5,11 +5,23 @@
 #include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
+#include <unistd.h>
 
 #include "cowfold/memory.h"
 
 #define AUTO_CLOSE AUTO(fd_close)
 #define FD_PASS_MAX 8
+
+#ifndef TEMP_FAILURE_RETRY /* musl has none */
+#define TEMP_FAILURE_RETRY(call)                                                                   \
+    ({                                                                                             \
+        long outcome;                                                                              \
+        do                                                                                         \
+            outcome = (call);                                                                      \
+        while (outcome == -1 && errno == EINTR);                                                   \
+        outcome;                                                                                   \
+    })
+#endif
 
 /* Closes *fd unless it is negative, sets it to -1, and leaves errno alone. */
 void fd_close(int *fd);
@@ -33,6 +45,9 @@ int fd_write_all(int fd, const void *data, size_t length);
 
 /* Reads `length` bytes, or fewer at the end of the file. */
 ssize_t fd_read_full(int fd, void *data, size_t length);
+
+/* Reads as many of the kernel's `struct dirent` records as fit; 0 bytes at the end. */
+ssize_t fd_read_directory(int dir, void *records, size_t size);
 
 /* One sendmsg or recvmsg with up to FD_PASS_MAX descriptors. fd_receive fills all `count` slots,
  * with -1 where none came. */

@@ -1,5 +1,5 @@
 /* The parts of cowfold-init. It is PID 1 of a sandbox and already under the filter, so whatever it
- * forks is confined from birth. None of it allocates, apart from libcap. */
+ * forks is confined from birth. None of it allocates. */
 #pragma once
 
 #include <limits.h>

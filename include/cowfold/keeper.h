@@ -30,7 +30,8 @@ struct keeper {
     struct cgroup cgroup;
     struct init init;
     int program;
-    int user_namespace;
+    int user_namespace; /* these two outlast an init */
+    int net_namespace;
     struct rlimit open_files; /* the creator's limit, which the workload gets */
     struct network *network;
     struct workspace *workspace;
@@ -76,7 +77,7 @@ struct keeper_start {
     bool resume; /* the sandbox's directory exists */
     int program;
     int lifeline; /* or -1 */
-    int creator;  /* sends a byte once `program` is loaded; gets the description, or the error */
+    int creator;  /* gets the description, or the error */
 };
 
 __attribute__((noreturn)) void keeper_main(const struct keeper_start *start);
@@ -87,12 +88,9 @@ cJSON *keeper_describe(const struct keeper *keeper);
 
 int keeper_plan_root(const struct keeper *keeper, struct root_plan *plan, struct err *err);
 
-/* Launches the first init on the sandbox's files. `creator` is that of keeper_start. */
-int keeper_boot(struct keeper *keeper, int creator, struct err *err);
-
-/* After keeper_halt: launches another, in the same user namespace and in `network`, which
- * keeper_open_namespace gave for "net" while there was an init. */
-int keeper_reboot(struct keeper *keeper, int network, struct err *err);
+/* Launches an init on the sandbox's files: the first, or after keeper_halt another. */
+int keeper_boot(struct keeper *keeper, struct err *err);
+int keeper_reboot(struct keeper *keeper, struct err *err);
 int keeper_open_namespace(const struct keeper *keeper, const char *kind, struct err *err);
 
 /* Deletes a tree in the store that the sandbox's ids may own. */

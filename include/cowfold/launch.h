@@ -22,25 +22,21 @@ struct launch {
     const struct record *record;
     const struct cgroup *cgroup;
     struct root_plan *plan;
-    int program; /* from launch_reserve_program */
+    int program; /* from launch_load_program */
     struct rlimit open_files;
-    /* If not -1, the user and network namespaces of an earlier init, to be used again. */
-    int user_namespace;
-    int net_namespace;
+    int user_namespace; /* -1, or an earlier init's, to be used again */
 };
 
-/* Init runs from a sealed memfd, so that no sandbox holds a file of the host. It is made empty, and
- * must be loaded by the time of launch_release. Loading it again does nothing. */
-int launch_reserve_program(struct err *err);
-int launch_load_program(int program, struct err *err);
+/* Returns init's program in a sealed memfd, so that no sandbox holds a file of the host. */
+int launch_load_program(struct err *err);
 
 /* Three steps, so that the caller can work while init does. After a failure, call launch_kill.
- * launch_clone makes the namespaces and maps their ids; on v2 the cgroups must exist by then.
- * launch_release sets init building the root, whose directories and cgroups must exist.
- * launch_finish waits until it is ready for commands. */
+ * launch_clone makes every namespace but the network's; on v2 the cgroups must exist by then.
+ * launch_release sets init building the root, whose id maps, directories and cgroups must exist.
+ * launch_finish gives it the network namespace, and waits until it is ready for commands. */
 int launch_clone(const struct launch *launch, struct init *init, struct err *err);
-int launch_release(const struct launch *launch, const struct init *init, struct err *err);
-int launch_finish(struct init *init, struct err *err);
+int launch_release(const struct init *init, struct err *err);
+int launch_finish(const struct launch *launch, int network, struct init *init, struct err *err);
 
 /* Kills init, and so every process of the sandbox, and waits until they are gone. */
 void launch_kill(struct init *init);

@@ -8,6 +8,9 @@
 
 #define AUTO(function) __attribute__((cleanup(function)))
 #define AUTO_FREE AUTO(memory_release)
+/* For a large buffer that is only read into: the build zeroes all others, a page fault at a time.
+ */
+#define UNZEROED __attribute__((uninitialized))
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Moves a pointer out of a variable that has a cleanup attribute. */

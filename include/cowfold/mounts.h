@@ -44,6 +44,7 @@ struct root_plan {
     char *stage;            /* an existing directory, which the child mounts over in private */
     bool durable;           /* whether fsync in the sandbox must reach the disk */
     struct mount_list root; /* steps in the merged root */
+    struct mount_list sys;  /* later ones, since sysfs shows the network of whoever mounts it */
 };
 
 void root_plan_done(struct root_plan *plan);
@@ -66,8 +67,10 @@ struct mount_failure {
 };
 
 /* In the child, which is in new user and mount namespaces with the store as its directory: becomes
- * the map's root, builds the root and pivots into it. Sets errno and *failure. */
+ * the map's root, and returns the merged root. Then, in the sandbox's network namespace: takes the
+ * remaining steps and pivots into it. Both set errno and *failure. */
 int mounts_build_root(struct root_plan *plan, struct mount_failure *failure);
+int mounts_enter_root(int root, struct root_plan *plan, struct mount_failure *failure);
 
 /* A detached copy of the mounts at `path` in `dir`, with `attributes` set on all. Sets errno. */
 int mounts_clone_tree(int dir, const char *path, unsigned attributes);

@@ -9,17 +9,28 @@
 /* `protocol` is NETLINK_ROUTE or NETLINK_NETFILTER. */
 int netlink_open(int protocol);
 
-/* Sends messages of which `acknowledged` ask for an answer, and fails at the first error. */
-int netlink_exchange(int socket, const void *messages, size_t length, unsigned acknowledged);
+/* Messages that netlink_generate.c makes at build time. */
+struct netlink_batch {
+    size_t length;
+    const char *bytes;
+};
 
-int netlink_raise_loopback(int socket);
+/* Brings loopback up. */
+extern const struct netlink_batch netlink_loopback;
 
-/* Routes every address of the family of `own` to loopback. An IPv4 `own` becomes its address. */
-int netlink_route_to_loopback(int socket, const struct address *own);
+struct netlink_capture {
+    /* Routes every address of the family to loopback, and gives that the gateway's address. */
+    struct netlink_batch route;
+    /* Turns each TCP connection that is not to that address or to localhost into one to the
+     * gateway's port. Closing its socket soon after can wait many milliseconds for the kernel. */
+    struct netlink_batch redirect;
+};
 
-/* Turns each TCP connection of the family of `own` into one to `own` and `port`, unless it is to
- * `own` or to localhost. Closing `socket` soon after can wait many milliseconds for the kernel. */
-int netlink_redirect(int socket, const struct address *own, uint16_t port);
+extern const struct netlink_capture netlink_capture_v4;
+extern const struct netlink_capture netlink_capture_v6;
+
+/* Sends the messages, and fails with the error of the first that the kernel refused. */
+int netlink_apply(int socket, const struct netlink_batch *batch);
 
 /* 1 if packets to `address` stay on this machine and 0 if they leave it. Fails if it has no route.
  */

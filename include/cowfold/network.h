@@ -9,9 +9,8 @@ int network_open(struct keeper *keeper, struct err *err);
 /* Adds etc/hosts, etc/resolv.conf and the like to the generated layer, which has etc/ already. */
 void network_plan_files(const struct keeper *keeper, struct mount_list *scaffold);
 
-/* Once, when init's namespaces exist and while it builds its root: brings the network up. It may
- * start tasks on keeper->loop, which are cancelled when the keeper ends. A later init of the same
- * keeper has the same network namespace. */
+/* Once, while init builds its root: makes keeper->net_namespace and brings the network up. It may
+ * start tasks on keeper->loop, which are cancelled when the keeper ends. */
 int network_start(struct keeper *keeper, struct err *err);
 
 /* Puts variables that every command needs, before the user's own. */

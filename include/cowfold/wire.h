@@ -84,8 +84,8 @@ struct wire_read_header {
 struct wire_command {
     const char *user;
     const char *workdir;
-    char **argv;
-    char **env; /* has room for one more variable */
+    char **argv; /* has room for one more argument in front */
+    char **env;  /* has room for one more variable */
 };
 
 /* Points `command` into `strings`, using `slots`, which has WIRE_STRINGS_MAX entries. */

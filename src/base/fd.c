@@ -80,6 +80,11 @@ ssize_t fd_read_full(int fd, void *data, size_t length)
     return (ssize_t)done;
 }
 
+ssize_t fd_read_directory(int dir, void *records, size_t size)
+{
+    return syscall(SYS_getdents64, dir, records, size);
+}
+
 union rights {
     struct cmsghdr header;
     char space[CMSG_SPACE(FD_PASS_MAX * sizeof(int))];
@@ -95,12 +100,12 @@ ssize_t fd_send(int socket, const void *data, size_t length, const int *fds, siz
         return -1;
     }
     if (count > 0) {
-        rights.header.cmsg_len = CMSG_LEN(count * sizeof(int));
+        rights.header.cmsg_len = (socklen_t)CMSG_LEN(count * sizeof(int));
         rights.header.cmsg_level = SOL_SOCKET;
         rights.header.cmsg_type = SCM_RIGHTS;
         memcpy(rights.space + CMSG_LEN(0), fds, count * sizeof(int));
         message.msg_control = &rights;
-        message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+        message.msg_controllen = (socklen_t)CMSG_SPACE(count * sizeof(int));
     }
     return TEMP_FAILURE_RETRY(sendmsg(socket, &message, MSG_NOSIGNAL));
 }

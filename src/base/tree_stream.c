@@ -96,14 +96,14 @@ static int send_entry(struct tree_stream *stream, const struct place *place);
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded. */
 static int send_directory(struct tree_stream *stream, int dir, int depth)
 {
-    _Alignas(struct dirent64) char records[2048];
+    _Alignas(struct dirent) char records[2048];
     size_t kept = strlen(stream->path);
     ssize_t got;
     if (depth > TREE_STREAM_DEPTH_MAX)
         return fail(EMLINK);
-    while ((got = getdents64(dir, records, sizeof records)) > 0)
-        for (struct dirent64 *entry = (struct dirent64 *)records; (char *)entry < records + got;
-             entry = (struct dirent64 *)((char *)entry + entry->d_reclen)) {
+    while ((got = fd_read_directory(dir, records, sizeof records)) > 0)
+        for (struct dirent *entry = (struct dirent *)records; (char *)entry < records + got;
+             entry = (struct dirent *)((char *)entry + entry->d_reclen)) {
             show_path(stream, kept, entry->d_name);
             if (!is_dots(entry->d_name) &&
                 send_entry(stream, &(struct place){dir, entry->d_name, depth}) < 0)

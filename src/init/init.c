@@ -11,6 +11,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -18,6 +19,7 @@
 #include "cowfold/filter.h"
 
 #define CHILDREN_MAX 512
+#define FAILED_STATUS (125 << 8) /* as wait gives an exit code */
 
 struct state {
     struct wire_setup setup;
@@ -35,6 +37,9 @@ static void report(int socket, enum wire_event event, int value, long resident)
 {
     const struct wire_report message = {event, STEP_FORK, value, (int32_t)resident};
     fd_send(socket, &message, sizeof message, NULL, 0);
+    /* The keeper waits for this, and a child that we have just forked may hold the socket too. */
+    if (event == WIRE_EXITED)
+        shutdown(socket, SHUT_WR);
 }
 
 static pid_t fork_child(const struct state *state, bool *joined)
@@ -82,7 +87,7 @@ static bool spawn_one(struct state *state)
         init_child_run(&child);
     if (pid < 0) {
         report(child.report, WIRE_FAILED, errno, 0);
-        report(child.report, WIRE_EXITED, W_EXITCODE(125, 0), 0);
+        report(child.report, WIRE_EXITED, FAILED_STATUS, 0);
         fd_close(&child.report);
     } else {
         report(child.report, WIRE_STARTED, pid, 0);

@@ -94,12 +94,48 @@ static int limit_processes(uint64_t most)
     return setrlimit(RLIMIT_NPROC, &limit);
 }
 
-static void default_home(char **env, char *variable)
+/* Returns the empty slot at the end if there is no such variable. */
+static char **find_variable(char **env, const char *prefix)
 {
-    while (*env && strncmp(*env, "HOME=", 5) != 0)
+    while (*env && strncmp(*env, prefix, strlen(prefix)) != 0)
         env++;
-    if (!*env)
-        *env = variable;
+    return env;
+}
+
+/* As the shell does, which not every C library does: a file of no known format is its script. */
+static void execute(char *path, char **argv, char **env)
+{
+    execve(path, argv, env);
+    if (errno != ENOEXEC)
+        return;
+    argv[-1] = (char[]){"/bin/sh"};
+    argv[0] = path;
+    execve(argv[-1], argv - 1, env);
+    errno = ENOEXEC;
+}
+
+static void search_and_execute(char **argv, char **env)
+{
+    UNZEROED char path[PATH_MAX];
+    size_t size = strlen(argv[0]) + 1;
+    const char *dirs = *find_variable(env, "PATH=");
+    int error = ENOENT;
+    if (size == 1 || strchr(argv[0], '/') || !dirs) {
+        execute(argv[0], argv, env);
+        return;
+    }
+    for (dirs += strlen("PATH"); *dirs++ && (error == ENOENT || error == EACCES);) {
+        size_t length = strcspn(dirs, ":");
+        if (length + 1 + size <= sizeof path) {
+            memcpy(path, dirs, length);
+            path[length] = '/';
+            memcpy(path + length + (length > 0), argv[0], size);
+            execute(path, argv, env);
+            error = errno == ENOENT || errno == ENOTDIR ? error : errno;
+        }
+        dirs += length;
+    }
+    errno = error;
 }
 
 void init_child_run(struct child *child)
@@ -132,8 +168,8 @@ void init_child_run(struct child *child)
     if (limit_processes(child->setup->process_limit) < 0 ||
         filter_load(&filter_for_command[child->setup->filter_traits % FILTER_VARIANTS]) < 0)
         init_child_fail(child, STEP_CONFINE);
-    default_home(command->env, home);
-    environ = command->env;
-    execvp(command->argv[0], command->argv);
+    char **slot = find_variable(command->env, "HOME=");
+    *slot = *slot ? *slot : home;
+    search_and_execute(command->argv, command->env);
     init_child_fail(child, STEP_EXEC);
 }

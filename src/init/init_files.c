@@ -42,7 +42,7 @@ static int open_regular(const struct child *child, const char *path, int flags, 
 
 static int copy(int from, int to, int64_t most)
 {
-    char chunk[CHUNK];
+    UNZEROED char chunk[CHUNK];
     for (ssize_t got = 1; got > 0 && most > 0; most -= got) {
         got = read(from, chunk, most < CHUNK ? (size_t)most : CHUNK);
         if (got < 0 || fd_write_all(to, chunk, (size_t)got) < 0)
@@ -53,7 +53,7 @@ static int copy(int from, int to, int64_t most)
 
 static int64_t skip_lines(const struct child *child, int file, int64_t start, int64_t lines)
 {
-    char chunk[CHUNK];
+    UNZEROED char chunk[CHUNK];
     while (lines > 0) {
         int got = check(child, (int)pread(file, chunk, sizeof chunk, start));
         const char *at = chunk;
@@ -154,15 +154,15 @@ static char type_letter(mode_t mode)
 /* NOLINTNEXTLINE(misc-no-recursion): the front bounds the depth. */
 static int list_dir(int parent, const char *name, char path[PATH_MAX], int64_t depth)
 {
-    _Alignas(struct dirent64) char records[4096];
+    _Alignas(struct dirent) char records[4096];
     size_t used = strlen(path);
     ssize_t got;
     AUTO_CLOSE int dir = fd_open_beneath(parent, name, O_RDONLY | O_DIRECTORY, 0);
     if (dir < 0)
         return -1;
-    while ((got = getdents64(dir, records, sizeof records)) > 0)
-        for (struct dirent64 *entry = (struct dirent64 *)records; (char *)entry < records + got;
-             entry = (struct dirent64 *)((char *)entry + entry->d_reclen)) {
+    while ((got = fd_read_directory(dir, records, sizeof records)) > 0)
+        for (struct dirent *entry = (struct dirent *)records; (char *)entry < records + got;
+             entry = (struct dirent *)((char *)entry + entry->d_reclen)) {
             struct stat status;
             if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
                 fstatat(dir, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)

@@ -86,7 +86,7 @@ static uint32_t parse_id(const char *text)
 /* Replaces `name` with the account's. A number needs no account. */
 static void find_account(char name[NAME_MAX], struct identity *identity, char home[PATH_MAX])
 {
-    AUTO(table_close) struct table passwd;
+    UNZEROED AUTO(table_close) struct table passwd;
     identity->uid = *name ? parse_id(name) : 0;
     memcpy(home, "/", 2);
     for (table_open(&passwd, "/etc/passwd"); table_next(&passwd, 6);) {
@@ -106,7 +106,7 @@ static void find_account(char name[NAME_MAX], struct identity *identity, char ho
 
 static gid_t find_group(const char *name)
 {
-    AUTO(table_close) struct table groups;
+    UNZEROED AUTO(table_close) struct table groups;
     for (table_open(&groups, "/etc/group"); table_next(&groups, 3);)
         if (strcmp(groups.fields[0], name) == 0)
             return parse_id(groups.fields[2]);
@@ -115,7 +115,7 @@ static gid_t find_group(const char *name)
 
 static void add_memberships(const char *name, struct identity *identity)
 {
-    AUTO(table_close) struct table groups;
+    UNZEROED AUTO(table_close) struct table groups;
     for (table_open(&groups, "/etc/group"); table_next(&groups, 4);)
         for (char *members = groups.fields[3]; members && *members;)
             if (strcmp(strsep(&members, ","), name) == 0 && parse_id(groups.fields[2]) != NO_ID &&

@@ -154,6 +154,15 @@ static int open_layers(const struct strv *paths, struct sources *sources,
     return 0;
 }
 
+static int open_host_trees(struct mount_list *list, struct mount_failure *failure)
+{
+    for (struct mount_step *step = list->steps; step < list->steps + list->count; step++)
+        if (step->kind == MOUNT_HOST &&
+            (step->tree = mounts_clone_tree(AT_FDCWD, step->source, step->attributes)) < 0)
+            return fail(failure, "bind the host's", step->source);
+    return 0;
+}
+
 static int open_sources(struct root_plan *plan, struct sources *sources,
                         struct mount_failure *failure)
 {
@@ -171,12 +180,7 @@ static int open_sources(struct root_plan *plan, struct sources *sources,
     sources->stage = open_layer(AT_FDCWD, plan->stage);
     if (sources->upper < 0 || sources->work < 0 || sources->stage < 0)
         return fail(failure, "open", plan->stage);
-    for (struct mount_step *step = plan->root.steps; step < plan->root.steps + plan->root.count;
-         step++)
-        if (step->kind == MOUNT_HOST &&
-            (step->tree = mounts_clone_tree(AT_FDCWD, step->source, step->attributes)) < 0)
-            return fail(failure, "bind the host's", step->source);
-    return 0;
+    return open_host_trees(&plan->root, failure) < 0 ? -1 : open_host_trees(&plan->sys, failure);
 }
 
 static int mount_overlay(const struct root_plan *plan, const struct sources *sources, int target)
@@ -223,11 +227,16 @@ int mounts_build_root(struct root_plan *plan, struct mount_failure *failure)
         return -1;
     if (idmap_become_root() < 0)
         return fail(failure, "become root of", "the user namespace");
-    mode_t mask = umask(0);
+    umask(0);
     AUTO_CLOSE int root = merge_layers(plan, &sources, failure);
-    if (root < 0 || walk(root, &plan->root, failure) < 0)
+    return root < 0 || walk(root, &plan->root, failure) < 0 ? -1 : fd_take(&root);
+}
+
+int mounts_enter_root(int root, struct root_plan *plan, struct mount_failure *failure)
+{
+    if (walk(root, &plan->sys, failure) < 0)
         return -1;
-    umask(mask);
+    umask(022);
     /* The old root lands on top of the new one, and is detached from there. */
     if (fchdir(root) < 0 || syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0 ||
         chdir("/") < 0)

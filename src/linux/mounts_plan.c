@@ -65,6 +65,7 @@ void root_plan_done(struct root_plan *plan)
 {
     list_done(&plan->scaffold);
     list_done(&plan->root);
+    list_done(&plan->sys);
     strv_done(&plan->layers);
     strv_done(&plan->sealed);
     free(plan->upper);

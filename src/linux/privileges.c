@@ -1,48 +1,30 @@
 #include "cowfold/privileges.h"
 
+#include <errno.h>
 #include <grp.h>
-#include <stdio.h>
-#include <strings.h>
-#include <sys/capability.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
-uint64_t privileges_by_name(const char *name)
-{
-    char full[64];
-    cap_value_t number;
-    if (strcasecmp(name, "all") == 0)
-        return UINT64_MAX;
-    snprintf(full, sizeof full, "%s%s", strncasecmp(name, "cap_", 4) == 0 ? "" : "cap_", name);
-    if (cap_from_name(full, &number) < 0)
-        return 0;
-    /* cap_from_name stops at a separator, and would take "chown,kill" for the first of them. */
-    char *known = cap_to_name(number);
-    uint64_t mask = known && strcasecmp(known, full) == 0 ? CAPABILITY(number) : 0;
-    cap_free(known);
-    return mask;
-}
+#define CAPABILITIES 64
 
 int privileges_unbound(uint64_t unwanted)
 {
-    for (cap_value_t number = 0; number < cap_max_bits(); number++)
-        if ((unwanted & CAPABILITY(number)) && cap_drop_bound(number) < 0)
-            return -1;
+    for (unsigned long number = 0; number < CAPABILITIES; number++)
+        if ((unwanted & CAPABILITY(number)) && prctl(PR_CAPBSET_DROP, number, 0, 0, 0) < 0)
+            /* The kernel's last capability lies behind us. Those of Linux 5.9 all exist. */
+            return errno == EINVAL && number > CAP_CHECKPOINT_RESTORE ? 0 : -1;
     return 0;
 }
 
 static int keep_only(uint64_t capabilities)
 {
-    cap_t set = cap_init();
-    if (!set)
-        return -1;
-    for (cap_value_t number = 0; number < cap_max_bits(); number++)
-        if (capabilities & CAPABILITY(number)) {
-            cap_set_flag(set, CAP_PERMITTED, 1, &number, CAP_SET);
-            cap_set_flag(set, CAP_EFFECTIVE, 1, &number, CAP_SET);
-        }
-    int result = cap_set_proc(set);
-    cap_free(set);
-    return result;
+    uint32_t low = (uint32_t)capabilities;
+    uint32_t high = (uint32_t)(capabilities >> 32);
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[] = {{.effective = low, .permitted = low},
+                                            {.effective = high, .permitted = high}};
+    return (int)syscall(SYS_capset, &header, sets);
 }
 
 int privileges_drop(const struct identity *identity, uint64_t capabilities)

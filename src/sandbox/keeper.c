@@ -170,7 +170,7 @@ static int open_listener(const struct keeper *keeper, struct err *err)
 static int bring_up(const struct keeper_start *start, struct keeper *keeper, struct err *err)
 {
     if ((start->resume ? claim_stopped : claim_new)(start, keeper, err) < 0 ||
-        network_open(keeper, err) < 0 || keeper_boot(keeper, start->creator, err) < 0)
+        network_open(keeper, err) < 0 || keeper_boot(keeper, err) < 0)
         return -1;
     AUTO_CLOSE int listener = open_listener(keeper, err);
     if (listener < 0)
@@ -229,6 +229,7 @@ void keeper_main(const struct keeper_start *start)
                             .init = INIT_NONE,
                             .program = start->program,
                             .user_namespace = -1,
+                            .net_namespace = -1,
                             .last_used = clock_now(),
                             .discard = !start->record->persistent};
     struct watch watch = {&keeper, detach(start, &keeper, &err), start->lifeline};

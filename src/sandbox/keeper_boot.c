@@ -10,6 +10,7 @@
 #include "cowfold/keeper.h"
 #include "cowfold/namespace.h"
 #include "cowfold/network.h"
+#include "cowfold/placement.h"
 #include "cowfold/root.h"
 #include "cowfold/workspace.h"
 
@@ -75,32 +76,26 @@ static void watch_init(struct task *task, void *opaque)
         keeper->init_watcher = NULL;
 }
 
-/* The order lets init, the front and the keeper each work while the others do. */
-static int launch_first(struct keeper *keeper, const struct launch *launch, int creator,
-                        struct err *err)
+/* The keeper makes the network, which is slow, while init builds the root. */
+static int launch_first(struct keeper *keeper, const struct launch *launch, struct err *err)
 {
     bool unified = keeper->cgroup.unified;
-    if ((unified && make_cgroups(keeper, err) < 0) ||
-        launch_clone(launch, &keeper->init, err) < 0 ||
+    if ((unified && make_cgroups(keeper, err) < 0) || launch_clone(launch, &keeper->init, err) < 0)
+        return -1;
+    AUTO(placement_end) struct placement apart = placement_separate(keeper->init.pid);
+    if (idmap_write(&keeper->store->map, keeper->init.pid, err) < 0 ||
         (keeper->user_namespace = keeper_open_namespace(keeper, "user", err)) < 0 ||
-        (!unified && make_cgroups(keeper, err) < 0) || make_dirs(keeper, err) < 0)
+        (!unified && make_cgroups(keeper, err) < 0) || make_dirs(keeper, err) < 0 ||
+        launch_release(&keeper->init, err) < 0)
         return -1;
-    /* If the creator has gone instead, the release finds no program. */
-    task_read(NULL, creator, &(char){0}, 1, NO_DEADLINE);
-    if (launch_release(launch, &keeper->init, err) < 0)
-        return -1;
-    if (network_start(keeper, err) == 0)
-        return 0;
-    /* If init has failed, that is the cause, and ours only followed from it. */
-    launch_finish(&keeper->init, err);
-    return -1;
+    return network_start(keeper, err);
 }
 
 static int launch_again(struct keeper *keeper, const struct launch *launch, struct err *err)
 {
     if (launch_clone(launch, &keeper->init, err) < 0 || make_dirs(keeper, err) < 0)
         return -1;
-    return launch_release(launch, &keeper->init, err);
+    return launch_release(&keeper->init, err);
 }
 
 int keeper_plan_root(const struct keeper *keeper, struct root_plan *plan, struct err *err)
@@ -111,8 +106,7 @@ int keeper_plan_root(const struct keeper *keeper, struct root_plan *plan, struct
     return 0;
 }
 
-/* One of `creator` and `network` is -1. */
-static int boot(struct keeper *keeper, int creator, int network, struct err *err)
+int keeper_boot(struct keeper *keeper, struct err *err)
 {
     AUTO(root_plan_done) struct root_plan plan = {0};
     if (keeper_plan_root(keeper, &plan, err) < 0)
@@ -125,11 +119,10 @@ static int boot(struct keeper *keeper, int creator, int network, struct err *err
         .program = keeper->program,
         .open_files = keeper->open_files,
         .user_namespace = keeper->user_namespace,
-        .net_namespace = network,
     };
-    if ((network < 0 ? launch_first(keeper, &launch, creator, err)
-                     : launch_again(keeper, &launch, err)) < 0 ||
-        launch_finish(&keeper->init, err) < 0 || workspace_attach(keeper, err) < 0)
+    if ((keeper->user_namespace < 0 ? launch_first : launch_again)(keeper, &launch, err) < 0 ||
+        launch_finish(&launch, keeper->net_namespace, &keeper->init, err) < 0 ||
+        workspace_attach(keeper, err) < 0)
         return -1;
     if (keeper->record->settings.hardening.read_only &&
         namespace_call(keeper->init.pidfd, CLONE_NEWUSER | CLONE_NEWNS, protect_root, NULL, err) <
@@ -139,16 +132,11 @@ static int boot(struct keeper *keeper, int creator, int network, struct err *err
     return 0;
 }
 
-int keeper_boot(struct keeper *keeper, int creator, struct err *err)
-{
-    return boot(keeper, creator, -1, err);
-}
-
-int keeper_reboot(struct keeper *keeper, int network, struct err *err)
+int keeper_reboot(struct keeper *keeper, struct err *err)
 {
     /* A volatile overlay leaves a mark there which forbids mounting it again. */
     AUTO_FREE char *work = record_path(keeper->record->id, "work");
-    return keeper_remove_tree(keeper, work, err) < 0 ? -1 : boot(keeper, -1, network, err);
+    return keeper_remove_tree(keeper, work, err) < 0 ? -1 : keeper_boot(keeper, err);
 }
 
 void keeper_halt(struct keeper *keeper)

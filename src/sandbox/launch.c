@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/sched.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -26,7 +27,7 @@
 #define NAMESPACE_TRIES 50
 #define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
 
-int launch_reserve_program(struct err *err)
+static int make_memfd(struct err *err)
 {
     int memory = memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING | MEMFD_EXECUTABLE);
     if (memory < 0 && errno == EINVAL)
@@ -36,26 +37,19 @@ int launch_reserve_program(struct err *err)
                       : memory;
 }
 
-static bool is_loaded(int program)
+int launch_load_program(struct err *err)
 {
-    int seals = fcntl(program, F_GET_SEALS);
-    return seals >= 0 && (seals & SEALS) == SEALS;
-}
-
-int launch_load_program(int program, struct err *err)
-{
-    if (is_loaded(program))
-        return 0;
     AUTO_FREE char *path = spawn_helper_path("cowfold-init", err);
-    if (!path)
+    AUTO_CLOSE int program = path ? make_memfd(err) : -1;
+    if (program < 0)
         return -1;
     AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t sent = file < 0 || lseek(program, 0, SEEK_SET) < 0 ? -1 : 1;
+    ssize_t sent = file < 0 ? -1 : 1;
     while (sent > 0)
         sent = sendfile(program, file, NULL, 64 * MIB);
     if (sent < 0 || fcntl(program, F_ADD_SEALS, SEALS) < 0)
         return err_errno(err, NULL, "cannot load '%s'", path);
-    return 0;
+    return fd_take(&program);
 }
 
 static unsigned filter_traits(const struct launch *launch)
@@ -91,11 +85,19 @@ static int child_arrange(int control, int *program)
     return fd_close_others((int[]){WIRE_CONTROL_FD, *program}, 2);
 }
 
+/* Each of the keeper's two words is a byte. The end of the file instead means that it has died. */
+static int child_await(int control)
+{
+    int passed;
+    if (fd_receive(control, &(char){0}, 1, &passed, 1) != 1)
+        _exit(1);
+    return passed;
+}
+
 __attribute__((noreturn)) static void child_run(const struct launch *launch, int control)
 {
     struct mount_failure failure;
     int program = launch->program;
-    char go;
     /* First, so that the death of the keeper is the end of file that it should be. */
     if (child_arrange(control, &program) < 0)
         child_fail(control, "close", "descriptors");
@@ -103,13 +105,18 @@ __attribute__((noreturn)) static void child_run(const struct launch *launch, int
     spawn_reset_signals();
     if (sethostname(launch->record->id, ROOT_HOSTNAME_LENGTH) < 0)
         child_fail(control, "set", "the host name");
-    if (fd_read_full(control, &go, 1) != 1)
-        _exit(1);
-    if (mounts_build_root(launch->plan, &failure) < 0)
-        child_fail(control, failure.action, failure.object);
-    if (setrlimit(RLIMIT_NOFILE, &launch->open_files) < 0 ||
-        privileges_unbound(~PRIVILEGES_INIT) < 0)
+    if (privileges_unbound(~PRIVILEGES_INIT) < 0)
         child_fail(control, "drop", "capabilities");
+    child_await(control);
+    int root = mounts_build_root(launch->plan, &failure);
+    if (root < 0)
+        child_fail(control, failure.action, failure.object);
+    if (setns(child_await(control), CLONE_NEWNET) < 0)
+        child_fail(control, "join", "the network namespace");
+    if (mounts_enter_root(root, launch->plan, &failure) < 0)
+        child_fail(control, failure.action, failure.object);
+    if (setrlimit(RLIMIT_NOFILE, &launch->open_files) < 0)
+        child_fail(control, "limit", "open files");
     if (filter_load(&filter_for_init[filter_traits(launch)]) < 0)
         child_fail(control, "load", "the seccomp filter");
     fexecve(program, (char *[]){(char[]){"cowfold-init"}, NULL}, (char *[]){NULL});
@@ -129,16 +136,14 @@ static int clone_init(void *opaque, struct err *err)
     bool again = launch->user_namespace >= 0;
     struct clone_args arguments = {
         .flags = CLONE_PIDFD | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS |
-                 (again ? CLONE_PARENT : CLONE_NEWUSER | CLONE_NEWNET),
+                 (again ? CLONE_PARENT : CLONE_NEWUSER),
         .pidfd = (uintptr_t)&cloning->init->pidfd,
     };
     /* Init must see the cgroup that it clones commands into; they each get a namespace there. */
     arguments.flags |= launch->cgroup->init_dir >= 0 ? CLONE_INTO_CGROUP : CLONE_NEWCGROUP;
     arguments.cgroup = launch->cgroup->init_dir >= 0 ? (unsigned)launch->cgroup->init_dir : 0;
-    if (again && syscall(SYS_setns, launch->net_namespace, CLONE_NEWNET) < 0)
-        return err_errno(err, NULL, "cannot join the sandbox's network");
     long pid;
-    /* Dead network namespaces are freed in the background, and count against a limit until then. */
+    /* Dead namespaces are freed in the background, and count against a limit until then. */
     for (int tries = 1; (pid = syscall(SYS_clone3, &arguments, sizeof arguments)) < 0 &&
                         errno == ENOSPC && tries < NAMESPACE_TRIES;
          tries++)
@@ -160,28 +165,36 @@ int launch_clone(const struct launch *launch, struct init *init, struct err *err
     struct cloning cloning = {launch, init, child_end};
     if (launch->user_namespace >= 0)
         return namespace_call(launch->user_namespace, CLONE_NEWUSER, clone_init, &cloning, err);
-    return clone_init(&cloning, err) < 0 ? -1 : idmap_write(&launch->store->map, init->pid, err);
+    return clone_init(&cloning, err);
 }
 
-int launch_release(const struct launch *launch, const struct init *init, struct err *err)
+/* A child that has died has left its reason, which launch_finish reads. */
+static int tell(const struct init *init, const void *data, size_t length, const int *fds,
+                size_t count, struct err *err)
+{
+    if (fd_send(init->control, data, length, fds, count) < 0 && errno != EPIPE &&
+        errno != ECONNRESET)
+        return err_errno(err, NULL, "cannot talk to init");
+    return 0;
+}
+
+int launch_release(const struct init *init, struct err *err)
+{
+    return tell(init, "", 1, NULL, 0, err);
+}
+
+static int send_setup(const struct launch *launch, const struct init *init, struct err *err)
 {
     const struct cgroup *cgroup = launch->cgroup;
     int64_t pids = launch->record->settings.limits.pids;
     struct wire_setup setup = {.filter_traits = filter_traits(launch),
                                .join_count = (uint32_t)cgroup->join_count};
-    if (!is_loaded(launch->program))
-        return err_set(err, ERR_SYSTEM, "Try again.", "init's program was not loaded");
     if (quota_capabilities(&launch->record->settings, &setup.capabilities, err) < 0)
         return -1;
     /* This limit counts init too. */
     if (!cgroup->paths[CONTROLLER_PIDS])
         setup.process_limit = pids ? (uint64_t)pids + 1 : QUOTA_DEFAULT_PROCESSES;
-    /* A child that has died has left its reason, which launch_finish reads. */
-    if ((fd_send(init->control, "", 1, NULL, 0) < 0 ||
-         fd_send(init->control, &setup, sizeof setup, cgroup->joins, cgroup->join_count) < 0) &&
-        errno != EPIPE)
-        return err_errno(err, NULL, "cannot talk to init");
-    return 0;
+    return tell(init, &setup, sizeof setup, cgroup->joins, cgroup->join_count, err);
 }
 
 static const char *failure_hint(const struct wire_launched *failure)
@@ -198,9 +211,11 @@ static const char *failure_hint(const struct wire_launched *failure)
     return failure->error == EPERM || failure->error == EACCES ? idmap_restriction_hint() : NULL;
 }
 
-int launch_finish(struct init *init, struct err *err)
+int launch_finish(const struct launch *launch, int network, struct init *init, struct err *err)
 {
     struct wire_launched launched;
+    if (tell(init, "", 1, &network, 1, err) < 0 || send_setup(launch, init, err) < 0)
+        return -1;
     if (fd_receive(init->control, &launched, sizeof launched, &init->proc, 1) != sizeof launched)
         return err_set(err, ERR_SYSTEM, "Run `cowfold doctor`.",
                        "the sandbox's init died as it started");

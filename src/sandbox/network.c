@@ -2,9 +2,12 @@
 
 #include <errno.h>
 #include <linux/netlink.h>
+#include <linux/sockios.h>
 #include <sched.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
 #include "cowfold/namespace.h"
 #include "cowfold/netlink.h"
@@ -16,6 +19,8 @@
 #define TRUST_DIR "etc/cowfold"
 #define BUNDLE "/" TRUST_DIR "/ca-bundle.pem"
 #define VERDICT_MS 2000
+#define NAMESPACE_TRIES 50
+#define NAMESPACE_HINT "Remove some sandboxes, or raise the sysctl user.max_net_namespaces."
 
 /* How the usual tools are told to trust the sandbox's authority. */
 static const char *const trust_variables[] = {
@@ -116,13 +121,15 @@ void network_put_environment(const struct keeper *keeper, struct strv *env)
 static int capture(struct network *network, int routes, const struct address *own, int *listener,
                    struct err *err)
 {
-    if (netlink_route_to_loopback(routes, own) < 0)
+    const struct netlink_capture *messages =
+        address_is_v4(own) ? &netlink_capture_v4 : &netlink_capture_v6;
+    if (netlink_apply(routes, &messages->route) < 0)
         return err_errno(err, "Use --network none.", "cannot give the sandbox an IPv%d route",
                          address_is_v4(own) ? 4 : 6);
     /* It stays open: closing it now would wait for the kernel to retire the transaction. */
     if (network->netfilter < 0)
         network->netfilter = netlink_open(NETLINK_NETFILTER);
-    if (network->netfilter < 0 || netlink_redirect(network->netfilter, own, GATEWAY_PORT) < 0)
+    if (network->netfilter < 0 || netlink_apply(network->netfilter, &messages->redirect) < 0)
         return err_errno(err,
                          "As root, run `modprobe -a nf_tables nft_chain_nat nft_nat`; or use "
                          "--network none, which needs no nftables.",
@@ -139,12 +146,28 @@ static int open_name_server(const struct address *own)
     return fd < 0 || bind(fd, (struct sockaddr *)&local, length) < 0 ? -1 : fd_take(&fd);
 }
 
-/* Runs in the sandbox's network namespace. */
+static int unshare_network(struct err *err)
+{
+    /* Dead network namespaces are freed in the background, and count against a limit until then. */
+    for (int tries = 1; unshare(CLONE_NEWNET) < 0; tries++) {
+        if (errno != ENOSPC || tries == NAMESPACE_TRIES)
+            return err_errno(err, errno == EPERM ? idmap_restriction_hint() : NAMESPACE_HINT,
+                             "cannot make the sandbox's network namespace");
+        usleep(10000);
+    }
+    return 0;
+}
+
+/* Runs in the sandbox's user namespace. */
 static int set_up_inside(void *opaque, struct err *err)
 {
-    struct network *network = opaque;
+    struct keeper *keeper = opaque;
+    struct network *network = keeper->network;
+    if (unshare_network(err) < 0)
+        return -1;
     AUTO_CLOSE int routes = netlink_open(NETLINK_ROUTE);
-    if (routes < 0 || netlink_raise_loopback(routes) < 0)
+    if (routes < 0 || (keeper->net_namespace = ioctl(routes, SIOCGSKNS)) < 0 ||
+        netlink_apply(routes, &netlink_loopback) < 0)
         return err_errno(err, NULL, "cannot bring up the sandbox's loopback");
     if (!network->open)
         return 0;
@@ -157,14 +180,13 @@ static int set_up_inside(void *opaque, struct err *err)
         return err_errno(err, NULL, "cannot make the sandbox's name server");
     if (!net_policy_names_ipv6(&network->policy))
         return 0;
-    address_parse("::1", &own);
+    address_parse(GATEWAY_ADDRESS_V6, &own);
     return capture(network, routes, &own, &network->sockets[GATEWAY_LISTENER_V6], err);
 }
 
 int network_start(struct keeper *keeper, struct err *err)
 {
-    if (namespace_call(keeper->init.pidfd, CLONE_NEWUSER | CLONE_NEWNET, set_up_inside,
-                       keeper->network, err) < 0)
+    if (namespace_call(keeper->user_namespace, CLONE_NEWUSER, set_up_inside, keeper, err) < 0)
         return -1;
     if (keeper->network->open)
         task_start(keeper->loop, network_run_gateway, keeper);

@@ -46,7 +46,7 @@ static void background_free(struct background *background)
 
 static size_t collect_output(struct background *background)
 {
-    char chunk[65536];
+    UNZEROED char chunk[65536];
     ssize_t got = read(background->output, chunk, sizeof chunk);
     if (got == 0)
         fd_close(&background->output);

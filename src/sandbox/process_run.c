@@ -55,16 +55,19 @@ static int pass_terminal(const struct keeper_request *request, struct process *p
 static enum outcome supervise(struct keeper_request *request, struct process *process,
                               int64_t deadline)
 {
-    while (!process->exited) {
-        /* A signal waits in the socket until there is a process to give it to. */
-        struct pollfd fds[] = {{process->report, POLLIN, 0},
-                               {request->socket, process->pid ? POLLIN : 0, 0}};
+    /* Being woken for each report would hold the command up, so they wait for its end unless a
+     * terminal or a signal needs them. A signal waits until there is a process to give it to. */
+    for (bool eager = json_bool(request->body, "terminal"); !process->exited;) {
+        struct pollfd fds[] = {{process->report, eager ? POLLIN : POLLRDHUP, 0},
+                               {request->socket, process->pid || !eager ? POLLIN : 0, 0}};
         int ready = task_poll(request->task, fds, COUNT(fds), deadline);
         if (ready <= 0)
             return ready == 0 ? OUTCOME_TIMED_OUT : OUTCOME_ENDED;
         process_update(process);
+        eager |= fds[1].revents != 0;
+        bool must_wait = !process->pid && !(fds[1].revents & POLLHUP);
         if ((process->terminal >= 0 && pass_terminal(request, process) < 0) ||
-            (fds[1].revents && obey_front(request, process) < 0))
+            (fds[1].revents && !must_wait && obey_front(request, process) < 0))
             return OUTCOME_ABANDONED;
     }
     return OUTCOME_EXITED;
@@ -103,7 +106,7 @@ static void describe_result(const struct keeper_request *request, const struct p
 /* Background children live on. With nobody reading, their next write would block or kill them. */
 static void drain_survivors(struct keeper_request *request)
 {
-    char discarded[16384];
+    UNZEROED char discarded[16384];
     struct pollfd fds[] = {{request->fds[FRONT_STDOUT], POLLIN, 0},
                            {request->fds[FRONT_STDERR], POLLIN, 0}};
     while ((fds[0].fd >= 0 || fds[1].fd >= 0) &&
@@ -111,6 +114,12 @@ static void drain_survivors(struct keeper_request *request)
         for (size_t i = 0; i < COUNT(fds); i++)
             if (fds[i].revents && read(fds[i].fd, discarded, sizeof discarded) == 0)
                 fds[i].fd = -1;
+}
+
+static bool has_survivors(const struct keeper_request *request)
+{
+    struct pollfd fds[] = {{request->fds[FRONT_STDOUT], 0, 0}, {request->fds[FRONT_STDERR], 0, 0}};
+    return poll(fds, COUNT(fds), 0) != COUNT(fds);
 }
 
 static int serve_run(struct keeper_request *request, struct err *err)
@@ -132,6 +141,8 @@ static int serve_run(struct keeper_request *request, struct err *err)
     describe_result(request, &process, outcome, &before);
     process_release(keeper, &process);
 
+    if (!has_survivors(request))
+        return 0;
     /* The front reads what is left in the pipes, and closes the connection when it has. */
     if (channel_send(request->task, request->socket, request->reply, NULL, 0, err) == 0)
         task_wait(request->task, request->socket, POLLRDHUP, NO_DEADLINE);

@@ -8,18 +8,9 @@
 #define SEALED (INERT | MOUNT_ATTR_RDONLY)
 
 static const char *const masked[] = {
-    "proc/acpi",
-    "proc/asound",
-    "proc/interrupts",
-    "proc/kcore",
-    "proc/keys",
-    "proc/latency_stats",
-    "proc/sched_debug",
-    "proc/scsi",
-    "proc/timer_list",
-    "proc/timer_stats",
-    "sys/devices/virtual/powercap",
-    "sys/firmware",
+    "proc/acpi",       "proc/asound",        "proc/interrupts",  "proc/kcore",
+    "proc/keys",       "proc/latency_stats", "proc/sched_debug", "proc/scsi",
+    "proc/timer_list", "proc/timer_stats",
 };
 
 static const char *const write_protected[] = {
@@ -75,16 +66,21 @@ static void plan_cgroups(struct mount_list *root, const struct cgroup *cgroup)
     }
 }
 
-static void plan_kernel(struct mount_list *root, const struct cgroup *cgroup)
+static void plan_proc(struct mount_list *root)
 {
     mounts_filesystem(root, "proc", "proc", INERT, NULL);
-    mounts_filesystem(root, "sys", "sysfs", SEALED, NULL);
-    plan_dev(root);
-    plan_cgroups(root, cgroup);
     for (size_t i = 0; i < COUNT(write_protected); i++)
         mounts_rebind(root, write_protected[i], SEALED);
     for (size_t i = 0; i < COUNT(masked); i++)
         mounts_mask(root, masked[i]);
+}
+
+static void plan_sys(struct mount_list *root, const struct cgroup *cgroup)
+{
+    mounts_filesystem(root, "sys", "sysfs", SEALED, NULL);
+    plan_cgroups(root, cgroup);
+    mounts_mask(root, "sys/devices/virtual/powercap");
+    mounts_mask(root, "sys/firmware");
 }
 
 /* Its directories replace whatever else an image has under these names, links included. */
@@ -122,7 +118,9 @@ int root_plan(const struct store *store, const struct record *record, const stru
     plan->stage = record_path(record->id, NULL);
     plan->durable = record->persistent;
     plan_scaffold(store, record, &plan->scaffold);
-    plan_kernel(&plan->root, cgroup);
+    plan_dev(&plan->root);
+    plan_proc(&plan->root);
+    plan_sys(&plan->sys, cgroup);
     mounts_dir(&plan->root, "tmp", 01777);
     if (record->settings.hardening.read_only) {
         mounts_rebind(&plan->root, "tmp", 0);

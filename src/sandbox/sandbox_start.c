@@ -86,7 +86,7 @@ static cJSON *start_keeper(struct task *task, struct runtime *runtime, struct re
 {
     AUTO_CLOSE int ours = -1;
     AUTO_CLOSE int theirs = -1;
-    if (runtime->program < 0 && (runtime->program = launch_reserve_program(err)) < 0)
+    if (runtime->program < 0 && (runtime->program = launch_load_program(err)) < 0)
         return NULL;
     bool needs_lifeline = !record->persistent && runtime->lifeline < 0;
     pid_t pid =
@@ -107,10 +107,6 @@ static cJSON *start_keeper(struct task *task, struct runtime *runtime, struct re
                                            .lifeline = record->persistent ? -1 : runtime->lifeline,
                                            .creator = theirs});
     fd_close(&theirs);
-    /* Copying takes as long as the keeper's clone, so the two overlap. It waits for this byte. */
-    if (launch_load_program(runtime->program, err) < 0)
-        return NULL;
-    fd_send(ours, "", 1, NULL, 0);
     return channel_receive(task, ours, NULL, 0, err);
 }
 

@@ -139,8 +139,7 @@ static int replace_state(struct keeper *keeper, struct record *next, const char 
                          struct err *err)
 {
     struct err failure;
-    AUTO_CLOSE int network = keeper_open_namespace(keeper, "net", err);
-    if (network < 0 || commit(keeper, next, err) < 0)
+    if (commit(keeper, next, err) < 0)
         return -1;
     keeper_halt(keeper);
     int result = seal_recover(keeper, err);
@@ -149,7 +148,7 @@ static int replace_state(struct keeper *keeper, struct record *next, const char 
     if (moved && name)
         result = snapshot_add(keeper->store, name, keeper->record, &keeper->record->sealed, err);
     keeper->disk.used = 0;
-    if (moved && keeper_reboot(keeper, network, &failure) == 0)
+    if (moved && keeper_reboot(keeper, &failure) == 0)
         return result;
     if (moved)
         *err = failure;

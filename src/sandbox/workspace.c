@@ -100,7 +100,7 @@ static bool host_may_have_changed(const struct workspace *workspace)
 /* Bounded, since the host may never stop. What is left only causes one more refresh. */
 static void forget_events(int watch)
 {
-    char events[16384];
+    UNZEROED char events[16384];
     for (int reads = 0; reads < 1024 && read(watch, events, sizeof events) > 0; reads++)
         continue;
 }

@@ -123,7 +123,7 @@ static void keep(struct collector *collector, struct stream *stream, const char 
 
 static ssize_t read_stream(struct collector *collector, struct stream *stream)
 {
-    char chunk[65536];
+    UNZEROED char chunk[65536];
     ssize_t got = read(stream->fd, chunk, sizeof chunk);
     if (got > 0)
         keep(collector, stream, chunk, (size_t)got);

@@ -1,0 +1,232 @@
+/* Prints the netlink messages that set up a sandbox's network. They are the same for every sandbox,
+ * so they are made at build time, and no launch pays for loading libmnl and libnftnl.
+ *
+ * In the languages of ip and nft, for IPv4:
+ *
+ *   ip link set lo up
+ *   ip address add OWN/32 dev lo; ip route add default dev lo src OWN
+ *   table ip cowfold { chain output { type nat hook output priority -100;
+ *       meta l4proto tcp ip daddr != 127.0.0.0/8 ip daddr != OWN dnat to OWN:PORT } }
+ */
+#include <arpa/inet.h>
+#include <libmnl/libmnl.h>
+#include <libnftnl/chain.h>
+#include <libnftnl/expr.h>
+#include <libnftnl/rule.h>
+#include <libnftnl/table.h>
+#include <net/if.h>
+#include <netinet/ip.h>
+#include <netinet/ip6.h>
+#include <stddef.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include <linux/netfilter.h>
+#include <linux/netfilter/nf_tables.h>
+#include <linux/rtnetlink.h>
+
+#include "cowfold/gateway.h"
+
+#define TABLE "cowfold"
+#define CHAIN "output"
+#define PRIORITY_DNAT (-100)
+#define BATCH_SIZE 2048
+#define LOOPBACK_INDEX 1
+#define CREATE (NLM_F_CREATE | NLM_F_EXCL)
+
+/* An error in any message is answered, so only the last of a batch asks for an answer. */
+struct batch {
+    _Alignas(struct nlmsghdr) char bytes[BATCH_SIZE];
+    size_t length;
+    uint8_t family;
+    uint8_t own[sizeof(struct in6_addr)];
+    size_t own_length;
+};
+
+static void *checked(void *allocated)
+{
+    if (!allocated)
+        abort();
+    return allocated;
+}
+
+static struct nlmsghdr *start_routing(struct batch *batch, uint16_t type, uint16_t flags)
+{
+    struct nlmsghdr *header = mnl_nlmsg_put_header(batch->bytes + batch->length);
+    header->nlmsg_type = type;
+    header->nlmsg_flags = NLM_F_REQUEST | flags;
+    return header;
+}
+
+static void raise_loopback(struct batch *batch)
+{
+    struct nlmsghdr *header = start_routing(batch, RTM_NEWLINK, NLM_F_ACK);
+    struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof *link);
+    *link =
+        (struct ifinfomsg){.ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
+    batch->length += header->nlmsg_len;
+}
+
+static void add_address(struct batch *batch)
+{
+    struct nlmsghdr *header = start_routing(batch, RTM_NEWADDR, CREATE);
+    struct ifaddrmsg *added = mnl_nlmsg_put_extra_header(header, sizeof *added);
+    *added =
+        (struct ifaddrmsg){.ifa_family = AF_INET, .ifa_prefixlen = 32, .ifa_index = LOOPBACK_INDEX};
+    mnl_attr_put(header, IFA_LOCAL, batch->own_length, batch->own);
+    batch->length += header->nlmsg_len;
+}
+
+static void route_to_loopback(struct batch *batch)
+{
+    if (batch->family == AF_INET)
+        add_address(batch);
+    struct nlmsghdr *header = start_routing(batch, RTM_NEWROUTE, CREATE | NLM_F_ACK);
+    struct rtmsg *route = mnl_nlmsg_put_extra_header(header, sizeof *route);
+    /* IPv6 makes any other route through loopback an unreachable one. */
+    *route = (struct rtmsg){.rtm_family = batch->family,
+                            .rtm_table = RT_TABLE_MAIN,
+                            .rtm_protocol = RTPROT_BOOT,
+                            .rtm_scope = RT_SCOPE_LINK,
+                            .rtm_type = batch->family == AF_INET ? RTN_UNICAST : RTN_LOCAL};
+    mnl_attr_put_u32(header, RTA_OIF, LOOPBACK_INDEX);
+    mnl_attr_put(header, RTA_PREFSRC, batch->own_length, batch->own);
+    batch->length += header->nlmsg_len;
+}
+
+static struct nlmsghdr *start(struct batch *batch, uint16_t type, uint16_t flags)
+{
+    return nftnl_nlmsg_build_hdr(batch->bytes + batch->length, type, batch->family,
+                                 NLM_F_CREATE | flags, 0);
+}
+
+static void add_table(struct batch *batch)
+{
+    struct nftnl_table *table = checked(nftnl_table_alloc());
+    nftnl_table_set_str(table, NFTNL_TABLE_NAME, TABLE);
+    struct nlmsghdr *header = start(batch, NFT_MSG_NEWTABLE, 0);
+    nftnl_table_nlmsg_build_payload(header, table);
+    batch->length += header->nlmsg_len;
+    nftnl_table_free(table);
+}
+
+static void add_chain(struct batch *batch)
+{
+    struct nftnl_chain *chain = checked(nftnl_chain_alloc());
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, TABLE);
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, CHAIN);
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, "nat");
+    nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, NF_INET_LOCAL_OUT);
+    nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, PRIORITY_DNAT);
+    struct nlmsghdr *header = start(batch, NFT_MSG_NEWCHAIN, 0);
+    nftnl_chain_nlmsg_build_payload(header, chain);
+    batch->length += header->nlmsg_len;
+    nftnl_chain_free(chain);
+}
+
+static struct nftnl_expr *expression(struct nftnl_rule *rule, const char *kind)
+{
+    struct nftnl_expr *added = checked(nftnl_expr_alloc(kind));
+    nftnl_rule_add_expr(rule, added);
+    return added;
+}
+
+static void compare(struct nftnl_rule *rule, uint32_t operation, const void *data, size_t length)
+{
+    struct nftnl_expr *cmp = expression(rule, "cmp");
+    nftnl_expr_set_u32(cmp, NFTNL_EXPR_CMP_SREG, NFT_REG_1);
+    nftnl_expr_set_u32(cmp, NFTNL_EXPR_CMP_OP, operation);
+    nftnl_expr_set(cmp, NFTNL_EXPR_CMP_DATA, data, (uint32_t)length);
+}
+
+static void require_tcp(struct nftnl_rule *rule)
+{
+    struct nftnl_expr *meta = expression(rule, "meta");
+    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, NFT_META_L4PROTO);
+    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_DREG, NFT_REG_1);
+    compare(rule, NFT_CMP_EQ, &(uint8_t){IPPROTO_TCP}, 1);
+}
+
+/* Leaves alone the destinations that start with these bytes. */
+static void exempt(struct nftnl_rule *rule, bool v4, const uint8_t *prefix, size_t length)
+{
+    struct nftnl_expr *payload = expression(rule, "payload");
+    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_BASE, NFT_PAYLOAD_NETWORK_HEADER);
+    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_OFFSET,
+                       v4 ? offsetof(struct ip, ip_dst) : offsetof(struct ip6_hdr, ip6_dst));
+    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_LEN, (uint32_t)length);
+    nftnl_expr_set_u32(payload, NFTNL_EXPR_PAYLOAD_DREG, NFT_REG_1);
+    compare(rule, NFT_CMP_NEQ, prefix, length);
+}
+
+static void load(struct nftnl_rule *rule, uint32_t target, const void *data, size_t length)
+{
+    struct nftnl_expr *immediate = expression(rule, "immediate");
+    nftnl_expr_set_u32(immediate, NFTNL_EXPR_IMM_DREG, target);
+    nftnl_expr_set(immediate, NFTNL_EXPR_IMM_DATA, data, (uint32_t)length);
+}
+
+static void add_rule(struct batch *batch)
+{
+    struct nftnl_rule *rule = checked(nftnl_rule_alloc());
+    nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
+    nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, CHAIN);
+    require_tcp(rule);
+    if (batch->family == AF_INET)
+        exempt(rule, true, &(uint8_t){IN_LOOPBACKNET}, 1);
+    exempt(rule, batch->family == AF_INET, batch->own, batch->own_length);
+    load(rule, NFT_REG_1, batch->own, batch->own_length);
+    load(rule, NFT_REG_2, &(uint16_t){htons(GATEWAY_PORT)}, sizeof(uint16_t));
+    struct nftnl_expr *nat = expression(rule, "nat");
+    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_TYPE, NFT_NAT_DNAT);
+    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_FAMILY, batch->family);
+    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_REG_ADDR_MIN, NFT_REG_1);
+    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_REG_PROTO_MIN, NFT_REG_2);
+
+    struct nlmsghdr *header = start(batch, NFT_MSG_NEWRULE, NLM_F_APPEND | NLM_F_ACK);
+    nftnl_rule_nlmsg_build_payload(header, rule);
+    batch->length += header->nlmsg_len;
+    nftnl_rule_free(rule);
+}
+
+static void redirect(struct batch *batch)
+{
+    batch->length = nftnl_batch_begin(batch->bytes, 0)->nlmsg_len;
+    add_table(batch);
+    add_chain(batch);
+    add_rule(batch);
+    batch->length += nftnl_batch_end(batch->bytes + batch->length, 0)->nlmsg_len;
+}
+
+static void print_batch(void (*build)(struct batch *batch), uint8_t family)
+{
+    struct batch batch = {.family = family, .own_length = family == AF_INET ? 4 : 16};
+    inet_pton(family, family == AF_INET ? GATEWAY_ADDRESS : GATEWAY_ADDRESS_V6, batch.own);
+    build(&batch);
+    printf("{%zu, \"", batch.length);
+    for (size_t i = 0; i < batch.length; i++)
+        printf("\\x%02x", (uint8_t)batch.bytes[i]);
+    printf("\"}");
+}
+
+static void print_capture(const char *name, uint8_t family)
+{
+    printf("const struct netlink_capture %s = {", name);
+    print_batch(route_to_loopback, family);
+    printf(", ");
+    print_batch(redirect, family);
+    printf("};\n");
+}
+
+int main(void)
+{
+    printf("#include \"cowfold/netlink.h\"\n"
+           "_Static_assert(__BYTE_ORDER__ == %d, \"cannot cross-compile to another byte order\");\n"
+           "const struct netlink_batch netlink_loopback = ",
+           __BYTE_ORDER__);
+    print_batch(raise_loopback, AF_INET);
+    printf(";\n");
+    print_capture("netlink_capture_v4", AF_INET);
+    print_capture("netlink_capture_v6", AF_INET6);
+    return fflush(stdout) != 0;
+}

@@ -1,0 +1,28 @@
+#include "cowfold/placement.h"
+
+struct placement placement_separate(pid_t child)
+{
+    struct placement placement = {0};
+    int current = sched_getcpu();
+    if (current < 0 || sched_getaffinity(0, sizeof placement.allowed, &placement.allowed) < 0)
+        return placement;
+    cpu_set_t own;
+    cpu_set_t others = placement.allowed;
+    CPU_ZERO(&own);
+    CPU_SET((size_t)current, &own);
+    CPU_CLR((size_t)current, &others);
+    if (sched_setaffinity(child, sizeof others, &others) < 0)
+        return placement;
+    placement.child = child;
+    sched_setaffinity(0, sizeof own, &own);
+    return placement;
+}
+
+void placement_end(struct placement *placement)
+{
+    if (!placement->child)
+        return;
+    sched_setaffinity(placement->child, sizeof placement->allowed, &placement->allowed);
+    sched_setaffinity(0, sizeof placement->allowed, &placement->allowed);
+    placement->child = 0;
+}
