@@ -4,10 +4,8 @@ The probes pass harmless arguments, mostly invalid ones, which the kernel itself
 EINVAL, EFAULT, EBADF or success. So ENOSYS or EPERM shows that the filter answered first.
 """
 
-import functools
 import json
 import platform
-import re
 import signal
 import socket
 import subprocess
@@ -16,6 +14,7 @@ import termios
 import pytest
 
 from harness import every_identity
+from harness.linux import syscall_numbers
 
 pytestmark = pytest.mark.images()
 
@@ -34,13 +33,6 @@ NAMESPACE_FLAGS = {"user": 0x10000000, "mnt": 0x20000, "pid": 0x20000000, "net":
                    "ipc": 0x8000000, "uts": 0x4000000, "cgroup": 0x2000000}
 CLONE_THREAD = 0x10000  # invalid alone, so a clone that passes the filter makes no process
 DENIED = {"ENOSYS", "EPERM"}
-
-
-@functools.cache
-def syscall_numbers():
-    macros = subprocess.run(["cc", "-E", "-dM", "-"], input="#include <sys/syscall.h>",
-                            text=True, capture_output=True, check=True).stdout
-    return {name: int(number) for name, number in re.findall(r"__NR_(\w+) (\d+)", macros)}
 
 
 def encode(calls):
@@ -131,6 +123,34 @@ with concurrent.futures.ThreadPoolExecutor() as pool:
     pid = pool.submit(os.posix_spawn, "/bin/echo", ["echo", "spawned"], {}).result()
 os.waitpid(pid, 0)"""
     assert cowfold("run", "host", "python3", "-c", script).stdout == "spawned\n"
+
+
+def test_make_gcc_gdb_and_strace_work(cowfold):
+    script = """set -e
+        echo 'int twice(int n) { return 2 * n; } int main(void) { return twice(0); }' >a.c
+        make -s -j2 CFLAGS=-g a
+        gdb -nx -batch -ex 'break twice' -ex run -ex 'print n + 42' -ex continue ./a 2>&1
+        strace -f -e trace=exit_group sh -c './a; exit 7' 2>&1 || true"""
+    output = cowfold.sh(script, image="host")
+    assert "$1 = 42" in output and "exited normally" in output and "randomization" not in output
+    assert "exit_group(0)" in output and "exit_group(7)" in output
+
+
+def test_python_multiprocessing_works(cowfold):
+    script = """import multiprocessing
+for method in multiprocessing.get_all_start_methods():
+    context = multiprocessing.get_context(method)
+    with context.Pool(2) as pool:
+        print(sum(pool.map(abs, [-40, -2])) + context.Value("i", 0).value)"""
+    assert cowfold("run", "host", "python3", "-c", script).stdout == "42\n" * 3
+
+
+def test_node_works_with_workers_children_and_files(cowfold):
+    script = """const { Worker } = require("worker_threads");
+        new Worker("require('fs').writeFileSync('/tmp/f', '42')", { eval: true }).on("exit", () =>
+            require("child_process").exec("cat /tmp/f", async (_, text) =>
+                console.log(text, await require("fs/promises").readFile("/tmp/f", "utf8"))));"""
+    assert cowfold("run", "host", "node", "-e", script).stdout == "42 42\n"
 
 
 if platform.machine() == "x86_64":

@@ -53,76 +53,65 @@ static uint32_t judge(const struct sock_fprog *filter, uint32_t arch, int number
     return SECCOMP_RET_ALLOW;
 }
 
-static void dangerous_calls_do_not_exist(void **state)
+/* clang-format off */
+static const int refused[] = {
+    SYS_mount, SYS_umount2, SYS_pivot_root, SYS_open_tree, SYS_move_mount, SYS_fsopen, SYS_fsconfig,
+    SYS_fsmount, SYS_fspick, SYS_mount_setattr, SYS_setns, SYS_clone3, SYS_bpf, SYS_perf_event_open,
+    SYS_userfaultfd, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register, SYS_add_key,
+    SYS_request_key, SYS_keyctl, SYS_name_to_handle_at, SYS_open_by_handle_at, SYS_fanotify_init,
+    SYS_fanotify_mark, SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_kexec_load,
+    SYS_kexec_file_load, SYS_reboot, SYS_swapon, SYS_swapoff, SYS_acct, SYS_settimeofday,
+    SYS_clock_settime, SYS_clock_adjtime, SYS_adjtimex, SYS_syslog, SYS_quotactl, SYS_quotactl_fd,
+    SYS_nfsservctl, SYS_lookup_dcookie, SYS_vhangup, SYS_sethostname, SYS_setdomainname,
+    SYS_vmsplice, SYS_kcmp, SYS_pidfd_getfd, SYS_process_madvise, SYS_process_mrelease,
+    SYS_migrate_pages, SYS_move_pages, SYS_set_mempolicy_home_node, SYS_memfd_secret,
+    457 /* statmount */, 458 /* listmount */, 459, 460, 461 /* the three lsm calls */,
+#ifdef __x86_64__
+    SYS_uselib, SYS_ustat, SYS_sysfs, SYS_modify_ldt, SYS__sysctl, SYS_iopl, SYS_ioperm,
+    SYS_create_module, SYS_get_kernel_syms, SYS_query_module, SYS_getpmsg, SYS_putpmsg,
+    SYS_afs_syscall, SYS_tuxcall, SYS_security, SYS_epoll_ctl_old, SYS_epoll_wait_old, SYS_vserver,
+#endif
+};
+/* clang-format on */
+
+/* Refused, unassigned, or newer than removexattrat. */
+static bool is_unknown(int number)
 {
-    static const int refused[] = {
-        SYS_mount,
-        SYS_umount2,
-        SYS_pivot_root,
-        SYS_open_tree,
-        SYS_move_mount,
-        SYS_fsopen,
-        SYS_fsconfig,
-        SYS_fsmount,
-        SYS_fspick,
-        SYS_mount_setattr,
-        SYS_setns,
-        SYS_bpf,
-        SYS_perf_event_open,
-        SYS_userfaultfd,
-        SYS_io_uring_setup,
-        SYS_io_uring_enter,
-        SYS_io_uring_register,
-        SYS_add_key,
-        SYS_request_key,
-        SYS_keyctl,
-        SYS_name_to_handle_at,
-        SYS_open_by_handle_at,
-        SYS_fanotify_init,
-        SYS_init_module,
-        SYS_finit_module,
-        SYS_delete_module,
-        SYS_kexec_load,
-        SYS_reboot,
-        SYS_swapon,
-        SYS_acct,
-        SYS_settimeofday,
-        SYS_clock_settime,
-        SYS_adjtimex,
-        SYS_syslog,
-        SYS_quotactl,
-        SYS_vmsplice,
-        SYS_pidfd_getfd,
-        SYS_sethostname,
-        SYS_clone3,
-    };
-    (void)state;
-    for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++)
-        for (size_t i = 0; i < COUNT(refused); i++)
-            assert_true(judge(&filter_for_init[traits], NATIVE, refused[i], 0) == UNKNOWN ||
-                        judge(&filter_for_command[traits], NATIVE, refused[i], 0) == UNKNOWN);
+    for (size_t i = 0; i < COUNT(refused); i++)
+        if (refused[i] == number)
+            return true;
+#ifdef __aarch64__
+    if (number >= 244 && number < 260)
+        return true;
+#endif
+    return number < 0 || (number > SYS_rseq && number < SYS_pidfd_send_signal) || number > 466;
 }
 
-static void calls_of_future_kernels_do_not_exist(void **state)
+/* With arguments of zero. */
+static uint32_t expected(unsigned traits, int number)
 {
-    (void)state;
-    for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
-        for (int number = SYS_rseq + 1; number < 4096; number++)
-            if (number < SYS_pidfd_send_signal || number > 466)
-                assert_int_equal(judge(&filter_for_init[traits], NATIVE, number, 0), UNKNOWN);
-        assert_int_equal(judge(&filter_for_init[traits], NATIVE, -1, 0), UNKNOWN);
-    }
+    if (is_unknown(number) || (number == SYS_openat2 && (traits & FILTER_NO_SETID)))
+        return UNKNOWN;
+    if (number == SYS_socket || number == SYS_socketpair)
+        return SECCOMP_RET_ERRNO | EAFNOSUPPORT;
+    bool sets_owner = number == SYS_fchown || number == SYS_fchownat || number == SYS_setgroups;
+#ifdef __x86_64__
+    sets_owner |= number == SYS_chown || number == SYS_lchown;
+#endif
+    return sets_owner && (traits & FILTER_ONE_ID) ? SECCOMP_RET_ERRNO : SECCOMP_RET_ALLOW;
 }
 
-static void the_ends_of_each_range_are_allowed(void **state)
+static void every_number_gets_the_tables_answer(void **state)
 {
-    static const int allowed[] = {0,  SYS_execve, SYS_rseq, SYS_pidfd_send_signal, SYS_close_range,
-                                  466};
     (void)state;
     for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++)
-        for (size_t i = 0; i < COUNT(allowed); i++)
-            assert_int_equal(judge(&filter_for_init[traits], NATIVE, allowed[i], 0),
-                             SECCOMP_RET_ALLOW);
+        for (int number = -1; number < 4096; number++) {
+            uint32_t answer = judge(&filter_for_command[traits], NATIVE, number, 0);
+            if (answer == SECCOMP_RET_ALLOW)
+                answer = judge(&filter_for_init[traits], NATIVE, number, 0);
+            if (answer != expected(traits, number))
+                fail_msg("call %d with traits %u gets %#x", number, traits, answer);
+        }
 }
 
 static void only_a_debuggers_persona_is_allowed(void **state)
@@ -152,9 +141,7 @@ static void another_abi_is_killed(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(dangerous_calls_do_not_exist),
-        cmocka_unit_test(calls_of_future_kernels_do_not_exist),
-        cmocka_unit_test(the_ends_of_each_range_are_allowed),
+        cmocka_unit_test(every_number_gets_the_tables_answer),
         cmocka_unit_test(only_a_debuggers_persona_is_allowed),
         cmocka_unit_test(another_abi_is_killed),
     };

@@ -3,9 +3,12 @@
 import contextlib
 import ctypes
 import fcntl
+import functools
 import os
+import re
 import socket
 import struct
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +23,13 @@ libc = ctypes.CDLL(None, use_errno=True)
 def call(name, *args):
     if getattr(libc, name)(*args) < 0:
         raise OSError(ctypes.get_errno(), f"{name}{args}: {os.strerror(ctypes.get_errno())}")
+
+
+@functools.cache
+def syscall_numbers():
+    macros = subprocess.run(["cc", "-E", "-dM", "-"], input="#include <sys/syscall.h>",
+                            text=True, capture_output=True, check=True).stdout
+    return {name: int(number) for name, number in re.findall(r"__NR_(\w+) (\d+)", macros)}
 
 
 def mount(source, target, kind="", flags=0, options=""):
