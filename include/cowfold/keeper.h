@@ -14,6 +14,7 @@ struct process;
 /* See disk.h. */
 struct disk_watch {
     bool watching;
+    bool judging; /* a measurement is under way */
     int64_t used; /* at the last measurement; -1 if there are files but no measurement yet */
     int64_t measured;
     int64_t rest_until; /* measuring takes at most a third of the time */

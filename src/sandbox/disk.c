@@ -10,9 +10,7 @@
 #include "cowfold/tree_diff.h"
 #include "cowfold/worker.h"
 
-#define RESERVE                                                                                    \
-    (64 * MIB) /* of the store's filesystem, which no sandbox with a limit may use up              \
-                */
+#define RESERVE (64 * MIB) /* of the store's filesystem, which no sandbox may use up */
 #define SNAPSHOT_ROOM (2 * MIB)
 #define FASTEST_WRITER (4 * MIB) /* in a millisecond */
 #define LOOK_SOONEST 10
@@ -70,11 +68,12 @@ static bool measure(struct task *task, struct keeper *keeper)
     struct err err;
     int64_t began = clock_now();
     int64_t before = disk->used;
+    int64_t growth = disk->growth;
     AUTO_JSON cJSON *reply =
         worker_call(task, keeper, &(struct worker){add_up, keeper, -1, -1}, &err);
     /* Without a measurement, all the filesystem's growth is taken to be ours. */
-    disk->used = json_integer(reply, "used", before + disk->growth);
-    disk->growth = 0;
+    disk->used = json_integer(reply, "used", before + growth);
+    disk->growth -= growth;
     disk->measured = clock_now();
     disk->rest_until = disk->measured + 2 * (disk->measured - began);
     return before >= 0 && disk->used > before && disk->used > keeper->record->settings.limits.disk;
@@ -82,7 +81,31 @@ static bool measure(struct task *task, struct keeper *keeper)
 
 static int64_t room_left(const struct keeper *keeper)
 {
-    return keeper->record->settings.limits.disk - keeper->disk.used - keeper->disk.growth;
+    int64_t limit = keeper->record->settings.limits.disk;
+    return limit ? limit - keeper->disk.used - keeper->disk.growth : INT64_MAX;
+}
+
+static void stop_writers(struct task *task, struct keeper *keeper)
+{
+    /* The next command must not start among the dying, but the kill cannot wait for the gate. */
+    bool gated = !keeper->gate.held && task_lock(task, &keeper->gate) == 0;
+    keeper->disk.overruns++;
+    process_kill(task, keeper, NULL);
+    if (gated)
+        task_unlock(&keeper->gate);
+    keeper->disk.free = free_space(keeper);
+}
+
+/* A task of its own: a walk can take minutes, and the reserve must be watched meanwhile. */
+static void judge(struct task *task, void *opaque)
+{
+    struct keeper *keeper = opaque;
+    if (measure(task, keeper)) {
+        stop_writers(task, keeper);
+        /* What was written before the kill must not count against the command that clears it up. */
+        measure(task, keeper);
+    }
+    keeper->disk.judging = false;
 }
 
 static void look(struct task *task, struct keeper *keeper)
@@ -92,16 +115,18 @@ static void look(struct task *task, struct keeper *keeper)
     int64_t filled = disk->free > now_free ? disk->free - now_free : 0;
     disk->free = now_free;
     disk->growth += filled;
+    /* An open file that has been deleted shows in no walk, so the reserve asks for no proof. */
+    if (now_free < RESERVE && filled >= 64 * KIB) {
+        stop_writers(task, keeper);
+        disk->used = -1;
+        disk->rest_until = 0;
+    }
     bool suspect = disk->used < 0 || (disk->growth > 0 && room_left(keeper) < 0) ||
                    clock_now() > disk->measured + MEASURE_LATEST;
-    /* An open file that has been deleted shows in no walk, so the reserve asks for no proof. */
-    if ((now_free < RESERVE && filled >= 64 * KIB) ||
-        (suspect && clock_now() >= disk->rest_until && measure(task, keeper))) {
-        disk->overruns++;
-        process_kill(task, keeper, NULL);
-        disk->free = free_space(keeper);
-        /* What was written before the kill must not count against the command that clears it up. */
-        measure(task, keeper);
+    if (keeper->record->settings.limits.disk && suspect && !disk->judging &&
+        clock_now() >= disk->rest_until) {
+        disk->judging = true;
+        task_start(keeper->loop, judge, keeper);
     }
 }
 
@@ -129,10 +154,8 @@ int disk_watch(struct keeper *keeper, struct err *err)
 {
     struct disk_watch *disk = &keeper->disk;
     int64_t limit = keeper->record->settings.limits.disk;
-    if (limit == 0)
-        return 0;
     /* Each command may write for a moment before it is seen, and those moments must not add up. */
-    if (disk->used > 2 * limit + GIB)
+    if (limit && disk->used > 2 * limit + GIB)
         return err_set(err, ERR_POLICY, "Restore a snapshot, or destroy the sandbox.",
                        "the sandbox is far over its disk limit");
     if (disk->watching)
@@ -149,7 +172,7 @@ int disk_check_room(const struct keeper *keeper, bool for_copy, struct err *err)
     const struct disk_watch *disk = &keeper->disk;
     int64_t limit = keeper->record->settings.limits.disk;
     int64_t written = disk->used + disk->growth < limit ? disk->used + disk->growth : limit;
-    if (free_space(keeper) >= (for_copy && limit ? RESERVE + written : SNAPSHOT_ROOM))
+    if (free_space(keeper) >= (for_copy ? RESERVE + written : SNAPSHOT_ROOM))
         return 0;
     errno = ENOSPC;
     return err_errno(err, NULL, "the store '%s' is too full for that", keeper->store->path);

@@ -16,10 +16,11 @@ FILL = "for i in $(seq 100); do head -c 4194304 /dev/zero >>{}; usleep 20000; do
 
 @pytest.fixture
 def cramped(machine, identity):
-    """A cowfold whose store is alone on a filesystem of 160 MiB."""
+    """A cowfold whose store is alone on a filesystem of 160 MiB and 9,000 inodes."""
     disk = machine.dir / "disk.img"
     mount = machine.mkdir("small")
-    subprocess.run(["mke2fs", "-q", "-t", "ext4", "-m", "0", disk, "160m"], check=True)
+    subprocess.run(["mke2fs", "-q", "-t", "ext4", "-m", "0", "-N", "9000", disk, "160m"],
+                   check=True)
     subprocess.run(["mount", "-o", "loop", disk, mount], check=True)
     with Cowfold(machine, identity, store=mount / "store") as runner:
         yield runner
@@ -69,6 +70,22 @@ def test_a_deleted_file_cannot_fill_the_stores_filesystem(cramped):
 
 
 @pytest.mark.images()
+@pytest.mark.parametrize("script", [
+    FILL.format("/f").replace("usleep 20000", "sleep 0.02"),
+    "for i in $(seq 100); do mkdir /$i; cd /$i; touch $(seq 100); sleep 0.01; done",
+], ids=["bytes", "inodes"])
+def test_a_sandbox_with_no_limit_cannot_fill_the_stores_filesystem(cramped, script):
+    result = cramped("run", "host", "sh", "-c", script, expect=137)
+    assert "disk space" in result.stderr and "No space" not in result.stderr
+
+
+def test_a_call_gets_ten_gibibytes_and_no_more_than_the_operator_allows(cowfold, server):
+    assert cowfold("inspect", server.create()).json()["diskLimitMb"] == 10240
+    strict = cowfold.mcp("--default-image", "busybox", "--disk", "1g")
+    assert "--disk" in strict.refuse("create_sandbox", diskLimitMb=1025)["hint"]
+
+
+@pytest.mark.images()
 @pytest.mark.parametrize("busy", [False, True])
 def test_on_a_full_disk_snapshots_fail_whole_and_removal_works(cramped, busy):
     sandbox = cramped.create(image="host")
@@ -87,3 +104,14 @@ def test_on_a_full_disk_snapshots_fail_whole_and_removal_works(cramped, busy):
     assert [row["name"] for row in cramped("snapshot", "ls", "--json").json()] == ["old"]
     cramped("rm", sandbox)
     cramped("snapshot", "rm", "old")
+
+
+@pytest.mark.images()
+def test_on_a_full_disk_a_stopped_sandbox_and_an_image_can_be_removed(cramped, session):
+    cramped("image", "import", session.archive("busybox"), "busybox")
+    cramped.create("--name", "box")
+    cramped("stop", "box")
+    for command in [("rm", "box"), ("image", "rm", "busybox")]:
+        fill(cramped.store.parent)
+        cramped(*command)
+    assert not any(cramped.store.glob("*/*"))
