@@ -269,8 +269,8 @@ int install_commit(struct errand *errand, const struct manifest *manifest, cJSON
     AUTO_FREE char *path = image_config_path(id);
     if (store_layers(errand, &chain, err) < 0 ||
         (faccessat(errand->store.fd, path, F_OK, 0) < 0 &&
-         file_replace(errand->store.fd, path, manifest->config.data, manifest->config.length, true,
-                      err) < 0))
+         store_replace(&errand->store, path, manifest->config.data, manifest->config.length, true,
+                       err) < 0))
         return -1;
     AUTO_JSON cJSON *unnamed = make_entry(errand, manifest, id, &chain);
     for (size_t i = 0; i == 0 || i < manifest->names.count; i++) {

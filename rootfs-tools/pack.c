@@ -94,7 +94,10 @@ static int add_child(struct packer *packer, int dir, const char *parent, const c
     if (S_ISREG(status.st_mode))
         return 0;
     AUTO_FREE char *inside = string_format("%s/", path);
-    if (view_is_opaque(fd) && add_marker(packer, inside, TAR_OPAQUE, "") < 0)
+    int opaque = view_is_opaque(fd);
+    if (opaque < 0)
+        return err_errno(packer->err, NULL, "cannot examine '%s'", inside);
+    if (opaque && add_marker(packer, inside, TAR_OPAQUE, "") < 0)
         return -1;
     return add_children(packer, fd, inside, depth + 1);
 }

@@ -51,10 +51,13 @@ bool view_is_whiteout(const struct stat *status)
     return S_ISCHR(status->st_mode) && status->st_rdev == 0;
 }
 
-bool view_is_opaque(int directory)
+int view_is_opaque(int directory)
 {
     char value;
-    return fgetxattr(directory, OVERLAY_OPAQUE, &value, 1) == 1 && value == 'y';
+    ssize_t length = fgetxattr(directory, OVERLAY_OPAQUE, &value, 1);
+    if (length < 0 && errno != ENODATA && errno != ENOTSUP && errno != ERANGE)
+        return -1;
+    return length == 1 && value == 'y';
 }
 
 static int look(int dir, const char *path, struct stat *status)
@@ -119,8 +122,9 @@ static int merge_lowers(struct view *view)
         if (fd < 0)
             return errno == ENOTDIR || errno == ELOOP ? 0 : -1;
         level->lowers[level->lower_count++] = parent->lowers[i];
-        if (view_is_opaque(fd))
-            break;
+        int opaque = view_is_opaque(fd);
+        if (opaque != 0)
+            return opaque < 0 ? -1 : 0;
     }
     return 0;
 }
@@ -139,9 +143,10 @@ static int descend(struct view *view, const char *name, mode_t upper)
     level->lower_count = 0;
     if (S_ISDIR(upper) && open_level(level, level[-1].fd, name) < 0)
         return -1;
-    if (level[-1].lower_count == 0 || (S_ISDIR(upper) ? view_is_opaque(level->fd) : upper != 0))
+    if (level[-1].lower_count == 0)
         return 0;
-    return merge_lowers(view);
+    int covers = S_ISDIR(upper) ? view_is_opaque(level->fd) : upper != 0;
+    return covers < 0 ? -1 : covers ? 0 : merge_lowers(view);
 }
 
 static void ascend_to(struct view *view, size_t depth)
@@ -239,11 +244,13 @@ static int copy_attributes(int from, int to, const struct stat *status)
         return -1;
     ssize_t length = flistxattr(from, names, XATTR_LIST_MAX);
     for (const char *name = names; name - names < length; name += strlen(name) + 1) {
-        ssize_t size = view_keeps_xattr(name) ? fgetxattr(from, name, value, XATTR_SIZE_MAX) : -1;
-        if (size >= 0 && fsetxattr(to, name, value, (size_t)size, 0) < 0)
+        if (!view_keeps_xattr(name))
+            continue;
+        ssize_t size = fgetxattr(from, name, value, XATTR_SIZE_MAX);
+        if (size < 0 || fsetxattr(to, name, value, (size_t)size, 0) < 0)
             return -1;
     }
-    return 0;
+    return length < 0 && errno != ENOTSUP ? -1 : 0;
 }
 
 static int make_level(struct view *view, size_t depth)
@@ -265,7 +272,8 @@ static int make_level(struct view *view, size_t depth)
         return -1;
     level->modified = status.st_mtim;
     level->setgid = status.st_mode & S_ISGID;
-    fsetxattr(level->fd, IMPLIED, "", 0, 0);
+    if (fsetxattr(level->fd, IMPLIED, "", 0, 0) < 0)
+        return -1;
     return copy_attributes(below, level->fd, &status);
 }
 
@@ -297,9 +305,7 @@ int view_make_directory(struct view *view, const char *name)
         return -1;
     view->made -= current(view)->fd < 0;
     int fd = view_directory(view);
-    if (fd >= 0)
-        fremovexattr(fd, IMPLIED);
-    return fd;
+    return fd >= 0 && fremovexattr(fd, IMPLIED) < 0 && errno != ENODATA ? -1 : fd;
 }
 
 static int copy_file(const struct found *found, int dir, const char *name)

@@ -73,4 +73,4 @@ int view_hide_all(struct view *view);
 bool view_keeps_xattr(const char *name);
 
 bool view_is_whiteout(const struct stat *status);
-bool view_is_opaque(int directory);
+int view_is_opaque(int directory); /* 1 or 0, or -1 with errno */

@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <unistd.h>
@@ -8,7 +9,7 @@ int main(int argc, char **argv)
 {
     /* Were one of these closed, the next file that we open would receive a command's output. */
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
-        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) != fd)
+        if (fcntl(fd, F_GETFD) < 0 && errno == EBADF && open("/dev/null", O_RDWR) != fd)
             return 125;
     signal(SIGPIPE, SIG_IGN);
     /* An inherited SIG_IGN would make the kernel discard our children's exit statuses. */

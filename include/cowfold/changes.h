@@ -62,4 +62,5 @@ int changes_patch(const struct changes *changes, int fd, int64_t limit, cJSON *o
 typedef void changes_reporter(const struct change *change, const char *refusal, void *context);
 
 /* Writes the chosen changes to the host. The caller holds the project's lock. */
-void changes_apply(struct changes *changes, bool unsafe, changes_reporter *report, void *context);
+int changes_apply(struct changes *changes, bool unsafe, changes_reporter *report, void *context,
+                  struct err *err);

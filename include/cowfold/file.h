@@ -15,6 +15,10 @@ int file_read_fd(int fd, const char *name, size_t limit, struct buf *out, struct
 int file_replace(int dir, const char *path, const void *data, size_t length, bool durable,
                  struct err *err);
 
+/* The same, with the name that the file has until it is whole. */
+int file_replace_by(int dir, const char *draft, const char *path, const void *data, size_t length,
+                    bool durable, struct err *err);
+
 /* The path from the root, with no link resolved. */
 char *file_absolute(const char *path, struct err *err);
 

@@ -10,10 +10,11 @@ struct hazards {
 
 /* Adds the paths in a share that the host runs although their names do not say so: what git's
  * configuration points to, and what hooks and other hazards at the top are links to. */
-void hazard_find_indirect(const struct workspace *workspace, const struct share *share,
-                          struct strv *paths);
+int hazard_find_indirect(const struct workspace *workspace, const struct share *share,
+                         struct strv *paths, struct err *err);
 
-void hazards_init(struct hazards *hazards, const struct changes *changes);
+/* hazards_done is due even if this fails. */
+int hazards_init(struct hazards *hazards, const struct changes *changes, struct err *err);
 void hazards_done(struct hazards *hazards);
 
 /* The reason, or NULL. `link` is the text of the change's link, if it is one. */

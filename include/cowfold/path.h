@@ -1,9 +1,10 @@
 /* Paths as text. Except for path_tidy, these expect tidy paths, in which "" is the top of a
- * relative tree. Only the last three touch the filesystem. */
+ * relative tree. Only those from path_open_parent on touch the filesystem. */
 #pragma once
 
 #include <sys/stat.h>
 
+#include "cowfold/err.h"
 #include "cowfold/strv.h"
 
 /* Drops empty names and `.`, and lets `..` remove the name before it. NULL if a relative path
@@ -28,6 +29,12 @@ void path_sort(struct strv *paths, bool outermost);
 int path_open_parent(int root, const char *path);
 int path_status(int root, const char *path, struct stat *status);
 
-/* Where `path` leads in the absolute directory `top`, whether or not anything is there, or NULL if
- * it leads out. Adds each link on the way to `links`. All but `top` are relative to it. */
-char *path_follow(const char *top, const char *path, struct strv *links);
+/* Whether a lookup that failed with this errno shows that there is nothing to reach, for us or for
+ * a sandbox. After any other failure nothing is known, and a guard must not go on as if it were. */
+bool path_is_absent(int number);
+
+/* Sets *target to where `path` leads in the absolute directory `top`, whether or not anything is
+ * there, or to NULL if it leads out. Adds each link on the way to `links`. All but `top` are
+ * relative to it. */
+int path_follow(const char *top, const char *path, char **target, struct strv *links,
+                struct err *err);

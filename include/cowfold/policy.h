@@ -14,6 +14,7 @@ struct limit_settings policy_default_limits(const struct settings *policy);
 struct limit_settings policy_most_limits(const struct settings *policy);
 
 int64_t policy_most_sandboxes(const struct settings *policy);
+int64_t policy_most_snapshots(const struct settings *policy);
 
 /* Checks, at start-up, that the server's options agree with one another. */
 int policy_check(const struct settings *policy, struct err *err);

@@ -17,7 +17,7 @@ struct pump {
     bool mid_line; /* the last byte copied was no newline */
     struct buf pending;
     int64_t owed;
-    int error; /* why `to` refused */
+    int error; /* why it broke */
 };
 
 #define PUMP_NONE                                                                                  \
@@ -28,7 +28,7 @@ struct pump {
 enum pump_state {
     PUMP_OPEN,
     PUMP_ENDED,  /* `from` has no more */
-    PUMP_BROKEN, /* `to` takes no more */
+    PUMP_BROKEN, /* `to` takes no more, or `from` cannot be read */
 };
 
 void pump_connect(struct pump *pump, int from, int to);

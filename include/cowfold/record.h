@@ -68,6 +68,7 @@ void record_list_done(struct record_list *list);
 
 bool record_has_labels(const struct record *record, const struct strv *labels);
 
+/* True unless it is known not to. */
 bool record_exists(const struct store *store, const char *id);
 
 /* Whether a keeper holds the lock. */
@@ -76,6 +77,8 @@ bool record_is_running(const struct store *store, const char *id);
 /* Finds the id for an id, a name or, with `prefixes`, the start of one id. */
 char *record_resolve(const struct store *store, const char *key, bool prefixes, struct err *err);
 
-/* Takes the record's name, failing with ERR_EXISTS if another sandbox has it; and gives it back. */
+/* Takes the record's name, failing with ERR_EXISTS if another sandbox has it. */
 int record_claim_name(const struct store *store, const struct record *record, struct err *err);
-void record_release_name(const struct store *store, const struct record *record);
+
+/* Forgets a name, which may be NULL, if its sandbox has gone. */
+void record_release_name(const struct store *store, const char *name);

@@ -59,6 +59,7 @@ struct server_settings {
     int64_t max_memory;
     double max_cpus;
     int64_t max_sandboxes;
+    int64_t max_snapshots;
     int64_t pool;
 };
 

@@ -2,6 +2,7 @@
  *
  *   sealed/<uuid>/     a generation: what was once a sandbox's state/, now immutable and shared
  *   snapshots/<name>   a record (record.h) whose `sealed` lists its generations
+ *   sweep              an empty file, there while a generation may have lost its last record
  *
  * Whoever makes a record name a generation holds "sandboxes" with LOCK_SH, which keeps the sweep
  * away. */
@@ -28,6 +29,9 @@ int snapshot_add(const struct store *store, const char *name, const struct recor
 /* If any snapshot is not yet durable, puts the store on the disk, which can take seconds. */
 int snapshot_sync(const struct store *store, struct err *err);
 
+/* Adds the name of every snapshot, in no order. */
+int snapshot_names(const struct store *store, struct strv *names, struct err *err);
+
 /* Every snapshot, oldest first. The `snapshot` of each record is its name. */
 int snapshot_list(const struct store *store, struct record_list *list, struct err *err);
 
@@ -40,6 +44,11 @@ char *snapshot_new_generation(void);
 /* Adds the store path of every layer and generation that a sandbox or a snapshot stands on. The
  * answer holds for as long as the caller keeps "sandboxes" locked with LOCK_EX. */
 int snapshot_layers_in_use(const struct store *store, struct strv *layers, struct err *err);
+
+/* Due before a step that may leave a generation unused, so that if its own sweep never comes, the
+ * next command's does. */
+void snapshot_owe_sweep(const struct store *store);
+bool snapshot_sweep_is_owed(const struct store *store);
 
 /* Moves the generations that nothing stands on to the trash. */
 int snapshot_sweep(const struct store *store, struct err *err);

@@ -21,6 +21,7 @@ struct session {
     char *id;
     struct strv sandboxes; /* ids of those that it made or reconnected to */
     size_t creating;
+    size_t snapshotting;
     struct pool pool;
     struct task_lock default_lock; /* so that concurrent calls make one default sandbox */
     struct task_lock edit_lock;    /* so that concurrent edits of a file both take effect */

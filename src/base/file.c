@@ -38,6 +38,18 @@ int file_read(int dir, const char *path, size_t limit, struct buf *out, struct e
     return file_read_fd(fd, path, limit, out, err);
 }
 
+int file_replace_by(int dir, const char *draft, const char *path, const void *data, size_t length,
+                    bool durable, struct err *err)
+{
+    AUTO_CLOSE int fd = openat(dir, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (fd >= 0 && fd_write_all(fd, data, length) == 0 && (!durable || fsync(fd) == 0) &&
+        renameat(dir, draft, dir, path) == 0)
+        return 0;
+    err_errno(err, NULL, "cannot write '%s'", path);
+    unlinkat(dir, draft, 0);
+    return -1;
+}
+
 int file_replace(int dir, const char *path, const void *data, size_t length, bool durable,
                  struct err *err)
 {
@@ -46,13 +58,7 @@ int file_replace(int dir, const char *path, const void *data, size_t length, boo
     const char *slash = strrchr(path, '/');
     AUTO_FREE char *draft =
         string_format("%.*s.%s", slash ? (int)(slash - path + 1) : 0, path, unique);
-    AUTO_CLOSE int fd = openat(dir, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd >= 0 && fd_write_all(fd, data, length) == 0 && (!durable || fsync(fd) == 0) &&
-        renameat(dir, draft, dir, path) == 0)
-        return 0;
-    err_errno(err, NULL, "cannot write '%s'", path);
-    unlinkat(dir, draft, 0);
-    return -1;
+    return file_replace_by(dir, draft, path, data, length, durable, err);
 }
 
 char *file_absolute(const char *path, struct err *err)

@@ -1,5 +1,6 @@
 #include "cowfold/path.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
@@ -98,8 +99,16 @@ int path_status(int root, const char *path, struct stat *status)
     return fd < 0 ? -1 : fstat(fd, status);
 }
 
-char *path_follow(const char *top, const char *path, struct strv *links)
+bool path_is_absent(int number)
 {
+    return number == ENOENT || number == ENOTDIR || number == ELOOP || number == EACCES ||
+           number == ENAMETOOLONG;
+}
+
+int path_follow(const char *top, const char *path, char **target, struct strv *links,
+                struct err *err)
+{
+    *target = NULL;
     AUTO_FREE char *reached = string_copy(path[0] == '/' ? "/" : top);
     AUTO_FREE char *rest = string_copy(path);
     for (int followed = 0; *rest;) {
@@ -109,13 +118,15 @@ char *path_follow(const char *top, const char *path, struct strv *links)
         AUTO_FREE char *after = string_copy(rest + length + (rest[length] == '/'));
         char text[PATH_MAX];
         ssize_t size = readlink(next, text, sizeof text);
+        if (size < 0 && errno != EINVAL && !path_is_absent(errno))
+            return err_errno(err, NULL, "cannot examine '%s'", next);
         if (size <= 0) {
             string_set(&reached, next);
             string_set(&rest, after);
             continue;
         }
         if (++followed > LINKS_MAX)
-            return NULL;
+            return 0;
         if (path_within(next, top))
             strv_add(links, path_within(next, top));
         if (text[0] == '/')
@@ -123,5 +134,6 @@ char *path_follow(const char *top, const char *path, struct strv *links)
         free(rest);
         rest = string_format("%.*s/%s", (int)size, text, after);
     }
-    return string_copy(path_within(reached, top));
+    *target = string_copy(path_within(reached, top));
+    return 0;
 }

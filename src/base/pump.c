@@ -73,7 +73,7 @@ static enum pump_state step_copy(struct pump *pump)
             return PUMP_OPEN;
         /* A terminal whose other side has closed says EIO. */
         if (got <= 0)
-            return stop(pump, PUMP_ENDED);
+            return stop(pump, got == 0 || errno == EIO ? PUMP_ENDED : PUMP_BROKEN);
         buf_commit(pending, (size_t)got);
         pump->mid_line = pending->data[got - 1] != '\n';
         pump->owed -= got;

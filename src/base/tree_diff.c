@@ -14,6 +14,7 @@
 #include "cowfold/text.h"
 
 #define CHUNK ((size_t)1 << 16)
+#define BATCH 4096 /* names that are examined at once: a status takes far more room than a name */
 
 /* One name in one of the two trees. */
 struct view {
@@ -31,7 +32,7 @@ struct walk {
 };
 
 struct listing {
-    struct strv names;
+    struct strv names; /* borrowed */
     struct view *before;
     struct view *after;
 };
@@ -44,7 +45,6 @@ static void listing_done(struct listing *listing)
     }
     free(listing->before);
     free(listing->after);
-    strv_done(&listing->names);
 }
 
 static void view_add(struct view *view, size_t layer)
@@ -94,11 +94,17 @@ static int list_names(const struct walk *walk, const char *path, const struct vi
     return 0;
 }
 
-static bool is_opaque(int dir, const char *name)
+/* Returns 1 if it is, 0 if it is not or has gone, and -1 if that cannot be told. */
+static int is_opaque(int dir, const char *name)
 {
     char value[2];
     AUTO_CLOSE int fd = fd_open_beneath(dir, name, O_RDONLY | O_DIRECTORY, 0);
-    return fgetxattr(fd, "user.overlay.opaque", value, sizeof value) == 1 && value[0] == 'y';
+    ssize_t length = fd < 0 ? -1 : fgetxattr(fd, "user.overlay.opaque", value, sizeof value);
+    if (length < 0)
+        return path_is_absent(errno) || errno == ENODATA || errno == ENOTSUP || errno == ERANGE
+                   ? 0
+                   : -1;
+    return length == 1 && value[0] == 'y';
 }
 
 /* One step of overlayfs's lookup, which goes from the highest layer down. */
@@ -113,8 +119,9 @@ static int look_up(const struct walk *walk, size_t layer, int dir, const char *n
         view->node = (struct tree_node){status, walk->stack->layers[layer]};
     if (S_ISDIR(status.st_mode))
         view_add(view, layer);
-    view->decided = !S_ISDIR(status.st_mode) || (layer > 0 && is_opaque(dir, name));
-    return 0;
+    int last = !S_ISDIR(status.st_mode) ? 1 : layer > 0 ? is_opaque(dir, name) : 0;
+    view->decided = last > 0;
+    return last < 0 ? -1 : 0;
 }
 
 static int look_up_all(const struct walk *walk, const char *path, const struct view *parent,
@@ -133,13 +140,13 @@ static int look_up_all(const struct walk *walk, const char *path, const struct v
     return 0;
 }
 
-/* Holds no descriptor while it descends, and TREE_PATH_MAX bounds the depth. */
 static int walk_dir(const struct walk *walk, const char *path, const struct view *before,
-                    const struct view *after)
+                    const struct view *after);
+
+static int walk_batch(const struct walk *walk, const char *path, const struct view *before,
+                      const struct view *after, struct strv names)
 {
-    AUTO(listing_done) struct listing here = {0};
-    if (list_names(walk, path, before, after, &here.names) < 0)
-        return -1;
+    AUTO(listing_done) struct listing here = {.names = names};
     here.before = memory_new((here.names.count + 1) * sizeof *here.before);
     here.after = memory_new((here.names.count + 1) * sizeof *here.after);
     if (look_up_all(walk, path, before, &here.names, here.before) < 0 ||
@@ -165,6 +172,20 @@ static int walk_dir(const struct walk *walk, const char *path, const struct view
     return 0;
 }
 
+/* Holds no descriptor while it descends, and TREE_PATH_MAX bounds the depth. */
+static int walk_dir(const struct walk *walk, const char *path, const struct view *before,
+                    const struct view *after)
+{
+    AUTO_STRV struct strv names = {0};
+    int result = list_names(walk, path, before, after, &names);
+    for (size_t done = 0; result == 0 && done < names.count; done += BATCH) {
+        size_t count = names.count - done < BATCH ? names.count - done : BATCH;
+        result = walk_batch(walk, path, before, after,
+                            (struct strv){.items = names.items + done, .count = count});
+    }
+    return result;
+}
+
 int tree_diff_walk(const struct tree_stack *stack, tree_visitor *visit, void *context,
                    struct err *err)
 {
@@ -181,9 +202,10 @@ int tree_node_open(const struct tree_node *node, const char *path, struct err *e
 {
     /* It may have become a FIFO, whose opening would otherwise wait for a writer. */
     AUTO_CLOSE int fd = fd_open_beneath(node->layer, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
-    if (fd < 0)
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0)
         return err_errno(err, NULL, "cannot open '%s'", path);
-    if (!fd_is_regular(fd))
+    if (!S_ISREG(status.st_mode))
         return err_set(err, ERR_ARGUMENT, "Try again.", "'%s' is no longer a regular file", path);
     return fd_take(&fd);
 }

@@ -110,7 +110,7 @@ static void step_pump(struct relay *relay, size_t index)
     enum pump_state state = pump_step(&relay->pumps[index]);
     if (state == PUMP_OPEN)
         return;
-    if (index == INPUT && relay->terminal >= 0 && state == PUMP_ENDED)
+    if (index == INPUT && relay->terminal >= 0)
         task_write(NULL, relay->terminal, "\4\4", relay->pumps[INPUT].mid_line ? 2 : 1,
                    clock_deadline(1000));
     else if (index == INPUT)

@@ -90,8 +90,9 @@ static bool host_has_changed(const struct change *change)
 static void consult_pinned(const struct collector *collector, struct change *change)
 {
     struct tree_node original = {.layer = collector->pinned};
-    if (path_status(collector->pinned, change->path, &original.status) < 0)
-        original.status.st_mode = 0;
+    if (path_status(collector->pinned, change->path, &original.status) < 0 &&
+        !path_is_absent(errno))
+        return;
     if (tree_node_same(&original, &change->after, change->path))
         change->differs = change->conflict = false;
     else if (tree_node_same(&original, &change->before, change->path))
@@ -190,8 +191,11 @@ static int add_unvisited(struct collector *collector, const char *path, struct e
         if (!baseline.delivered || baseline.released)
             continue;
         if (baseline.inode != INODE_ABSENT &&
-            path_status(entry.before.layer, next, &entry.before.status) < 0)
-            continue;
+            path_status(entry.before.layer, next, &entry.before.status) < 0) {
+            if (path_is_absent(errno))
+                continue;
+            return err_errno(err, NULL, "cannot examine '%s'", next);
+        }
         if (add(collector, &entry, &baseline, err) < 0)
             return -1;
     }

@@ -19,7 +19,7 @@
 
 struct applying {
     struct changes *changes;
-    struct hazards hazards;
+    const struct hazards *hazards;
     bool unsafe;
     struct stat owner; /* the project's */
     char *draft;       /* the same in each run, so that a rerun removes what a kill left */
@@ -171,7 +171,7 @@ static int check(const struct applying *applying, const struct change *change, c
         return refuse(err, "its path is too long");
     if (mode && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
         return refuse(err, "it is a FIFO, socket or device");
-    const char *hazard = applying->unsafe ? NULL : hazard_of(&applying->hazards, change, link);
+    const char *hazard = applying->unsafe ? NULL : hazard_of(applying->hazards, change, link);
     if (hazard)
         return err_set(err, ERR_POLICY, NULL, "unsafe: %s", hazard);
     /* A directory that the host has removed is made again for a file that is new in it. */
@@ -195,7 +195,7 @@ static int apply_one(const struct applying *applying, struct change *change, str
     if (needs_parent && apply_one(applying, above, err) < 0)
         return err->code == ERR_POLICY ? -1 : refuse(err, "its directory could not be made");
 
-    AUTO_CLOSE int parent = path_open_parent(applying->hazards.host, change->path);
+    AUTO_CLOSE int parent = path_open_parent(applying->hazards->host, change->path);
     if (parent < 0)
         return err_errno(err, NULL, "cannot open its directory");
     remove_name(parent, applying->draft);
@@ -203,8 +203,11 @@ static int apply_one(const struct applying *applying, struct change *change, str
         remove_name(parent, applying->draft);
         return -1;
     }
-    if (fstatat(parent, path_name(change->path), &change->before.status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (!change->after.status.st_mode)
         change->before.status = (struct stat){0};
+    else if (fstatat(parent, path_name(change->path), &change->before.status, AT_SYMLINK_NOFOLLOW) <
+             0)
+        return err_errno(err, NULL, "it was written, but cannot be examined");
     changes_mark_delivered(applying->changes, change);
     return 0;
 }
@@ -221,13 +224,17 @@ static void attempt(const struct applying *applying, struct change *change,
         report(change, applied ? NULL : why.cause, context);
 }
 
-void changes_apply(struct changes *changes, bool unsafe, changes_reporter *report, void *context)
+int changes_apply(struct changes *changes, bool unsafe, changes_reporter *report, void *context,
+                  struct err *err)
 {
     AUTO_FREE char *draft = string_format(".cowfold-%.8s.tmp", changes->workspace->record->id);
-    struct applying applying = {changes, .unsafe = unsafe, .draft = draft,
+    AUTO(hazards_done) struct hazards hazards;
+    struct applying applying = {changes, &hazards, .unsafe = unsafe, .draft = draft,
                                 .sets_owner = changes->workspace->uid != 0};
-    hazards_init(&applying.hazards, changes);
-    fstat(applying.hazards.host, &applying.owner);
+    if (hazards_init(&hazards, changes, err) < 0)
+        return -1;
+    if (fstat(hazards.host, &applying.owner) < 0)
+        return err_errno(err, NULL, "cannot examine the project");
     /* Removals go first and deepest first, since a file may need the place of a directory. */
     for (size_t i = changes->count; i-- > 0;)
         if (!changes->items[i]->after.status.st_mode)
@@ -235,5 +242,5 @@ void changes_apply(struct changes *changes, bool unsafe, changes_reporter *repor
     for (size_t i = 0; i < changes->count; i++)
         if (changes->items[i]->after.status.st_mode)
             attempt(&applying, changes->items[i], report, context);
-    hazards_done(&applying.hazards);
+    return 0;
 }

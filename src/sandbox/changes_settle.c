@@ -30,7 +30,7 @@ static bool is_sealed(const struct changes *changes, const char *path)
 {
     struct stat status;
     for (size_t i = 1; i + 1 < changes->stack.count; i++)
-        if (path_status(changes->stack.layers[i], path, &status) == 0)
+        if (path_status(changes->stack.layers[i], path, &status) == 0 || !path_is_absent(errno))
             return true;
     return false;
 }
@@ -71,8 +71,10 @@ static int rewrite_upper(const struct changes *changes, struct err *err)
         if (!change->baseline.released && !withdrawn)
             continue;
         AUTO_CLOSE int parent = path_open_parent(upper, change->path);
-        if (parent < 0)
+        if (parent < 0 && path_is_absent(errno))
             continue;
+        if (parent < 0)
+            return err_errno(err, NULL, "cannot open the directory of '%s'", change->path);
         const char *name = path_name(change->path);
         if (change->baseline.released && file_remove_tree(parent, name, err) < 0)
             return -1;

@@ -68,75 +68,105 @@ static const char *hazard_of_name(const char *path)
     return NULL;
 }
 
+struct search {
+    const char *top;
+    struct strv *paths;
+    struct err *err;
+};
+
 /* Adds where `path` leads, if it goes through a link or `always`, and the links on the way. */
-static void add_destination(const char *top, const char *path, bool always, struct strv *paths)
+static int add_destination(const struct search *search, const char *path, bool always)
 {
     AUTO_STRV struct strv links = {0};
-    AUTO_FREE char *target = path_follow(top, path, &links);
-    strv_add_all(paths, &links);
+    AUTO_FREE char *target = NULL;
+    if (path_follow(search->top, path, &target, &links, search->err) < 0)
+        return -1;
+    strv_add_all(search->paths, &links);
     if (target && *target && (always || links.count > 0))
-        strv_add(paths, target);
+        strv_add(search->paths, target);
+    return 0;
 }
 
-static void add_with_entries(const char *top, const char *path, bool always, struct strv *paths)
+static int list_if_present(const char *path, struct strv *entries, struct err *err)
+{
+    return file_list(AT_FDCWD, path, entries, err) < 0 && !path_is_absent(err->number) ? -1 : 0;
+}
+
+static int add_with_entries(const struct search *search, const char *path, bool always)
 {
     AUTO_STRV struct strv entries = {0};
-    AUTO_FREE char *whole = path[0] == '/' ? string_copy(path) : path_join(top, path);
-    add_destination(top, path, always, paths);
-    file_list(AT_FDCWD, whole, &entries, &(struct err){0});
+    AUTO_FREE char *whole = path[0] == '/' ? string_copy(path) : path_join(search->top, path);
+    if (add_destination(search, path, always) < 0 ||
+        list_if_present(whole, &entries, search->err) < 0)
+        return -1;
     STRV_FOREACH (entry, &entries) {
         AUTO_FREE char *child = path_join(path, entry);
-        add_destination(top, child, false, paths);
+        if (add_destination(search, child, false) < 0)
+            return -1;
     }
+    return 0;
+}
+
+/* One that is missing, or is no regular file, has no lines. */
+static int read_configuration(const char *git_dir, struct strv *lines, struct err *err)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_CLOSE int dir = open(git_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0)
+        return path_is_absent(errno) ? 0 : err_errno(err, NULL, "cannot open '%s'", git_dir);
+    AUTO_CLOSE int fd = tree_node_open(&(struct tree_node){.layer = dir}, "config", err);
+    if (fd < 0 && (err->code == ERR_ARGUMENT || path_is_absent(err->number)))
+        return 0;
+    if (fd < 0 || file_read_fd(fd, "config", 64 * MIB, &text, err) < 0)
+        return err_prefix(err, "in '%s'", git_dir);
+    strv_split(lines, buf_text(&text), "\r\n");
+    return 0;
 }
 
 /* Takes any line that could be meant, whatever its section: a needless refusal does little harm. */
-static void add_configured(const char *top, const char *git_dir, struct strv *paths)
+static int add_configured(const struct search *search, const char *git_dir)
 {
-    struct err why;
-    AUTO_BUF struct buf text = {0};
     AUTO_STRV struct strv lines = {0};
-    AUTO_CLOSE int dir = open(git_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    AUTO_CLOSE int fd = tree_node_open(&(struct tree_node){.layer = dir}, "config", &why);
-    if (fd >= 0 && file_read_fd(fd, "config", MIB, &text, &why) == 0)
-        strv_split(&lines, buf_text(&text), "\r\n");
+    int result = read_configuration(git_dir, &lines, search->err);
     STRV_FOREACH (line, &lines) {
         const char *key = line + strspn(line, " \t");
         const char *value = strchr(key, '=');
-        if (!value)
+        if (!value || result < 0)
             continue;
         value += 1 + strspn(value + 1, " \t\"");
         AUTO_FREE char *path = string_copy_n(value, strcspn(value, "\""));
         AUTO_FREE char *included = path[0] == '/' ? string_copy(path) : path_join(git_dir, path);
         if (strncasecmp(key, "hooksPath", strlen("hooksPath")) == 0)
-            add_with_entries(top, path, true, paths);
+            result = add_with_entries(search, path, true);
         else if (strncasecmp(key, "path", strlen("path")) == 0)
-            add_destination(top, included, true, paths);
+            result = add_destination(search, included, true);
     }
+    return result;
 }
 
-void hazard_find_indirect(const struct workspace *workspace, const struct share *share,
-                          struct strv *paths)
+int hazard_find_indirect(const struct workspace *workspace, const struct share *share,
+                         struct strv *paths, struct err *err)
 {
-    const char *top = share->spec.source;
+    const struct search search = {share->spec.source, paths, err};
     const struct share *repository =
         share->role == SHARE_PROJECT ? share_find(workspace, SHARE_REPOSITORY) : NULL;
     AUTO_FREE char *git_dir =
-        repository ? string_copy(repository->spec.source) : path_join(top, ".git");
+        repository ? string_copy(repository->spec.source) : path_join(search.top, ".git");
     AUTO_FREE char *hooks = path_join(git_dir, "hooks");
-    add_configured(top, git_dir, paths);
-    add_with_entries(top, hooks, false, paths);
     AUTO_STRV struct strv entries = {0};
-    file_list(AT_FDCWD, top, &entries, &(struct err){0});
+    if (add_configured(&search, git_dir) < 0 || add_with_entries(&search, hooks, false) < 0 ||
+        list_if_present(search.top, &entries, err) < 0)
+        return -1;
     STRV_FOREACH (entry, &entries)
-        if (hazard_of_name(entry))
-            add_with_entries(top, entry, false, paths);
+        if (hazard_of_name(entry) && add_with_entries(&search, entry, false) < 0)
+            return -1;
+    return 0;
 }
 
-void hazards_init(struct hazards *hazards, const struct changes *changes)
+int hazards_init(struct hazards *hazards, const struct changes *changes, struct err *err)
 {
     *hazards = (struct hazards){.host = changes->stack.layers[0]};
-    hazard_find_indirect(changes->workspace, changes->project, &hazards->indirect);
+    return hazard_find_indirect(changes->workspace, changes->project, &hazards->indirect, err);
 }
 
 void hazards_done(struct hazards *hazards)
@@ -179,6 +209,8 @@ static const char *hazard_of_link(const struct hazards *hazards, const char *pat
         fd_open_resolved(hazards->host, *target ? target : ".", O_PATH, 0, RESOLVE_BENEATH);
     if (fd < 0 && errno == EXDEV)
         return outward;
+    if (fd < 0 && !path_is_absent(errno))
+        return "it is a link that could not be followed";
     STRV_FOREACH (indirect, &hazards->indirect)
         if (path_within(indirect, path))
             return INDIRECT;
@@ -198,7 +230,7 @@ static bool completes_repository(const struct hazards *hazards, const struct cha
         return !S_ISDIR(change->after.status.st_mode);
     for (size_t i = 0; i < COUNT(signs); i++)
         if (strcasecmp(name, signs[i]) == 0)
-            return path_status(hazards->host, head, &status) == 0;
+            return path_status(hazards->host, head, &status) == 0 || !path_is_absent(errno);
     return false;
 }
 

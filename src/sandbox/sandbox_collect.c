@@ -17,11 +17,14 @@ int sandbox_discard(const struct store *store, const struct record *record, char
     /* The record is the only note of the cgroups, so it stays until they have gone. */
     if (cgroup_remove(&record->cgroups, err) < 0)
         return -1;
+    bool sweeps = record->sealed.count > 0;
+    if (sweeps)
+        snapshot_owe_sweep(store);
     if (store_discard(store, path, moved, err) < 0 && err->code != ERR_NOT_FOUND)
         return -1;
-    record_release_name(store, record);
+    record_release_name(store, record->settings.life.name);
     /* A keeper sweeps later, when it has answered. */
-    return record->sealed.count > 0 && !moved ? snapshot_sweep(store, err) : 0;
+    return sweeps && !moved ? snapshot_sweep(store, err) : 0;
 }
 
 static int lock_stopped(const struct store *store, const char *id, struct err *err)
@@ -92,12 +95,18 @@ void sandbox_collect(const struct runtime *runtime)
 {
     const struct store *store = &runtime->store;
     AUTO_STRV struct strv ids = {0};
+    AUTO_STRV struct strv names = {0};
     struct err err;
-    if (file_list(store->fd, "sandboxes", &ids, &err) < 0)
+    if (file_list(store->fd, "sandboxes", &ids, &err) < 0 ||
+        file_list(store->fd, "names", &names, &err) < 0)
         log_err(&err);
     STRV_FOREACH (id, &ids)
         if (!record_is_running(store, id) && collect_one(store, id, &err) < 0)
             log_err(&err);
+    STRV_FOREACH (name, &names)
+        record_release_name(store, name);
+    if (snapshot_sweep_is_owed(store) && snapshot_sweep(store, &err) < 0)
+        log_err(&err);
     if (store_collect(store, &err) < 0)
         log_err(&err);
 }

@@ -75,6 +75,7 @@ static int place_draft(const struct draft *draft, struct err *err)
 {
     const struct store *store = draft->keeper->store;
     AUTO_CLOSE int no_sweep = store_lock(store, "sandboxes", LOCK_SH, err);
+    snapshot_owe_sweep(store);
     if (no_sweep >= 0 && renameat(draft->lock, "state", store->fd, draft->generation) < 0)
         return err_errno(err, NULL, "cannot keep the snapshot's files");
     return fd_take(&no_sweep);
@@ -85,6 +86,8 @@ int seal_recover(struct keeper *keeper, struct err *err)
     struct record *record = keeper->record;
     if (!record->moving)
         return 0;
+    if (!strv_contains(&record->sealed, record->moving))
+        snapshot_owe_sweep(keeper->store);
     if (renameat(keeper->dir, "state", keeper->store->fd, record->moving) < 0 && errno != ENOENT)
         return err_errno(err, NULL, "cannot set the sandbox's files aside");
     string_set(&record->moving, NULL);

@@ -67,12 +67,10 @@ static int add_with_parents(struct survey *survey, const char *path, mode_t mode
 int share_mask_hide(struct survey *survey, const char *path, struct err *err)
 {
     struct stat status;
-    if (path_status(survey->lower, path, &status) < 0) {
-        /* What we may not reach, the sandbox may not either. */
-        bool out_of_reach =
-            errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EACCES;
-        return out_of_reach ? 0 : err_errno(err, NULL, "cannot hide '%s'", path);
-    }
+    if (path_status(survey->lower, path, &status) < 0)
+        return path_is_absent(errno) && errno != ENAMETOOLONG
+                   ? 0
+                   : err_errno(err, NULL, "cannot hide '%s'", path);
     mode_t cover = S_ISDIR(status.st_mode) ? S_IFDIR | 0555 : S_IFREG | (status.st_mode & 0555);
     /* A character device with the number 0 is a whiteout. */
     return add_with_parents(survey, path, share_is_layered(survey->share) ? S_IFCHR : cover, err);

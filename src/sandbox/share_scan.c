@@ -99,20 +99,24 @@ static void guard(struct scan *scan, const char *path)
 }
 
 /* A secret is often a link to the file that holds it. */
-static void hide_link_target(struct scan *scan, const char *path)
+static int hide_link_target(struct scan *scan, const char *path)
 {
     struct stat status;
     AUTO_STRV struct strv links = {0};
-    AUTO_FREE char *target = path_follow(scan->share->spec.source, path, &links);
-    if (!target || !*target || hide_is_example(path_name(target)) ||
-        path_status(scan->survey->source, target, &status) < 0)
-        return;
+    AUTO_FREE char *target = NULL;
+    if (path_follow(scan->share->spec.source, path, &target, &links, scan->err) < 0)
+        return -1;
+    if (!target || !*target || hide_is_example(path_name(target)))
+        return 0;
+    if (path_status(scan->survey->source, target, &status) < 0)
+        return path_is_absent(errno) ? 0 : err_errno(scan->err, NULL, "cannot hide '%s'", target);
     if (S_ISDIR(status.st_mode) && !hide_judge(&scan->rules, path, true))
-        return;
+        return 0;
     strv_add(&scan->share->found.hidden, target);
     fix_ancestors(scan, target);
     STRV_FOREACH (link, &links)
         guard(scan, link);
+    return 0;
 }
 
 static bool is_run_by_host(const struct scan *scan, const char *name, unsigned char type)
@@ -131,8 +135,8 @@ static bool is_run_by_host(const struct scan *scan, const char *name, unsigned c
     return false;
 }
 
-/* Returns whether the entry at scan->path is shown. */
-static bool judge(struct scan *scan, const char *name, unsigned char type)
+/* Returns 1 if the entry at scan->path is shown, and 0 if it is hidden. */
+static int judge(struct scan *scan, const char *name, unsigned char type)
 {
     struct share *share = scan->share;
     const char *path = scan->path.data;
@@ -141,11 +145,11 @@ static bool judge(struct scan *scan, const char *name, unsigned char type)
     bool is_channel = (type == DT_SOCK || type == DT_FIFO) && !share_is_layered(share);
     if (secret)
         fix_ancestors(scan, path);
-    if (secret && type == DT_LNK)
-        hide_link_target(scan, path);
+    if (secret && type == DT_LNK && hide_link_target(scan, path) < 0)
+        return -1;
     if (secret || is_channel) {
         strv_add(&share->found.hidden, path);
-        return false;
+        return 0;
     }
     bool is_git = name[0] == '.' && text_equal(name, ".git");
     /* A bare repository may hold its worktrees, of which only the project is to be seen. */
@@ -155,7 +159,7 @@ static bool judge(struct scan *scan, const char *name, unsigned char type)
         strv_add(&scan->survey->repositories, path);
     if (share->spec.mode == MODE_RW && is_run_by_host(scan, name, type))
         guard(scan, path);
-    return true;
+    return 1;
 }
 
 static unsigned char type_of(int dir, const struct dirent64 *entry)
@@ -180,9 +184,14 @@ static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
             at += entry->d_reclen;
             if (name[0] == '.' && (!name[1] || (name[1] == '.' && !name[2])))
                 continue;
-            unsigned char type = type_of(dir, entry);
             buf_add_string(&scan->path, name);
-            if (judge(scan, name, type) && type == DT_DIR)
+            unsigned char type = type_of(dir, entry);
+            int shown = type == DT_UNKNOWN && !path_is_absent(errno)
+                            ? err_errno(scan->err, NULL, "cannot examine '%s'", scan->path.data)
+                            : judge(scan, name, type);
+            if (shown < 0)
+                return -1;
+            if (shown && type == DT_DIR)
                 strv_add(subdirs, scan->path.data);
             buf_truncate(&scan->path, length);
             if (scan->counts)
@@ -298,7 +307,10 @@ static int scan_all(struct scan *scan)
 int share_scan(struct survey *survey, struct err *err)
 {
     struct share *share = survey->share;
-    if (fd_is_regular(survey->source)) {
+    struct stat status;
+    if (fstat(survey->source, &status) < 0)
+        return err_errno(err, NULL, "cannot examine '%s'", share->spec.source);
+    if (S_ISREG(status.st_mode)) {
         if (inotify_add_watch(survey->workspace->watch, share->spec.source,
                               NAME_EVENTS | IN_MASK_ADD) < 0)
             fd_close(&survey->workspace->watch);
@@ -318,8 +330,9 @@ int share_scan(struct survey *survey, struct err *err)
     if (scan_all(&scan) < 0)
         return -1;
     AUTO_STRV struct strv run_by_host = {0};
-    if (share->spec.mode == MODE_RW)
-        hazard_find_indirect(survey->workspace, share, &run_by_host);
+    if (share->spec.mode == MODE_RW &&
+        hazard_find_indirect(survey->workspace, share, &run_by_host, err) < 0)
+        return -1;
     STRV_FOREACH (path, &run_by_host)
         guard(&scan, path);
     path_sort(&share->found.hidden, true);

@@ -1,6 +1,7 @@
 /* Which host paths an operator may mount, and where. */
 #include "cowfold/workspace.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <pwd.h>
@@ -70,11 +71,15 @@ static bool is_system(const char *path)
 }
 
 /* Resolves the links in as much of `path` as exists. */
-static char *resolve_existing(const char *path)
+static char *resolve_existing(const char *path, struct err *err)
 {
     AUTO_FREE char *head = string_copy(path);
     for (;;) {
         AUTO_FREE char *real = realpath(*head ? head : ".", NULL);
+        if (!real && !path_is_absent(errno)) {
+            err_errno(err, NULL, "cannot examine '%s'", head);
+            return NULL;
+        }
         if (real || !*head || text_equal(head, "/")) {
             AUTO_FREE char *whole = string_format("%s/%s", real ? real : "", path + strlen(head));
             return path_tidy(whole);
@@ -85,30 +90,34 @@ static char *resolve_existing(const char *path)
     }
 }
 
-static bool holds(const char *path, const char *home)
-{
-    AUTO_FREE char *real = home && home[0] == '/' ? resolve_existing(home) : NULL;
-    return real && path_within(real, path);
-}
-
-static bool holds_a_home(const char *path)
+static int check_not_home(const char *path, struct err *err)
 {
     AUTO_FREE char *parent = path_parent(path);
-    AUTO_FREE char *homes = resolve_existing("/home");
-    if (text_equal(parent, homes) || holds(path, getenv("HOME")) || holds(path, "/root"))
-        return true;
     const struct passwd *account = getpwuid(geteuid());
-    return account && holds(path, account->pw_dir);
+    /* The first stands for every directory in it. */
+    const char *const homes[] = {"/home", "/root", getenv("HOME"),
+                                 account ? account->pw_dir : NULL};
+    for (size_t i = 0; i < COUNT(homes); i++) {
+        if (!homes[i] || homes[i][0] != '/')
+            continue;
+        AUTO_FREE char *real = resolve_existing(homes[i], err);
+        if (!real)
+            return -1;
+        if (i == 0 ? text_equal(parent, real) : path_within(real, path) != NULL)
+            return err_set(err, ERR_POLICY, NARROWER, "'%s' holds a whole home directory", path);
+    }
+    return 0;
 }
 
-static void add_private(struct strv *private, const char *base, const char *rest)
+static int add_private(struct strv *private, const char *base, const char *rest, struct err *err)
 {
     if (!base || !*base)
-        return;
+        return 0;
     AUTO_FREE char *path = path_join(base, rest);
-    AUTO_FREE char *real = resolve_existing(path);
-    if (!strv_contains(private, real))
+    AUTO_FREE char *real = resolve_existing(path, err);
+    if (real && !strv_contains(private, real))
         strv_add(private, real);
+    return real ? 0 : -1;
 }
 
 /* The usual places count even when others were chosen, since other servers use them. */
@@ -118,16 +127,19 @@ static int find_private(const struct settings *settings, struct strv *private, s
     if (!store)
         return -1;
     AUTO_FREE char *usual_store = store_locate(NULL, &(struct err){0});
-    add_private(private, store, "");
-    add_private(private, usual_store, "");
-    add_private(private, settings->general.config, "");
+    if (add_private(private, store, "", err) < 0 ||
+        add_private(private, usual_store, "", err) < 0 ||
+        add_private(private, settings->general.config, "", err) < 0)
+        return -1;
     const char *const places[][2] = {{"/etc", "cowfold"},
                                      {getenv("XDG_CONFIG_HOME"), "cowfold"},
                                      {getenv("HOME"), ".config/cowfold"}};
     for (size_t i = 0; i < COUNT(places); i++) {
         AUTO_FREE char *file = path_join(places[i][1], "config.json");
-        add_private(private, places[i][0], places[i][1]);
-        add_private(private, places[i][0], file); /* which may be a link into a project */
+        /* The file may be a link into a project. */
+        if (add_private(private, places[i][0], places[i][1], err) < 0 ||
+            add_private(private, places[i][0], file, err) < 0)
+            return -1;
     }
     return 0;
 }
@@ -164,7 +176,7 @@ static int check_file(const struct mount_settings *mounts, const char *given, co
 
 /* The scan meets only real paths, so a pattern that starts with a link gets a twin that does not.
  */
-static void follow_patterns(struct strv *patterns, const char *source)
+static int follow_patterns(struct strv *patterns, const char *source, struct err *err)
 {
     for (size_t i = 0, count = patterns->count; i < count; i++) {
         const char *pattern = patterns->items[i];
@@ -176,7 +188,9 @@ static void follow_patterns(struct strv *patterns, const char *source)
         const char *const readings[] = {start, start + strspn(start, "/"), inside ? inside : ""};
         for (size_t n = 0; n < COUNT(readings); n++) {
             AUTO_STRV struct strv links = {0};
-            AUTO_FREE char *real = path_follow(source, readings[n], &links);
+            AUTO_FREE char *real = NULL;
+            if (path_follow(source, readings[n], &real, &links, err) < 0)
+                return -1;
             AUTO_FREE char *whole = real ? path_join(source, real) : NULL;
             AUTO_FREE char *twin = whole ? string_format("%s%s", whole, pattern + literal) : NULL;
             bool linked = links.count > 0 || readings[n][0] == '/';
@@ -184,6 +198,7 @@ static void follow_patterns(struct strv *patterns, const char *source)
                 strv_add(patterns, twin);
         }
     }
+    return 0;
 }
 
 static int resolve_source(struct mount_settings *mounts, char **source, enum mount_mode mode,
@@ -205,14 +220,15 @@ static int resolve_source(struct mount_settings *mounts, char **source, enum mou
     if (is_system(path))
         return err_set(err, ERR_POLICY, NARROWER, "'%s' is a system %s", path,
                        S_ISDIR(status.st_mode) ? "directory" : "file");
-    if (holds_a_home(path))
-        return err_set(err, ERR_POLICY, NARROWER, "'%s' holds a whole home directory", path);
+    if (check_not_home(path, err) < 0)
+        return -1;
     if (S_ISREG(status.st_mode) && !file_allowed)
         return err_set(err, ERR_ARGUMENT, "Name a directory; a file mounts with -v as ro or rw.",
                        "'%s' is not a directory", path);
     if (S_ISREG(status.st_mode) && check_file(mounts, given, path, err) < 0)
         return -1;
-    follow_patterns(&mounts->hide, path);
+    if (follow_patterns(&mounts->hide, path, err) < 0)
+        return -1;
     string_set(source, path);
     return 0;
 }

@@ -124,7 +124,8 @@ static int list(void *argument, cJSON *reply, struct err *err)
     if (begin(job, reply, &changes, err) < 0)
         return -1;
     AUTO(hazards_done) struct hazards hazards;
-    hazards_init(&hazards, &changes);
+    if (hazards_init(&hazards, &changes, err) < 0)
+        return -1;
     cJSON *items = json_add(reply, "changes", json_array());
     for (size_t i = 0; i < changes.count; i++) {
         struct change *change = changes.items[i];
@@ -204,7 +205,8 @@ static int apply(void *argument, cJSON *reply, struct err *err)
         json_add_bool(
             add_refusal(job, repository, "a repository's commits and index stay in the sandbox"),
             "routine", true);
-    changes_apply(&changes, json_bool(job->body, "unsafe"), report, job);
+    if (changes_apply(&changes, json_bool(job->body, "unsafe"), report, job, err) < 0)
+        return -1;
     json_add_integer(reply, "truncated", job->truncated);
     json_add_bool(reply, "complete", job->complete);
     int64_t finished = ledger_now();

@@ -99,6 +99,9 @@ static const struct arg server_args[] = {
      .min = 1, .max = 65536,
      .help = "The most sandboxes that this server has made or reconnected to at once; 1024 unless "
              "set."},
+    {ARG("max-snapshots", ARG_INTEGER, struct server_settings, max_snapshots), .value = "N",
+     .min = 1, .max = 1000000,
+     .help = "Calls take no snapshot while the store holds this many; 1024 unless set."},
     {ARG("pool", ARG_INTEGER, struct server_settings, pool), .value = "N", .max = 256,
      .help =
          "Keep this many default sandboxes ready, until no call has made one for five minutes."},

@@ -68,18 +68,25 @@ char *record_path(const char *id, const char *leaf)
     return string_format("sandboxes/%s%s%s", id, leaf ? "/" : "", leaf ? leaf : "");
 }
 
+static char *print_record(const struct record *record)
+{
+    AUTO_JSON cJSON *object = record_to_json(record);
+    return json_print(object);
+}
+
 int record_write_file(const struct store *store, const char *path, const struct record *record,
                       bool durable, struct err *err)
 {
-    AUTO_JSON cJSON *object = record_to_json(record);
-    AUTO_FREE char *text = json_print(object);
-    return file_replace(store->fd, path, text, strlen(text), durable, err);
+    AUTO_FREE char *text = print_record(record);
+    return store_replace(store, path, text, strlen(text), durable, err);
 }
 
+/* A draft that a kill leaves here goes with the sandbox. */
 int record_write(const struct store *store, const struct record *record, struct err *err)
 {
     AUTO_FREE char *path = record_path(record->id, "record");
-    return record_write_file(store, path, record, record->persistent, err);
+    AUTO_FREE char *text = print_record(record);
+    return file_replace(store->fd, path, text, strlen(text), record->persistent, err);
 }
 
 int record_create(const struct store *store, const struct record *record, struct err *err)
@@ -177,16 +184,32 @@ bool record_is_running(const struct store *store, const char *id)
 bool record_exists(const struct store *store, const char *id)
 {
     AUTO_FREE char *path = record_path(id, NULL);
-    return faccessat(store->fd, path, F_OK, 0) == 0;
+    return faccessat(store->fd, path, F_OK, 0) == 0 || errno != ENOENT;
 }
 
-static char *name_holder(const struct store *store, const char *name)
+/* Leaves *holder at NULL if the name is free. */
+static int find_holder(const struct store *store, const char *name, char **holder, struct err *err)
 {
     char id[UUID_SIZE];
     AUTO_FREE char *path = string_format("names/%s", name);
     ssize_t length = readlinkat(store->fd, path, id, sizeof id);
-    AUTO_FREE char *holder = length > 0 ? string_copy_n(id, (size_t)length) : NULL;
-    return holder && record_exists(store, holder) ? TAKE(holder) : NULL;
+    if (length < 0 && errno != ENOENT && errno != EINVAL)
+        return err_errno(err, NULL, "cannot look up the name '%s'", name);
+    AUTO_FREE char *named = length > 0 ? string_copy_n(id, (size_t)length) : NULL;
+    if (named && record_exists(store, named))
+        *holder = TAKE(named);
+    return 0;
+}
+
+/* The sandbox with this id or, failing that, this name. */
+static int find_exact(const struct store *store, const char *key, char **id, struct err *err)
+{
+    AUTO_FREE char *path = record_path(key, NULL);
+    if (faccessat(store->fd, path, F_OK, 0) < 0)
+        return errno == ENOENT ? find_holder(store, key, id, err)
+                               : err_errno(err, NULL, "cannot look up the sandbox '%s'", key);
+    *id = string_copy(key);
+    return 0;
 }
 
 static char *resolve_prefix(const struct store *store, const char *key, struct err *err)
@@ -218,11 +241,10 @@ static char *resolve_prefix(const struct store *store, const char *key, struct e
 char *record_resolve(const struct store *store, const char *key, bool prefixes, struct err *err)
 {
     /* An id is a valid name too, so one check keeps both lookups inside the store. */
-    if (settings_check_name("sandbox", key, err) == 0) {
-        char *id = record_exists(store, key) ? string_copy(key) : name_holder(store, key);
-        if (id)
-            return id;
-    }
+    char *id = NULL;
+    if (settings_check_name("sandbox", key, err) == 0 &&
+        (find_exact(store, key, &id, err) < 0 || id))
+        return id;
     if (prefixes)
         return resolve_prefix(store, key, err);
     err_set(err, ERR_NOT_FOUND, "`cowfold ls` lists them.", "there is no sandbox '%.100s'", key);
@@ -235,9 +257,9 @@ int record_claim_name(const struct store *store, const struct record *record, st
     if (!name)
         return 0;
     AUTO_CLOSE int lock = store_lock(store, "names", LOCK_EX, err);
-    if (lock < 0)
+    AUTO_FREE char *holder = NULL;
+    if (lock < 0 || find_holder(store, name, &holder, err) < 0)
         return -1;
-    AUTO_FREE char *holder = name_holder(store, name);
     if (holder && !text_equal(holder, record->id))
         return err_set(err, ERR_EXISTS, "Choose another name, or remove that sandbox.",
                        "the name '%s' is taken", name);
@@ -249,13 +271,17 @@ int record_claim_name(const struct store *store, const struct record *record, st
     return 0;
 }
 
-void record_release_name(const struct store *store, const struct record *record)
+static bool is_unheld(const struct store *store, const char *name)
 {
-    const char *name = record->settings.life.name;
-    if (!name)
+    AUTO_FREE char *holder = NULL;
+    return find_holder(store, name, &holder, &(struct err){0}) == 0 && !holder;
+}
+
+void record_release_name(const struct store *store, const char *name)
+{
+    if (!name || !is_unheld(store, name))
         return;
     AUTO_CLOSE int lock = store_lock(store, "names", LOCK_EX, &(struct err){0});
-    AUTO_FREE char *holder = name_holder(store, name);
-    if (lock >= 0 && (!holder || text_equal(holder, record->id)))
+    if (lock >= 0 && is_unheld(store, name))
         unlinkat(lock, name, 0);
 }

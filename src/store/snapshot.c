@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cowfold/clock.h"
@@ -13,20 +14,24 @@
 #include "cowfold/text.h"
 #include "cowfold/uuid.h"
 
+#define SWEEP_OWED "sweep"
+
 const char *snapshot_name(const char *text)
 {
     const char *name = text_after(text, SNAPSHOT_PREFIX);
     return name ? name : text;
 }
 
-static char *boot_id(void)
+static char *boot_id(struct err *err)
 {
     char id[64];
-    fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", id, sizeof id);
-    return string_format("boot %.*s", (int)strcspn(id, "\n"), id);
+    if (fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", id, sizeof id) >= 0)
+        return string_format("boot %.*s", (int)strcspn(id, "\n"), id);
+    err_errno(err, NULL, "cannot read the host's boot id");
+    return NULL;
 }
 
-static int list_names(const struct store *store, struct strv *names, struct err *err)
+int snapshot_names(const struct store *store, struct strv *names, struct err *err)
 {
     AUTO_STRV struct strv all = {0};
     if (file_list(store->fd, "snapshots", &all, err) < 0)
@@ -34,7 +39,6 @@ static int list_names(const struct store *store, struct strv *names, struct err 
     STRV_FOREACH (name, &all)
         if (name[0] != '.')
             strv_add(names, name);
-    strv_sort(names);
     return 0;
 }
 
@@ -51,7 +55,8 @@ static int read_stored(const struct store *store, const char *name, struct recor
         err_prefix(err, "the snapshot '%s' is damaged", name);
         return err_hint(err, "Remove it with `cowfold snapshot rm %s`.", name);
     }
-    list_names(store, &names, err);
+    snapshot_names(store, &names, err);
+    strv_sort(&names);
     AUTO_FREE char *known = strv_join(&names, ", ");
     return err_set(err, ERR_NOT_FOUND, "`cowfold snapshot ls` lists them.",
                    "there is no snapshot '%s'%s%s", name, names.count ? "; there are " : "", known);
@@ -60,8 +65,8 @@ static int read_stored(const struct store *store, const char *name, struct recor
 int snapshot_read(const struct store *store, const char *name, struct record *snapshot,
                   struct err *err)
 {
-    AUTO_FREE char *boot = boot_id();
-    if (read_stored(store, name, snapshot, err) < 0)
+    AUTO_FREE char *boot = boot_id(err);
+    if (!boot || read_stored(store, name, snapshot, err) < 0)
         return -1;
     if (!snapshot->unsynced || text_equal(snapshot->unsynced, boot))
         return 0;
@@ -78,7 +83,7 @@ int snapshot_check_free(const struct store *store, const char *name, struct err 
         return -1;
     if (faccessat(store->fd, path, F_OK, 0) == 0)
         return err_set(err, ERR_EXISTS, "Choose another name.", "the snapshot '%s' exists", name);
-    return 0;
+    return errno == ENOENT ? 0 : err_errno(err, NULL, "cannot look up the snapshot '%s'", name);
 }
 
 static int write_stored(const struct store *store, const struct record *snapshot, struct err *err)
@@ -93,7 +98,9 @@ int snapshot_add(const struct store *store, const char *name, const struct recor
     AUTO_RECORD struct record snapshot = {.id = string_copy(sandbox->id),
                                           .created = clock_wall(),
                                           .snapshot = string_copy(name),
-                                          .unsynced = boot_id()};
+                                          .unsynced = boot_id(err)};
+    if (!snapshot.unsynced)
+        return -1;
     settings_copy(&sandbox->settings, &snapshot.settings);
     args_copy(image_fields, &sandbox->image, &snapshot.image);
     strv_add_all(&snapshot.sealed, sealed);
@@ -125,9 +132,9 @@ static int mark_durable(const struct store *store, const struct record *listed, 
 int snapshot_sync(const struct store *store, struct err *err)
 {
     AUTO(record_list_done) struct record_list snapshots = {0};
-    AUTO_FREE char *boot = boot_id();
+    AUTO_FREE char *boot = boot_id(err);
     bool synced = false;
-    if (snapshot_list(store, &snapshots, err) < 0)
+    if (!boot || snapshot_list(store, &snapshots, err) < 0)
         return -1;
     for (size_t i = 0; i < snapshots.count; i++) {
         if (!snapshots.items[i].snapshot || !text_equal(snapshots.items[i].unsynced, boot))
@@ -165,6 +172,7 @@ static int unlink_unused(const struct store *store, const char *name, struct err
         (read_stored(store, name, &snapshot, err) < 0 && err->code == ERR_NOT_FOUND) ||
         check_unused(store, name, err) < 0)
         return -1;
+    snapshot_owe_sweep(store);
     return unlinkat(snapshots, name, 0) < 0
                ? err_errno(err, NULL, "cannot remove the snapshot '%s'", name)
                : 0;
@@ -212,6 +220,17 @@ int snapshot_layers_in_use(const struct store *store, struct strv *layers, struc
     return add_layers(store, "snapshots", read_stored, layers, err);
 }
 
+void snapshot_owe_sweep(const struct store *store)
+{
+    /* On a full disk this fails, and the removal that it precedes must still go ahead. */
+    mknodat(store->fd, SWEEP_OWED, S_IFREG | 0600, 0);
+}
+
+bool snapshot_sweep_is_owed(const struct store *store)
+{
+    return faccessat(store->fd, SWEEP_OWED, F_OK, 0) == 0;
+}
+
 int snapshot_sweep(const struct store *store, struct err *err)
 {
     AUTO_STRV struct strv generations = {0};
@@ -226,6 +245,7 @@ int snapshot_sweep(const struct store *store, struct err *err)
         if (!strv_contains_sorted(&needed, path) && store_discard(store, path, NULL, err) < 0)
             return -1;
     }
+    unlinkat(store->fd, SWEEP_OWED, 0);
     return 0;
 }
 

@@ -18,6 +18,7 @@
 #include "cowfold/uuid.h"
 
 #define OTHER_STORE "Choose another directory with --store."
+#define FORMAT_DRAFT ".cowfold-format"
 
 static const char *const subdirectories[] = {"blobs",  "images",    "layers", "sandboxes", "names",
                                              "sealed", "snapshots", "tmp",    "trash"};
@@ -94,7 +95,9 @@ static int check_unused(const struct store *store, struct err *err)
         return -1;
     STRV_FOREACH (name, &names) {
         bool ours = text_equal(name, "lost+found") || (name[0] == '.' && strlen(name) == UUID_SIZE);
-        /* An interrupted first use leaves these empty. */
+        /* An interrupted first use leaves a draft of the format, and these empty. */
+        if (text_equal(name, FORMAT_DRAFT))
+            ours = unlinkat(store->fd, name, 0) == 0;
         for (size_t i = 0; i < COUNT(subdirectories) && !ours; i++)
             ours =
                 text_equal(name, subdirectories[i]) && unlinkat(store->fd, name, AT_REMOVEDIR) == 0;
@@ -147,7 +150,7 @@ static int initialise(struct store *store, struct err *err)
     ranges_to_json(format, "uids", &store->map.uids);
     ranges_to_json(format, "gids", &store->map.gids);
     AUTO_FREE char *text = json_print(format);
-    return file_replace(store->fd, "format", text, strlen(text), true, err);
+    return file_replace_by(store->fd, FORMAT_DRAFT, "format", text, strlen(text), true, err);
 }
 
 int store_open(const char *chosen, struct store *store, struct err *err)
@@ -215,6 +218,15 @@ int store_make_temp(const struct store *store, char **path, struct err *err)
     if (fd >= 0)
         *path = TAKE(made);
     return fd;
+}
+
+int store_replace(const struct store *store, const char *path, const void *data, size_t length,
+                  bool durable, struct err *err)
+{
+    AUTO_CLOSE int no_collector = store_lock(store, "tmp", LOCK_SH, err);
+    AUTO_FREE char *draft = unique_path("tmp");
+    return no_collector < 0 ? -1
+                            : file_replace_by(store->fd, draft, path, data, length, durable, err);
 }
 
 int store_discard(const struct store *store, const char *path, char **moved, struct err *err)

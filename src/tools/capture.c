@@ -26,6 +26,7 @@ struct stream {
     struct buf *head;
     struct buf tail;
     int64_t total;
+    int error; /* why it could not be read to its end */
 };
 
 struct collector {
@@ -125,6 +126,8 @@ static ssize_t read_stream(struct collector *collector, struct stream *stream)
 {
     UNZEROED char chunk[65536];
     ssize_t got = read(stream->fd, chunk, sizeof chunk);
+    if (got < 0 && errno != EAGAIN)
+        stream->error = errno;
     if (got > 0)
         keep(collector, stream, chunk, (size_t)got);
     else if (got == 0 || errno != EAGAIN)
@@ -171,7 +174,8 @@ static void drain(struct collector *collector)
     struct stream *streams = collector->streams;
     for (struct stream *stream = streams; stream < streams + COUNT(collector->streams); stream++) {
         int waiting = 0;
-        ioctl(stream->fd, FIONREAD, &waiting);
+        if (stream->fd >= 0 && ioctl(stream->fd, FIONREAD, &waiting) < 0)
+            stream->error = errno;
         for (ssize_t got = 1, left = waiting; stream->fd >= 0 && got > 0 && left >= 0; left -= got)
             got = read_stream(collector, stream);
     }
@@ -207,6 +211,12 @@ static int sealed_input(const struct buf *input, struct err *err)
     return fd_take(&fd);
 }
 
+static int check_streams(const struct collector *collector, struct err *err)
+{
+    errno = collector->streams[collector->streams[0].error ? 0 : 1].error;
+    return errno ? err_errno(err, NULL, "cannot read the command's output") : 0;
+}
+
 static int collect(struct collector *collector, const struct running_job *running, struct err *err)
 {
     struct capture *capture = collector->capture;
@@ -214,6 +224,8 @@ static int collect(struct collector *collector, const struct running_job *runnin
         outcome = turn(collector, running->socket, tell_progress(collector));
         if (outcome < 0)
             return err_errno(err, NULL, "the command did not finish");
+        if (check_streams(collector, err) < 0)
+            return -1;
         if (capture->cut && capture->truncated)
             return 0;
     }
@@ -231,7 +243,7 @@ static int collect(struct collector *collector, const struct running_job *runnin
         return err_set(
             err, ERR_NOT_FOUND, "Call list_sandboxes to see what is left, or create_sandbox.",
             "the sandbox %s while the command ran", json_string(capture->result, "ended"));
-    return 0;
+    return check_streams(collector, err);
 }
 
 int capture_run(const struct tool_call *call, const char *id, const struct job *job,

@@ -57,6 +57,7 @@ static void add_limits(const struct settings *policy, cJSON *limits)
     add_limit_set(limits, "default", &policy->limits, &usual);
     add_limit_set(limits, "maximum", &most, &most);
     json_add_integer(limits, "maxSandboxes", policy_most_sandboxes(policy));
+    json_add_integer(limits, "maxSnapshots", policy_most_snapshots(policy));
     if (policy->process.timeout)
         json_add_integer(limits, "maxTimeoutMs", policy->process.timeout);
     if (policy->life.ttl)

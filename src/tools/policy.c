@@ -11,6 +11,7 @@
 #define MOST_MEMORY (8 * GIB)
 #define MOST_CPUS 4
 #define MOST_SANDBOXES 1024
+#define MOST_SNAPSHOTS 1024
 
 const char *policy_default_image(const struct settings *policy)
 {
@@ -44,6 +45,11 @@ struct limit_settings policy_default_limits(const struct settings *policy)
 int64_t policy_most_sandboxes(const struct settings *policy)
 {
     return policy->server.max_sandboxes ? policy->server.max_sandboxes : MOST_SANDBOXES;
+}
+
+int64_t policy_most_snapshots(const struct settings *policy)
+{
+    return policy->server.max_snapshots ? policy->server.max_snapshots : MOST_SNAPSHOTS;
 }
 
 int policy_check(const struct settings *policy, struct err *err)

@@ -1,5 +1,6 @@
 /* snapshot_sandbox and restore_sandbox. */
 #include "cowfold/channel.h"
+#include "cowfold/policy.h"
 #include "cowfold/snapshot.h"
 #include "cowfold/tool.h"
 #include "cowfold/uuid.h"
@@ -38,6 +39,21 @@ static int ask(struct tool_call *call, const char *key, const char *op, const ch
     return reply ? 0 : -1;
 }
 
+/* The whole store counts, since snapshots outlive the server that took them. */
+static int check_room(const struct session *session, struct err *err)
+{
+    AUTO_STRV struct strv names = {0};
+    size_t most = (size_t)policy_most_snapshots(session->settings);
+    if (snapshot_names(&session->runtime.store, &names, err) < 0)
+        return -1;
+    if (names.count + session->snapshotting >= most)
+        return err_set(err, ERR_POLICY,
+                       "Have the user remove some with `cowfold snapshot rm`, or raise "
+                       "--max-snapshots.",
+                       "the store already holds this server's limit of %zu snapshots", most);
+    return 0;
+}
+
 static int snapshot_sandbox(struct tool_call *call, void *opaque, struct err *err)
 {
     const struct snapshot_args *args = opaque;
@@ -45,7 +61,12 @@ static int snapshot_sandbox(struct tool_call *call, void *opaque, struct err *er
     uuid_generate(unique);
     AUTO_FREE char *name =
         args->name ? string_copy(args->name) : string_format("snapshot-%.8s", unique);
-    if (ask(call, args->sandbox, "snapshot", name, err) < 0)
+    if (check_room(call->session, err) < 0)
+        return -1;
+    call->session->snapshotting++;
+    int result = ask(call, args->sandbox, "snapshot", name, err);
+    call->session->snapshotting--;
+    if (result < 0)
         return -1;
     json_add_string(call->result, "snapshot", name);
     json_add_owned(call->result, "image", string_format(SNAPSHOT_PREFIX "%s", name));

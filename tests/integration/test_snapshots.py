@@ -105,6 +105,21 @@ def test_random_edits_survive_the_folding_of_generations(cowfold, server):
         assert server.sh(FINGERPRINT) == seen[number]
 
 
+def test_calls_cannot_fill_the_store_with_snapshots(cowfold):
+    options = ["--default-image", "busybox", "--max-snapshots", "3"]
+    server = cowfold.mcp(*options)
+    sandbox = server.create()
+    burst = [server.begin("snapshot_sandbox") for _ in range(8)]
+    taken = [result["snapshot"] for result in map(server.result, burst) if "snapshot" in result]
+    assert len(taken) == 3
+    later = cowfold.mcp(*options)
+    assert "--max-snapshots" in later.refuse("snapshot_sandbox")["hint"]
+    assert later.call("describe_environment")["limits"]["maxSnapshots"] == 3
+    cowfold("snapshot", "create", sandbox, "by-hand")
+    cowfold("snapshot", "rm", "by-hand", taken[0])
+    later.call("snapshot_sandbox")
+
+
 def test_a_thousand_snapshots_in_a_row(server):
     server.create()
     for number in range(1000):
