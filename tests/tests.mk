@@ -39,6 +39,8 @@ SETUP_GROUPS_test-arm64 := test guest arm64
 SETUP_GROUPS_test-clone := test
 SETUP_GROUPS_test-deb := test deb
 SETUP_GROUPS_test-fresh := test
+SETUP_GROUPS_stress := test
+SETUP_GROUPS_stress-quick := test
 SETUP_GROUPS_deb := deb
 SETUP_GROUPS_lint := lint
 SETUP_GROUPS_bench := test bench
@@ -141,3 +143,4 @@ bench: all $(FIXTURE_IMAGES)
 
 include tests/fuzz/fuzz.mk
 include tests/lint/lint.mk
+include tests/stress/stress.mk

@@ -124,13 +124,14 @@ class Machine(contextlib.ExitStack):
     def _check_nothing_left(self):
         processes = [(process, process.argv) for process in settled(self.processes)]
         cgroups = settled(self.sandbox_cgroups)
-        settled(self._kill_and_reap)
+        settled(self.kill_and_reap)
         reports = [path.read_text(errors="replace") for path in self.reports.iterdir()]
         assert not reports, "sanitizer reports:\n" + "\n".join(reports)
         assert not processes, f"processes were left: {processes}"
         assert not cgroups, f"cgroups were left: {cgroups}"
 
-    def _kill_and_reap(self):
+    def kill_and_reap(self):
+        """Kills the test's processes, and returns those that there were, dead or alive."""
         left = [process for process in linux.descendants() if process.pid not in self.earlier]
         for process in left:
             with contextlib.suppress(ProcessLookupError, ChildProcessError):

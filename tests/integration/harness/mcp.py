@@ -177,6 +177,11 @@ class McpClient(ToolCalls):
         self._input.close()
         return self.process.wait(10 * SLOWDOWN)
 
+    def release(self):
+        """In place of finish(), for a server that may have ended in any way."""
+        for stream in (self._input, self._log, self._output):
+            stream.close()
+
     def finish(self):
         with self._log, self._output:
             # The server would give the calls that a test left running time to finish.

@@ -1,0 +1,89 @@
+"""Every step fails once, and every process dies. The steps come from a trace of this build."""
+
+import random
+
+import pytest
+
+from harness.internet import OTHER_SERVER
+from scenarios import SCENARIOS, Apply, Create, Exec, Import, Remove, Restore, Resume, Run
+from scenarios import RunOnline, Serve, SnapshotBusy, SnapshotIdle
+from trials import Blow, campaign, rehearse
+
+# Given sound arguments, the kernel has no way to fail these. close lets go whatever it returns.
+INFALLIBLE = set("""arch_prctl close exit exit_group futex getegid geteuid getgid getpid getppid
+    getrandom gettid getuid kill munmap pidfd_send_signal restart_syscall rseq rt_sigaction
+    rt_sigprocmask rt_sigreturn set_robust_list set_tid_address umask wait4 waitid""".split())
+
+KILLS = 200  # of each
+VICTIMS = {
+    "front": [Run, Create, Exec, Remove, SnapshotIdle, Apply, Import, Serve],
+    "keeper": [Run, Create, Exec, Remove, SnapshotIdle, SnapshotBusy, Restore, Apply],
+    "init": [Run, Exec, Resume, Restore, Serve],
+    "gateway": [RunOnline],
+    "image": [Import],
+}
+
+
+@pytest.fixture(autouse=True)
+def servers(request):
+    if request.node.callspec.params["scenario"] is not RunOnline:
+        yield
+        return
+    internet = request.getfixturevalue("internet")
+    internet.web("allowed.test", https=None)
+    denied = internet.web("denied.test", address=OTHER_SERVER, https=None)
+    yield
+    assert denied.connections == 0 and "denied.test" not in internet.queries
+
+
+def name_of(value):
+    return getattr(value, "__name__", value)
+
+
+@pytest.mark.parametrize("scenario, identity", [
+    *(pytest.param(scenario, "root", marks=pytest.mark.quick) for scenario in SCENARIOS),
+    # Where a user's way differs: ids are mapped by helpers, and files reached from a namespace.
+    *((scenario, "user") for scenario in [Run, Remove, SnapshotBusy, Import]),
+], indirect=["identity"], ids=name_of)
+def test_every_step_fails_once(scenario, machine, identity, share, count):
+    reference = rehearse(scenario, machine, identity)
+    blows = share.of(Blow(step) for step, _ in reference.steps() if step.call not in INFALLIBLE)
+    struck, failures = campaign(reference, blows)
+    count("system calls failed", len(struck))
+    count(f"system calls failed: {scenario.__name__}", len(struck))
+    count("system calls that did not come again", len(blows) - len(struck))
+    assert not failures, "\n".join(sorted(failures))
+    # A few calls depend on timing. If most do, the tracer has lost its way.
+    assert len(struck) >= len(blows) // 2
+
+
+def moments(steps, role):
+    """Returns a blow for each step, in any process, while a process of this role is alive."""
+    comms = {step.process: comm for step, comm in steps}
+    named = [name for name, comm in comms.items() if comm == f"cowfold-{role}"]
+    # A fork has its parent's comm, but is a keeper's worker or a command on its way.
+    victims = [name for name in named if name.rpartition(".")[0] not in named]
+    for victim in ["front"] if role == "front" else victims:
+        own = [index for index, (step, _) in enumerate(steps) if step.process == victim]
+        first = own[0] if "." in victim else 0
+        last = own[-1] if steps[own[-1]][0].call == "exit_group" else len(steps)
+        yield from (Blow(step, victim) for step, _ in steps[first:last])
+
+
+@pytest.mark.parametrize("identity", [pytest.param("root", marks=pytest.mark.quick), "user"],
+                         indirect=True)
+@pytest.mark.parametrize("role, scenario", [
+    (role, scenario) for role, scenarios in VICTIMS.items() for scenario in scenarios], ids=name_of)
+def test_every_process_dies(role, scenario, machine, identity, share, count):
+    reference = rehearse(scenario, machine, identity)
+    blows = sorted(moments(reference.steps(), role))
+    random.Random(share.part).shuffle(blows)
+    wanted = share.scale(-(-KILLS // (2 * len(VICTIMS[role]))))
+    kills, failures = 0, []
+    while blows and kills < wanted:
+        struck, failed = campaign(reference, [blows.pop()])
+        kills, failures = kills + len(struck), failures + failed
+    count("processes killed", kills)
+    count(f"processes killed: {role}", kills)
+    assert not failures, "\n".join(sorted(failures))
+    assert kills == wanted
