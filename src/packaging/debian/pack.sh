@@ -1,6 +1,6 @@
 #!/bin/sh
 # Turns a tree that `make install PREFIX=/usr` staged into OUTPUT_DIRECTORY/cowfold_*.deb.
-# DEBFULLNAME and DEBEMAIL name the maintainer.
+# DEBFULLNAME and DEBEMAIL name the maintainer, as for Debian's own tools.
 set -eu
 umask 022
 
@@ -11,7 +11,14 @@ fi
 version=$1
 output=$(realpath "$3")
 here=$(dirname "$(realpath "$0")")
-maintainer="${DEBFULLNAME:-The cowfold authors} <${DEBEMAIL:-packages@cowfold.invalid}>"
+case ${DEBEMAIL:-} in
+'') # The field must hold an address, so this is one that can never be anybody's.
+    maintainer='Unattributed local build <no-address@cowfold.invalid>'
+    echo "$0: the package will name no maintainer: set DEBFULLNAME and DEBEMAIL to give one" >&2
+    ;;
+*\>) maintainer=$DEBEMAIL ;;
+*) maintainer="${DEBFULLNAME:-${DEBEMAIL%@*}} <$DEBEMAIL>" ;;
+esac
 cd "$2"
 
 strip --remove-section=.comment --remove-section=.note usr/bin/cowfold usr/libexec/cowfold/*
@@ -27,9 +34,12 @@ echo 'Source: cowfold' >debian/control
 libraries=$(dpkg-shlibdeps --warnings=0 -O usr/bin/cowfold usr/libexec/cowfold/*)
 rm -r debian
 
-sed -e "s/@VERSION@/$version/; s/@ARCHITECTURE@/$(dpkg --print-architecture)/" \
-    -e "s/@MAINTAINER@/$maintainer/; s/@SIZE@/$(du -s -k usr | cut -f 1)/" \
-    -e "s/@LIBRARIES@/${libraries#*=}/" "$here/control" >DEBIAN/control
+{
+    cat "$here/control"
+    printf '%s: %s\n' Version "$version" Architecture "$(dpkg --print-architecture)" \
+        Maintainer "$maintainer" Installed-Size "$(du -s -k usr | cut -f 1)" \
+        Depends "${libraries#*=}"
+} >DEBIAN/control
 install -m 755 "$here/postinst.sh" DEBIAN/postinst
 install -m 755 "$here/prerm.sh" DEBIAN/prerm
 find usr -type f -print0 | sort -z | xargs -0 md5sum >DEBIAN/md5sums
