@@ -49,8 +49,11 @@ const struct command *cli_next_command(const struct command *previous);
 /* The command with this name or alias, or NULL. */
 const struct command *cli_find_command(const char *name);
 
-/* Opens the runtime, collects what has crashed, and reads the record of the sandbox that `key`
- * means: an id, the start of one, or a name. */
+/* Opens the runtime, and collects what has crashed. */
+int cli_open_runtime(const struct invocation *invocation, struct runtime *runtime, struct err *err);
+
+/* Does that, and reads the record of the sandbox that `key` means: an id, the start of one, or a
+ * name. */
 int cli_find_sandbox(const struct invocation *invocation, const char *key, struct runtime *runtime,
                      struct record *record, struct err *err);
 

@@ -25,6 +25,5 @@ void spawn_reset_signals(void);
 /* Runs `function` in a forked child, which may change its namespaces or ids, and waits. */
 int spawn_call(int (*function)(void *argument, struct err *err), void *argument, struct err *err);
 
-/* The pidfd calls, which older C libraries lack. */
-int spawn_pidfd(pid_t pid);
+/* Signals through a pidfd, which older C libraries cannot. */
 int spawn_signal(int pidfd, int signal);

@@ -126,11 +126,6 @@ int spawn_call(int (*function)(void *argument, struct err *err), void *argument,
     return 0;
 }
 
-int spawn_pidfd(pid_t pid)
-{
-    return (int)syscall(SYS_pidfd_open, pid, 0);
-}
-
 int spawn_signal(int pidfd, int signal)
 {
     return (int)syscall(SYS_pidfd_send_signal, pidfd, signal, NULL, 0);

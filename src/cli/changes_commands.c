@@ -192,7 +192,7 @@ static int apply(struct invocation *invocation, struct err *err)
 const struct command changes_commands[] = {
     {.name = "diff",
      .operands = "SANDBOX [PATH...]",
-     .summary = "Show what a sandbox has changed in its project",
+     .summary = "Show what a sandbox has changed in its project.",
      .flags = diff_args,
      .flags_size = sizeof(struct changes_flags),
      .min_operands = 1,
@@ -200,7 +200,7 @@ const struct command changes_commands[] = {
      .run = diff},
     {.name = "apply",
      .operands = "SANDBOX [PATH...]",
-     .summary = "Write a sandbox's changes to the project on the host",
+     .summary = "Write a sandbox's changes to the project on the host.",
      .flags = apply_args,
      .flags_size = sizeof(struct changes_flags),
      .min_operands = 1,

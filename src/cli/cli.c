@@ -35,12 +35,6 @@ const struct command *cli_next_command(const struct command *previous)
     return NULL;
 }
 
-void cli_warn(const struct strv *warnings)
-{
-    STRV_FOREACH (warning, warnings)
-        log_line(LOG_WARNING, "%s", warning);
-}
-
 const struct command *cli_find_command(const char *name)
 {
     const struct command *command = cli_next_command(NULL);

@@ -1,18 +1,13 @@
+/* Configuration files. */
 #include "cowfold/config.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "cowfold/file.h"
-#include "cowfold/flags.h"
-#include "cowfold/log.h"
-#include "cowfold/quota.h"
 #include "cowfold/text.h"
-#include "cowfold/workspace.h"
 
 static int check_keys(const cJSON *object, struct err *err)
 {
@@ -76,111 +71,4 @@ int config_load(const char *chosen, const struct config_target *target, struct e
                                ? string_format("%s/.config/cowfold/config.json", home)
                                : NULL;
     return path ? load_file(path, false, target, err) : 0;
-}
-
-/* A bare name that is not set is passed over, so a stray piece of a value must not read as one. */
-static bool trim_to_variable(char *line)
-{
-    size_t length = strcspn(line, "= \t");
-    if (line[length] == '=')
-        return length > 0;
-    if (line[length + strspn(line + length, " \t")])
-        return false;
-    line[length] = '\0';
-    while (isalnum((unsigned char)*line) || *line == '_')
-        line++;
-    return !*line;
-}
-
-/* Whether a shell or a dotenv library would read the line's value as something else. */
-static bool is_ambiguous(const char *line)
-{
-    const char *value = strchr(line, '=');
-    return value && value[1] &&
-           (strchr("\"'", value[1]) || strstr(value, " #") ||
-            isblank((unsigned char)value[strlen(value) - 1]));
-}
-
-/* As Docker reads them: a value is the rest of its line, with any quotes. */
-static int read_env_file(const char *path, struct strv *env, struct err *err)
-{
-    AUTO_BUF struct buf text = {0};
-    if (file_read(AT_FDCWD, path, MIB, &text, err) < 0)
-        return -1;
-    if (text_strip_bom(&text, err) < 0)
-        return err_prefix(err, "%s", path);
-    size_t number = 1;
-    bool warned = false;
-    for (char *rest = text.data; rest; number++) {
-        bool crlf = text_after(rest + strcspn(rest, "\r\n"), "\r\n");
-        char *line = strsep(&rest, "\r\n");
-        if (crlf)
-            rest++;
-        line += strspn(line, " \t");
-        if (!*line || *line == '#')
-            continue;
-        if (!trim_to_variable(line))
-            return err_set(err, ERR_ARGUMENT,
-                           "Write KEY=VALUE on one line, with no `export` and no space before `=`.",
-                           "%s: line %zu is neither KEY=VALUE nor a variable's name", path, number);
-        if (env->count == ARGS_ITEMS_MAX)
-            return err_set(err, ERR_ARGUMENT, "Set fewer.", "%s: there are more than %d variables",
-                           path, ARGS_ITEMS_MAX);
-        if (!warned && is_ambiguous(line)) {
-            log_line(
-                LOG_WARNING,
-                "%s: line %zu: quotes, comments and trailing blanks stay in a value, as in Docker",
-                path, number);
-            warned = true;
-        }
-        AUTO_FREE char *pair = flags_inherit(line);
-        if (pair)
-            strv_put(env, pair);
-    }
-    return 0;
-}
-
-int config_read_env_files(struct process_settings *process, struct err *err)
-{
-    AUTO_STRV struct strv env = {0};
-    STRV_FOREACH (path, &process->env_files)
-        if (read_env_file(path, &env, err) < 0)
-            return -1;
-    strv_put_all(&env, &process->env);
-    strv_done(&process->env_files);
-    strv_done(&process->env);
-    strv_add_all(&process->env, &env);
-    return 0;
-}
-
-/* MCP clients strip these variables, and keepers read them for their gateways. */
-static void export_proxy(const struct pull_settings *pull)
-{
-    if (pull->proxy) {
-        setenv("http_proxy", pull->proxy, true);
-        setenv("https_proxy", pull->proxy, true);
-    }
-    if (pull->no_proxy)
-        setenv("no_proxy", pull->no_proxy, true);
-}
-
-int config_resolve(struct settings *settings, struct strv *warnings, struct err *err)
-{
-    char **workdir = &settings->process.workdir;
-    if (*workdir && **workdir != '/') {
-        AUTO_FREE char *absolute = string_format(WORKSPACE "/%s", *workdir);
-        string_set(workdir, absolute);
-    }
-    quota_expand_size(&settings->limits);
-    if (settings->server.tools && strcasecmp(settings->server.tools, "bash") == 0 &&
-        !settings->mounts.project)
-        settings->mounts.project = string_copy(".");
-    export_proxy(&settings->pull);
-    if ((settings->life.name && settings_check_name("sandbox", settings->life.name, err) < 0) ||
-        config_read_env_files(&settings->process, err) < 0 ||
-        workspace_resolve(settings, warnings, err) < 0 ||
-        quota_capabilities(settings, &(uint64_t){0}, err) < 0)
-        return -1;
-    return net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,
-                                err);
 }

@@ -67,7 +67,7 @@ static int pull_image(struct invocation *invocation, struct err *err)
 {
     const char *reference = invocation->operands.items[0];
     if (reference_path(reference) || reference_id(reference) || text_equal(reference, IMAGE_HOST) ||
-        text_after(reference, "snapshot:"))
+        text_after(reference, SNAPSHOT_PREFIX))
         return err_set(err, ERR_ARGUMENT, "For a file or a directory, use `cowfold image import`.",
                        "'%s' is not in a registry", reference);
     /* To ask for a pull is to ask what the tag means now. */
@@ -329,7 +329,6 @@ const struct command image_commands[] = {
      .run = export_image},
     {.name = "image ls",
      .alias = "images",
-     .operands = "",
      .summary = "List the stored images.",
      .flags = listing_args,
      .flags_size = sizeof(struct listing_flags),
@@ -350,7 +349,6 @@ const struct command image_commands[] = {
      .max_operands = OPERANDS_ANY,
      .run = remove_images},
     {.name = "image prune",
-     .operands = "",
      .summary = "Remove unnamed images, and layers that nothing needs.",
      .flags = prune_args,
      .flags_size = sizeof(struct prune_flags),

@@ -63,24 +63,6 @@ static const struct arg rm_args[] = {
     {0},
 };
 
-static int open_runtime(const struct invocation *invocation, struct runtime *runtime,
-                        struct err *err)
-{
-    if (runtime_open(runtime, &invocation->settings, err) < 0)
-        return -1;
-    sandbox_collect(runtime);
-    return 0;
-}
-
-int cli_find_sandbox(const struct invocation *invocation, const char *key, struct runtime *runtime,
-                     struct record *record, struct err *err)
-{
-    AUTO_FREE char *id = open_runtime(invocation, runtime, err) < 0
-                             ? NULL
-                             : record_resolve(&runtime->store, key, true, err);
-    return id ? record_read(&runtime->store, id, record, err) : -1;
-}
-
 static bool passes(const struct filter_flags *filter, const struct record *record)
 {
     return record_has_labels(record, &filter->labels) &&
@@ -92,7 +74,7 @@ static cJSON *describe_all(const struct invocation *invocation, struct runtime *
                            const struct filter_flags *filter, struct err *err)
 {
     AUTO(record_list_done) struct record_list records = {0};
-    if (open_runtime(invocation, runtime, err) < 0 ||
+    if (cli_open_runtime(invocation, runtime, err) < 0 ||
         record_list_read(&runtime->store, &records, err) < 0)
         return NULL;
     cJSON *rows = json_array();
@@ -213,7 +195,7 @@ static int end_each(const struct invocation *invocation, bool force,
 {
     AUTO_RUNTIME(runtime);
     int status = 0;
-    if (open_runtime(invocation, &runtime, err) < 0)
+    if (cli_open_runtime(invocation, &runtime, err) < 0)
         return -1;
     STRV_FOREACH (key, &invocation->operands) {
         AUTO_FREE char *id = record_resolve(&runtime.store, key, true, err);
@@ -242,7 +224,7 @@ static int gc(struct invocation *invocation, struct err *err)
     AUTO_RUNTIME(runtime);
     /* With no filter, only what has crashed or expired goes, so nobody's work is lost. */
     if (!filter->labels.count && !filter->older_than && !filter->idle)
-        return open_runtime(invocation, &runtime, err);
+        return cli_open_runtime(invocation, &runtime, err);
     AUTO_JSON cJSON *rows = describe_all(invocation, &runtime, filter, err);
     const cJSON *row;
     cJSON_ArrayForEach (row, rows) {

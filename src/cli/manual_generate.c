@@ -44,11 +44,12 @@ static void print_commands(void)
         buf_add_string(&text, command->summary);
         if (command->alias)
             buf_format(&text, " Also `%s`.", command->alias);
+        define(term, text.data);
         for (const struct arg *arg = command->flags; arg && arg->name; arg++) {
             AUTO_FREE char *syntax = help_option_syntax(arg);
-            buf_format(&text, " `%s`: %s", syntax, arg->help);
+            AUTO_FREE char *option = string_format("`%s %s`", command->name, syntax);
+            define(option, arg->help);
         }
-        define(term, text.data);
     }
 }
 

@@ -1,58 +1,16 @@
-/* Gathering what a job did from its keeper, and writing the report. */
+/* Gathering what a job did from its keeper. */
 #include "cowfold/receipt.h"
-
-#include <errno.h>
-#include <fcntl.h>
-#include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "cowfold/channel.h"
 #include "cowfold/fd.h"
-#include "cowfold/file.h"
 #include "cowfold/inventory.h"
 #include "cowfold/log.h"
 #include "cowfold/net_journal.h"
 #include "cowfold/path.h"
 #include "cowfold/text.h"
 
-#define REPORT_VERSION 1
 #define CHANGES_MOST 25000
 #define SCRATCH "/tmp"
-
-/* The directory is held from now on, so a job with a writable bind cannot turn it into a link. */
-static int open_directory(const char *path, struct err *err)
-{
-    const char *hint = "Give --report a file in a directory that you can write to.";
-    const char *name = path_name(path);
-    struct stat status;
-    AUTO_FREE char *parent = string_format("%.*s.", (int)(name - path), path);
-    AUTO_FREE char *probe = string_format(".cowfold-%d", getpid());
-    AUTO_CLOSE int dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    bool exists = dir >= 0 && fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) == 0;
-    if (!exists && (dir < 0 || errno != ENOENT))
-        return err_errno(err, hint, "cannot write the report '%s'", path);
-    /* The report is renamed into place, which would replace a link or a device. */
-    if (exists && !S_ISREG(status.st_mode))
-        return err_set(err, ERR_ARGUMENT, hint, "the report '%s' is not a regular file", path);
-    if (file_replace(dir, probe, "\n", 1, false, err) < 0) {
-        errno = err->number;
-        return err_errno(err, hint, "cannot write the report '%s'", path);
-    }
-    unlinkat(dir, probe, 0);
-    return fd_take(&dir);
-}
-
-int receipt_open(struct receipt *receipt, const struct receipt_settings *asked, struct err *err)
-{
-    receipt->asked = asked;
-    if (!asked->report && !asked->only_write.items && !asked->fail_on_denied && !asked->apply.count)
-        return 0;
-    receipt->report = json_object();
-    if (asked->report)
-        receipt->dir = open_directory(asked->report, err);
-    return asked->report && receipt->dir < 0 ? -1 : 0;
-}
 
 void receipt_done(struct receipt *receipt)
 {
@@ -285,41 +243,4 @@ int receipt_settle(struct receipt *receipt, const cJSON *result, struct err *err
         return err_set(err, ERR_SYSTEM, "Run the job again, and let it finish.",
                        "nothing was applied, because the job is not known to have stopped");
     return apply(receipt, err);
-}
-
-/* A job with a writable bind may have moved the directory, and left a forgery in its place. */
-static int check_in_place(const struct receipt *receipt, const char *name, struct err *err)
-{
-    struct stat ours, found;
-    if (fstatat(receipt->dir, name, &ours, AT_SYMLINK_NOFOLLOW) == 0 &&
-        lstat(receipt->asked->report, &found) == 0 && ours.st_dev == found.st_dev &&
-        ours.st_ino == found.st_ino)
-        return 0;
-    return err_set(err, ERR_POLICY, "Keep the report outside the job's writable mounts.",
-                   "the report's directory has moved, so '%s' is not this job's report",
-                   receipt->asked->report);
-}
-
-int receipt_write(struct receipt *receipt, int status, const struct err *failure, struct err *err)
-{
-    if (receipt->dir < 0)
-        return 0;
-    AUTO_JSON cJSON *report = json_object();
-    AUTO_BUF struct buf text = {0};
-    json_add_integer(report, "version", REPORT_VERSION);
-    json_add_integer(report, "exitCode", status);
-    json_add_string(report, "error", failure ? failure->cause : NULL);
-    while (receipt->report->child)
-        json_move(report, receipt->report, receipt->report->child->string);
-    AUTO_FREE char *printed = json_print_utf8(report, true);
-    buf_format(&text, "%s\n", printed);
-    const char *name = path_name(receipt->asked->report);
-    if (file_replace(receipt->dir, name, text.data, text.length, true, err) < 0)
-        return err_prefix(err, "the job has ended with status %d, but has no report", status);
-    /* A later step of the pipeline may run as someone else. */
-    mode_t mask = umask(0);
-    umask(mask);
-    if (fchmodat(receipt->dir, name, 0666 & ~mask, AT_SYMLINK_NOFOLLOW) < 0)
-        log_line(LOG_WARNING, "only its owner may be able to read the report");
-    return check_in_place(receipt, name, err);
 }

@@ -64,9 +64,8 @@ static int rm(struct invocation *invocation, struct err *err)
 {
     AUTO_RUNTIME(runtime);
     int status = 0;
-    if (runtime_open(&runtime, &invocation->settings, err) < 0)
+    if (cli_open_runtime(invocation, &runtime, err) < 0)
         return -1;
-    sandbox_collect(&runtime);
     STRV_FOREACH (name, &invocation->operands)
         if (snapshot_remove(&runtime.store, snapshot_name(name), err) < 0) {
             log_fatal(err);

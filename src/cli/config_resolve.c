@@ -1,0 +1,40 @@
+/* What the settings mean together, once every source has been read. */
+#include <stdlib.h>
+#include <strings.h>
+
+#include "cowfold/config.h"
+#include "cowfold/quota.h"
+#include "cowfold/text.h"
+#include "cowfold/workspace.h"
+
+/* MCP clients strip these variables, and keepers read them for their gateways. */
+static void export_proxy(const struct pull_settings *pull)
+{
+    if (pull->proxy) {
+        setenv("http_proxy", pull->proxy, true);
+        setenv("https_proxy", pull->proxy, true);
+    }
+    if (pull->no_proxy)
+        setenv("no_proxy", pull->no_proxy, true);
+}
+
+int config_resolve(struct settings *settings, struct strv *warnings, struct err *err)
+{
+    char **workdir = &settings->process.workdir;
+    if (*workdir && **workdir != '/') {
+        AUTO_FREE char *absolute = string_format(WORKSPACE "/%s", *workdir);
+        string_set(workdir, absolute);
+    }
+    quota_expand_size(&settings->limits);
+    if (settings->server.tools && strcasecmp(settings->server.tools, "bash") == 0 &&
+        !settings->mounts.project)
+        settings->mounts.project = string_copy(".");
+    export_proxy(&settings->pull);
+    if ((settings->life.name && settings_check_name("sandbox", settings->life.name, err) < 0) ||
+        config_read_env_files(&settings->process, err) < 0 ||
+        workspace_resolve(settings, warnings, err) < 0 ||
+        quota_capabilities(settings, &(uint64_t){0}, err) < 0)
+        return -1;
+    return net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,
+                                err);
+}
