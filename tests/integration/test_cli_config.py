@@ -4,11 +4,11 @@ import json
 import re
 import subprocess
 import tomllib
-from pathlib import Path
 
 import pytest
 
 from harness import as_identity
+from harness.manual import examples
 from harness.mcp import CLIENT, HANDSHAKE
 from harness.projects import Project
 
@@ -73,10 +73,7 @@ def test_the_configuration_reaches_servers_and_the_ci_options(cowfold):
 
 
 def test_the_manuals_examples_are_accepted(cowfold):
-    page = (Path(__file__).parents[2] / "man/cowfold-config.5.md").read_text()
-    examples = re.findall(r"^```json\n(.*?)^```", page, re.S | re.M)
-    assert examples
-    for example in examples:
+    for example in examples("cowfold-config.5", "json"):
         cowfold("mcp-config", "cursor", "--config", write(cowfold, "example.json", example))
 
 

@@ -1,40 +1,116 @@
-"""The examples of cowfold(1) and of the README do what they say."""
+"""The examples of the manual and of the README do what they say.
 
+Those of cowfold-config(5) are run by test_cli_config.py, the hardened job by test_receipts.py, and
+those of cowfold-fleet(7) by fleet_*.py.
+"""
+
+import json
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
-from harness import every_identity
+from harness import as_identity, every_identity
+from harness.archives import busybox_layer, docker_archive, file, layer, oci_archive
+from harness.engine import Engine
+from harness.manual import examples, run_script
+from harness.projects import Project
+from harness.session import CHECKOUT
 
-CHECKOUT = Path(__file__).resolve().parents[2]
+pytest_plugins = ["harness.network", "harness.pulling"]
+pytestmark = pytest.mark.images()
 
 
-def run_script(cowfold, script, cwd):
-    """Runs lines of shell as the runner's identity, with `cowfold` on the PATH."""
-    become = cowfold.argv()[:-1]
-    env = {**cowfold.env, "PATH": f"{cowfold.binary.parent}:{cowfold.env['PATH']}"}
-    return subprocess.run([*become, "sh", "-ec", script], env=env, cwd=cwd, text=True, check=True,
-                          stdout=subprocess.PIPE, stderr=subprocess.STDOUT).stdout
+def store_node_image(cowfold, name, script):
+    """Stores a stand-in for Node's image, whose npm is a shell script."""
+    layers = [busybox_layer(), layer(file("bin/npm", f"#!/bin/sh\n{script}\n", 0o755))]
+    cowfold("image", "import", oci_archive(cowfold.home / "node.tar", layers), name)
 
 
 @every_identity
-@pytest.mark.images()
-def test_the_examples_of_the_main_page(cowfold):
-    page = (CHECKOUT / "man/cowfold.1.md").read_text()
-    first, second = re.findall(r"```sh\n(.*?)```", page, re.S)
-    assert run_script(cowfold, first, cowfold.home) == "42\n"
-    assert run_script(cowfold, second, cowfold.home).endswith("snapshot:prepared\nready\nready\n")
+def test_the_main_page(cowfold):
+    first, second = examples("cowfold.1", "sh")
+    assert run_script(cowfold, first) == "42\n"
+    assert run_script(cowfold, second).endswith("snapshot:prepared\nready\nready\n")
 
 
-@pytest.mark.images()
-def test_the_transcript_in_the_readme(cowfold, tmp_path):
-    readme = (CHECKOUT / "README.md").read_text()
-    transcript = re.findall(r"```console\n(.*?)```", readme, re.S)[1]
-    (tmp_path / "notes.txt").write_text("teh\n")
+@as_identity("root", "user")
+def test_the_transcript_in_the_readme(cowfold):
+    cowfold.delegate_cgroups()
+    (transcript,) = examples("README", "console", "At the command line")
+    project = Project(cowfold, {"notes.txt": "teh\n"})
     uuid = re.compile(r"[0-9a-f-]{36}")
     for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", transcript, re.M):
-        output = run_script(cowfold, command + " || test $? = 137", tmp_path)
+        output = run_script(cowfold, f"exec {command}", project, 137 if "killed" in shown else 0)
         assert uuid.sub("ID", output) == uuid.sub("ID", shown), command
-    assert (tmp_path / "notes.txt").read_text() == "the\n"
+    assert (project / "notes.txt").read_text() == "the\n"
+
+
+def test_the_client_entries(cowfold):
+    (entry,) = examples("README", "json")
+    printed = cowfold("mcp-config", "cursor", env={"COWFOLD_STORE": ""}).json()
+    assert json.loads(entry.replace("/path/to/cowfold", str(cowfold.binary))) == printed
+
+    project = Project(cowfold)
+    (command,) = examples("cowfold-mcp.1", "sh")
+    printed = json.loads(run_script(cowfold, f"exec 2>/dev/null; {command}", project))
+    assert {f"--project={project}", "--allow=@npm"} < set(printed["mcpServers"]["cowfold"]["args"])
+
+
+def test_the_image_page(cowfold, site, machine):
+    hub = site.serve_public(site.forward, "registry-1.docker.io")
+    site.registry.push("library/python:3.12-slim", [layer(file("python"))])
+    docker = site.enter_context(Engine(machine, {"bridge": "none"}))
+    built = docker_archive(machine.dir / "built.tar", [layer(file("app"))], name="myapp:dev")
+    docker.request("POST", "/images/load", built.read_bytes())
+    oci_archive(cowfold.home / "rootfs.oci.tar", [layer(file("tool"))])
+    cowfold.env.update(DOCKER_HOST=docker.host, SSL_CERT_FILE=str(hub.trust[1] / "ca.crt"))
+
+    run_script(cowfold, *examples("cowfold-image.1", "sh"))
+    assert {image["name"].rsplit("/")[-1] for image in cowfold("image", "ls", "--json").json()} == {
+        "python:3.12-slim", "myapp:dev", "tools:1"}
+    assert docker.request("GET", "/images/tools:1/json")
+
+
+def test_the_network_page(cowfold, internet):
+    registry = internet.web("registry.npmjs.org")
+    store_node_image(cowfold, "node:20-alpine", 'wget -qO- "http://registry.npmjs.org/$1" || :')
+    cowfold.env["TOKEN"] = "secret"
+    output = run_script(cowfold, *examples("cowfold-network.7", "sh"))
+    assert registry.paths == ["/install", "/start"]
+    assert "port 3000 is at http://127.0.0.1:" in output
+
+
+def test_the_workspace_page(cowfold):
+    session, cache = examples("cowfold-workspace.7", "sh")
+    project = Project(cowfold, {"src/a.c": "old\n", "docs/api/b.md": "old\n", "other": "old\n"})
+    sandbox = cowfold.create("--project", project, image="host")
+    cowfold.exec(sandbox, "sed -i s/old/new/ src/a.c docs/api/b.md other")
+    script = session.replace("SANDBOX", sandbox).replace("less", "cat")
+    output = run_script(cowfold, script, project)
+    assert "M other\n" in output and "-old\n+new\n" in output
+    assert [(project / name).read_text() for name in ("src/a.c", "docs/api/b.md", "other")] == [
+        "new\n", "new\n", "old\n"]
+
+    store_node_image(cowfold, "node:20", 'echo "$1" >>/root/.npm/log; cat /root/.npm/log')
+    assert run_script(cowfold, cache * 2, project) == "ci\n" + "ci\nci\n"
+
+
+def test_learning_an_allow_list(cowfold, internet):
+    web = internet.web("example.test", "other.example.test")
+    record, replay = examples("cowfold-ci.7", "sh", "LEARNING AN ALLOW-LIST")[0].splitlines()
+    project = Project(cowfold, {"Makefile": "all:\n\t-curl -s example.test\n"})
+    run_script(cowfold, f"{record}\n{replay}", project)
+    project.write({"Makefile": "all:\n\t-curl -s other.example.test\n"})
+    assert "other.example.test" in run_script(cowfold, replay, project, expect=125)
+    assert web.connections == 2
+
+
+def test_every_page_and_variable_is_listed():
+    pages = {path.name: path.read_text() for path in CHECKOUT.glob("man/*.md")}
+    manual = "".join(pages.values())
+    readme = (CHECKOUT / "README.md").read_text()
+    assert [name for name in pages if f"(man/{name})" not in readme] == []
+    sources = [*CHECKOUT.glob("src/*/*.c"), *CHECKOUT.glob("rootfs-tools/*.c")]
+    variables = set(re.findall(r'getenv\("(\w+)', "".join(path.read_text() for path in sources)))
+    assert "COWFOLD_STORE" in variables
+    assert [name for name in variables if name.upper() not in manual.upper()] == []

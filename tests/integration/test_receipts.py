@@ -4,14 +4,12 @@ import datetime
 import fcntl
 import json
 import os
-import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from harness import archives, as_identity, every_identity, wait_until, workloads
 from harness.internet import SERVER
+from harness.manual import examples, run_script
 from harness.projects import Project
 from harness.registry import Registry
 
@@ -257,23 +255,18 @@ def test_a_report_allows_nothing_that_its_run_was_denied(cowfold, internet):
 
 
 def test_the_manuals_hardened_job_works(cowfold, internet):
-    page = (Path(__file__).parents[2] / "man/cowfold-ci.7.md").read_text()
-    script = re.search(r"^# A HARDENED JOB$.*?^```sh\n(.*?)^```", page, re.S | re.M)[1]
+    (script,) = examples("cowfold-ci.7", "sh", "A HARDENED JOB")
     web = internet.web("example.test")
     makefile = "dist/hello: hello.sh\n\tmkdir -p dist\n\tcp hello.sh $@\n"
     project = Project(cowfold, {"hello.sh": "echo hello\n", "Makefile": makefile}).commit()
-    cowfold.env["PATH"] += f":{cowfold.binary.parent}"
 
-    def pipeline():
-        command = cowfold.argv()[:-1] + ["sh", "-e"]
-        done = subprocess.run(command, input=script.encode(), cwd=project, env=cowfold.env)
-        return done.returncode, json.loads((project / "report.json").read_text())
+    def pipeline(expect):
+        run_script(cowfold, script, project, expect)
+        return json.loads((project / "report.json").read_text())
 
     for stray in ["echo evil >> hello.sh", "-curl -s example.test"]:
         project.write({"Makefile": f"{makefile}\t{stray}\n"})
-        code, report = pipeline()
-        assert (code, report["commandExitCode"]) == (125, 0) and not (project / "dist").exists()
+        assert pipeline(125)["commandExitCode"] == 0 and not (project / "dist").exists()
     project.write({"Makefile": makefile})
-    code, report = pipeline()
-    assert code == 0 and all(report["enforced"].values()) and web.connections == 0
+    assert all(pipeline(0)["enforced"].values()) and web.connections == 0
     assert (project / "dist/hello").read_text() == "echo hello\n"
