@@ -68,16 +68,46 @@ static int compare_paths(const void *left, const void *right)
                   ((const struct bundle_member *)right)->path);
 }
 
+struct source {
+    struct extent rest;
+    struct tar_bound bound;
+    char block[16 * KIB];
+};
+
+static la_int64_t skip_bytes(struct archive *tar, void *opaque, la_int64_t wanted)
+{
+    struct extent *rest = &((struct source *)opaque)->rest;
+    int64_t count = wanted < rest->size ? wanted : rest->size;
+    (void)tar;
+    rest->offset += count;
+    rest->size -= count;
+    return count;
+}
+
+static la_ssize_t read_block(struct archive *tar, void *opaque, const void **block)
+{
+    struct source *source = opaque;
+    *block = source->block;
+    if (!tar_may_read(&source->bound, source->rest.offset))
+        return -1;
+    ssize_t got = pread(source->rest.fd, source->block, sizeof source->block, source->rest.offset);
+    return got < 0 ? -1 : skip_bytes(tar, source, got);
+}
+
 static int list_members(struct bundle *bundle, struct err *err)
 {
+    struct source source = {.rest = {bundle->fd, 0, lseek(bundle->fd, 0, SEEK_END)}};
     AUTO_TAR_READER struct archive *tar = memory_check(archive_read_new());
     struct archive_entry *entry;
     archive_read_support_format_tar(tar);
-    if (lseek(bundle->fd, 0, SEEK_SET) < 0 ||
-        archive_read_open_fd(tar, bundle->fd, 16 * KIB) != ARCHIVE_OK)
+    if (source.rest.size < 0)
+        return err_errno(err, NULL, "cannot read it");
+    if (archive_read_open2(tar, &source, NULL, read_block, skip_bytes, NULL) != ARCHIVE_OK)
         return err_set(err, ERR_ARGUMENT, KINDS_HINT, "it is not a tar archive");
     bundle->members = memory_new(MEMBERS_MAX * sizeof *bundle->members);
-    for (int outcome, seen = 0; (outcome = archive_read_next_header(tar, &entry)) != ARCHIVE_EOF;) {
+    for (int outcome, seen = 0; (outcome = tar_next(tar, &source.bound, &entry)) != ARCHIVE_EOF;) {
+        if (source.bound.passed)
+            return tar_headers_too_large(err);
         if (outcome != ARCHIVE_OK && outcome != ARCHIVE_WARN)
             return err_set(err, ERR_ARGUMENT, DAMAGED_HINT, "the archive is truncated or damaged");
         if (++seen > MEMBERS_MAX)

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <zstd.h>
+#include <zstd_errors.h>
 #ifdef HAVE_ISAL
 #include <isa-l/igzip_lib.h>
 #else
@@ -15,6 +16,9 @@
 
 #define INPUT_SIZE (128 * KIB)
 #define WINDOW_LOG_MAX 27 /* zstd's own default, which also covers xz -9 */
+#define XZ_MEMORY_MAX ((1U << WINDOW_LOG_MAX) + MIB)
+
+static const char window_too_large[] = "its window is larger than the limit of 128 MiB";
 
 struct span {
     unsigned char *data;
@@ -126,6 +130,8 @@ static const char *step_zstd(struct decompressor *self, struct span *out)
     keep_last(&self->in, from.size - from.pos);
     keep_last(out, to.size - to.pos);
     self->whole = outcome == 0;
+    if (ZSTD_getErrorCode(outcome) == ZSTD_error_frameParameter_windowTooLarge)
+        return window_too_large;
     return ZSTD_isError(outcome) ? ZSTD_getErrorName(outcome) : NULL;
 }
 
@@ -134,7 +140,7 @@ static const char *step_xz(struct decompressor *self, struct span *out)
     if (self->whole && self->in.length == 0)
         return NULL;
     if (!self->xz.internal &&
-        lzma_stream_decoder(&self->xz, 1U << WINDOW_LOG_MAX, LZMA_CONCATENATED) != LZMA_OK)
+        lzma_stream_decoder(&self->xz, XZ_MEMORY_MAX, LZMA_CONCATENATED) != LZMA_OK)
         return "xz is short of memory";
     self->xz.next_in = self->in.data;
     self->xz.avail_in = self->in.length;
@@ -145,7 +151,7 @@ static const char *step_xz(struct decompressor *self, struct span *out)
     keep_last(out, self->xz.avail_out);
     self->whole = outcome == LZMA_STREAM_END;
     if (outcome == LZMA_MEMLIMIT_ERROR)
-        return "its xz dictionary is over the limit of 128 MiB";
+        return window_too_large;
     return self->whole || outcome == LZMA_OK || outcome == LZMA_BUF_ERROR
                ? NULL
                : "the xz data or its checksum is wrong";
@@ -216,6 +222,9 @@ ssize_t decompressor_read(struct decompressor *self, void *out, size_t size, str
         bool stalled = room.length + self->in.length == before;
         if (!problem && stalled && !self->whole)
             problem = "the compressed data is truncated";
+        if (problem == window_too_large)
+            return err_set(err, ERR_POLICY, "Compress it again, at a standard level.",
+                           "cannot decompress: %s", problem);
         if (problem)
             return err_set(err, ERR_ARGUMENT, DAMAGED_HINT, "cannot decompress: %s", problem);
         if (stalled && self->drained)

@@ -102,12 +102,14 @@ enum http_outcome endpoint_request(struct endpoint *endpoint, CURL *curl, struct
                                    bool is_verified, struct http_response *response,
                                    struct err *err)
 {
+    bool has_left = false;
     for (int redirects = 0; redirects <= REDIRECTS_MAX; redirects++) {
         AUTO_STRV struct strv headers = {0};
         AUTO_URL struct http_url next = {0};
         struct http_request request = *wanted;
         strv_add_all(&headers, &wanted->headers);
-        STRV_ADD(&headers, secret);
+        STRV_ADD(&headers, has_left ? NULL : secret);
+        request.is_anonymous = has_left && !endpoint_owns(endpoint, url);
         request.headers = headers;
         request.url = url;
         enum http_outcome outcome = exchange(endpoint, curl, &request, is_verified, response, err);
@@ -120,8 +122,7 @@ enum http_outcome endpoint_request(struct endpoint *endpoint, CURL *curl, struct
         if (!http_url_parse(url, location, &next) || (wanted->post && !same_origin(url, &next)))
             return err_set(err, ERR_SYSTEM, "Tell the registry's operator.",
                            "%s redirects to an address that cannot be used", url->authority);
-        if (!same_origin(url, &next))
-            secret = NULL;
+        has_left |= !same_origin(url, &next);
         http_url_done(url);
         *url = next;
         next = (struct http_url){0};

@@ -35,7 +35,8 @@ bool endpoint_owns(const struct endpoint *endpoint, const struct http_url *url);
 bool endpoint_try_plain(struct endpoint *endpoint);
 
 /* Makes a request and follows its redirects; *url becomes the last. `secret` is a header for the
- * first host alone. With `is_verified`, the answer has a known digest, and may come without TLS. */
+ * first host alone, and only that and the endpoint see the client certificate. With `is_verified`,
+ * the answer has a known digest, and may come without TLS. */
 enum http_outcome endpoint_request(struct endpoint *endpoint, CURL *curl, struct http_url *url,
                                    const struct http_request *wanted, const char *secret,
                                    bool is_verified, struct http_response *response,

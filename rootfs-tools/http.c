@@ -11,12 +11,14 @@
 #define CONNECT_SECONDS 20L
 #define SILENCE_SECONDS 30L
 #define BODY_KEPT (256 * KIB)
+#define HEADERS_SIZE_MAX (128 * KIB)
 
 struct exchange {
     CURL *curl;
     const struct http_request *request;
     struct http_response *response;
     struct err *err;
+    size_t headers_size;
     bool explained;
     bool body_is_cut;
 };
@@ -117,6 +119,15 @@ static size_t on_header(char *line, size_t size, size_t length, void *opaque)
     struct http_response *response = exchange->response;
     const char *colon = memchr(line, ':', length);
     (void)size;
+    /* Only newer libcurl has a limit. This one counts interim answers and trailers too. */
+    exchange->headers_size += length;
+    if (exchange->headers_size > HEADERS_SIZE_MAX) {
+        exchange->explained = true;
+        err_set(exchange->err, ERR_SYSTEM, "Tell the server's operator.",
+                "%s sends more headers than the limit of 128 KiB",
+                exchange->request->url->authority);
+        return 0;
+    }
     if (length >= 5 && memcmp(line, "HTTP/", 5) == 0) {
         http_response_done(response);
     } else if (colon && response->headers.count < 256) {
@@ -187,8 +198,10 @@ static void set_tls(CURL *curl, const struct http_request *request)
     }
     if (tls->only_roots || getenv("SSL_CERT_DIR"))
         curl_easy_setopt(curl, CURLOPT_CAPATH, tls->only_roots ? NULL : getenv("SSL_CERT_DIR"));
-    curl_easy_setopt(curl, CURLOPT_SSLCERT, tls->certificate);
-    curl_easy_setopt(curl, CURLOPT_SSLKEY, tls->key);
+    if (!request->is_anonymous) {
+        curl_easy_setopt(curl, CURLOPT_SSLCERT, tls->certificate);
+        curl_easy_setopt(curl, CURLOPT_SSLKEY, tls->key);
+    }
 }
 
 static void set_times(CURL *curl, const struct http_request *request)

@@ -41,6 +41,7 @@ struct http_request {
     const char *proxy;
     const struct http_tls *tls;
     bool trusts_anyone;
+    bool is_anonymous; /* the client certificate is withheld */
     bool public_only;
     bool may_idle; /* a long silence is no failure */
     struct strv headers;

@@ -131,7 +131,7 @@ static int list_descriptor(struct import *import, const cJSON *descriptor, struc
     const char *label = whole ? whole : tag;
     const cJSON *platform = json_get(descriptor, "platform");
     struct listed *listed = NULL;
-    if (text_equal(json_string(platform, "os"), "unknown"))
+    if (!manifest_may_be_image(descriptor))
         return 0;
     for (size_t i = 0; i < import->count && !listed; i++) {
         const struct strv *labels = &import->images[i].labels;

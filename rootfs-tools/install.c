@@ -226,11 +226,22 @@ static void add_words(cJSON *entry, const char *key, const cJSON *config, const 
     json_add_strings(entry, key, &words);
 }
 
+static void add_variables(cJSON *entry, const cJSON *config)
+{
+    AUTO_STRV struct strv pairs = {0};
+    cJSON *env = json_add(entry, "env", json_array());
+    STRV_ADD(&pairs, json_string(config, "Env"));
+    json_strings(config, "Env", &pairs);
+    STRV_FOREACH (pair, &pairs)
+        if (pair[0] != '=' && strchr(pair, '='))
+            json_add_string(env, NULL, pair);
+}
+
 static void add_process(cJSON *entry, const cJSON *config)
 {
     const char *user = json_string(config, "User");
     const char *workdir = json_string(config, "WorkingDir");
-    add_words(entry, "env", config, "Env");
+    add_variables(entry, config);
     add_words(entry, "entrypoint", config, "Entrypoint");
     add_words(entry, "cmd", config, "Cmd");
     json_add_string(entry, "user", user && *user ? user : NULL);

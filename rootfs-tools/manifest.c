@@ -8,6 +8,7 @@
 #include "decompress.h"
 
 #define NESTING_MAX 8
+#define VALUES_MAX 100000 /* each takes some 100 bytes of memory */
 #define BLOB_SIZE_MAX (65536 * GIB)
 
 void manifest_done(struct manifest *manifest)
@@ -26,7 +27,8 @@ cJSON *manifest_parse(const struct buf *text, const char *what, struct err *err)
 {
     const char *start = text_after(buf_text(text), "\xef\xbb\xbf");
     size_t skipped = start ? 3 : 0;
-    cJSON *document = json_parse(buf_text(text) + skipped, text->length - skipped, err);
+    cJSON *document =
+        json_parse_within(buf_text(text) + skipped, text->length - skipped, VALUES_MAX, err);
     if (!document) {
         err_prefix(err, "%s is not valid JSON", what);
         err_hint(err, DAMAGED_HINT);
@@ -66,7 +68,12 @@ static int read_document(const struct documents *documents, const cJSON *descrip
     if (documents->read(documents->source, &blob, is_manifest, text, err) < 0)
         return -1;
     digest_of(buf_text(text), text->length, actual);
-    return digest_check(what, blob.digest, actual, err);
+    if (digest_check(what, blob.digest, actual, err) < 0)
+        return -1;
+    if ((int64_t)text->length != blob.size)
+        return err_set(err, ERR_ARGUMENT, DAMAGED_HINT, "%s has the wrong size for its digest",
+                       what);
+    return 0;
 }
 
 int manifest_set_layer_count(struct manifest *manifest, int count, struct err *err)
@@ -93,6 +100,9 @@ int manifest_read_config(struct manifest *manifest, struct err *err)
         return -1;
     if (!cJSON_IsObject(config))
         return malformed("the configuration is not a JSON object", err);
+    if (cJSON_GetArraySize(json_get(json_get(config, "config"), "Env")) > ARGS_ITEMS_MAX)
+        return err_set(err, ERR_POLICY, "Build the image with fewer.",
+                       "the image sets more variables than the limit of %d", ARGS_ITEMS_MAX);
     manifest->platform = platform_of(config);
     json_strings(json_get(config, "rootfs"), "diff_ids", &manifest->diff_ids);
     if (manifest->diff_ids.count != manifest->layer_count)
@@ -130,12 +140,22 @@ static int read_image(const struct documents *documents, const cJSON *document,
     return manifest_read_config(manifest, err);
 }
 
+bool manifest_may_be_image(const cJSON *descriptor)
+{
+    const char *type = json_string(descriptor, "mediaType");
+    if (text_equal(json_string(json_get(descriptor, "platform"), "os"), "unknown"))
+        return false;
+    return !type || !*type || text_after(type, "application/vnd.oci.image.manifest.") ||
+           text_after(type, "application/vnd.oci.image.index.") ||
+           text_after(type, "application/vnd.docker.distribution.manifest.");
+}
+
 /* How well an index's entry suits, from 0 for not at all. Adds its platform to `offered`. */
 static int rate(const struct documents *documents, const cJSON *descriptor, struct strv *offered)
 {
     const cJSON *stated = json_get(descriptor, "platform");
     struct blob blob = {0};
-    if (text_equal(json_string(stated, "os"), "unknown") ||
+    if (!manifest_may_be_image(descriptor) ||
         (documents->has && read_descriptor(descriptor, &blob, &(struct err){0}) == 0 &&
          !documents->has(documents->source, &blob)))
         return 0;

@@ -44,6 +44,10 @@ void manifest_done(struct manifest *manifest);
 /* Parses a document. `what` names it. */
 cJSON *manifest_parse(const struct buf *text, const char *what, struct err *err);
 
+/* False for an entry of an index that is an attestation, or of a type that OCI says to pass over.
+ */
+bool manifest_may_be_image(const cJSON *descriptor);
+
 /* Follows a manifest or an index down to the image for the platform. ERR_NOT_FOUND if it holds
  * something else than an image, such as a signature. */
 int manifest_resolve(const struct documents *documents, const cJSON *document,

@@ -79,13 +79,7 @@ int route_load_tls(const struct pull_settings *settings, const char *authority,
     AUTO_STRV struct strv parents = {0};
     AUTO_FREE char *podman = route_user_path("XDG_CONFIG_HOME", ".config", "containers/certs.d");
     AUTO_FREE char *docker = route_user_path("DOCKER_CONFIG", ".docker", "certs.d");
-    STRV_FOREACH (directory, &settings->certs_dirs) {
-        AUTO_STRV struct strv names = {0};
-        if (file_list(AT_FDCWD, directory, &names, err) < 0 ||
-            add_directory(directory, tls, err) < 0)
-            return err_prefix(err, "--certs-dir");
-        strv_add(&parents, directory);
-    }
+    strv_add_all(&parents, &settings->certs_dirs);
     STRV_ADD(&parents, podman);
     STRV_ADD(&parents, docker);
     STRV_ADD(&parents, "/etc/containers/certs.d", "/etc/docker/certs.d");
@@ -93,6 +87,13 @@ int route_load_tls(const struct pull_settings *settings, const char *authority,
         AUTO_FREE char *directory = string_format("%s/%s", parent, authority);
         if (add_directory(directory, tls, err) < 0)
             return -1;
+    }
+    /* After those, so that a registry's own client certificate beats the one for all. */
+    STRV_FOREACH (directory, &settings->certs_dirs) {
+        AUTO_STRV struct strv names = {0};
+        if (file_list(AT_FDCWD, directory, &names, err) < 0 ||
+            add_directory(directory, tls, err) < 0)
+            return err_prefix(err, "--certs-dir");
     }
     if (variable("SSL_CERT_FILE") &&
         add_certificates(variable("SSL_CERT_FILE"), &tls->roots, err) < 0)

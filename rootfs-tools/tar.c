@@ -8,6 +8,7 @@
 #include "cowfold/text.h"
 
 #define CHUNK_SIZE (64 * KIB)
+#define HEADERS_SIZE_MAX MIB
 
 void tar_release_reader(struct archive **tar)
 {
@@ -30,6 +31,29 @@ void tar_release_entry(struct archive_entry **entry)
 char *tar_clean_path(const char *path)
 {
     return path ? path_tidy(path + strspn(path, "/")) : NULL;
+}
+
+bool tar_may_read(struct tar_bound *bound, int64_t offset)
+{
+    bound->passed |= bound->end && offset > bound->end;
+    return !bound->passed;
+}
+
+int tar_next(struct archive *tar, struct tar_bound *bound, struct archive_entry **entry)
+{
+    /* Content that nobody has read is no header. */
+    if (archive_file_count(tar) > 0 && archive_read_data_skip(tar) < ARCHIVE_WARN)
+        return ARCHIVE_FATAL;
+    bound->end = archive_filter_bytes(tar, 0) + HEADERS_SIZE_MAX;
+    int outcome = archive_read_next_header(tar, entry);
+    bound->end = 0;
+    return bound->passed ? ARCHIVE_FATAL : outcome;
+}
+
+int tar_headers_too_large(struct err *err)
+{
+    return err_set(err, ERR_POLICY, "Build the image without sparse files.",
+                   "the tar headers of a member are larger than the limit of 1 MiB");
 }
 
 static int write_failed(struct archive *tar, struct err *err)

@@ -3,6 +3,7 @@
 
 #include <archive.h>
 #include <archive_entry.h>
+#include <stdbool.h>
 
 #include "cowfold/memory.h"
 
@@ -19,6 +20,21 @@ void tar_release_entry(struct archive_entry **entry);
 
 /* A member's path from the root, with no empty name, "." or "..". NULL if it leaves the root. */
 char *tar_clean_path(const char *path);
+
+/* libarchive keeps all the headers of a member in memory, and sets no limit to a sparse file's map.
+ * So a reader's callback asks tar_may_read before it hands over the bytes from `offset` on. */
+struct tar_bound {
+    int64_t end; /* or 0, outside tar_next */
+    bool passed;
+};
+
+bool tar_may_read(struct tar_bound *bound, int64_t offset);
+
+/* As archive_read_next_header. */
+int tar_next(struct archive *tar, struct tar_bound *bound, struct archive_entry **entry);
+
+/* The refusal once `passed` is set. */
+int tar_headers_too_large(struct err *err);
 
 struct archive *tar_new_writer(int fd, struct err *err);
 struct archive_entry *tar_new_entry(const char *path, int64_t size); /* of a plain file */

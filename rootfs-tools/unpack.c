@@ -21,6 +21,7 @@ struct work {
     struct stream *stream;
     struct archive *tar;
     struct archive_entry *entry;
+    struct tar_bound bound;
     int64_t supplied; /* bytes of the stream that libarchive has had */
     bool padded;
     bool explained; /* `err` says why; otherwise errno does */
@@ -60,6 +61,8 @@ static la_ssize_t supply(struct archive *tar, void *opaque, const void **block)
     static const char zeros[3 * 512];
     struct work *work = opaque;
     (void)tar;
+    if (!tar_may_read(&work->bound, work->supplied))
+        return -1;
     ssize_t got = stream_next(work->stream, block, work->err);
     work->explained = got < 0;
     work->supplied += got > 0 ? got : 0;
@@ -297,7 +300,9 @@ static int apply_entries(struct work *work)
         return refuse(work, "it is not a tar, plain or compressed with gzip, zstd or xz");
     for (int64_t entries = 1;; entries++) {
         /* Names stay the bytes that they are in the C locale, where libarchive warns of them. */
-        int outcome = archive_read_next_header(work->tar, &work->entry);
+        int outcome = tar_next(work->tar, &work->bound, &work->entry);
+        if (work->bound.passed)
+            return tar_headers_too_large(work->err);
         if (outcome == ARCHIVE_EOF)
             return 0;
         if (outcome != ARCHIVE_OK && outcome != ARCHIVE_WARN)

@@ -21,6 +21,7 @@ void json_release(cJSON **value);
  * the limits above. A lone surrogate becomes U+FFFD, and a number keeps its source text in
  * `valuestring`. An error names the line. */
 cJSON *json_parse(const char *text, size_t length, struct err *err);
+cJSON *json_parse_within(const char *text, size_t length, size_t values_max, struct err *err);
 
 /* Parses what json_print wrote, whose strings may hold any bytes, as file names do. */
 cJSON *json_parse_own(const char *text, size_t length, struct err *err);

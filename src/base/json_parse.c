@@ -1,5 +1,6 @@
 /* Parsing. A scan ahead of cJSON refuses or rewrites what it would misread. */
 #include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -13,6 +14,8 @@ struct scan {
     const char *at;
     const char *end;
     bool any_bytes;
+    size_t values_max;
+    char fault[64];
     struct buf clean;    /* what cJSON is given; it has the same lines as the source */
     struct strv numbers; /* the source text of each number, in order */
     size_t next_number;
@@ -111,9 +114,11 @@ static const char *scan_text(struct scan *scan)
         depth += (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
         if (depth > JSON_DEPTH_MAX)
             return "values nest more than 64 deep";
-        if ((byte == ',' || byte == '[' || byte == '{') && !scan->any_bytes &&
-            ++values > JSON_VALUES_MAX)
-            return "there are more than 500000 values";
+        if ((byte == ',' || byte == '[' || byte == '{') && ++values > scan->values_max) {
+            snprintf(scan->fault, sizeof scan->fault, "there are more than %zu values",
+                     scan->values_max);
+            return scan->fault;
+        }
         if (byte == '"')
             fault = scan_string(scan);
         else if (byte && strchr("[]{}:, \t\r\n", byte))
@@ -155,9 +160,11 @@ static int finish(cJSON *value, struct scan *scan, struct err *err)
     return 0;
 }
 
-static cJSON *parse(const char *text, size_t length, bool any_bytes, struct err *err)
+static cJSON *parse(const char *text, size_t length, bool any_bytes, size_t values_max,
+                    struct err *err)
 {
-    struct scan scan = {.at = text, .end = text + length, .any_bytes = any_bytes};
+    struct scan scan = {
+        .at = text, .end = text + length, .any_bytes = any_bytes, .values_max = values_max};
     const char *stop = buf_reserve(&scan.clean, length) + length;
     const char *fault = scan_text(&scan);
     AUTO_JSON cJSON *value =
@@ -179,12 +186,17 @@ static cJSON *parse(const char *text, size_t length, bool any_bytes, struct err 
 
 cJSON *json_parse(const char *text, size_t length, struct err *err)
 {
-    return parse(text ? text : "", length, false, err);
+    return json_parse_within(text, length, JSON_VALUES_MAX, err);
+}
+
+cJSON *json_parse_within(const char *text, size_t length, size_t values_max, struct err *err)
+{
+    return parse(text ? text : "", length, false, values_max, err);
 }
 
 cJSON *json_parse_own(const char *text, size_t length, struct err *err)
 {
-    return parse(text ? text : "", length, true, err);
+    return parse(text ? text : "", length, true, SIZE_MAX, err);
 }
 
 cJSON *json_read_file(int dir, const char *path, size_t limit, struct err *err)

@@ -137,10 +137,10 @@ static void check_export(const int *layers, size_t top, const struct buf *shown)
     AUTO_BUF struct buf tar = {0};
     AUTO_BUF struct buf again = {0};
     struct err err;
-    if (pack_layer(layers[top], packed, &err) < 0) {
-        REQUIRE(strstr(err.cause, "cannot hold the path"));
+    /* Through a link, a directory can get a name that no layer may hold. */
+    if (strstr(buf_text(shown), TAR_WHITEOUT))
         return;
-    }
+    REQUIRE(pack_layer(layers[top], packed, &err) == 0);
     REQUIRE(lseek(packed, 0, SEEK_SET) == 0 && file_read_fd(packed, "", GIB, &tar, &err) == 0);
     AUTO_CLOSE int root = unpack(&tar, "again", layers, top, GIB);
     REQUIRE(root >= 0);

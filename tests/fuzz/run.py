@@ -60,7 +60,7 @@ def fuzz(name, options):
     row = (name, int(runs[0]) if runs else 0, int(edges), int(kept))
     if status == 0:
         return row, None
-    report = re.split(r"(?m)^(?:#\d+\t|INFO: ).*\n", text)[-1]
+    report = re.split(r"(?m)^(?:#\d+\t|INFO: .*seed).*\n", text)[-1]
     report = re.sub(r"(?m)^(?:.* in fuzzer::|0x|stat::).*\n| \(BuildId: .*", "", report)
     return row, f"{report}\nTo see it again: cd {home} && {program[-1]} FILE"
 

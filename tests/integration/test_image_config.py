@@ -41,6 +41,12 @@ def test_env_and_working_dir(cowfold, build):
     assert cowfold.mcp("--default-image", "app").sh("tool") == "image image /workspace\n"
 
 
+def test_what_is_no_variable_stays_out_of_the_environment(cowfold, build):
+    build(Env=["BARE", "=nameless", "", "A=1"])
+    variables = cowfold("run", "app", "env").stdout.splitlines()
+    assert "A=1" in variables and not {"BARE", "=nameless", ""} & set(variables)
+
+
 ACCOUNTS = [
     file("etc/passwd", "root:x:0:0::/root:/bin/sh\napp:x:1000:1001::/home/app:/bin/sh\n"),
     file("etc/group", "root:x:0:\napp:x:1001:\nstaff:x:50:other,app\n"),

@@ -6,6 +6,7 @@ import lzma
 import os
 import struct
 import subprocess
+import zlib
 
 import pytest
 
@@ -126,6 +127,19 @@ def test_a_layout_may_lack_other_platforms(cowfold, tmp_path):
     assert "foreign architecture" in cowfold.refuse("run", "app", "true", expect=125)
 
 
+def test_what_an_index_lists_beside_images_is_passed_over(cowfold, tmp_path):
+    files = oci_files([HELLO], name="example.com/app:1")
+    files["blobs/" + digest(b"<a/>").replace(":", "/")] = b"<a/>"
+    other = {"mediaType": "application/xml", "digest": digest(b"<a/>"), "size": 4}
+    for edit in (lambda item: [other, item],
+                 lambda item: [{**add_blob(files, {"manifests": [other, item]}),
+                                "annotations": item["annotations"]}]):
+        index = with_index(files, edit)["index.json"]
+        cowfold("image", "import", write_archive(tmp_path / "a", {**files, "index.json": index}))
+        assert names(cowfold) == ["example.com/app:1"]
+        cowfold("image", "prune", "--all")
+
+
 def test_paths_as_images(cowfold, tmp_path):
     layers = [busybox_layer(), HELLO]
     layout = write_layout(tmp_path / "a:b", oci_files(layers, name="v1"))
@@ -156,6 +170,8 @@ def test_damaged_archives_are_refused_whole(cowfold, tmp_path):
         (good.replace(NOISE[2000:2020], bytes(20)), "wrong digest"),
         (good.replace(b'"os": "linux"', b'"os": "linuz"'), "configuration has the wrong digest"),
         (docker().replace(b'"os": "linux"', b'"os": "linuz"'), "wrong digest"),
+        (write_archive(tmp_path / "made", with_index(
+            oci_files([HELLO]), lambda item: [{**item, "size": 7}])).read_bytes(), "wrong size"),
         (docker(**{"1/layer.tar": HELLO}), "its content has the wrong digest"),
         (docker(**{"1/layer.tar": None}), "is missing"),
         (docker(**{"manifest.json": b"[{"}), "not valid JSON"),
@@ -193,6 +209,43 @@ def test_limits(cowfold, tmp_path):
     assert "more entries" in refusal([HELLO, layer(file("a/b/c/d"))], "--max-image-files", "4")
     assert "bomb" in refusal([HELLO], "--max-image-expansion", "1", compress=("zstd", bomb))
     assert "limit of 480" in refusal([HELLO] * 481)
+    assert "limit of 4096" in refusal([], config={"Env": [f"V{n}=" for n in range(4097)]})
+    assert "100000 values" in refusal([], config={"Labels": [0] * 100_000})
+
+
+def test_a_window_may_have_128_mib(cowfold, tmp_path):
+    def xz(data, bits):
+        """Only the header asks for the window, which would be slow to compress with."""
+        packed = bytearray(lzma.compress(data))
+        packed[16] = 2 * (bits - 12)
+        packed[20:24] = struct.pack("<I", zlib.crc32(packed[12:20]))
+        return bytes(packed)
+
+    def long_zstd(data, bits):
+        frame = b"\x28\xb5\x2f\xfd\0" + bytes([(bits - 10) << 3])
+        return frame + (len(data) << 3 | 1).to_bytes(3, "little") + data
+
+    for compress in (xz, long_zstd):
+        def archive(bits):
+            return oci_archive(tmp_path / "a", [HELLO],
+                               compress=("zstd", lambda data: compress(data, bits)))
+
+        cowfold("image", "import", archive(27))
+        assert "limit of 128 MiB" in refused(cowfold, "image", "import", archive(28))
+
+
+def test_the_headers_of_one_member_are_bounded(cowfold, tmp_path):
+    """libarchive keeps a sparse file's whole map in memory, at twenty times its size."""
+    def sparse(pieces):
+        text = (f"{pieces}\n" + "0\n0\n" * pieces).encode()
+        return file("sparse", text + bytes(-len(text) % 512), pax_headers={
+            "GNU.sparse.major": "1", "GNU.sparse.minor": "0", "GNU.sparse.realsize": "9"})
+
+    large = file(".wh.large", bytes(3 << 20))
+    cowfold("image", "import", oci_archive(tmp_path / "a", [layer(large, sparse(200_000))]))
+    (tmp_path / "outer").write_bytes(layer(sparse(500_000)))
+    for path in (tmp_path / "outer", oci_archive(tmp_path / "a", [layer(sparse(500_000))])):
+        assert "limit of 1 MiB" in refused(cowfold, "image", "import", path)
 
 
 def test_the_most_layers_run(cowfold, tmp_path):

@@ -5,6 +5,7 @@ import os
 import pty
 import select
 import socket
+import ssl
 import subprocess
 import time
 
@@ -214,6 +215,42 @@ def test_a_client_certificate(cowfold, site, machine, tmp_path):
     (authority.parent / "me.cert").write_bytes(authority.read_bytes())
     (authority.parent / "me.key").write_bytes(key.read_bytes())
     cowfold("image", "pull", "--certs-dir", authority.parent, "registry.example.com/app:1")
+
+
+def test_a_client_certificate_follows_no_redirect(cowfold, site, machine, tmp_path):
+    machine.add_address(PUBLIC, "registry.example.com")
+    tls = make_certificate(tmp_path / "tls", "registry.example.com")
+    for name, place in (("shared", tls[0].parent), ("own", tls[0].parent / "registry.example.com")):
+        certificate, key = make_certificate(tmp_path / name, name)
+        place.mkdir(exist_ok=True)
+        (place / "me.cert").write_bytes(certificate.read_bytes())
+        (place / "me.key").write_bytes(key.read_bytes())
+    seen = set()
+
+    def serve(port, answer):
+        def note(request):
+            subject = (request.connection.getpeercert() or {}).get("subject")
+            seen.add((port, subject and subject[0][0][1]))
+            return answer(request)
+
+        context = site.serve(note, PUBLIC, port, tls).socket.context
+        context.verify_mode = ssl.CERT_OPTIONAL
+        for name in ("shared", "own"):
+            context.load_verify_locations(tmp_path / name / "ca.crt")
+
+    challenge = {"WWW-Authenticate": 'Bearer realm="https://registry.example.com:444"'}
+    serve(443, lambda request: (
+        Reply(307, headers={"Location": f"https://registry.example.com:445{request.path}"})
+        if request.headers["Authorization"] else Reply(401, headers=challenge)))
+    serve(444, lambda request: Reply(body=b'{"token": "t"}'))
+    serve(445, site.forward)
+    cowfold("image", "pull", "--certs-dir", tmp_path / "tls", "registry.example.com/app:1")
+    assert seen == {(443, "own"), (444, "own"), (445, None)}
+
+
+def test_the_headers_of_an_answer_are_bounded(cowfold, site):
+    site.on_layer(lambda request: Reply(headers={"X-Filler": ["x" * 8000] * 20}))
+    assert "limit of 128 KiB" in refused(cowfold, "image", "pull", site.app)
 
 
 def test_plain_http_needs_asking_for(cowfold, site, machine):
