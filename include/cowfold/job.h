@@ -19,6 +19,7 @@ struct job {
     bool workdir_in_workspace; /* refuse it if a link leads it outside */
     int64_t timeout;
     bool file_helper; /* argv is one of the operations in init.h */
+    bool last; /* the result may say "retired": the sandbox has gone with it, as if destroyed */
     bool terminal;
     int64_t rows;
     int64_t columns;

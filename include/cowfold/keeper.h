@@ -46,7 +46,8 @@ struct keeper {
     int64_t last_used;
     const char *end_reason; /* NULL until it is ending */
     bool discard;           /* whether the files go too */
-    struct buf mourners;    /* the sockets, as ints, of those who wait for the end */
+    bool retired;
+    struct buf mourners; /* the sockets, as ints, of those who wait for the end */
 };
 
 struct keeper_request {
@@ -70,6 +71,11 @@ bool keeper_is_idle(const struct keeper *keeper);
 /* Ends every task, and then the sandbox. `reason` completes "the sandbox ...". */
 void keeper_end(struct keeper *keeper, bool discard, const char *reason);
 
+/* Ends an idle sandbox that is not persistent, and at once takes it out of every list and frees its
+ * name, so that nobody need wait for the rest. Returns false, having done nothing, for any other.
+ */
+bool keeper_retire(struct keeper *keeper);
+
 /* What a front gives the process that it has forked to be a keeper. */
 struct keeper_start {
     const struct store *store;
@@ -78,7 +84,7 @@ struct keeper_start {
     bool resume; /* the sandbox's directory exists */
     int program;
     int lifeline; /* or -1 */
-    int creator;  /* gets the description, or the error */
+    int creator;  /* gets the description once we listen, and {} once init is ready; or an error */
 };
 
 __attribute__((noreturn)) void keeper_main(const struct keeper_start *start);
@@ -89,8 +95,11 @@ cJSON *keeper_describe(const struct keeper *keeper);
 
 int keeper_plan_root(const struct keeper *keeper, struct root_plan *plan, struct err *err);
 
-/* Launches an init on the sandbox's files: the first, or after keeper_halt another. */
-int keeper_boot(struct keeper *keeper, struct err *err);
+/* Launches the first init on the sandbox's files. It is at work between the two calls. */
+int keeper_begin_boot(struct keeper *keeper, struct err *err);
+int keeper_finish_boot(struct keeper *keeper, struct err *err);
+
+/* After keeper_halt: launches another, in the same user and network namespaces. */
 int keeper_reboot(struct keeper *keeper, struct err *err);
 int keeper_open_namespace(const struct keeper *keeper, const char *kind, struct err *err);
 

@@ -30,13 +30,16 @@ struct launch {
 /* Returns init's program in a sealed memfd, so that no sandbox holds a file of the host. */
 int launch_load_program(struct err *err);
 
-/* Three steps, so that the caller can work while init does. After a failure, call launch_kill.
- * launch_clone makes every namespace but the network's; on v2 the cgroups must exist by then.
- * launch_release sets init building the root, whose id maps, directories and cgroups must exist.
- * launch_finish gives it the network namespace, and waits until it is ready for commands. */
+/* Four steps, so that the caller can work while init does. After a failure, call launch_kill.
+ * launch_clone starts it on every namespace but the network's; on v2 the cgroups must exist by
+ * then. launch_release sets it building the root, whose id maps, directories and cgroups must
+ * exist. launch_connect gives it the network namespace, the last thing that it needs. launch_finish
+ * waits until it is ready for commands. */
 int launch_clone(const struct launch *launch, struct init *init, struct err *err);
 int launch_release(const struct init *init, struct err *err);
-int launch_finish(const struct launch *launch, int network, struct init *init, struct err *err);
+int launch_connect(const struct launch *launch, int network, const struct init *init,
+                   struct err *err);
+int launch_finish(struct init *init, struct err *err);
 
 /* Kills init, and so every process of the sandbox, and waits until they are gone. */
 void launch_kill(struct init *init);

@@ -66,9 +66,9 @@ struct mount_failure {
     const char *object;
 };
 
-/* In the child, which is in new user and mount namespaces with the store as its directory: becomes
- * the map's root, and returns the merged root. Then, in the sandbox's network namespace: takes the
- * remaining steps and pivots into it. Both set errno and *failure. */
+/* In the child, which is in new user and private mount namespaces with the store as its directory:
+ * becomes the map's root, and returns the merged root. Then, in the sandbox's network namespace:
+ * takes the remaining steps and pivots into it. Both set errno and *failure. */
 int mounts_build_root(struct root_plan *plan, struct mount_failure *failure);
 int mounts_enter_root(int root, struct root_plan *plan, struct mount_failure *failure);
 

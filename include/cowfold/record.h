@@ -46,6 +46,10 @@ char *record_path(const char *id, const char *leaf);
 
 /* Makes the directory with its record, and returns the descriptor that holds its lock. */
 int record_create(const struct store *store, const struct record *record, struct err *err);
+
+/* Puts a dot before the id. No list or name then leads to the sandbox, but a collector still finds
+ * its record, and so its cgroups. Sets errno. */
+int record_retire(const struct store *store, struct record *record);
 int record_write(const struct store *store, const struct record *record, struct err *err);
 int record_read(const struct store *store, const char *id, struct record *record, struct err *err);
 

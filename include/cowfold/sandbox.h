@@ -12,13 +12,15 @@ struct runtime {
     struct store store;
     struct cgroup_host cgroups;
     int program;
+    int launching; /* see sandbox_begin */
     /* A socket pair. Sandboxes that are not persistent hold one end, and end when ours closes. */
     int lifeline;
     int lifeline_hold;
 };
 
 #define RUNTIME_NONE                                                                               \
-    ((struct runtime){.store.fd = -1, .program = -1, .lifeline = -1, .lifeline_hold = -1})
+    ((struct runtime){                                                                             \
+        .store.fd = -1, .program = -1, .launching = -1, .lifeline = -1, .lifeline_hold = -1})
 #define AUTO_RUNTIME(name) AUTO(runtime_close) struct runtime name = RUNTIME_NONE
 
 int runtime_open(struct runtime *runtime, const struct settings *settings, struct err *err);
@@ -36,6 +38,11 @@ int sandbox_choose_image(struct task *task, struct runtime *runtime,
  * keeper's description of it. */
 cJSON *sandbox_create(struct task *task, struct runtime *runtime, struct record *record,
                       struct err *err);
+
+/* The same in two halves, for a front with one sandbox. Between them it can queue a request, as
+ * job_start does before it calls sandbox_await. That does nothing if no launch is under way. */
+cJSON *sandbox_begin(struct runtime *runtime, struct record *record, struct err *err);
+int sandbox_await(struct runtime *runtime, struct err *err);
 
 /* Starts a stopped persistent sandbox again. ERR_EXISTS means that someone else holds its lock. */
 int sandbox_resume(struct task *task, struct runtime *runtime, const char *id, struct err *err);

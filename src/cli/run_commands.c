@@ -27,11 +27,12 @@ static int describe_sandbox(struct invocation *invocation, struct runtime *runti
 }
 
 static int start_sandbox(const struct invocation *invocation, struct runtime *runtime,
-                         struct record *record, struct err *err)
+                         struct record *record, bool ahead, struct err *err)
 {
     const cJSON *port;
     cli_warn(&invocation->warnings);
-    AUTO_JSON cJSON *description = sandbox_create(NULL, runtime, record, err);
+    AUTO_JSON cJSON *description =
+        ahead ? sandbox_begin(runtime, record, err) : sandbox_create(NULL, runtime, record, err);
     cJSON_ArrayForEach (port, json_get(description, "ports"))
         log_line(LOG_NOTICE, "port %d is at %s", (int)json_integer(port, "port", 0),
                  json_string(port, "url"));
@@ -86,9 +87,12 @@ static int run_job(struct invocation *invocation, struct receipt *receipt, int *
     AUTO_RUNTIME(runtime);
     AUTO_RECORD struct record record = {0};
     AUTO_JOB struct job job = {.timeout = settings->process.timeout, .make_workdir = true};
+    /* Unless a receipt or a port needs the sandbox, the job is queued while that starts, and we do
+     * not stay for its end. */
+    job.last = !receipt->report && settings->network.ports.count == 0;
     if (describe_sandbox(invocation, &runtime, &record, err) < 0 ||
         choose_command(invocation, &record.image, &job.argv, err) < 0 ||
-        start_sandbox(invocation, &runtime, &record, err) < 0)
+        start_sandbox(invocation, &runtime, &record, job.last, err) < 0)
         return -1;
     if (!settings->process.workdir && !settings->mounts.project) {
         const char *own = record.image.workdir ? record.image.workdir : "";
@@ -101,7 +105,7 @@ static int run_job(struct invocation *invocation, struct receipt *receipt, int *
         *status = conclude(&job, result);
     int outcome = result ? receipt_settle(receipt, result, err) : -1;
     struct err removal;
-    if (sandbox_destroy(NULL, &runtime, record.id, &removal) < 0)
+    if (!json_bool(result, "retired") && sandbox_destroy(NULL, &runtime, record.id, &removal) < 0)
         log_err(&removal);
     return outcome;
 }
@@ -130,7 +134,7 @@ static int create(struct invocation *invocation, struct err *err)
     if (invocation->settings.run.entrypoint)
         strv_add(&invocation->warnings, "--entrypoint has no effect: create starts no command.");
     if (describe_sandbox(invocation, &runtime, &record, err) < 0 ||
-        start_sandbox(invocation, &runtime, &record, err) < 0)
+        start_sandbox(invocation, &runtime, &record, false, err) < 0)
         return -1;
     output_line("%s", record.id);
     return 0;

@@ -12,7 +12,7 @@
 
 #include "cowfold/init.h"
 
-#define CHUNK 32768
+#define CHUNK 8192
 
 static int check(const struct child *child, int result)
 {

@@ -46,15 +46,19 @@ static bool has_word(const char *text, const char *word)
     return strv_contains(&words, word);
 }
 
-/* The directory of our cgroup in a v1 controller's hierarchy or, for NULL, in the v2 one. */
-static char *own_cgroup(const char *controller)
+static void read_memberships(struct strv *lines)
 {
     AUTO_BUF struct buf text = {0};
-    AUTO_STRV struct strv lines = {0};
     if (file_read(AT_FDCWD, "/proc/self/cgroup", MIB, &text, &(struct err){0}) == 0)
-        strv_split(&lines, buf_text(&text), "\n");
-    STRV_FOREACH (line, &lines) {
-        char *path = line;
+        strv_split(lines, buf_text(&text), "\n");
+}
+
+/* The directory of our cgroup in a v1 controller's hierarchy or, for NULL, in the v2 one. */
+static char *find_cgroup(const struct strv *memberships, const char *controller)
+{
+    STRV_FOREACH (line, memberships) {
+        AUTO_FREE char *copy = string_copy(line);
+        char *path = copy;
         strsep(&path, ":");
         const char *controllers = strsep(&path, ":");
         if (path && !text_after(path, "/..") &&
@@ -63,6 +67,13 @@ static char *own_cgroup(const char *controller)
                                  controller ? controller : "", path[1] ? path : "");
     }
     return NULL;
+}
+
+static char *own_unified_cgroup(void)
+{
+    AUTO_STRV struct strv memberships = {0};
+    read_memberships(&memberships);
+    return find_cgroup(&memberships, NULL);
 }
 
 static bool is_writable_cgroup(const char *path)
@@ -81,8 +92,10 @@ static bool has_file(const char *dir, const char *name)
 static void prepare_v1(struct cgroup_host *host)
 {
     static const char *const needed[] = {"memory.limit_in_bytes", "cpu.cfs_quota_us", "tasks"};
+    AUTO_STRV struct strv memberships = {0};
+    read_memberships(&memberships);
     for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
-        AUTO_FREE char *own = own_cgroup(cgroup_controller_name(controller));
+        AUTO_FREE char *own = find_cgroup(&memberships, cgroup_controller_name(controller));
         if (is_writable_cgroup(own) && has_file(own, needed[controller]))
             host->parents[controller] = TAKE(own);
     }
@@ -165,7 +178,7 @@ static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
     if (systemd_request_scope(unit, (uint64_t)cgroup_cpu_weight(cpu_shares), &host->obstacle) < 0)
         return;
     for (int64_t deadline = clock_deadline(SCOPE_PATIENCE); clock_now() < deadline; usleep(500)) {
-        AUTO_FREE char *own = own_cgroup(NULL);
+        AUTO_FREE char *own = own_unified_cgroup();
         if (own && text_ends_with(own, unit)) {
             adopt(host, own, &host->obstacle);
             return;
@@ -177,7 +190,7 @@ static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
 
 static void prepare_v2(struct cgroup_host *host, int64_t cpu_shares)
 {
-    AUTO_FREE char *own = own_cgroup(NULL);
+    AUTO_FREE char *own = own_unified_cgroup();
     if (!own) {
         err_set(&host->obstacle, ERR_SYSTEM, DELEGATE_HINT, "our cgroup is not under " MOUNT_POINT);
         return;

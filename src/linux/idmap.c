@@ -14,6 +14,7 @@
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
+#include "cowfold/placement.h"
 #include "cowfold/spawn.h"
 #include "cowfold/text.h"
 
@@ -178,9 +179,13 @@ static int run_mappers(const struct idmap *map, pid_t pid, struct err *err)
     if (fd_pipe(&complaints, &mapper_end) < 0)
         return err_errno(err, NULL, "cannot make a pipe");
     pid_t users = start_mapper("newuidmap", pid, &map->uids, mapper_end, err);
-    pid_t groups = users < 0 ? -1 : start_mapper("newgidmap", pid, &map->gids, mapper_end, err);
+    if (users < 0)
+        return -1;
+    struct placement apart = placement_separate(users);
+    pid_t groups = start_mapper("newgidmap", pid, &map->gids, mapper_end, err);
+    placement_end(&apart);
     fd_close(&mapper_end);
-    bool mapped = users >= 0 && spawn_wait(users) == 0;
+    bool mapped = spawn_wait(users) == 0;
     if (groups < 0)
         return -1;
     if (spawn_wait(groups) == 0 && mapped)

@@ -219,8 +219,6 @@ static int merge_layers(struct root_plan *plan, struct sources *sources,
 int mounts_build_root(struct root_plan *plan, struct mount_failure *failure)
 {
     struct sources sources = {.count = 0};
-    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
-        return fail(failure, "make private", "the mount namespace");
     /* First with the ids of the store's owner, which only they can open. Then with the map's,
      * because overlayfs works with the credentials of whoever mounted it. */
     if (open_sources(plan, &sources, failure) < 0)

@@ -16,6 +16,7 @@ const struct arg job_fields[] = {
     {ARG("workdirInWorkspace", ARG_BOOL, struct job, workdir_in_workspace)},
     {ARG("timeout", ARG_INTEGER, struct job, timeout)},
     {ARG("fileHelper", ARG_BOOL, struct job, file_helper)},
+    {ARG("last", ARG_BOOL, struct job, last)},
     {ARG("terminal", ARG_BOOL, struct job, terminal)},
     {ARG("rows", ARG_INTEGER, struct job, rows)},
     {ARG("columns", ARG_INTEGER, struct job, columns)},
@@ -41,8 +42,8 @@ static int output_pipe(int *ours, int *theirs)
     return fd_pipe(ours, theirs) < 0 || fchmod(*theirs, 0666) < 0 ? -1 : fd_set_nonblocking(*ours);
 }
 
-int job_start(struct task *task, struct runtime *runtime, const char *id, const struct job *job,
-              int input, struct running_job *running, struct err *err)
+static int send_job(struct task *task, struct runtime *runtime, const char *id,
+                    const struct job *job, int input, struct running_job *running, struct err *err)
 {
     AUTO_CLOSE int empty = -1;
     AUTO_CLOSE int never_written = -1;
@@ -59,6 +60,14 @@ int job_start(struct task *task, struct runtime *runtime, const char *id, const 
     const int fds[] = {input < 0 ? empty : input, out, error, running->output[0],
                        running->output[1]};
     return channel_send(task, running->socket, request, fds, COUNT(fds), err);
+}
+
+int job_start(struct task *task, struct runtime *runtime, const char *id, const struct job *job,
+              int input, struct running_job *running, struct err *err)
+{
+    int result = send_job(task, runtime, id, job, input, running, err);
+    /* If a launch that was under way has failed, that is the cause. */
+    return sandbox_await(runtime, err) < 0 ? -1 : result;
 }
 
 cJSON *job_receive(struct task *task, const struct running_job *running, int *terminal,

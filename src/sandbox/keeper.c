@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/file.h>
@@ -46,6 +47,18 @@ bool keeper_is_idle(const struct keeper *keeper)
         if (!process->exited)
             return false;
     return process_count(keeper, 1) == 0;
+}
+
+bool keeper_retire(struct keeper *keeper)
+{
+    if (keeper->record->persistent || keeper->gate.held || !keeper_is_idle(keeper) ||
+        record_retire(keeper->store, keeper->record) < 0)
+        return false;
+    keeper->retired = true;
+    keeper_end(keeper, true, "was removed");
+    /* Clearing up must not get ahead of a front that has only to exit. */
+    sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+    return true;
 }
 
 /* Ends the sandbox if its time is up. Otherwise returns when to look again. */
@@ -170,14 +183,18 @@ static int open_listener(const struct keeper *keeper, struct err *err)
 static int bring_up(const struct keeper_start *start, struct keeper *keeper, struct err *err)
 {
     if ((start->resume ? claim_stopped : claim_new)(start, keeper, err) < 0 ||
-        network_open(keeper, err) < 0 || keeper_boot(keeper, err) < 0)
+        network_open(keeper, err) < 0 || keeper_begin_boot(keeper, err) < 0)
         return -1;
     AUTO_CLOSE int listener = open_listener(keeper, err);
     if (listener < 0)
         return -1;
     AUTO_JSON cJSON *description = keeper_describe(keeper);
+    AUTO_JSON cJSON *ready = json_object();
+    channel_send(NULL, start->creator, description, NULL, 0, &(struct err){0});
+    if (keeper_finish_boot(keeper, err) < 0)
+        return -1;
     /* A creator that has gone never learns the id. Only a name could find the sandbox again. */
-    if (channel_send(NULL, start->creator, description, NULL, 0, err) < 0 && !start->resume &&
+    if (channel_send(NULL, start->creator, ready, NULL, 0, err) < 0 && !start->resume &&
         !keeper->record->settings.life.name)
         return -1;
     return fd_take(&listener);
@@ -242,6 +259,8 @@ void keeper_main(const struct keeper_start *start)
         keeper_listen(&keeper, listener);
     }
     loop_run(keeper.loop);
+    if (keeper.retired)
+        sched_yield();
     /* Unmounting is most of init's death, and can wait until we have answered if the files go too.
      */
     int mounts = keeper.discard && keeper.init.pid > 0

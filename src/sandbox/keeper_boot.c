@@ -80,11 +80,12 @@ static void watch_init(struct task *task, void *opaque)
 static int launch_first(struct keeper *keeper, const struct launch *launch, struct err *err)
 {
     bool unified = keeper->cgroup.unified;
-    if ((unified && make_cgroups(keeper, err) < 0) || launch_clone(launch, &keeper->init, err) < 0)
+    if ((unified && make_cgroups(keeper, err) < 0) ||
+        launch_clone(launch, &keeper->init, err) < 0 ||
+        idmap_write(&keeper->store->map, keeper->init.pid, err) < 0)
         return -1;
     AUTO(placement_end) struct placement apart = placement_separate(keeper->init.pid);
-    if (idmap_write(&keeper->store->map, keeper->init.pid, err) < 0 ||
-        (keeper->user_namespace = keeper_open_namespace(keeper, "user", err)) < 0 ||
+    if ((keeper->user_namespace = keeper_open_namespace(keeper, "user", err)) < 0 ||
         (!unified && make_cgroups(keeper, err) < 0) || make_dirs(keeper, err) < 0 ||
         launch_release(&keeper->init, err) < 0)
         return -1;
@@ -106,7 +107,7 @@ int keeper_plan_root(const struct keeper *keeper, struct root_plan *plan, struct
     return 0;
 }
 
-int keeper_boot(struct keeper *keeper, struct err *err)
+int keeper_begin_boot(struct keeper *keeper, struct err *err)
 {
     AUTO(root_plan_done) struct root_plan plan = {0};
     if (keeper_plan_root(keeper, &plan, err) < 0)
@@ -120,9 +121,14 @@ int keeper_boot(struct keeper *keeper, struct err *err)
         .open_files = keeper->open_files,
         .user_namespace = keeper->user_namespace,
     };
-    if ((keeper->user_namespace < 0 ? launch_first : launch_again)(keeper, &launch, err) < 0 ||
-        launch_finish(&launch, keeper->net_namespace, &keeper->init, err) < 0 ||
-        workspace_attach(keeper, err) < 0)
+    if ((keeper->user_namespace < 0 ? launch_first : launch_again)(keeper, &launch, err) < 0)
+        return -1;
+    return launch_connect(&launch, keeper->net_namespace, &keeper->init, err);
+}
+
+int keeper_finish_boot(struct keeper *keeper, struct err *err)
+{
+    if (launch_finish(&keeper->init, err) < 0 || workspace_attach(keeper, err) < 0)
         return -1;
     if (keeper->record->settings.hardening.read_only &&
         namespace_call(keeper->init.pidfd, CLONE_NEWUSER | CLONE_NEWNS, protect_root, NULL, err) <
@@ -136,7 +142,9 @@ int keeper_reboot(struct keeper *keeper, struct err *err)
 {
     /* A volatile overlay leaves a mark there which forbids mounting it again. */
     AUTO_FREE char *work = record_path(keeper->record->id, "work");
-    return keeper_remove_tree(keeper, work, err) < 0 ? -1 : keeper_boot(keeper, err);
+    if (keeper_remove_tree(keeper, work, err) < 0 || keeper_begin_boot(keeper, err) < 0)
+        return -1;
+    return keeper_finish_boot(keeper, err);
 }
 
 void keeper_halt(struct keeper *keeper)

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
@@ -103,6 +104,10 @@ __attribute__((noreturn)) static void child_run(const struct launch *launch, int
         child_fail(control, "close", "descriptors");
     control = WIRE_CONTROL_FD;
     spawn_reset_signals();
+    /* Here and not in the clone, so that the keeper goes on meanwhile. */
+    if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        child_fail(control, "make", "the mount, IPC and UTS namespaces");
     if (sethostname(launch->record->id, ROOT_HOSTNAME_LENGTH) < 0)
         child_fail(control, "set", "the host name");
     if (privileges_unbound(~PRIVILEGES_INIT) < 0)
@@ -135,8 +140,7 @@ static int clone_init(void *opaque, struct err *err)
     const struct launch *launch = cloning->launch;
     bool again = launch->user_namespace >= 0;
     struct clone_args arguments = {
-        .flags = CLONE_PIDFD | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC | CLONE_NEWUTS |
-                 (again ? CLONE_PARENT : CLONE_NEWUSER),
+        .flags = CLONE_PIDFD | CLONE_NEWPID | (again ? CLONE_PARENT : CLONE_NEWUSER),
         .pidfd = (uintptr_t)&cloning->init->pidfd,
     };
     /* Init must see the cgroup that it clones commands into; they each get a namespace there. */
@@ -183,7 +187,8 @@ int launch_release(const struct init *init, struct err *err)
     return tell(init, "", 1, NULL, 0, err);
 }
 
-static int send_setup(const struct launch *launch, const struct init *init, struct err *err)
+int launch_connect(const struct launch *launch, int network, const struct init *init,
+                   struct err *err)
 {
     const struct cgroup *cgroup = launch->cgroup;
     int64_t pids = launch->record->settings.limits.pids;
@@ -194,6 +199,8 @@ static int send_setup(const struct launch *launch, const struct init *init, stru
     /* This limit counts init too. */
     if (!cgroup->paths[CONTROLLER_PIDS])
         setup.process_limit = pids ? (uint64_t)pids + 1 : QUOTA_DEFAULT_PROCESSES;
+    if (tell(init, "", 1, &network, 1, err) < 0)
+        return -1;
     return tell(init, &setup, sizeof setup, cgroup->joins, cgroup->join_count, err);
 }
 
@@ -211,11 +218,9 @@ static const char *failure_hint(const struct wire_launched *failure)
     return failure->error == EPERM || failure->error == EACCES ? idmap_restriction_hint() : NULL;
 }
 
-int launch_finish(const struct launch *launch, int network, struct init *init, struct err *err)
+int launch_finish(struct init *init, struct err *err)
 {
     struct wire_launched launched;
-    if (tell(init, "", 1, &network, 1, err) < 0 || send_setup(launch, init, err) < 0)
-        return -1;
     if (fd_receive(init->control, &launched, sizeof launched, &init->proc, 1) != sizeof launched)
         return err_set(err, ERR_SYSTEM, "Run `cowfold doctor`.",
                        "the sandbox's init died as it started");

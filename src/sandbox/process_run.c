@@ -140,6 +140,8 @@ static int serve_run(struct keeper_request *request, struct err *err)
         process_kill(request->task, keeper, &process);
     describe_result(request, &process, outcome, &before);
     process_release(keeper, &process);
+    if (json_bool(request->body, "last") && keeper_retire(keeper))
+        json_add_bool(request->reply, "retired", true);
 
     if (!has_survivors(request))
         return 0;

@@ -80,8 +80,9 @@ static int collect_one(const struct store *store, const char *id, struct err *er
         if (fstatat(lock, "record", &status, 0) == 0 ? status.st_size > 0
                                                      : err->code != ERR_NOT_FOUND)
             return -1;
-        record.id = string_copy(id);
     }
+    /* A retired sandbox's record still has its old id. */
+    string_set(&record.id, id);
     /* Only a killed keeper leaves its socket. Removing it starts the idle time now, so that a
      * sandbox which was in use at the crash does not seem long abandoned. */
     if (unlinkat(lock, "socket", 0) == 0 && snapshot_sync(store, err) < 0)

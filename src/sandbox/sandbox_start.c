@@ -21,6 +21,7 @@ void runtime_close(struct runtime *runtime)
     store_close(&runtime->store);
     cgroup_host_done(&runtime->cgroups);
     fd_close(&runtime->program);
+    fd_close(&runtime->launching);
     fd_close(&runtime->lifeline);
     fd_close(&runtime->lifeline_hold);
 }
@@ -81,23 +82,22 @@ int sandbox_choose_image(struct task *task, struct runtime *runtime,
     return 0;
 }
 
-static cJSON *start_keeper(struct task *task, struct runtime *runtime, struct record *record,
-                           bool resume, struct err *err)
+/* Returns the socket that the keeper reports on. */
+static int start_keeper(struct runtime *runtime, struct record *record, bool resume,
+                        struct err *err)
 {
     AUTO_CLOSE int ours = -1;
     AUTO_CLOSE int theirs = -1;
     if (runtime->program < 0 && (runtime->program = launch_load_program(err)) < 0)
-        return NULL;
+        return -1;
     bool needs_lifeline = !record->persistent && runtime->lifeline < 0;
     pid_t pid =
         (needs_lifeline && fd_pair(SOCK_STREAM, &runtime->lifeline, &runtime->lifeline_hold) < 0) ||
                 fd_pair(SOCK_STREAM | SOCK_NONBLOCK, &ours, &theirs) < 0
             ? -1
             : fork();
-    if (pid < 0) {
-        err_errno(err, NULL, "cannot start the sandbox's keeper");
-        return NULL;
-    }
+    if (pid < 0)
+        return err_errno(err, NULL, "cannot start the sandbox's keeper");
     if (pid == 0)
         keeper_main(&(struct keeper_start){.store = &runtime->store,
                                            .cgroups = &runtime->cgroups,
@@ -106,21 +106,50 @@ static cJSON *start_keeper(struct task *task, struct runtime *runtime, struct re
                                            .program = runtime->program,
                                            .lifeline = record->persistent ? -1 : runtime->lifeline,
                                            .creator = theirs});
-    fd_close(&theirs);
-    return channel_receive(task, ours, NULL, 0, err);
+    return fd_take(&ours);
+}
+
+static int await_init(struct task *task, int keeper, struct err *err)
+{
+    AUTO_JSON cJSON *ready = channel_receive(task, keeper, NULL, 0, err);
+    return ready ? 0 : -1;
+}
+
+static cJSON *await_launch(struct task *task, int keeper, struct err *err)
+{
+    AUTO_JSON cJSON *description = keeper < 0 ? NULL : channel_receive(task, keeper, NULL, 0, err);
+    return description && await_init(task, keeper, err) == 0 ? TAKE(description) : NULL;
+}
+
+static int start_new(struct runtime *runtime, struct record *record, struct err *err)
+{
+    char id[UUID_SIZE];
+    const char *name = record->settings.life.name;
+    if (name && settings_check_name("sandbox", name, err) < 0)
+        return -1;
+    uuid_generate(id);
+    string_set(&record->id, id);
+    record->created = clock_wall();
+    return start_keeper(runtime, record, false, err);
 }
 
 cJSON *sandbox_create(struct task *task, struct runtime *runtime, struct record *record,
                       struct err *err)
 {
-    char id[UUID_SIZE];
-    const char *name = record->settings.life.name;
-    if (name && settings_check_name("sandbox", name, err) < 0)
-        return NULL;
-    uuid_generate(id);
-    string_set(&record->id, id);
-    record->created = clock_wall();
-    return start_keeper(task, runtime, record, false, err);
+    AUTO_CLOSE int keeper = start_new(runtime, record, err);
+    return await_launch(task, keeper, err);
+}
+
+cJSON *sandbox_begin(struct runtime *runtime, struct record *record, struct err *err)
+{
+    runtime->launching = start_new(runtime, record, err);
+    return runtime->launching < 0 ? NULL : channel_receive(NULL, runtime->launching, NULL, 0, err);
+}
+
+int sandbox_await(struct runtime *runtime, struct err *err)
+{
+    AUTO_CLOSE int keeper = fd_take(&runtime->launching);
+    return keeper < 0 ? 0 : await_init(NULL, keeper, err);
 }
 
 int sandbox_resume(struct task *task, struct runtime *runtime, const char *id, struct err *err)
@@ -133,6 +162,7 @@ int sandbox_resume(struct task *task, struct runtime *runtime, const char *id, s
                        "the sandbox %s has ended", id);
     if (quota_renew(&runtime->cgroups, &runtime->store.map, &record, err) < 0)
         return -1;
-    AUTO_JSON cJSON *description = start_keeper(task, runtime, &record, true, err);
+    AUTO_CLOSE int keeper = start_keeper(runtime, &record, true, err);
+    AUTO_JSON cJSON *description = await_launch(task, keeper, err);
     return description ? 0 : -1;
 }

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -105,6 +106,17 @@ int record_create(const struct store *store, const struct record *record, struct
     return -1;
 }
 
+int record_retire(const struct store *store, struct record *record)
+{
+    AUTO_FREE char *id = string_format(".%s", record->id);
+    AUTO_FREE char *from = record_path(record->id, NULL);
+    AUTO_FREE char *to = record_path(id, NULL);
+    if (renameat(store->fd, from, store->fd, to) < 0)
+        return -1;
+    string_set(&record->id, id);
+    return 0;
+}
+
 int record_read_file(const struct store *store, const char *path, struct record *record,
                      struct err *err)
 {
@@ -143,7 +155,7 @@ int record_list_read_files(const struct store *store, const char *dir, const cha
     list->items = memory_resize(NULL, names.count, sizeof *list->items);
     STRV_FOREACH (name, &names) {
         AUTO_FREE char *path = string_format("%s/%s%s", dir, name, suffix);
-        /* A name with a dot is a draft of file_replace. */
+        /* A name with a dot is a draft of file_replace, or has been retired. */
         if (name[0] != '.' &&
             record_read_file(store, path, &list->items[list->count], &(struct err){0}) == 0)
             list->count++;

@@ -3,6 +3,7 @@
 import contextlib
 import random
 import signal
+import subprocess
 import time
 
 import pytest
@@ -147,6 +148,27 @@ def test_files_can_belong_to_other_ids(cowfold):
 @as_identity("single")
 def test_another_user_needs_a_subuid_range(cowfold):
     assert "subuid" in cowfold.refuse("run", "-u", "nobody", "busybox", "id", expect=125)
+
+
+def test_commands_are_found_as_a_shell_finds_them(cowfold):
+    sandbox = cowfold.create()
+    cowfold.exec(sandbox, "mkdir /a /b; touch /a/job /a/data; echo 'echo $0 $1' >/b/job; "
+                          "cp /b/job here; chmod +x /b/job here")
+
+    def run(name, expect=0):
+        return cowfold("exec", "-e", "PATH=/none:/etc/passwd:/a:/b:", sandbox, name, "word",
+                       expect=expect).stdout
+
+    assert run("job") == "/b/job word\n"
+    assert run("here") == "here word\n"
+    run("data", expect=126)
+    run("absent", expect=127)
+
+
+@every_identity
+def test_a_command_has_its_callers_processors_and_scheduling(cowfold):
+    script = "grep Cpus_allowed_list /proc/self/status; cut -d ' ' -f 19,41 /proc/self/stat"
+    assert cowfold.sh(script) == subprocess.check_output(script, shell=True, text=True)
 
 
 def test_terminal(cowfold):

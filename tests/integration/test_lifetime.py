@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import subprocess
 import time
 
 import pytest
@@ -118,6 +119,22 @@ def test_the_next_command_collects_after_a_killed_keeper(cowfold, machine):
     process.kill()
     wait_until(lambda: not machine.processes(), "the sandbox has died with its keeper")
     assert cowfold.sandbox_dirs()
+    assert cowfold("ls", "--json").json() == []
+    cowfold.wait_until_clean()
+
+
+def test_a_run_is_gone_when_it_returns_though_its_keeper_dies_clearing_up(cowfold, machine):
+    run = cowfold.spawn("run", "-i", "--name", "job", "-m", "64m", "busybox", "cat")
+    wait_until(lambda: machine.running("cat"), "the command runs")
+    (keeper,) = machine.processes("cowfold-keeper")
+    assert cowfold.sandbox_dirs()
+    tracer = subprocess.Popen(["strace", "-o", "/dev/null", "-p", str(keeper.pid),
+                               "-e", "inject=kill:signal=KILL"], stderr=subprocess.PIPE)
+    assert b"attached" in tracer.stderr.readline()
+    assert run.communicate()[1] == b"" and run.returncode == 0
+    tracer.communicate()
+    assert machine.sandbox_cgroups()
+    assert cowfold.sh("echo again", "--name", "job") == "again\n"
     assert cowfold("ls", "--json").json() == []
     cowfold.wait_until_clean()
 

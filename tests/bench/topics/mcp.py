@@ -123,6 +123,6 @@ def run(bench):
     peers = {"cowfold": server, "Docker Engine API": Docker(engine)}
     compare_lifetimes(bench, {**peers, "cowfold --pool 2": pooled})
     pooled.close()
-    compare_snapshots(bench, peers)
     compare_calls(bench, peers, shell)
+    compare_snapshots(bench, peers)
     compare_memory(bench, peers)
