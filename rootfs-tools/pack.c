@@ -11,6 +11,7 @@
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
 #include "cowfold/text.h"
+#include "layer_file.h"
 #include "tar.h"
 #include "view.h"
 
@@ -36,7 +37,8 @@ static void add_xattrs(struct packer *packer, struct archive_entry *entry, int f
     char *value = packer->scratch + XATTR_LIST_MAX;
     ssize_t length = flistxattr(fd, packer->scratch, XATTR_LIST_MAX);
     for (const char *name = names; name - names < length; name += strlen(name) + 1) {
-        ssize_t size = view_keeps_xattr(name) ? fgetxattr(fd, name, value, XATTR_SIZE_MAX) : -1;
+        ssize_t size =
+            layer_file_keeps_xattr(name) ? fgetxattr(fd, name, value, XATTR_SIZE_MAX) : -1;
         if (size >= 0)
             archive_entry_xattr_add_entry(entry, name, value, (size_t)size);
     }
@@ -80,7 +82,7 @@ static int add_child(struct packer *packer, int dir, const char *parent, const c
                        "a layer cannot hold the path '%.300s'", path);
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return err_errno(packer->err, NULL, "cannot read '%.300s'", path);
-    if (view_is_whiteout(&status))
+    if (layer_file_is_whiteout(&status))
         return add_marker(packer, parent, TAR_WHITEOUT, name);
     if (S_ISLNK(status.st_mode) || S_ISFIFO(status.st_mode))
         return add_member(packer, dir, name, path, -1, &status);
@@ -94,7 +96,7 @@ static int add_child(struct packer *packer, int dir, const char *parent, const c
     if (S_ISREG(status.st_mode))
         return 0;
     AUTO_FREE char *inside = string_format("%s/", path);
-    int opaque = view_is_opaque(fd);
+    int opaque = layer_file_is_opaque(fd);
     if (opaque < 0)
         return err_errno(packer->err, NULL, "cannot examine '%s'", inside);
     if (opaque && add_marker(packer, inside, TAR_OPAQUE, "") < 0)

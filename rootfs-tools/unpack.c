@@ -10,6 +10,7 @@
 
 #include "cowfold/fd.h"
 #include "cowfold/text.h"
+#include "layer_file.h"
 #include "tar.h"
 #include "view.h"
 
@@ -105,7 +106,7 @@ static void set_xattrs(struct work *work, int fd)
     size_t size;
     archive_entry_xattr_reset(work->entry);
     while (archive_entry_xattr_next(work->entry, &name, &value, &size) == ARCHIVE_OK)
-        if (view_keeps_xattr(name) && fsetxattr(fd, name, value, size, 0) < 0)
+        if (layer_file_keeps_xattr(name) && fsetxattr(fd, name, value, size, 0) < 0)
             work->unpack->xattrs_dropped++;
 }
 
@@ -115,7 +116,7 @@ static void clear_xattrs(int fd)
     char names[4096];
     ssize_t length = flistxattr(fd, names, sizeof names);
     for (const char *name = names; name - names < length; name += strlen(name) + 1)
-        if (view_keeps_xattr(name))
+        if (layer_file_keeps_xattr(name))
             fremovexattr(fd, name);
 }
 

@@ -6,13 +6,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/sendfile.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
 #include "cowfold/text.h"
+#include "layer_file.h"
 
 /* Marks what came up from below without an entry of its own, which a whiteout therefore still
  * hides. A file has several names, so its mark says which. overlayfs hides all of this namespace.
@@ -39,27 +39,6 @@ static struct view_level *current(struct view *view)
     return &view->levels[view->depth];
 }
 
-bool view_keeps_xattr(const char *name)
-{
-    /* overlayfs takes orders from user.overlay.*, such as which other file to show. */
-    return (text_after(name, "user.") && !text_after(name, "user.overlay.")) ||
-           text_equal(name, "security.capability");
-}
-
-bool view_is_whiteout(const struct stat *status)
-{
-    return S_ISCHR(status->st_mode) && status->st_rdev == 0;
-}
-
-int view_is_opaque(int directory)
-{
-    char value;
-    ssize_t length = fgetxattr(directory, OVERLAY_OPAQUE, &value, 1);
-    if (length < 0 && errno != ENODATA && errno != ENOTSUP && errno != ERANGE)
-        return -1;
-    return length == 1 && value == 'y';
-}
-
 static int look(int dir, const char *path, struct stat *status)
 {
     status->st_mode = 0;
@@ -84,7 +63,7 @@ static int find_below(struct view *view, const char *name, struct found *found)
         if (look(found->dir, found->path, &found->status) < 0)
             return -1;
     }
-    if (view_is_whiteout(&found->status))
+    if (layer_file_is_whiteout(&found->status))
         found->status.st_mode = 0;
     return 0;
 }
@@ -122,7 +101,7 @@ static int merge_lowers(struct view *view)
         if (fd < 0)
             return errno == ENOTDIR || errno == ELOOP ? 0 : -1;
         level->lowers[level->lower_count++] = parent->lowers[i];
-        int opaque = view_is_opaque(fd);
+        int opaque = layer_file_is_opaque(fd);
         if (opaque != 0)
             return opaque < 0 ? -1 : 0;
     }
@@ -145,7 +124,7 @@ static int descend(struct view *view, const char *name, mode_t upper)
         return -1;
     if (level[-1].lower_count == 0)
         return 0;
-    int covers = S_ISDIR(upper) ? view_is_opaque(level->fd) : upper != 0;
+    int covers = S_ISDIR(upper) ? layer_file_is_opaque(level->fd) : upper != 0;
     return covers < 0 ? -1 : covers ? 0 : merge_lowers(view);
 }
 
@@ -202,7 +181,7 @@ static int step(struct view *view, size_t *depth, const char *name, char link[PA
             link[length < 0 ? 0 : length] = '\0';
             return length < 0 ? -1 : 1;
         }
-        if (upper && !S_ISDIR(upper) && !view_is_whiteout(&found.status))
+        if (upper && !S_ISDIR(upper) && !layer_file_is_whiteout(&found.status))
             return fail(ENOTDIR);
         if (descend(view, name, upper) < 0)
             return -1;
@@ -236,23 +215,6 @@ int view_enter(struct view *view, const char *path)
     return 0;
 }
 
-static int copy_attributes(int from, int to, const struct stat *status)
-{
-    AUTO_FREE char *names = memory_resize(NULL, 1, XATTR_LIST_MAX + XATTR_SIZE_MAX);
-    char *value = names + XATTR_LIST_MAX;
-    if (fchown(to, status->st_uid, status->st_gid) < 0 || fchmod(to, status->st_mode & 07777) < 0)
-        return -1;
-    ssize_t length = flistxattr(from, names, XATTR_LIST_MAX);
-    for (const char *name = names; name - names < length; name += strlen(name) + 1) {
-        if (!view_keeps_xattr(name))
-            continue;
-        ssize_t size = fgetxattr(from, name, value, XATTR_SIZE_MAX);
-        if (size < 0 || fsetxattr(to, name, value, (size_t)size, 0) < 0)
-            return -1;
-    }
-    return length < 0 && errno != ENOTSUP ? -1 : 0;
-}
-
 static int make_level(struct view *view, size_t depth)
 {
     struct view_level *level = &view->levels[depth];
@@ -274,7 +236,7 @@ static int make_level(struct view *view, size_t depth)
     level->setgid = status.st_mode & S_ISGID;
     if (fsetxattr(level->fd, IMPLIED, "", 0, 0) < 0)
         return -1;
-    return copy_attributes(below, level->fd, &status);
+    return layer_file_copy_attributes(below, level->fd, &status);
 }
 
 int view_directory(struct view *view)
@@ -310,25 +272,11 @@ int view_make_directory(struct view *view, const char *name)
 
 static int copy_file(const struct found *found, int dir, const char *name)
 {
-    AUTO_CLOSE int from = fd_open_beneath(found->dir, found->path, O_RDONLY, 0);
-    AUTO_CLOSE int to = from < 0 ? -1 : fd_open_beneath(dir, name, O_WRONLY | O_CREAT | O_EXCL, 0);
-    ssize_t sent = to < 0 ? -1 : 1;
-    while (sent > 0)
-        sent = sendfile(to, from, NULL, GIB);
-    if (sent < 0 || copy_attributes(from, to, &found->status) < 0)
-        return -1;
-    return fsetxattr(to, IMPLIED, &(uint64_t){image_name_hash(found->path)}, sizeof(uint64_t), 0);
-}
-
-static int copy_special(const struct found *found, int dir, const char *name)
-{
-    const struct stat *status = &found->status;
-    char link[PATH_MAX] = "";
-    if (S_ISLNK(status->st_mode) ? readlinkat(found->dir, found->path, link, sizeof link - 1) < 0 ||
-                                       symlinkat(link, dir, name) < 0
-                                 : mkfifoat(dir, name, status->st_mode & 0777) < 0)
-        return -1;
-    return fchownat(dir, name, status->st_uid, status->st_gid, AT_SYMLINK_NOFOLLOW);
+    if (!S_ISREG(found->status.st_mode))
+        return layer_file_copy_special(found->dir, found->path, &found->status, dir, name);
+    const uint64_t mark = image_name_hash(found->path);
+    AUTO_CLOSE int copy = layer_file_copy(found->dir, found->path, &found->status, dir, name);
+    return copy < 0 ? -1 : fsetxattr(copy, IMPLIED, &mark, sizeof mark, 0);
 }
 
 int view_charge(struct view *view, int64_t bytes)
@@ -343,13 +291,13 @@ int view_copy_up(struct view *view, const char *name)
     if (find(view, name, &found) < 0)
         return -1;
     const struct stat *status = &found.status;
-    if (!status->st_mode || view_is_whiteout(status) || S_ISDIR(status->st_mode))
+    if (!status->st_mode || layer_file_is_whiteout(status) || S_ISDIR(status->st_mode))
         return fail(S_ISDIR(status->st_mode) ? EISDIR : ENOENT);
     if (found.dir == current(view)->fd)
         return found.dir;
     view->has_copies = true;
     int dir = view_charge(view, status->st_size) < 0 ? -1 : view_directory(view);
-    if (dir < 0 || (S_ISREG(status->st_mode) ? copy_file : copy_special)(&found, dir, name) < 0 ||
+    if (dir < 0 || copy_file(&found, dir, name) < 0 ||
         utimensat(dir, name, (struct timespec[]){status->st_mtim, status->st_mtim},
                   AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
@@ -386,7 +334,7 @@ static int make_opaque(struct view *view)
     STRV_FOREACH (name, &names) {
         struct stat status;
         if (view_hide(view, name) < 0 || look(dir, name, &status) < 0 ||
-            (view_is_whiteout(&status) && unlinkat(dir, name, 0) < 0))
+            (layer_file_is_whiteout(&status) && unlinkat(dir, name, 0) < 0))
             return -1;
     }
     current(view)->lower_count = 0;

@@ -15,7 +15,6 @@
 #include "cowfold/image.h"
 
 #define VIEW_DEPTH_MAX 512
-#define OVERLAY_OPAQUE "user.overlay.opaque"
 
 struct view_level {
     int fd;        /* the directory in the new layer, or -1 while it has none */
@@ -68,9 +67,3 @@ bool view_adopt(struct view *view, const char *name);
 /* Hide what lower layers have under `name`, or under any name in the current directory. */
 int view_hide(struct view *view, const char *name);
 int view_hide_all(struct view *view);
-
-/* Whether an image may set this extended attribute. */
-bool view_keeps_xattr(const char *name);
-
-bool view_is_whiteout(const struct stat *status);
-int view_is_opaque(int directory); /* 1 or 0, or -1 with errno */
