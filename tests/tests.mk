@@ -41,10 +41,14 @@ SETUP_GROUPS_test-deb := test deb
 SETUP_GROUPS_test-fresh := test
 SETUP_GROUPS_stress := test
 SETUP_GROUPS_stress-quick := test
+SETUP_GROUPS_fuzz := fuzz
+SETUP_GROUPS_fuzz-quick := fuzz
+SETUP_GROUPS_fuzz-programs := fuzz
 SETUP_GROUPS_deb := deb
 SETUP_GROUPS_lint := lint
 SETUP_GROUPS_bench := test bench
-SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm test-fleet test-arm64 deb lint bench)
+SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm test-fleet test-arm64 \
+	deb lint bench fuzz)
 SETUP := tests/setup/install.sh $(sort build $(foreach goal,$(SETUP_FOR),$(SETUP_GROUPS_$(goal))))
 
 setup:

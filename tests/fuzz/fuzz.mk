@@ -4,9 +4,6 @@
 
 .PHONY: fuzz fuzz-quick fuzz-programs
 
-SETUP_GROUPS_fuzz := fuzz
-SETUP_GROUPS_fuzz-quick := fuzz
-
 FUZZ := build/fuzz
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?= $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))

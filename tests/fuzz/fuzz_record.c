@@ -42,6 +42,7 @@ static void check_record(const struct store *store, const struct record *record)
 static void read_records(const struct store *store, struct input *input)
 {
     AUTO(record_list_done) struct record_list list = {0};
+    REQUIRE(mkdirat(store->fd, "tmp", 0700) == 0);
     fuzz_write(INSIDE "/one", input_part(input));
     fuzz_write(INSIDE "/other", *input);
     REQUIRE(record_list_read_files(store, ".", "", &list, &(struct err){0}) == 0);
