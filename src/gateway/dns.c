@@ -1,8 +1,5 @@
 #include "dns.h"
 
-#include <sys/select.h>
-
-#include <ares.h>
 #include <arpa/nameser.h>
 #include <string.h>
 
@@ -32,32 +29,36 @@ static unsigned number_at(const uint8_t *bytes)
     return (unsigned)bytes[0] << 8 | bytes[1];
 }
 
-/* The answer repeats the question alone, so its name must not point to anything else. */
-static bool is_spelled_out(const struct dns_message *message)
+/* Returns where the name ends, or 0. The answer repeats the question alone, so the name must not
+ * point to anything else. c-ares would follow a pointer, and end a name at a label that is NUL. */
+static size_t read_name(const struct dns_message *message, char name[NET_NAME_SIZE])
 {
+    const uint8_t *bytes = message->bytes;
+    char text[NS_MAXCDNAME];
+    size_t length = 0;
     size_t at = NS_HFIXEDSZ;
-    while (at < message->length && message->bytes[at] && !(message->bytes[at] & NS_CMPRSFLGS))
-        at += 1U + message->bytes[at];
-    return at < message->length && !message->bytes[at];
+    bool hides_dot = false;
+    for (size_t label; at < message->length && (label = bytes[at]) != 0; at += 1 + label) {
+        if (label > NS_MAXLABEL || at + label >= message->length ||
+            length + label + 1 >= sizeof text)
+            return 0;
+        hides_dot |= memchr(bytes + at + 1, '.', label) != NULL;
+        memcpy(text + length, bytes + at + 1, label);
+        length += label;
+        text[length++] = '.';
+    }
+    if (hides_dot || !net_name_parse(text, length, name))
+        name[0] = '\0';
+    return at < message->length ? at + 1 : 0;
 }
-
-/* Newer c-ares prefers a parser of whole messages, which 1.18 lacks. */
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 
 static bool parse_question(const struct dns_message *message, struct question *question)
 {
     const uint8_t *bytes = message->bytes;
-    char *text;
-    long encoded;
-    if ((bytes[2] & FLAG_OPCODE) || number_at(bytes + QUESTION_COUNT) != 1 ||
-        !is_spelled_out(message) ||
-        ares_expand_name(bytes + NS_HFIXEDSZ, bytes, (int)message->length, &text, &encoded) !=
-            ARES_SUCCESS)
+    size_t name_end = read_name(message, question->name);
+    if ((bytes[2] & FLAG_OPCODE) || number_at(bytes + QUESTION_COUNT) != 1 || !name_end)
         return false;
-    if (!net_name_parse(text, strlen(text), question->name))
-        question->name[0] = '\0';
-    ares_free_string(text);
-    question->end = NS_HFIXEDSZ + (size_t)encoded + NS_QFIXEDSZ;
+    question->end = name_end + NS_QFIXEDSZ;
     if (question->end > message->length)
         return false;
     const uint8_t *fixed = bytes + question->end - NS_QFIXEDSZ;
