@@ -20,18 +20,20 @@ static void check_address(struct gateway *gateway, const uint8_t *answer, size_t
     struct address address;
     char name[NET_NAME_SIZE];
     char *asked;
+    long encoded;
     int count = 1;
     REQUIRE(ares_parse_a_reply(answer, (int)length, NULL, &record, &count) == ARES_SUCCESS);
     REQUIRE(count == 1);
     struct sockaddr_in given = {.sin_family = AF_INET, .sin_addr = record.ipaddr};
     REQUIRE(address_from_socket((struct sockaddr *)&given, &address, NULL));
-    REQUIRE(ares_expand_name(answer + NS_HFIXEDSZ, answer, (int)length, &asked, &(long){0}) ==
+    REQUIRE(ares_expand_name(answer + NS_HFIXEDSZ, answer, (int)length, &asked, &encoded) ==
             ARES_SUCCESS);
     /* A connection to that address will be judged by this name. */
     if (names_find(gateway->names, &address, name))
         REQUIRE(strcasecmp(name, asked) == 0);
     else
         REQUIRE(address_classify(&address) == ADDRESS_LOOPBACK && strcasestr(asked, "localhost"));
+    REQUIRE(strlen(asked) + 2 == (size_t)encoded);
     ares_free_string(asked);
 }
 

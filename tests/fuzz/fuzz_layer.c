@@ -27,6 +27,8 @@ struct stream {
 };
 
 ssize_t __wrap_stream_next(struct stream *stream, const void **block, struct err *err);
+int __wrap_fsetxattr(int fd, const char *name, const void *value, size_t size, int flags);
+int __real_fsetxattr(int fd, const char *name, const void *value, size_t size, int flags);
 
 ssize_t __wrap_stream_next(struct stream *stream, const void **block, struct err *err)
 {
@@ -35,6 +37,19 @@ ssize_t __wrap_stream_next(struct stream *stream, const void **block, struct err
     *block = stream->rest.data;
     stream->rest = (struct input){stream->rest.data + length, stream->rest.length - length};
     return (ssize_t)length;
+}
+
+/* overlayfs takes orders from its own attributes, so only the unpacker may choose them. */
+int __wrap_fsetxattr(int fd, const char *name, const void *value, size_t size, int flags)
+{
+    struct stat status;
+    if (text_equal(name, "user.overlay.opaque"))
+        REQUIRE(fstat(fd, &status) == 0 && S_ISDIR(status.st_mode));
+    else if (text_after(name, "user.overlay."))
+        REQUIRE(text_after(name, "user.overlay.cowfold."));
+    else
+        REQUIRE(text_after(name, "user.") || text_equal(name, "security.capability"));
+    return __real_fsetxattr(fd, name, value, size, flags);
 }
 
 void fuzz_prepare(void)
