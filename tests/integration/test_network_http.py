@@ -59,6 +59,7 @@ def test_no_framing_hides_a_second_request(box, internet):
         request("/open/", *["X: x"] * 300),
         request("http://other.test/open/"),
         request("other.test:80", method="CONNECT"),
+        request("/open/", method="QUERY"),
         "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
     ]:
         assert sandbox.send("example.test", 80, bad).startswith("HTTP/1.1 400"), bad[:200]
