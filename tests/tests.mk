@@ -11,10 +11,11 @@
 # make test-fresh       the README's two commands, on the last commit, in a fresh root; slow
 # make lint             every static check; FILES='...' checks only those files
 # make bench            cowfold beside its peers; BENCH_ARGS='start mcp' picks topics
+# make bench-vm         what cgroup v2 and a systemd scope add to a start, in the guest
 # make fixtures         the images and clients that tests use, cached in COWFOLD_FIXTURES
 
 .PHONY: setup fixtures test test-unit test-integration test-vm test-fleet test-arm64
-.PHONY: test-clone test-deb test-fresh bench guest arm64
+.PHONY: test-clone test-deb test-fresh bench bench-vm guest arm64
 
 COWFOLD_FIXTURES ?= build/fixtures
 PYTEST_WORKERS ?= 2
@@ -47,6 +48,7 @@ SETUP_GROUPS_fuzz-programs := fuzz
 SETUP_GROUPS_deb := deb
 SETUP_GROUPS_lint := lint
 SETUP_GROUPS_bench := test bench
+SETUP_GROUPS_bench-vm := test guest
 SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm test-fleet test-arm64 \
 	deb lint bench fuzz)
 SETUP := tests/setup/install.sh $(sort build $(foreach goal,$(SETUP_FOR),$(SETUP_GROUPS_$(goal))))
@@ -144,6 +146,9 @@ test-fresh: $(COWFOLD_FIXTURES)/debian.tar
 
 bench: all $(FIXTURE_IMAGES)
 	$(AS_ROOT) $(PYTHON) tests/bench $(BENCH_ARGS)
+
+bench-vm: programs $(FIXTURE_IMAGES) guest
+	@$(AS_ROOT) tests/vm/run.sh $(GUEST) python3 tests/bench/guest.py
 
 include tests/fuzz/fuzz.mk
 include tests/lint/lint.mk
