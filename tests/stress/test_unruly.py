@@ -50,7 +50,7 @@ class Yard:
         return self.ask("execute_command", command=script, timeoutMs=int(seconds * 1000))
 
     def python(self, code):
-        result = self.run(f"python3 -Sc {shlex.quote(code)}")
+        result = self.run(f"exec python3 -Sc {shlex.quote(code)}")
         assert result["exitCode"] == 0, result
         return result["stdout"]
 
