@@ -114,3 +114,12 @@ def test_every_page_and_variable_is_listed():
     variables = set(re.findall(r'getenv\("(\w+)', "".join(path.read_text() for path in sources)))
     assert "COWFOLD_STORE" in variables
     assert [name for name in variables if name.upper() not in manual.upper()] == []
+
+
+def test_each_guard_names_a_test_that_exists():
+    page = (CHECKOUT / "man/cowfold-security.7.md").read_text()
+    rows = re.findall(r"\| (\w+): (`.*`) \|$", page, re.M)
+    assert len(rows) > 20
+    for name, tests in rows:
+        source = (CHECKOUT / f"tests/integration/test_{name}.py").read_text()
+        assert [test for test in tests.split("`")[1::2] if f"def test_{test}" not in source] == []

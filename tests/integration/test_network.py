@@ -129,6 +129,23 @@ def test_of_mixed_answers_only_the_public_one_is_dialled(box, internet):
     assert local.connections == 0
 
 
+def test_an_answer_that_changes_never_leads_to_the_host(box, internet):
+    class Turncoat:
+        """Public for so many queries, and then the host's loopback."""
+
+        def __init__(self, queries):
+            self.answers = [SERVER] * queries
+
+        def __iter__(self):
+            yield self.answers.pop() if self.answers else "127.0.0.1"
+
+    local = internet.web(address="127.0.0.1")
+    internet.web()
+    internet.names.update({f"n{queries}.test": Turncoat(queries) for queries in range(8)})
+    fetched = box().sh("for n in $(seq 0 7); do curl -fs n$n.test || :; done")
+    assert "ok" in fetched and local.connections == 0
+
+
 def test_only_an_exact_name_may_lead_to_the_host(box, internet, machine):
     local = internet.web("db.corp.test", "registry.npmjs.org", address="127.0.0.1")
     machine.add_host("127.0.0.1", "listed.test")

@@ -147,8 +147,8 @@ class Trial:
         else:
             self.descriptors = max(cowfold.descriptors(), scenario.descriptors)
         scenario.check()
-        for sandbox in cowfold("ls", "-q").stdout.split():
-            cowfold("rm", "--force", sandbox)
+        for sandbox in cowfold.store.glob("sandboxes/*"):
+            cowfold("rm", "--force", sandbox.name)
         cowfold.wait_until_clean()
 
     def _clear(self):

@@ -82,12 +82,21 @@ def descendants():
     """Returns every process beneath this one, zombies included."""
     children = {}
     for name in filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError, ValueError), open(f"/proc/{name}/stat", "rb") as stat:
-            head, tail = os.fsdecode(stat.read()).rsplit(") ", 1)
-            state, parent = tail.split()[:2]
-            process = Process(int(name), int(parent), head.split("(", 1)[1], state not in "ZX")
-            children.setdefault(process.parent, []).append(process)
-    found = children.pop(os.getpid(), [])
-    for process in found:
-        found.extend(children.pop(process.pid, []))
+        # Tests poll this, so it is spared Python's file objects.
+        try:
+            stat = os.open(f"/proc/{name}/stat", os.O_RDONLY)
+            try:
+                head, _, tail = os.read(stat, 256).rpartition(b") ")
+            finally:
+                os.close(stat)
+            state, parent, _ = tail.split(b" ", 2)
+        except (OSError, ValueError):
+            continue
+        children.setdefault(int(parent), []).append((int(name), head, state))
+    found, parents = [], [os.getpid()]
+    for parent in parents:
+        for pid, head, state in children.pop(parent, []):
+            comm = os.fsdecode(head.split(b"(", 1)[1])
+            found.append(Process(pid, parent, comm, state not in b"ZX"))
+            parents.append(pid)
     return found
