@@ -28,8 +28,9 @@ struct idmap {
     struct id_ranges gids;
 };
 
-/* The best map that this process can have. */
-void idmap_detect(struct idmap *map);
+/* The best map that this process can have. A store keeps its map for ever, so this fails rather
+ * than guess. */
+int idmap_detect(struct idmap *map, struct err *err);
 
 /* How many ids exist inside; an id from that number up does not. */
 uint32_t idmap_count(const struct id_ranges *ranges);

@@ -68,6 +68,9 @@ struct keeper_handler {
 /* Whether init is the sandbox's only process. */
 bool keeper_is_idle(const struct keeper *keeper);
 
+/* The same as 1 or 0, for a caller that must not take a failure to look for either. */
+int keeper_check_idle(const struct keeper *keeper, struct err *err);
+
 /* Ends every task, and then the sandbox. `reason` completes "the sandbox ...". */
 void keeper_end(struct keeper *keeper, bool discard, const char *reason);
 

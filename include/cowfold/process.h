@@ -12,6 +12,7 @@ struct process {
     int terminal; /* the master, until the front takes it */
     pid_t pid;    /* inside the sandbox */
     bool exited;
+    bool lost; /* with init */
     int exit_code;
     int64_t resident; /* see wire_report; in bytes */
     bool failed;      /* it never ran, or a file operation failed */
@@ -44,8 +45,9 @@ int process_freeze(struct task *task, const struct keeper *keeper, struct strv *
                    struct err *err);
 void process_thaw(const struct keeper *keeper, const struct strv *frozen);
 
-/* How many processes the sandbox has beside init, counting no further than `most`. */
-size_t process_count(const struct keeper *keeper, size_t most);
+/* How many processes the sandbox has beside init, counting no further than `most`. Returns -1
+ * with errno if that cannot be seen. */
+ssize_t process_count(const struct keeper *keeper, size_t most);
 
 /* "run" (process_run.c); "start-process", "await-port" and "stop-process" (process_background.c).
  */

@@ -146,8 +146,7 @@ static void check_namespaces(struct examination *exam)
 {
     struct idmap map;
     struct err err;
-    idmap_detect(&map);
-    if (spawn_call(enter, &map, &err) == 0)
+    if (idmap_detect(&map, &err) == 0 && spawn_call(enter, &map, &err) == 0)
         note(exam, "namespaces", "ok", "user namespaces can be made", NULL);
     else if (geteuid() == 0 && err.number == EPERM && has_few_ids() && !is_filtered())
         note(exam, "namespaces", "fail", "root of this container has too few ids to give away",
@@ -180,7 +179,7 @@ static void check_ids(struct examination *exam)
         note(exam, "ids", "ok", detail, NULL);
         return;
     }
-    idmap_detect(&possible);
+    idmap_detect(&possible, &(struct err){0});
     note(exam, "ids", "warn", "one id only: every file is root's, and a sandbox has no other user",
          idmap_is_single(&possible)
              ? "Install uidmap, get a range (`sudo usermod --add-subuids 200000-265535 "

@@ -74,6 +74,8 @@ static int conclude(const struct job *job, const cJSON *result)
     if (json_bool(result, "diskExceeded"))
         log_line(LOG_NOTICE,
                  "the sandbox's processes were killed for lack of disk space: see --disk");
+    if (json_bool(result, "lost"))
+        log_line(LOG_NOTICE, "the command was killed with the sandbox's init");
     if (json_string(result, "ended"))
         log_line(LOG_NOTICE, "the sandbox %s", json_string(result, "ended"));
     return (int)json_integer(result, "exitCode", EXIT_OURS);

@@ -36,7 +36,10 @@ struct state {
 static void report(int socket, enum wire_event event, int value, long resident)
 {
     const struct wire_report message = {event, STEP_FORK, value, (int32_t)resident};
-    fd_send(socket, &message, sizeof message, NULL, 0);
+    /* The keeper takes a lost report for our death, so it had better be true. */
+    if (fd_send(socket, &message, sizeof message, NULL, 0) < 0 &&
+        (errno == ENOMEM || errno == ENOBUFS))
+        _exit(1);
     /* The keeper waits for this, and a child that we have just forked may hold the socket too. */
     if (event == WIRE_EXITED)
         shutdown(socket, SHUT_WR);

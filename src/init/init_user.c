@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cowfold/init.h"
@@ -15,6 +16,7 @@ struct table {
     size_t start;
     size_t end;
     char *fields[FIELDS_MAX];
+    int *failure;
 };
 
 static void table_close(struct table *table)
@@ -22,12 +24,24 @@ static void table_close(struct table *table)
     fd_close(&table->fd);
 }
 
-static void table_open(struct table *table, const char *path)
+/* A file that the image lacks or has spoilt is empty. One that the host failed to give us is not:
+ * a user would then get root's group. */
+static void note_failure(const struct table *table)
 {
+    if (errno == ENOMEM || errno == EMFILE || errno == ENFILE || errno == EIO)
+        *table->failure = errno;
+}
+
+static void table_open(struct table *table, const char *path, int *failure)
+{
+    struct stat status = {0};
     table->start = table->end = 0;
+    table->failure = failure;
     /* A workload may have left a FIFO or a device here. */
     table->fd = open(path, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    if (table->fd >= 0 && !fd_is_regular(table->fd))
+    if (table->fd < 0 || fstat(table->fd, &status) < 0)
+        note_failure(table);
+    if (!S_ISREG(status.st_mode))
         table_close(table);
 }
 
@@ -46,6 +60,8 @@ static char *next_line(struct table *table)
         ssize_t got = table->fd < 0
                           ? 0
                           : read(table->fd, table->text + length, sizeof table->text - length - 1);
+        if (got < 0)
+            note_failure(table);
         /* The end of the file, or a line too long to hold: either way the last that is read. */
         if (got <= 0 && length == 0)
             return NULL;
@@ -84,12 +100,13 @@ static uint32_t parse_id(const char *text)
 }
 
 /* Replaces `name` with the account's. A number needs no account. */
-static void find_account(char name[NAME_MAX], struct identity *identity, char home[PATH_MAX])
+static void find_account(char name[NAME_MAX], struct identity *identity, char home[PATH_MAX],
+                         int *failure)
 {
     UNZEROED AUTO(table_close) struct table passwd;
     identity->uid = *name ? parse_id(name) : 0;
     memcpy(home, "/", 2);
-    for (table_open(&passwd, "/etc/passwd"); table_next(&passwd, 6);) {
+    for (table_open(&passwd, "/etc/passwd", failure); table_next(&passwd, 6);) {
         char **fields = passwd.fields;
         bool by_name = identity->uid == NO_ID;
         if (by_name ? strcmp(fields[0], name) != 0 : parse_id(fields[2]) != identity->uid)
@@ -104,19 +121,19 @@ static void find_account(char name[NAME_MAX], struct identity *identity, char ho
     }
 }
 
-static gid_t find_group(const char *name)
+static gid_t find_group(const char *name, int *failure)
 {
     UNZEROED AUTO(table_close) struct table groups;
-    for (table_open(&groups, "/etc/group"); table_next(&groups, 3);)
+    for (table_open(&groups, "/etc/group", failure); table_next(&groups, 3);)
         if (strcmp(groups.fields[0], name) == 0)
             return parse_id(groups.fields[2]);
     return NO_ID;
 }
 
-static void add_memberships(const char *name, struct identity *identity)
+static void add_memberships(const char *name, struct identity *identity, int *failure)
 {
     UNZEROED AUTO(table_close) struct table groups;
-    for (table_open(&groups, "/etc/group"); table_next(&groups, 4);)
+    for (table_open(&groups, "/etc/group", failure); table_next(&groups, 4);)
         for (char *members = groups.fields[3]; members && *members;)
             if (strcmp(strsep(&members, ","), name) == 0 && parse_id(groups.fields[2]) != NO_ID &&
                 identity->group_count < IDENTITY_GROUPS_MAX)
@@ -126,6 +143,7 @@ static void add_memberships(const char *name, struct identity *identity)
 int init_find_user(const char *text, struct identity *identity, char home[PATH_MAX])
 {
     char name[NAME_MAX] = "";
+    int failure = 0;
     const char *group = strchrnul(text, ':');
     if ((size_t)(group - text) >= sizeof name) {
         errno = ENAMETOOLONG;
@@ -134,13 +152,14 @@ int init_find_user(const char *text, struct identity *identity, char home[PATH_M
     memcpy(name, text, (size_t)(group - text));
     identity->gid = 0;
     identity->group_count = 0;
-    find_account(name, identity, home);
+    find_account(name, identity, home, &failure);
     if (identity->uid == NO_ID && strcmp(name, "root") == 0)
         identity->uid = 0;
     if (group[0] && group[1])
-        identity->gid = parse_id(group + 1) != NO_ID ? parse_id(group + 1) : find_group(group + 1);
+        identity->gid =
+            parse_id(group + 1) != NO_ID ? parse_id(group + 1) : find_group(group + 1, &failure);
     else if (*name)
-        add_memberships(name, identity);
-    errno = ENOENT;
-    return identity->uid == NO_ID || identity->gid == NO_ID ? -1 : 0;
+        add_memberships(name, identity, &failure);
+    errno = failure ? failure : ENOENT;
+    return failure || identity->uid == NO_ID || identity->gid == NO_ID ? -1 : 0;
 }

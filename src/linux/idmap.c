@@ -14,6 +14,7 @@
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
+#include "cowfold/path.h"
 #include "cowfold/placement.h"
 #include "cowfold/spawn.h"
 #include "cowfold/text.h"
@@ -31,12 +32,13 @@ struct id_line {
 };
 
 /* Reads /etc/subuid or /etc/subgid. A missing file and a malformed line grant nothing. */
-static struct id_line *read_subordinates(const char *path, size_t *count)
+static struct id_line *read_subordinates(const char *path, size_t *count, struct err *err)
 {
     AUTO_BUF struct buf text = {0};
     AUTO_STRV struct strv lines = {0};
-    if (file_read(AT_FDCWD, path, 64 * MIB, &text, &(struct err){0}) == 0)
-        strv_split(&lines, buf_text(&text), "\r\n");
+    if (file_read(AT_FDCWD, path, 64 * MIB, &text, err) < 0 && !path_is_absent(err->number))
+        return NULL;
+    strv_split(&lines, buf_text(&text), "\r\n");
     struct id_line *parsed = memory_resize(NULL, lines.count, sizeof *parsed);
     *count = 0;
     STRV_FOREACH (line, &lines) {
@@ -62,20 +64,22 @@ static void add_range(struct id_ranges *ranges, uint32_t outside, uint32_t count
         ranges->items[ranges->count++] = (struct id_range){inside, outside, count};
 }
 
-static void add_subordinates(struct id_ranges *ranges, const char *path, const char *name)
+static int add_subordinates(struct id_ranges *ranges, const char *path, const char *name,
+                            struct err *err)
 {
-    size_t count;
-    AUTO_FREE struct id_line *lines = read_subordinates(path, &count);
+    size_t count = 0;
+    AUTO_FREE struct id_line *lines = read_subordinates(path, &count, err);
     AUTO_FREE char *number = string_format("%u", geteuid());
     for (size_t i = 0; i < count; i++)
         if (text_equal(lines[i].owner, name) || text_equal(lines[i].owner, number))
             add_range(ranges, lines[i].first, lines[i].count);
+    return lines ? 0 : -1;
 }
 
-static void add_unclaimed(struct id_ranges *ranges, const char *path)
+static int add_unclaimed(struct id_ranges *ranges, const char *path, struct err *err)
 {
-    size_t count;
-    AUTO_FREE struct id_line *lines = read_subordinates(path, &count);
+    size_t count = 0;
+    AUTO_FREE struct id_line *lines = read_subordinates(path, &count, err);
     uint64_t base = ROOT_BASE;
     for (size_t i = 0; i < count; i++)
         if (lines[i].first < base + IDMAP_SIZE &&
@@ -85,8 +89,10 @@ static void add_unclaimed(struct id_ranges *ranges, const char *path)
         }
     /* With no room left the map is one that the kernel refuses, so no launch goes ahead. */
     add_range(ranges, base + IDMAP_SIZE < UINT32_MAX ? (uint32_t)base : UINT32_MAX, IDMAP_SIZE);
+    return lines ? 0 : -1;
 }
 
+/* If that cannot be told, running it will say why. */
 static bool can_run(const char *program)
 {
     AUTO_STRV struct strv dirs = {0};
@@ -94,31 +100,38 @@ static bool can_run(const char *program)
     strv_split(&dirs, path ? path : "/bin:/usr/bin", ":");
     STRV_FOREACH (dir, &dirs) {
         AUTO_FREE char *candidate = string_format("%s/%s", dir, program);
-        if (access(candidate, X_OK) == 0)
+        if (access(candidate, X_OK) == 0 || !path_is_absent(errno))
             return true;
     }
     return false;
 }
 
-void idmap_detect(struct idmap *map)
+int idmap_detect(struct idmap *map, struct err *err)
 {
     *map = (struct idmap){0};
-    if (geteuid() == 0) {
-        add_unclaimed(&map->uids, "/etc/subuid");
-        add_unclaimed(&map->gids, "/etc/subgid");
-        return;
-    }
+    if (geteuid() == 0)
+        return add_unclaimed(&map->uids, "/etc/subuid", err) < 0
+                   ? -1
+                   : add_unclaimed(&map->gids, "/etc/subgid", err);
     add_range(&map->uids, geteuid(), 1);
     add_range(&map->gids, getegid(), 1);
     /* The mappers are setuid programs, which no_new_privs disarms. */
-    const struct passwd *account = getpwuid(geteuid());
-    if (!account || prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1 || !can_run("newuidmap") ||
+    if (prctl(PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) == 1 || !can_run("newuidmap") ||
         !can_run("newgidmap"))
-        return;
-    add_subordinates(&map->uids, "/etc/subuid", account->pw_name);
-    add_subordinates(&map->gids, "/etc/subgid", account->pw_name);
+        return 0;
+    errno = 0;
+    const struct passwd *account = getpwuid(geteuid());
+    /* Name services differ in how they say that there is no such account. */
+    if (!account && (errno == ENOMEM || errno == EIO || errno == EMFILE || errno == ENFILE))
+        return err_errno(err, NULL, "cannot look up your account");
+    if (!account)
+        return 0;
+    if (add_subordinates(&map->uids, "/etc/subuid", account->pw_name, err) < 0 ||
+        add_subordinates(&map->gids, "/etc/subgid", account->pw_name, err) < 0)
+        return -1;
     if (map->uids.count == 1 || map->gids.count == 1)
         map->uids.count = map->gids.count = 1;
+    return 0;
 }
 
 uint32_t idmap_count(const struct id_ranges *ranges)

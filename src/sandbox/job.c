@@ -130,6 +130,8 @@ int job_check(const struct job *job, const cJSON *result, struct err *err)
     errno = (int)json_integer(failure, "errno", 0);
     switch (step) {
     case STEP_FIND_USER:
+        if (errno != ENOENT && errno != ENAMETOOLONG)
+            return err_errno(err, NULL, "cannot read the sandbox's /etc/passwd or /etc/group");
         return err_set(err, ERR_ARGUMENT,
                        "Give --user a name from its /etc/passwd and /etc/group, or a number.",
                        "the image has no such user or group as '%.100s'",

@@ -40,13 +40,20 @@ void keeper_end(struct keeper *keeper, bool discard, const char *reason)
     loop_cancel(keeper->loop);
 }
 
-bool keeper_is_idle(const struct keeper *keeper)
+int keeper_check_idle(const struct keeper *keeper, struct err *err)
 {
     /* One that init has yet to fork is not in /proc. */
     for (const struct process *process = keeper->processes; process; process = process->next)
         if (!process->exited)
-            return false;
-    return process_count(keeper, 1) == 0;
+            return 0;
+    ssize_t count = process_count(keeper, 1);
+    return count < 0 ? err_errno(err, NULL, "cannot list the sandbox's processes") : count == 0;
+}
+
+bool keeper_is_idle(const struct keeper *keeper)
+{
+    UNZEROED struct err unused;
+    return keeper_check_idle(keeper, &unused) > 0;
 }
 
 bool keeper_retire(struct keeper *keeper)

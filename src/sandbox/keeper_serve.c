@@ -42,7 +42,7 @@ static int serve_describe(struct keeper_request *request, struct err *err)
     json_add_integer(request->reply, "idleMs",
                      keeper_is_idle(keeper) ? clock_now() - keeper->last_used : -1);
     cJSON *usage = json_add(request->reply, "usage", json_object());
-    json_add_integer(usage, "processes", (int64_t)process_count(keeper, SIZE_MAX));
+    add_known(usage, "processes", process_count(keeper, SIZE_MAX));
     add_known(usage, "memoryBytes", used.memory);
     add_known(usage, "peakMemoryBytes", used.memory_peak);
     add_known(usage, "oomKills", cgroup_oom_kills(&keeper->cgroup));

@@ -59,7 +59,11 @@ static int check_secret_file(const struct mount_settings *mounts, const struct n
     for (const char *end = path; end && *end;) {
         end = strchrnul(end + 1, '/');
         AUTO_FREE char *step = string_copy_n(path, (size_t)(end - path));
-        AUTO_FREE char *real = text_after(end, "/../") ? NULL : realpath(step, NULL);
+        if (text_after(end, "/../"))
+            continue;
+        AUTO_FREE char *real = realpath(step, NULL);
+        if (!real && !path_is_absent(errno))
+            return err_errno(err, NULL, "cannot examine '%s'", step);
         if (real && is_shared(mounts, real))
             return err_set(err, ERR_POLICY, "Keep the file elsewhere, or use ${VAR}.",
                            "the secret '%s' is in a directory that the sandbox is given", path);

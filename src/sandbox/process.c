@@ -152,10 +152,12 @@ void process_update(struct process *process)
         struct wire_report report;
         AUTO_CLOSE int fd = -1;
         ssize_t got = fd_receive(process->report, &report, sizeof report, &fd, 1);
-        if (got < 0 && errno == EAGAIN)
+        /* The report stays in the socket. */
+        if (got < 0 && (errno == EAGAIN || errno == ENOMEM))
             return;
         /* Init is gone, and the kernel has killed the process with it. */
-        if (got != sizeof report)
+        process->lost = got != sizeof report;
+        if (process->lost)
             report = (struct wire_report){.event = WIRE_EXITED, .value = SIGKILL};
         take_report(process, &report, &fd);
     }

@@ -85,6 +85,8 @@ static void describe_result(const struct keeper_request *request, const struct p
     json_add_integer(result, "residentBytes", process->resident);
     json_add_bool(result, "timedOut", outcome == OUTCOME_TIMED_OUT);
     json_add_string(result, "ended", keeper->end_reason);
+    if (process->lost && !keeper->end_reason)
+        json_add_bool(result, "lost", true);
     /* The count is the sandbox's, so a command that succeeded beside others is not blamed. */
     bool alone = before->alone && keeper->processes == process;
     json_add_bool(result, "oomKilled",

@@ -13,6 +13,7 @@
 #include "cowfold/spawn.h"
 
 #define KILL_PATIENCE 10000
+#define THAW_TRIES 8
 
 static void close_stream(DIR **stream)
 {
@@ -29,23 +30,24 @@ static DIR *open_proc(const struct keeper *keeper)
     return stream;
 }
 
-/* In order of pid and read as it goes, so a process that forks and exits cannot stay ahead. */
+/* In order of pid and read as it goes, so a process that forks and exits cannot stay ahead. At the
+ * end, errno is 0 unless some could not be seen. */
 static const char *next_process(DIR *proc)
 {
+    errno = proc ? 0 : errno;
     for (const struct dirent *entry; proc && (entry = readdir(proc));)
         if (entry->d_name[0] >= '1' && entry->d_name[0] <= '9' && strcmp(entry->d_name, "1") != 0)
             return entry->d_name;
     return NULL;
 }
 
-size_t process_count(const struct keeper *keeper, size_t most)
+ssize_t process_count(const struct keeper *keeper, size_t most)
 {
     AUTO(close_stream) DIR *proc = open_proc(keeper);
     size_t count = 0;
     while (count < most && next_process(proc))
         count++;
-    /* What cannot be seen is not known to be idle. */
-    return proc ? count : 1;
+    return count < most && errno ? -1 : (ssize_t)count;
 }
 
 /* A process whose first thread has exited shows its namespaces only under the others. */
@@ -87,7 +89,7 @@ static size_t signal_marked(const struct keeper *keeper, const struct stat *mark
 static bool signal_pid(const struct keeper *keeper, const char *pid, int signal)
 {
     AUTO_CLOSE int dir = openat(keeper->init.proc, pid, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return spawn_signal(dir, signal) == 0;
+    return dir >= 0 && spawn_signal(dir, signal) == 0;
 }
 
 size_t process_signal(const struct keeper *keeper, const struct process *process, int signal,
@@ -121,12 +123,18 @@ void process_kill(struct task *task, const struct keeper *keeper, struct process
     }
 }
 
+static bool has_gone(void)
+{
+    return errno == ENOENT || errno == ESRCH;
+}
+
 /* Its letter in /proc/<pid>/stat, which follows a name that may hold anything. */
 static int state_of(const struct keeper *keeper, const char *pid)
 {
     char text[256];
     AUTO_FREE char *path = string_format("%s/stat", pid);
-    fd_read_attribute(keeper->init.proc, path, text, sizeof text);
+    if (fd_read_attribute(keeper->init.proc, path, text, sizeof text) < 0 && !has_gone())
+        return '?';
     const char *name_end = strrchr(text, ')');
     return name_end && name_end[1] ? name_end[2] : 'X';
 }
@@ -138,14 +146,18 @@ static size_t stop_running(const struct keeper *keeper, struct strv *frozen)
     size_t running = 0;
     for (const char *pid; (pid = next_process(proc));) {
         int state = state_of(keeper, pid);
-        if (strchr("TtX", state) || !signal_pid(keeper, pid, SIGSTOP))
+        if (strchr("TtX", state))
             continue;
+        if (state == '?' || !signal_pid(keeper, pid, SIGSTOP)) {
+            running += state == '?' || !has_gone();
+            continue;
+        }
         bool known = strv_contains(frozen, pid);
         if (!known)
             strv_add(frozen, pid);
         running += !known || !strchr("DZ", state);
     }
-    return running;
+    return running + (errno != 0);
 }
 
 int process_freeze(struct task *task, const struct keeper *keeper, struct strv *frozen,
@@ -162,5 +174,8 @@ void process_thaw(const struct keeper *keeper, const struct strv *frozen)
 {
     /* Children first, so that a shell with job control does not find its job stopped. */
     for (size_t i = frozen->count; i-- > 0;)
-        signal_pid(keeper, frozen->items[i], SIGCONT);
+        /* Nobody else would wake it. */
+        for (int tries = 0; tries < THAW_TRIES; tries++)
+            if (signal_pid(keeper, frozen->items[i], SIGCONT) || has_gone())
+                break;
 }

@@ -119,9 +119,11 @@ int workspace_refresh(struct task *task, struct keeper *keeper, struct err *err)
         return 0;
     bool just_mounted = is_single_use(workspace) && !workspace->used;
     workspace->used = true;
-    if (!workspace->stale &&
-        (just_mounted || !host_may_have_changed(workspace) || !keeper_is_idle(keeper)))
+    if (!workspace->stale && (just_mounted || !host_may_have_changed(workspace)))
         return 0;
+    int idle = workspace->stale ? 1 : keeper_check_idle(keeper, err);
+    if (idle <= 0)
+        return idle;
     /* A durable overlay syncs its filesystem as it goes, which must not hold the keeper up. */
     if (workspace->record->persistent) {
         AUTO_JSON cJSON *flushed =

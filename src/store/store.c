@@ -19,6 +19,7 @@
 
 #define OTHER_STORE "Choose another directory with --store."
 #define FORMAT_DRAFT ".cowfold-format"
+#define PROBE ".cowfold-probe"
 
 static const char *const subdirectories[] = {"blobs",  "images",    "layers", "sandboxes", "names",
                                              "sealed", "snapshots", "tmp",    "trash"};
@@ -87,17 +88,23 @@ static int read_format(struct store *store, struct err *err)
     return 0;
 }
 
+static int remove_scraps(const struct store *store, struct err *err)
+{
+    if ((unlinkat(store->fd, PROBE, 0) < 0 && errno != ENOENT) ||
+        (unlinkat(store->fd, FORMAT_DRAFT, 0) < 0 && errno != ENOENT))
+        return err_errno(err, OTHER_STORE, "cannot write to the store '%s'", store->path);
+    return 0;
+}
+
 /* Clean-up deletes what it finds in tmp/ and trash/, so a store never adopts someone's files. */
 static int check_unused(const struct store *store, struct err *err)
 {
     AUTO_STRV struct strv names = {0};
-    if (file_list(store->fd, ".", &names, err) < 0)
+    if (remove_scraps(store, err) < 0 || file_list(store->fd, ".", &names, err) < 0)
         return -1;
     STRV_FOREACH (name, &names) {
         bool ours = text_equal(name, "lost+found") || (name[0] == '.' && strlen(name) == UUID_SIZE);
-        /* An interrupted first use leaves a draft of the format, and these empty. */
-        if (text_equal(name, FORMAT_DRAFT))
-            ours = unlinkat(store->fd, name, 0) == 0;
+        /* An interrupted first use leaves these empty. */
         for (size_t i = 0; i < COUNT(subdirectories) && !ours; i++)
             ours =
                 text_equal(name, subdirectories[i]) && unlinkat(store->fd, name, AT_REMOVEDIR) == 0;
@@ -112,16 +119,13 @@ static int check_unused(const struct store *store, struct err *err)
  * itself. Asking now spares a long pull, and its more obscure failure. */
 static int check_filesystem(const struct store *store, struct err *err)
 {
-    char names[2][1 + UUID_SIZE] = {".", "."}; /* such as check_unused passes over */
-    uuid_generate(names[0] + 1);
-    uuid_generate(names[1] + 1);
-    int file = openat(store->fd, names[0], O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int file = openat(store->fd, PROBE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (file < 0 || close(file) < 0)
         return err_errno(err, OTHER_STORE, "cannot write to the store '%s'", store->path);
-    bool unable = renameat2(store->fd, names[0], store->fd, names[1], RENAME_WHITEOUT) < 0 &&
+    bool unable = renameat2(store->fd, PROBE, store->fd, FORMAT_DRAFT, RENAME_WHITEOUT) < 0 &&
                   (errno == EINVAL || errno == EOPNOTSUPP);
-    unlinkat(store->fd, names[0], 0);
-    unlinkat(store->fd, names[1], 0);
+    if (remove_scraps(store, err) < 0)
+        return -1;
     if (unable)
         return err_set(err, ERR_SYSTEM,
                        "Give --store a directory on a local disk (ext4, XFS or Btrfs; not NFS or "
@@ -144,7 +148,8 @@ static int initialise(struct store *store, struct err *err)
     for (size_t i = 0; i < COUNT(subdirectories); i++)
         if (file_make_dirs(store->fd, subdirectories[i], 0700, err) < 0)
             return -1;
-    idmap_detect(&store->map);
+    if (idmap_detect(&store->map, err) < 0)
+        return -1;
     AUTO_JSON cJSON *format = json_object();
     json_add_integer(format, "version", STORE_VERSION);
     ranges_to_json(format, "uids", &store->map.uids);

@@ -205,7 +205,7 @@ class Resume(Named):
         wait_until(lambda: not self.cowfold.machine.processes(), "the keeper has gone")
 
     def command(self):
-        return ["exec", "box", "sh", "-c", guards()]
+        return ["exec", "-u", "65534", "box", "sh", "-c", guards("echo $HOME")]
 
     def check(self):
         self.same_guards(self.outcome.stdout, self.succeeded)

@@ -44,6 +44,7 @@ static struct tracee tracees[TRACEES_MAX];
 static size_t tracee_count;
 static int log_fd;
 static pid_t failing; /* inside the call that is to fail */
+static unsigned long long failure;
 
 static struct {
     const char *process;
@@ -116,13 +117,13 @@ static void rewrite(pid_t pid, bool entering)
     struct iovec all = {&registers, sizeof registers};
     trace(PTRACE_GETREGSET, pid, NT_PRSTATUS, (unsigned long)&all);
 #ifdef __x86_64__
-    *(entering ? &registers.orig_rax : &registers.rax) = entering ? SYS_getpid : -1ULL * ENOMEM;
+    *(entering ? &registers.orig_rax : &registers.rax) = entering ? SYS_getpid : failure;
 #else
     if (entering)
         trace(PTRACE_SETREGSET, pid, NT_ARM_SYSTEM_CALL,
               (unsigned long)&(struct iovec){&(int){SYS_getpid}, sizeof(int)});
     else
-        registers.regs[0] = -1ULL * ENOMEM;
+        registers.regs[0] = failure;
 #endif
     trace(PTRACE_SETREGSET, pid, NT_PRSTATUS, (unsigned long)&all);
 }
@@ -149,6 +150,8 @@ static void strike(pid_t pid, const struct __ptrace_syscall_info *call)
     if (strcmp(target.victim, "-") == 0) {
         log_strike(pid, call);
         rewrite(pid, true);
+        /* brk has no errors, and fails by returning less than it was asked for. */
+        failure = call->entry.nr == SYS_brk ? 0 : -1ULL * ENOMEM;
         failing = pid;
         return;
     }
@@ -172,6 +175,8 @@ static void on_call(struct tracee *tracee)
         (tracee->loader && call.instruction_pointer >= tracee->loader))
         return;
     unsigned long number = call.entry.nr;
+    if (number == SYS_brk && call.entry.args[0] == 0) /* only a question */
+        return;
     unsigned nth = ++tracee->counts[number];
     if (target.nth == 0)
         dprintf(log_fd, "%s %s %lu %u\n", tracee->name, comm_of(tracee->pid), number, nth);
