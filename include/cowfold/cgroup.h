@@ -30,9 +30,9 @@ struct cgroup_host {
     struct err obstacle;        /* why not, and the fix */
 };
 
-/* Finds the places, once. On v2 this may move the calling process, and no other, into a leaf of its
- * own cgroup or into a scope that it asks systemd for. That scope is what competes with other
- * fronts for a processor, so it gets `cpu_shares` (0 for the default). */
+/* Finds the places not yet found. On v2 this may move the calling process, and no other, into a
+ * leaf of its own cgroup or into a scope that it asks systemd for. That scope is what competes with
+ * other fronts for a processor, so it gets `cpu_shares` (0 for the default). */
 void cgroup_host_prepare(struct cgroup_host *host, int64_t cpu_shares);
 void cgroup_host_done(struct cgroup_host *host);
 

@@ -11,6 +11,7 @@ struct outbox {
     size_t sent;
     bool flushing;
     bool broken; /* the client has gone */
+    int error;   /* of the write that showed it */
 };
 
 void outbox_send(struct outbox *outbox, const cJSON *message);

@@ -96,7 +96,8 @@ static void prepare_v1(struct cgroup_host *host)
     read_memberships(&memberships);
     for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
         AUTO_FREE char *own = find_cgroup(&memberships, cgroup_controller_name(controller));
-        if (is_writable_cgroup(own) && has_file(own, needed[controller]))
+        if (!host->parents[controller] && is_writable_cgroup(own) &&
+            has_file(own, needed[controller]))
             host->parents[controller] = TAKE(own);
     }
     err_set(&host->obstacle, ERR_SYSTEM,
@@ -226,14 +227,19 @@ void cgroup_host_prepare(struct cgroup_host *host, int64_t cpu_shares)
     struct statfs filesystem;
     if (host->prepared)
         return;
-    host->prepared = true;
+    bool had_memory = host->parents[CONTROLLER_MEMORY];
     host->unified =
         statfs(MOUNT_POINT, &filesystem) == 0 && filesystem.f_type == CGROUP2_SUPER_MAGIC;
     if (host->unified)
         prepare_v2(host, cpu_shares);
     else
         prepare_v1(host);
-    check_swap(host);
+    if (!had_memory)
+        check_swap(host);
+    /* On v1 looking costs little, and one failed look must not take a server's limits for good. */
+    host->prepared =
+        host->unified || (host->parents[CONTROLLER_MEMORY] && host->parents[CONTROLLER_CPU] &&
+                          host->parents[CONTROLLER_PIDS]);
 }
 
 void cgroup_host_done(struct cgroup_host *host)

@@ -13,7 +13,13 @@ size_t outbox_backlog(const struct outbox *outbox)
 static void write_some(struct outbox *outbox)
 {
     ssize_t written = write(outbox->fd, outbox->queue.data + outbox->sent, outbox_backlog(outbox));
-    outbox->broken |= written < 0 && errno != EAGAIN && errno != EINTR;
+    if (written < 0 && errno != EAGAIN && errno != EINTR) {
+        outbox->broken = true;
+        outbox->error = errno;
+        /* Whoever waits for this reply must see the end of file instead. */
+        if (errno != EPIPE && errno != ECONNRESET)
+            loop_cancel(outbox->loop);
+    }
     outbox->sent += outbox->broken ? outbox_backlog(outbox) : written < 0 ? 0 : (size_t)written;
     /* Moving the rest down costs no more than what has been sent did. */
     if (outbox->sent >= outbox_backlog(outbox)) {

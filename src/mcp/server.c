@@ -1,5 +1,6 @@
 #include "cowfold/server.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -45,6 +46,7 @@ struct server {
     struct outbox outbox;
     int input;
     int signals;
+    int error; /* of a read of either */
     struct call *calls;
     size_t call_count;
     size_t call_bytes;
@@ -216,6 +218,8 @@ static void read_input(struct task *task, void *opaque)
         size_t fresh = reader.pending.length;
         ssize_t got =
             task_read(task, server->input, buf_reserve(&reader.pending, CHUNK), CHUNK, NO_DEADLINE);
+        if (got < 0 && !task_cancelled(task))
+            server->error = errno;
         if (got <= 0)
             break;
         buf_commit(&reader.pending, (size_t)got);
@@ -233,12 +237,15 @@ static void read_input(struct task *task, void *opaque)
 
 static void watch_signals(struct task *task, void *opaque)
 {
-    const struct server *server = opaque;
+    struct server *server = opaque;
     struct signalfd_siginfo signal;
-    while (task_read(task, server->signals, &signal, sizeof signal, NO_DEADLINE) == sizeof signal &&
+    ssize_t got;
+    while ((got = task_read(task, server->signals, &signal, sizeof signal, NO_DEADLINE)) > 0 &&
            signal.ssi_signo == SIGCHLD)
         while (waitpid(-1, NULL, WNOHANG) > 0)
             continue;
+    if (got < 0 && !task_cancelled(task))
+        server->error = errno;
     loop_cancel(task_loop(task));
 }
 
@@ -285,5 +292,9 @@ int server_run(const struct settings *settings, const struct strv *warnings, str
     /* It may be a terminal that others share. */
     fcntl(server.outbox.fd, F_SETFL, stdout_flags);
     buf_done(&server.outbox.queue);
-    return 0;
+    errno = server.error ? server.error : server.outbox.error;
+    /* These are how a client leaves, and how a terminal does. */
+    if (errno == 0 || errno == EPIPE || errno == ECONNRESET || errno == EIO)
+        return 0;
+    return err_errno(err, NULL, "cannot go on serving");
 }

@@ -392,8 +392,9 @@ class Serve(Scenario):
             again = self.converse([])
             assert all(again) or self.server.process.poll() is not None, again
             self.check_results(*again)
+        gave_up = self.server.process.poll() is not None
         self.outcome = Result(self.server.close(), b"", "", self.server.stderr())
-        assert self.succeeded or self.reference
+        assert self.succeeded != gave_up
 
 
 SCENARIOS = [Run, RunShared, RunOnline, Create, Exec, Resume, Remove, SnapshotIdle, SnapshotBusy,

@@ -8,7 +8,7 @@ $(BUILD)/tests/tracer: tests/stress/tracer.c
 	@mkdir -p $(@D)
 	$(COMPILE) -o $@ $<
 
-stress-quick: STRESS_SHARE := -m quick --one-in=50
+stress-quick: STRESS_SHARE := -m quick --one-in=100
 
 stress stress-quick: programs $(BUILD)/tests/tracer $(FIXTURE_IMAGES)
 	$(AS_ROOT) $(PYTHON) -m pytest tests/stress -n $(PYTEST_WORKERS) $(STRESS_SHARE) $(PYTEST_ARGS)

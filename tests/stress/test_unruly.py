@@ -14,8 +14,9 @@ from harness import SLOWDOWN, as_identity, wait_until
 from harness.projects import Project
 from harness.workloads import allocate, fork, forks_made
 
-pytestmark = [pytest.mark.images(), pytest.mark.quick]
-as_root_and_user = as_identity("root", "user")
+pytestmark = pytest.mark.images()
+QUICK_USER = pytest.param("user", marks=pytest.mark.quick)
+as_root_and_user = as_identity("root", QUICK_USER)
 PATIENCE = 600  # seconds, for work that grows with the number of files
 PIDS, MEMORY = 64, 128
 
@@ -137,6 +138,7 @@ def test_endless_output(yard):
     yard.end()
 
 
+@pytest.mark.quick
 def test_a_million_files(yard, share, count):
     """In the project, where they are also changes. Half are in one directory."""
     files = share.scale(1000000)
@@ -155,7 +157,7 @@ for n in range({files}):
     yard.end()
 
 
-@as_root_and_user
+@as_identity("root", "user")
 def test_a_tree_10000_deep(yard):
     yard.python("import os\nfor top in '/workspace', '/tmp':\n    os.chdir(top)\n"
                 "    for _ in range(10000): os.mkdir('d'); os.chdir('d')\n    os.mknod('end')")
@@ -163,7 +165,7 @@ def test_a_tree_10000_deep(yard):
     yard.end()
 
 
-@as_identity("root", "user", "single")
+@as_identity("root", QUICK_USER, "single")
 def test_directories_of_mode_000(yard):
     yard.run("""for top in /workspace /tmp; do
         mkdir -p $top/a/b/c; echo deep >$top/a/b/c/f; chown -R 7:7 $top/a/b
