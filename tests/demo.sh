@@ -24,7 +24,7 @@ show "What this host can enforce" doctor
 show "This machine's own Python, with nothing downloaded" \
     run --network none host -- python3 -c 'print(6*7)'
 show "A root of its own, with none of your files or processes" \
-    run --network none host -- sh -c 'id; echo homes: /home/*; echo processes: /proc/[0-9]*'
+    run --network none host -- sh -c 'id; ls -a /home; echo /proc/[0-9]*'
 show "Damage stays inside" \
     run --network none host -- sh -c 'rm /etc/passwd; touch /usr/bin/x; ls /etc/passwd' || true
 show "A timeout kills all that a command started" \

@@ -24,7 +24,7 @@ PYTEST_FILES ?= tests/integration
 # The distribution's interpreter is the one that sees the packages of `make setup`.
 PYTHON := /usr/bin/python3 -B -s
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
-AS_ROOT = $(SUDO) env PATH="$$PATH:/usr/sbin:/sbin" CI="$(CI)" \
+AS_ROOT = $(SUDO) env PATH="$$PATH:/usr/sbin:/sbin" CI="$(CI)" PYTHONDONTWRITEBYTECODE=1 \
 	COWFOLD_BUILD="$(abspath $(BUILD))" COWFOLD_FIXTURES="$(abspath $(COWFOLD_FIXTURES))"
 
 # Setup

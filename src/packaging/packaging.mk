@@ -9,6 +9,8 @@ PREFIX ?= /usr/local
 APPARMOR_PROGRAM ?= $(CURDIR)/$(BUILD)/cowfold
 # Debian's zsh looks in another directory under /usr.
 ZSH_COMPLETIONS ?= share/zsh/site-functions
+# Not in share/cowfold, which under ~/.local is the user's store.
+PROFILE := share/apparmor/extra-profiles/cowfold
 
 # The shell leaves the tilde of PREFIX=~/.local to us.
 prefix = $(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
@@ -27,16 +29,14 @@ each_installed = printf '%s\n' $(INSTALLED) | while IFS=: read -r mode source ta
 
 install: all
 	@$(call each_installed,install -D -m "$$mode" "$$source" "$$target")
-	@install -d "$(DESTDIR)$(prefix)/share/cowfold"
 	@$(call apparmor_profile,cowfold,$(prefix)/bin/cowfold) | \
-		install -m 644 /dev/stdin "$(DESTDIR)$(prefix)/share/cowfold/apparmor.profile"
+		install -D -m 644 /dev/stdin "$(DESTDIR)$(prefix)/$(PROFILE)"
 	@echo "installed $(DESTDIR)$(prefix)/bin/cowfold"
 
 uninstall:
 	@$(call each_installed,rm -f "$$target")
-	@rm -f "$(DESTDIR)$(prefix)/share/cowfold/apparmor.profile"
-	@for own in "$(DESTDIR)$(prefix)/libexec/cowfold" "$(DESTDIR)$(prefix)/share/cowfold"; do \
-		[ ! -d "$$own" ] || rmdir "$$own"; done
+	@rm -f "$(DESTDIR)$(prefix)/$(PROFILE)"
+	@helpers="$(DESTDIR)$(prefix)/libexec/cowfold"; [ ! -d "$$helpers" ] || rmdir "$$helpers"
 
 deb: all
 	rm -rf $(BUILD)/deb

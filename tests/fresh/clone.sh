@@ -8,12 +8,14 @@ checkout=$(realpath "$(dirname "$0")/../..")
 home=$(mktemp -d -p /var/tmp)
 trap 'rm -rf "$home"' EXIT
 offline=(unshare --net)
-[ "$(id -u)" = 0 ] || offline+=(--map-current-user)
+[ "$(id -u)" = 0 ] ||
+    offline=(sudo unshare --net setpriv --reuid="$(id -u)" --regid="$(id -g)" --init-groups)
 
 git clone --quiet "file://$checkout" "$home/cowfold"
 # Optimising would take twice as long, and prove no more.
 HOME=$home make --silent -C "$home/cowfold" install PREFIX='~/.local' CFLAGS=-Og >/dev/null
 mv "$home/cowfold/tests/fresh/main-job.sh" "$home"
 rm -rf "$home/cowfold"
-env -i --chdir="$home" HOME="$home" PATH="$home/.local/bin:/usr/bin:/bin" \
-    COWFOLD_STORE="$home/store" "${offline[@]}" ./main-job.sh "$archive"
+# That store is a user's default. Root's would be the machine's own.
+"${offline[@]}" env -i --chdir="$home" HOME="$home" PATH="$home/.local/bin:/usr/bin:/bin" \
+    COWFOLD_STORE="$home/.local/share/cowfold" ./main-job.sh "$archive"

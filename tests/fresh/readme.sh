@@ -9,5 +9,5 @@ echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
 # npm uses the outer machine's registry, and trusts the authorities that it trusts.
 install -o user /srv/npmrc /home/user/.npmrc
 echo cafile=/srv/ca-certificates.crt >>/home/user/.npmrc
-runuser -l user -c 'git clone -q /srv/cowfold.git cowfold && cd cowfold &&
+runuser -l user -c 'git -c advice.detachedHead=false clone -q /srv/cowfold.git cowfold && cd cowfold &&
     make setup demo && make setup test'

@@ -39,6 +39,20 @@ def test_an_installed_tree_works_after_it_is_moved(cowfold, machine, tmp_path):
     assert result.stdout == "ran\n" and "--allow denied.test" in result.stderr
 
 
+@as_identity("user")
+@pytest.mark.images()
+def test_an_install_under_the_home_and_the_default_store_keep_apart(cowfold):
+    cowfold.store = cowfold.home / ".local/share/cowfold"
+    del cowfold.env["COWFOLD_STORE"]
+    make("install", cowfold.home, PREFIX="~/.local")
+    subprocess.run(["chown", "-R", cowfold.identity.login, cowfold.home], check=True)
+    built, cowfold.binary = cowfold.binary, cowfold.home / ".local/bin/cowfold"
+    sandbox = cowfold.create(image="host")
+    make("uninstall", cowfold.home, PREFIX="~/.local")
+    cowfold.binary = built
+    assert cowfold.exec(sandbox, "echo kept") == "kept\n" and cowfold.sandbox_dirs()
+
+
 def test_uninstall_removes_what_install_made_and_nothing_else(tmp_path):
     home = tmp_path / "a home"
     (home / ".local/bin").mkdir(parents=True)
@@ -46,7 +60,7 @@ def test_uninstall_removes_what_install_made_and_nothing_else(tmp_path):
     make("install", home, PREFIX="~/.local")
     pages = {f"share/man/man{page.stem[-1]}/{page.stem}" for page in CHECKOUT.glob("man/*.md")}
     assert {"bin/cowfold", "libexec/cowfold/cowfold-init", *pages} < files(home / ".local")
-    profile = (home / ".local/share/cowfold/apparmor.profile").read_text()
+    profile = (home / ".local/share/apparmor/extra-profiles/cowfold").read_text()
     assert f'"{home}/.local/bin/cowfold"' in profile
     for _ in range(2):
         make("uninstall", home, PREFIX="~/.local")

@@ -24,6 +24,11 @@ cd "$2"
 strip --remove-section=.comment --remove-section=.note usr/bin/cowfold usr/libexec/cowfold/*
 gzip -9n usr/share/man/man*/*
 install -D -m 644 "$here/../../../LICENSE" usr/share/doc/cowfold/copyright
+# Parts of these are linked statically, so their notices travel with the programs.
+for library in libcap musl; do
+    notice=/usr/share/doc/$library-dev/copyright
+    [ ! -e "$notice" ] || install -m 644 "$notice" "usr/share/doc/cowfold/copyright.$library"
+done
 printf 'cowfold (%s) unstable; urgency=medium\n\n  * Version %s.\n\n -- %s  %s\n' "$version" \
     "$version" "$maintainer" "$(date -R -u -d "@${SOURCE_DATE_EPOCH:-$(date +%s)}")" |
     gzip -9n >usr/share/doc/cowfold/changelog.gz
