@@ -24,8 +24,6 @@ struct extent {
     int64_t size;
 };
 
-#define AUTO_BUNDLE(name) AUTO(bundle_close) struct bundle name = {.fd = -1}
-
 /* A pipe or a compressed file is copied to the store's disk first: the list of what is in it may
  * come last. */
 int bundle_open(struct errand *errand, int fd, struct bundle *bundle, struct err *err);

@@ -10,8 +10,6 @@ struct net_header {
     char *value;             /* as written: @FILE, or text that may hold ${VAR} */
 };
 
-#define AUTO_HEADER AUTO(net_header_done)
-
 void net_header_done(struct net_header *header);
 
 /* Parses 'PREFIX NAME: VALUE'. No error repeats the value. */
