@@ -3,6 +3,7 @@
 import os
 import pty
 import select
+import shutil
 import subprocess
 
 import pytest
@@ -66,6 +67,18 @@ def test_uninstall_removes_what_install_made_and_nothing_else(tmp_path):
         make("uninstall", home, PREFIX="~/.local")
     assert files(home) == {".local/bin/other"}
     assert not list(home.rglob("cowfold*"))
+
+
+@pytest.mark.parametrize("manager, package", [("dnf", "libseccomp-devel"), ("pacman", "libseccomp"),
+                                              ("apk", "libseccomp-dev")])
+def test_setup_names_the_packages_of_other_distributions(tmp_path, manager, package):
+    for program in ("awk", "dirname", "grep", "xargs", "echo"):
+        (tmp_path / program).symlink_to(shutil.which(program))
+    (tmp_path / manager).symlink_to(shutil.which("false"))
+    done = subprocess.run([CHECKOUT / "tests/setup/install.sh", "build"], env={"PATH": tmp_path},
+                          capture_output=True, text=True)
+    assert done.returncode == 1 and f"with {manager}," in done.stderr
+    assert package in done.stderr.split()
 
 
 def test_completion_follows_the_command_line(cowfold):
