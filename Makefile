@@ -82,26 +82,30 @@ $(BUILD)/obj/%_generate: src/linux/%_generate.c
 		$(shell $(PKG_CONFIG_FOR_BUILD) --cflags --libs libseccomp libmnl libnftnl)
 
 $(BUILD)/obj/%_generated.c: $(BUILD)/obj/%_generate
-	$< $(PROCESSOR) >$@
+	@$< $(PROCESSOR) >$@
 
 $(BUILD)/obj/%_generated.o: $(BUILD)/obj/%_generated.c
-	$(COMPILE) -c -o $@ $<
+	@$(COMPILE) -c -o $@ $<
 
 $(BUILD)/libcowfold.a: $(CORE) $(GENERATED)
 	@rm -f $@
 	@$(AR) qcs $@ $^
 
 $(BUILD)/cowfold: $(BUILD)/obj/src/main.o $(BUILD)/libcowfold.a
-	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(CORE_LIBRARIES)
+	@echo link $@
+	@$(LINK) $(SANITIZERS) -pie -o $@ $^ $(CORE_LIBRARIES)
 
 $(BUILD)/cowfold-init: $(INIT) $(BUILD)/obj/filter_generated.o
-	$(LINK) -static-pie -s -o $@ $(if $(MUSL),$(call with_musl,$^),$^)
+	@echo link $@
+	@$(LINK) -static-pie -s -o $@ $(if $(MUSL),$(call with_musl,$^),$^)
 
 $(BUILD)/cowfold-image: $(IMAGE) $(BUILD)/libcowfold.a
-	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(IMAGE_LIBRARIES) $(CORE_LIBRARIES)
+	@echo link $@
+	@$(LINK) $(SANITIZERS) -pie -o $@ $^ $(IMAGE_LIBRARIES) $(CORE_LIBRARIES)
 
 $(BUILD)/cowfold-gateway: $(GATEWAY) $(BUILD)/libcowfold.a
-	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(GATEWAY_LIBRARIES) $(CORE_LIBRARIES)
+	@echo link $@
+	@$(LINK) $(SANITIZERS) -pie -o $@ $^ $(GATEWAY_LIBRARIES) $(CORE_LIBRARIES)
 
 # The helpers' modules, for unit tests to link against.
 $(BUILD)/libhelpers.a: $(filter-out %/main.o,$(IMAGE) $(GATEWAY))
@@ -110,17 +114,20 @@ $(BUILD)/libhelpers.a: $(filter-out %/main.o,$(IMAGE) $(GATEWAY))
 
 $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libhelpers.a $(BUILD)/libcowfold.a
 	@mkdir -p $(@D)
-	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(call libraries,cmocka) $(IMAGE_LIBRARIES) \
+	@echo link $@
+	@$(LINK) $(SANITIZERS) -pie -o $@ $^ $(call libraries,cmocka) $(IMAGE_LIBRARIES) \
 		$(GATEWAY_LIBRARIES) $(CORE_LIBRARIES)
 
 # man/NAME.SECTION.md
 $(BUILD)/man/%: man/%.md
 	@mkdir -p $(@D)
-	lowdown -s -Tman --out-no-smarty -M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) \
+	@echo man $<
+	@lowdown -s -Tman --out-no-smarty -M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) \
 		-M source='cowfold $(VERSION)' -M date=$(shell date -u -r $< +%F) -o $@ $<
 
 $(BUILD)/manual_generate: $(BUILD)/obj/src/cli/manual_generate.o $(BUILD)/libcowfold.a
-	$(LINK) $(SANITIZERS) -pie -o $@ $^ $(CORE_LIBRARIES)
+	@echo link $@
+	@$(LINK) $(SANITIZERS) -pie -o $@ $^ $(CORE_LIBRARIES)
 
 # The manual's lists of commands, options and tools come from the tables that define them.
 LISTING_PAGES := man/cowfold.1.md man/cowfold-mcp.1.md
