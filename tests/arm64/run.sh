@@ -19,7 +19,7 @@ install -m 755 -t "$work/payload" "$2"/cowfold{,-init,-image,-gateway} "$2"/test
 mke2fs -q -t ext4 -O ^has_journal -d "$work/root" "$work/root.ext4" 1G >/dev/null
 mke2fs -q -t ext4 -O ^has_journal -d "$work/payload" "$work/payload.ext4" 256M >/dev/null
 
-timeout --foreground --kill-after=5 "${GUEST_TIMEOUT:-600}" qemu-system-aarch64 \
+timeout --foreground --kill-after=5 "${GUEST_TIMEOUT:-300}" qemu-system-aarch64 \
     -machine virt -cpu cortex-a57 -accel tcg -m 1G -nic none -nodefaults -display none -no-reboot \
     -kernel "$1/kernel/vmlinuz" -initrd "$1/kernel/initrd" \
     -append 'console=ttyAMA0 panic=-1 quiet mitigations=off cryptomgr.notests' \
