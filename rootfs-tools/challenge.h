@@ -9,8 +9,6 @@ struct challenge {
     char *service;
 };
 
-#define AUTO_CHALLENGE AUTO(challenge_done)
-
 void challenge_done(struct challenge *challenge);
 
 /* Adds one header's value, which may list several challenges. */

@@ -3,6 +3,9 @@
 
 #include "cowfold/net_rule.h"
 
+#define NET_HEADER_FORM                                                                            \
+    "Write it as --inject-header 'https://api.example.com/ Authorization: Bearer ${TOKEN}'."
+
 struct net_header {
     struct net_rules prefix; /* one URL prefix */
     char *label;             /* "PREFIX NAME", which is safe to show */
@@ -15,12 +18,8 @@ void net_header_done(struct net_header *header);
 /* Parses 'PREFIX NAME: VALUE'. No error repeats the value. */
 int net_header_parse(const char *text, struct net_header *header, struct err *err);
 
-/* Returns the header's text in a form that a record may keep: a file's path is made absolute, and
- * a literal value moves into this process's environment, leaving a reference to it. */
-char *net_header_to_record(const struct net_header *header, struct err *err);
-
-/* Reads the value's variables or file. The result is a secret. */
-char *net_header_secret(const struct net_header *header, struct err *err);
+/* A copy without the white space around it. */
+char *net_header_trim(const char *text);
 
 /* Whether `text` can be a header's name or a method, and whether it can be a header's value. */
 bool net_header_is_token(const char *text);

@@ -9,7 +9,7 @@ struct net_settings {
     char *mode; /* once resolved: none, allowlist or public */
     struct strv allow;
     char *methods;
-    struct strv headers; /* once resolved, these hold references and no secret */
+    struct strv headers; /* after net_secret_withhold, references and no secret */
     struct strv ports;
     struct strv host_ports;
     /* A tool call's own rules do not replace the operator's: a connection must then pass both. */

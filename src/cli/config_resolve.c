@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "cowfold/config.h"
+#include "cowfold/net_secret.h"
 #include "cowfold/quota.h"
 #include "cowfold/text.h"
 #include "cowfold/workspace.h"
@@ -33,8 +34,9 @@ int config_resolve(struct settings *settings, struct strv *warnings, struct err 
     if ((settings->life.name && settings_check_name("sandbox", settings->life.name, err) < 0) ||
         config_read_env_files(&settings->process, err) < 0 ||
         workspace_resolve(settings, warnings, err) < 0 ||
-        quota_capabilities(settings, &(uint64_t){0}, err) < 0)
+        quota_capabilities(settings, &(uint64_t){0}, err) < 0 ||
+        net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,
+                             err) < 0)
         return -1;
-    return net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,
-                                err);
+    return net_secret_withhold(&settings->network, warnings, err);
 }

@@ -1,4 +1,5 @@
 #include "cowfold/network.h"
+#include "cowfold/net_secret.h"
 
 #include <errno.h>
 #include <linux/netlink.h>
@@ -85,7 +86,7 @@ int network_open(struct keeper *keeper, struct err *err)
         const struct net_header *header = &network->policy.headers[i];
         if (check_secret_file(&keeper->record->settings.mounts, header, err) < 0)
             return -1;
-        char *secret = net_header_secret(header, err);
+        char *secret = net_secret_read(header, err);
         if (!secret)
             return -1;
         strv_add_owned(&network->secrets, secret);

@@ -63,27 +63,6 @@ static int check_ports(const struct strv *ports, struct err *err)
     return 0;
 }
 
-/* Reads each secret once, so that a missing one stops start-up, and keeps only its reference. */
-static int withhold_secrets(struct net_settings *settings, const struct net_policy *policy,
-                            struct strv *warnings, struct err *err)
-{
-    strv_done(&settings->headers);
-    for (size_t i = 0; i < policy->header_count; i++) {
-        const struct net_header *header = &policy->headers[i];
-        AUTO_FREE char *secret = net_header_secret(header, err);
-        char *recorded = secret ? net_header_to_record(header, err) : NULL;
-        if (!recorded)
-            return -1;
-        strv_add_owned(&settings->headers, recorded);
-        const struct net_rule *prefix = header->prefix.items;
-        struct net_target host = {.name = prefix->name, .port = prefix->port};
-        if (prefix->kind == NET_HOST_EXACT && net_policy_judge(policy, &host) == NET_REACH_NONE)
-            strv_format(warnings, "--inject-header '%s' allows nothing by itself: add --allow %.*s",
-                        header->label, (int)strcspn(header->label, " "), header->label);
-    }
-    return 0;
-}
-
 static void close_network(struct net_settings *settings)
 {
     string_set(&settings->mode, "none");
@@ -109,7 +88,7 @@ int net_settings_resolve(struct net_settings *settings, bool has_host_dirs, stru
     if (net_policy_compile(settings, &policy, err) < 0 || check_ports(&settings->ports, err) < 0)
         return -1;
     if (!text_equal(settings->mode, "none"))
-        return withhold_secrets(settings, &policy, warnings, err);
+        return 0;
     if (policy.rules.count || policy.header_count)
         strv_add(warnings, "the network is none, so --allow, --host-port and --inject-header have "
                            "no effect");

@@ -79,7 +79,7 @@ void fuzz_one(struct input *input)
     AUTO_FREE char *location = input_text(input, "\n");
     AUTO_REFERENCE struct reference reference = {0};
     AUTO_REFERENCE struct reference name = {0};
-    AUTO_CHALLENGE struct challenge challenge = {0};
+    AUTO(challenge_done) struct challenge challenge = {0};
     struct err err;
     if (reference_parse(text, &reference, &err) == 0)
         check_reference(&reference);

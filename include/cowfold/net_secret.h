@@ -1,0 +1,11 @@
+/* The values of injected headers, which come from the environment or from files. */
+#pragma once
+
+#include "cowfold/net_policy.h"
+
+/* Reads the value's variables or file. The result is a secret. */
+char *net_secret_read(const struct net_header *header, struct err *err);
+
+/* For resolved settings: reads each secret once, so that a missing one stops start-up, and leaves
+ * only references to them, which a record may keep. */
+int net_secret_withhold(struct net_settings *settings, struct strv *warnings, struct err *err);
