@@ -121,8 +121,10 @@ int idmap_detect(struct idmap *map, struct err *err)
         return 0;
     errno = 0;
     const struct passwd *account = getpwuid(geteuid());
-    /* Name services differ in how they say that there is no such account. */
-    if (!account && (errno == ENOMEM || errno == EIO || errno == EMFILE || errno == ENFILE))
+    /* Name services differ in how they say that there is no such account. ESPIPE is glibc's word
+     * for any failure to seek in the file. */
+    if (!account &&
+        (errno == ENOMEM || errno == EIO || errno == EMFILE || errno == ENFILE || errno == ESPIPE))
         return err_errno(err, NULL, "cannot look up your account");
     if (!account)
         return 0;
