@@ -123,7 +123,8 @@ __attribute__((noreturn)) static void serve(struct state *state)
             break;
         reply.failed = !confined || obey(state, &order, &fd, &reply) < 0;
         fd_close(&fd);
-        fd_send(state->socket, &reply, sizeof reply, NULL, 0);
+        if (fd_send(state->socket, &reply, sizeof reply, NULL, 0) < 0)
+            break;
     }
     AUTO_STRV struct strv names = {0};
     file_list(state->staging, ".", &names, &refusal);

@@ -13,5 +13,5 @@ struct placement {
 /* Keeps the caller on its processor, and a new child on the caller's others, if it has any. */
 struct placement placement_separate(pid_t child);
 
-/* Gives both their processors back. The child must have started nothing meanwhile. */
-void placement_end(struct placement *placement);
+/* Gives both their processors back. The child must have started nothing meanwhile. Sets errno. */
+int placement_end(struct placement *placement);

@@ -49,8 +49,3 @@ int store_discard(const struct store *store, const char *path, char **moved, str
 
 /* Removes whatever in tmp/ and trash/ nobody holds a lock on. */
 int store_collect(const struct store *store, struct err *err);
-
-/* Runs `function` with power over every file of the store's map: in a forked child in a user
- * namespace, or directly for root. Either way it must report through descriptors only. */
-int store_call_mapped(const struct store *store, int (*function)(void *argument, struct err *err),
-                      void *argument, struct err *err);

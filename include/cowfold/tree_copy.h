@@ -20,7 +20,7 @@ struct tree_copy_options {
  * times, hard links, whiteouts, FIFOs, sockets, and the extended attributes that a sandbox can
  * have. Devices are left out. The source may be hostile and of any depth: no link is followed, and
  * what vanishes meanwhile is passed over. After a failure, the caller removes what was made.
- * The caller needs power over the files (store_call_mapped). `options` may be NULL. */
+ * The caller needs power over the files (see worker.h). `options` may be NULL. */
 int tree_copy(int source, int parent, const char *name, const struct tree_copy_options *options,
               struct err *err);
 

@@ -1,7 +1,7 @@
 /* What the upper layers of an overlay do to its lower ones, read from the layers' own directories.
  * The cost follows the upper layers and what they remove, never the rest of the lower ones.
  * Every layer may be hostile and changing: no link is followed, and what vanishes is passed over.
- * The caller needs power over the layers' files (store_call_mapped). */
+ * The caller needs power over the layers' files (see worker.h). */
 #pragma once
 
 #include <stdbool.h>

@@ -4,5 +4,5 @@
 #include "cowfold/strv.h"
 
 /* `layers` are paths in `dir`, lowest first. The result is the new directory `name` in `parent`.
- * The caller needs power over the files (store_call_mapped), and removes the result on failure. */
+ * The caller needs power over the files (see worker.h), and removes the result on failure. */
 int tree_merge(int dir, const struct strv *layers, int parent, const char *name, struct err *err);

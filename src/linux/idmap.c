@@ -198,13 +198,15 @@ static int run_mappers(const struct idmap *map, pid_t pid, struct err *err)
         return -1;
     struct placement apart = placement_separate(users);
     pid_t groups = start_mapper("newgidmap", pid, &map->gids, mapper_end, err);
-    placement_end(&apart);
+    int stuck = placement_end(&apart) < 0 ? errno : 0;
     fd_close(&mapper_end);
     bool mapped = spawn_wait(users) == 0;
     if (groups < 0)
         return -1;
-    if (spawn_wait(groups) == 0 && mapped)
-        return 0;
+    if (spawn_wait(groups) == 0 && mapped) {
+        errno = stuck;
+        return stuck ? err_errno(err, NULL, "cannot take back this process's processors") : 0;
+    }
     char said[256] = "";
     fd_read_full(complaints, said, sizeof said - 1);
     return err_set(err, ERR_SYSTEM, MAPPER_HINT, "cannot map this store's subordinate ids: %.*s",

@@ -1,5 +1,7 @@
 #include "cowfold/placement.h"
 
+#include <errno.h>
+
 struct placement placement_separate(pid_t child)
 {
     struct placement placement = {0};
@@ -18,11 +20,16 @@ struct placement placement_separate(pid_t child)
     return placement;
 }
 
-void placement_end(struct placement *placement)
+int placement_end(struct placement *placement)
 {
-    if (!placement->child)
-        return;
-    sched_setaffinity(placement->child, sizeof placement->allowed, &placement->allowed);
-    sched_setaffinity(0, sizeof placement->allowed, &placement->allowed);
+    pid_t child = placement->child;
+    if (!child)
+        return 0;
     placement->child = 0;
+    int result = sched_setaffinity(0, sizeof placement->allowed, &placement->allowed);
+    /* It may have ended, or be a setuid program that is about to. */
+    if (sched_setaffinity(child, sizeof placement->allowed, &placement->allowed) < 0 &&
+        errno != ESRCH && errno != EPERM)
+        return -1;
+    return result;
 }

@@ -197,8 +197,9 @@ static int bring_up(const struct keeper_start *start, struct keeper *keeper, str
         return -1;
     AUTO_JSON cJSON *description = keeper_describe(keeper);
     AUTO_JSON cJSON *ready = json_object();
-    channel_send(NULL, start->creator, description, NULL, 0, &(struct err){0});
-    if (keeper_finish_boot(keeper, err) < 0)
+    if ((channel_send(NULL, start->creator, description, NULL, 0, err) < 0 &&
+         err->number != EPIPE && err->number != ECONNRESET) ||
+        keeper_finish_boot(keeper, err) < 0)
         return -1;
     /* A creator that has gone never learns the id. Only a name could find the sandbox again. */
     if (channel_send(NULL, start->creator, ready, NULL, 0, err) < 0 && !start->resume &&

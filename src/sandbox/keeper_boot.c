@@ -16,9 +16,11 @@
 
 static int make_owned_dir(const struct keeper *keeper, const char *path, struct err *err)
 {
-    if (mkdirat(keeper->dir, path, 0755) == 0
-            ? idmap_give(&keeper->store->map, keeper->dir, path) < 0
-            : errno != EEXIST)
+    struct stat status = {0};
+    /* One that is still the host's root's was left half made. Any other owner is the sandbox's. */
+    if ((mkdirat(keeper->dir, path, 0755) < 0 &&
+         (errno != EEXIST || fstatat(keeper->dir, path, &status, AT_SYMLINK_NOFOLLOW) < 0)) ||
+        (status.st_uid == 0 && idmap_give(&keeper->store->map, keeper->dir, path) < 0))
         return err_errno(err, NULL, "cannot make the sandbox's '%s'", path);
     return 0;
 }
@@ -87,9 +89,9 @@ static int launch_first(struct keeper *keeper, const struct launch *launch, stru
     AUTO(placement_end) struct placement apart = placement_separate(keeper->init.pid);
     if ((keeper->user_namespace = keeper_open_namespace(keeper, "user", err)) < 0 ||
         (!unified && make_cgroups(keeper, err) < 0) || make_dirs(keeper, err) < 0 ||
-        launch_release(&keeper->init, err) < 0)
+        launch_release(&keeper->init, err) < 0 || network_start(keeper, err) < 0)
         return -1;
-    return network_start(keeper, err);
+    return placement_end(&apart) < 0 ? err_errno(err, NULL, "cannot give init its processors") : 0;
 }
 
 static int launch_again(struct keeper *keeper, const struct launch *launch, struct err *err)
