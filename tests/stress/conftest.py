@@ -1,7 +1,7 @@
 """The long campaigns, on the integration tests' harness. See stress.mk."""
 
 import collections
-import random
+import zlib
 
 import pytest
 
@@ -20,9 +20,9 @@ class Share:
         self.one_in, self.part = config.getoption("one_in"), config.getoption("part")
 
     def of(self, items):
-        items = sorted(items)
-        random.Random(1).shuffle(items)
-        return items[self.part % self.one_in::self.one_in]
+        """By a hash of each, so that an item keeps its part whatever others come and go."""
+        return [item for item in items
+                if zlib.crc32(repr(item).encode()) % self.one_in == self.part % self.one_in]
 
     def scale(self, count, least=1):
         return max(count // self.one_in, least)

@@ -14,7 +14,6 @@ import pytest
 
 from harness import SLOWDOWN, wait_until
 
-pytestmark = pytest.mark.quick
 MIB = 1 << 20
 
 
@@ -32,6 +31,7 @@ def ping_with(value):
     return b'{"jsonrpc":"2.0","id":"big","method":"ping","params":{"a":%s}}\n' % value
 
 
+@pytest.mark.quick
 def test_a_line_of_a_gibibyte(server):
     for _ in range(1024):
         server.write(b"x" * MIB)
@@ -40,6 +40,7 @@ def test_a_line_of_a_gibibyte(server):
     assert server.request("ping")["result"] == {} and peak_memory(server.process) < 96 * MIB
 
 
+@pytest.mark.quick
 def test_values_and_nesting(server):
     for fits, too_much in [(b"[0" + b",0" * 499000 + b"]", b"[0" + b",0" * (30 * MIB) + b"]"),
                            (b"[" * 60 + b"]" * 60, b"[" * (30 * MIB) + b"]" * (30 * MIB))]:
@@ -63,6 +64,7 @@ def test_the_bytes_of_calls_at_once(server):
     assert server.sh("echo alive") == "alive\n"
 
 
+@pytest.mark.quick
 def test_a_client_that_asks_for_much_and_reads_nothing(cowfold):
     sandbox = cowfold.create("--name", "box")
     cowfold.exec(sandbox, "head -c 60000 /dev/zero | tr '\\0' '\\1' >f")
@@ -80,6 +82,7 @@ def test_a_client_that_asks_for_much_and_reads_nothing(cowfold):
     assert peak_memory(process) < 256 * MIB
 
 
+@pytest.mark.quick
 def test_named_processes(server, machine):
     for number in range(32):
         assert server.call("start_process", name=f"p{number}", command="sleep 600")["running"]
