@@ -144,9 +144,10 @@ static int enter(void *map, struct err *err)
 /* It needs no store, so that a container's two usual gaps both show at once. */
 static void check_namespaces(struct examination *exam)
 {
-    struct idmap map;
+    const struct store *store = &exam->runtime.store;
+    struct idmap map = store->map;
     struct err err;
-    if (idmap_detect(&map, &err) == 0 && spawn_call(enter, &map, &err) == 0)
+    if ((store->fd >= 0 || idmap_detect(&map, &err) == 0) && spawn_call(enter, &map, &err) == 0)
         note(exam, "namespaces", "ok", "user namespaces can be made", NULL);
     else if (geteuid() == 0 && err.number == EPERM && has_few_ids() && !is_filtered())
         note(exam, "namespaces", "fail", "root of this container has too few ids to give away",
@@ -217,8 +218,8 @@ static void examine(struct examination *exam, const struct settings *settings)
     struct err err;
     check_kernel(exam);
     check_apparmor(exam);
-    check_namespaces(exam);
     check_store(exam, settings);
+    check_namespaces(exam);
     if (exam->failed)
         return;
     sandbox_collect(&exam->runtime);

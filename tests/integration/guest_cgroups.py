@@ -145,6 +145,13 @@ def test_a_front_alone_in_a_delegated_cgroup_nests_beneath_it(cowfold, machine):
     assert result["oomKilled"]
 
 
+@as_identity("login")
+def test_doctor_finds_no_gap_in_an_ordinary_login(cowfold):
+    findings = cowfold("doctor", "--json").json()
+    assert [each for each in findings if each["status"] != "ok"] == []
+    assert [each["detail"] for each in findings if "limit" in each["check"]] == ["cgroup v2"] * 3
+
+
 def test_a_shared_cgroup_is_left_as_it_was(cowfold):
     shared = cgroup_of("self")
     run(cowfold, allocate(64), "-m", "32m", expect=KILLED)

@@ -12,7 +12,7 @@ from harness.runner import Cowfold
 
 pytestmark = pytest.mark.images()
 
-CHECKS = ["kernel", "apparmor", "namespaces", "store", "ids", "sandbox", "memory limit",
+CHECKS = ["kernel", "apparmor", "store", "namespaces", "ids", "sandbox", "memory limit",
           "cpu limit", "pids limit", "network"]
 
 
