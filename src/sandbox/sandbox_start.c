@@ -137,7 +137,13 @@ cJSON *sandbox_create(struct task *task, struct runtime *runtime, struct record 
                       struct err *err)
 {
     AUTO_CLOSE int keeper = start_new(runtime, record, err);
-    return await_launch(task, keeper, err);
+    cJSON *description = await_launch(task, keeper, err);
+    if (description || keeper < 0 || record->settings.life.name)
+        return description;
+    /* If it was we who failed, the keeper may have started a sandbox that nobody can find. */
+    fd_close(&keeper);
+    sandbox_destroy(task, runtime, record->id, &(struct err){0});
+    return NULL;
 }
 
 cJSON *sandbox_begin(struct runtime *runtime, struct record *record, struct err *err)

@@ -1,4 +1,6 @@
 /* Making a sandbox for a tool call: its image, its limits, and reconnecting by name. */
+#include <errno.h>
+
 #include "cowfold/fd.h"
 #include "cowfold/log.h"
 #include "cowfold/policy.h"
@@ -64,7 +66,10 @@ static int obtain_default(struct tool_call *call, struct record *record, struct 
                                    .stored_only = clock_now() < session->default_retry};
     if (obtain(call, &request, record, warnings, err) == 0)
         return 0;
-    if (task_cancelled(call->task) || !policy_allows_image(session->settings, IMAGE_HOST))
+    /* A stored image that the host failed to read is not missing. */
+    bool host_failed = err->number == ENOMEM || err->number == EIO || err->number == EMFILE;
+    if (host_failed || task_cancelled(call->task) ||
+        !policy_allows_image(session->settings, IMAGE_HOST))
         return -1;
     if (!request.stored_only)
         session->default_retry = clock_deadline(DEFAULT_IMAGE_RETRY);
