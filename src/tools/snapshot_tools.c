@@ -5,6 +5,8 @@
 #include "cowfold/tool.h"
 #include "cowfold/uuid.h"
 
+#define RECHECK_INTERVAL 10
+
 struct snapshot_args {
     char *sandbox;
     char *name;
@@ -40,18 +42,25 @@ static int ask(struct tool_call *call, const char *key, const char *op, const ch
 }
 
 /* The whole store counts, since snapshots outlive the server that took them. */
-static int check_room(const struct session *session, struct err *err)
+static int check_room(const struct tool_call *call, struct err *err)
 {
-    AUTO_STRV struct strv names = {0};
+    const struct session *session = call->session;
     size_t most = (size_t)policy_most_snapshots(session->settings);
-    if (snapshot_names(&session->runtime.store, &names, err) < 0)
-        return -1;
-    if (names.count + session->snapshotting >= most)
-        return err_set(err, ERR_POLICY,
-                       "Have the user remove some with `cowfold snapshot rm`, or raise "
-                       "--max-snapshots.",
-                       "the store already holds this server's limit of %zu snapshots", most);
-    return 0;
+    for (;;) {
+        AUTO_STRV struct strv names = {0};
+        if (snapshot_names(&session->runtime.store, &names, err) < 0)
+            return -1;
+        if (names.count >= most)
+            return err_set(err, ERR_POLICY,
+                           "Have the user remove some with `cowfold snapshot rm`, or raise "
+                           "--max-snapshots.",
+                           "the store already holds this server's limit of %zu snapshots", most);
+        if (names.count + session->snapshotting < most)
+            return 0;
+        /* One that is under way may be among the names already, or may yet fail. */
+        if (task_poll(call->task, NULL, 0, clock_deadline(RECHECK_INTERVAL)) < 0)
+            return err_errno(err, NULL, "cannot wait for the other snapshots");
+    }
 }
 
 static int snapshot_sandbox(struct tool_call *call, void *opaque, struct err *err)
@@ -61,7 +70,7 @@ static int snapshot_sandbox(struct tool_call *call, void *opaque, struct err *er
     uuid_generate(unique);
     AUTO_FREE char *name =
         args->name ? string_copy(args->name) : string_format("snapshot-%.8s", unique);
-    if (check_room(call->session, err) < 0)
+    if (check_room(call, err) < 0)
         return -1;
     call->session->snapshotting++;
     int result = ask(call, args->sandbox, "snapshot", name, err);
