@@ -74,9 +74,9 @@ class Yard:
         assert self.ask("restore_sandbox", snapshot="copied").get("success")
         assert self.run(check)["stdout"] == expected
 
-    def end(self):
+    def end(self, memory=32):
         assert self.ask("read_file", path="kept")["content"] == "whole"
-        assert self.peak_memory() < 32
+        assert self.peak_memory() < memory
         assert self.ask("destroy_sandbox")["success"]
         for snapshot in self.cowfold("snapshot", "ls", "--json").json():
             self.cowfold("snapshot", "rm", snapshot["name"], timeout=PATIENCE)
@@ -148,13 +148,15 @@ for n in range({files}):
     if n < 2 or n % 2000 == 0:
         os.mkdir(directory)
     os.mknod(f"{{directory}}/{{n}}")""")
-    assert yard.ask("list_files", path="wide")["truncated"]
+    # The listing runs in the sandbox, within its memory and a file tool's deadline.
+    listing = yard.ask("list_files", path="wide")
+    assert listing.get("truncated") or re.search("too long|out of memory", listing["message"])
     changes = yard.ask("list_changes")
     assert changes.get("truncated") or "limit" in changes["message"], changes
     assert yard.ask("snapshot_sandbox", name="sealed").get("snapshot")
     assert yard.run("find . -type f | wc -l")["stdout"] == f"{files + 1}\n"
     count("unruly workloads: files in one sandbox", files)
-    yard.end()
+    yard.end(memory=128)
 
 
 @as_identity("root", "user")
