@@ -76,9 +76,15 @@ static bool serve_tls(struct connection *connection)
         return false;
     }
     AUTO_TLS struct tls_stream client = {0};
-    if (tls_accept(authority, connection->client, target, &client, deadline, &err) < 0)
-        return err.code == ERR_POLICY && refuse(connection, &err);
-    return http_serve(connection, &client.stream, HTTP_SECURE | HTTP_GUARDED) == HTTP_SERVED;
+    /* A client that gives up can exit before we have said why, and its result must wait for that.
+     */
+    connection->gateway->journal->undecided++;
+    bool shaken = tls_accept(authority, connection->client, target, &client, deadline, &err) == 0;
+    if (!shaken && err.code == ERR_POLICY)
+        refuse(connection, &err);
+    connection->gateway->journal->undecided--;
+    return shaken &&
+           http_serve(connection, &client.stream, HTTP_SECURE | HTTP_GUARDED) == HTTP_SERVED;
 }
 
 static bool serve_plain(struct connection *connection)
