@@ -139,7 +139,7 @@ $(BUILD)/manual/%: man/% $(BUILD)/manual_generate
 manual: $(LISTING_PAGES:man/%=$(BUILD)/manual/%)
 	cp $^ man/
 
-lint-manual: $(if $(FILES),,lint-listings)
+lint-manual: | $(if $(FILES),,lint-listings)
 lint-listings: $(LISTING_PAGES:man/%=$(BUILD)/manual/%)
 	@for page in $^; do diff -u "man/$${page##*/}" "$$page" || \
 		{ echo "Run 'make manual'."; exit 1; }; done
