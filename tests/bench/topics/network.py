@@ -27,6 +27,25 @@ def behind(bench, *peer):
     return ["nsenter", f"--net={namespace}"]
 
 
+def compare_rates(bench, title, unit, scale, commands, env):
+    """A peer that drops a connection or stalls leaves the table, which says so."""
+    failed = set()
+
+    def rate(name):
+        try:
+            if name not in failed:
+                return float(subprocess.check_output(commands[name], env=env, timeout=15)) / scale
+        except subprocess.SubprocessError:
+            if commands[name][0] != "nsenter":
+                raise
+            failed.add(name)
+
+    samples = bench.sample({name: lambda name=name: rate(name) for name in commands}, rounds=5)
+    bench.report(title, {name: samples[name] for name in samples if name not in failed}, unit)
+    for name in failed:
+        print(f"  {name} failed, and has no result")
+
+
 def run(bench):
     cowfold = bench.cowfold("busybox")
     bench.compare("Start and exit, never connecting", rounds=500, pause=0.03, contenders={
@@ -51,10 +70,7 @@ def run(bench):
         "no sandbox": [load],
     }
     for title, test, unit, scale in [("One TCP stream, inward", "download", "MB/s", 1e6),
-                                     ("One TCP stream, outward", "upload", "MB/s", 1e6),
-                                     ("Connect, ask, answer and close", "connect", "conn/s", 1)]:
-        def rate(argv):
-            return lambda: float(subprocess.check_output([*argv, test, SERVER],
-                                                         env=cowfold.env)) / scale
-
-        bench.compare(title, {name: rate(argv) for name, argv in clients.items()}, 5, unit)
+                                     ("Connect, ask, answer and close", "connect", "conn/s", 1),
+                                     ("One TCP stream, outward", "upload", "MB/s", 1e6)]:
+        commands = {name: [*argv, test, SERVER] for name, argv in clients.items()}
+        compare_rates(bench, title, unit, scale, commands, cowfold.env)
