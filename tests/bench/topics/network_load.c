@@ -5,6 +5,7 @@
 #include <arpa/inet.h>
 #include <err.h>
 #include <signal.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -25,18 +26,20 @@ static double now(void)
     return (double)time.tv_sec + (double)time.tv_nsec / 1e9;
 }
 
-static void pour(int peer, size_t length)
+static bool pour(int peer, size_t length)
 {
     for (ssize_t sent; length > 0; length -= (size_t)sent)
         if ((sent = write(peer, block, length < sizeof block ? length : sizeof block)) < 0)
-            err(1, "write");
+            return false;
+    return true;
 }
 
-static void drain(int peer, size_t length)
+static bool drain(int peer, size_t length)
 {
     for (ssize_t got; length > 0; length -= (size_t)got)
         if ((got = read(peer, block, length < sizeof block ? length : sizeof block)) < 1)
-            err(1, "read");
+            return false;
+    return true;
 }
 
 static void serve(const struct sockaddr_in *address)
@@ -46,11 +49,13 @@ static void serve(const struct sockaddr_in *address)
         listen(listener, SOMAXCONN) < 0)
         err(1, "listen");
     pour(STDOUT_FILENO, 1);
+    /* A connection that is cut fails its own client, and no later one. */
     for (int peer; (peer = accept(listener, NULL, NULL)) >= 0; close(peer)) {
-        drain(peer, 1);
+        if (!drain(peer, 1))
+            continue;
         char wish = block[0];
-        drain(peer, wish == 'u' ? STREAM_SIZE : 0);
-        pour(peer, wish == 'd' ? STREAM_SIZE : 1);
+        if (drain(peer, wish == 'u' ? STREAM_SIZE : 0))
+            pour(peer, wish == 'd' ? STREAM_SIZE : 1);
     }
 }
 
@@ -60,8 +65,9 @@ static void ask(const struct sockaddr_in *address, char wish)
     if (connect(peer, (const struct sockaddr *)address, sizeof *address) < 0)
         err(1, "connect");
     block[0] = wish;
-    pour(peer, wish == 'u' ? 1 + STREAM_SIZE : 1);
-    drain(peer, wish == 'd' ? STREAM_SIZE : 1);
+    if (!pour(peer, wish == 'u' ? 1 + STREAM_SIZE : 1) ||
+        !drain(peer, wish == 'd' ? STREAM_SIZE : 1))
+        errx(1, "the connection was cut");
     close(peer);
 }
 
