@@ -18,20 +18,6 @@ bool layer_file_keeps_xattr(const char *name)
            text_equal(name, "security.capability");
 }
 
-bool layer_file_is_whiteout(const struct stat *status)
-{
-    return S_ISCHR(status->st_mode) && status->st_rdev == 0;
-}
-
-int layer_file_is_opaque(int directory)
-{
-    char value;
-    ssize_t length = fgetxattr(directory, OVERLAY_OPAQUE, &value, 1);
-    if (length < 0 && errno != ENODATA && errno != ENOTSUP && errno != ERANGE)
-        return -1;
-    return length == 1 && value == 'y';
-}
-
 int layer_file_copy_attributes(int from, int to, const struct stat *status)
 {
     AUTO_FREE char *names = memory_resize(NULL, 1, XATTR_LIST_MAX + XATTR_SIZE_MAX);

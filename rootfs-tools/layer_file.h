@@ -1,17 +1,12 @@
-/* One file of an unpacked layer: the marks that overlayfs reads on it, and copying it to another
- * layer. Failures are -1 with errno set. */
+/* One file of an unpacked layer: the attributes that it may have, and copying it to another layer.
+ * Failures are -1 with errno set. */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/stat.h>
 
-#define OVERLAY_OPAQUE "user.overlay.opaque"
-
 /* Whether an image may set this extended attribute. */
 bool layer_file_keeps_xattr(const char *name);
-
-bool layer_file_is_whiteout(const struct stat *status);
-int layer_file_is_opaque(int directory); /* 1 or 0 */
 
 /* The owner, the mode, and the extended attributes that an image may set. */
 int layer_file_copy_attributes(int from, int to, const struct stat *status);

@@ -10,6 +10,7 @@
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
+#include "cowfold/overlay.h"
 #include "cowfold/text.h"
 #include "layer_file.h"
 #include "tar.h"
@@ -82,7 +83,7 @@ static int add_child(struct packer *packer, int dir, const char *parent, const c
                        "a layer cannot hold the path '%.300s'", path);
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return err_errno(packer->err, NULL, "cannot read '%.300s'", path);
-    if (layer_file_is_whiteout(&status))
+    if (overlay_is_whiteout(&status))
         return add_marker(packer, parent, TAR_WHITEOUT, name);
     if (S_ISLNK(status.st_mode) || S_ISFIFO(status.st_mode))
         return add_member(packer, dir, name, path, -1, &status);
@@ -96,7 +97,7 @@ static int add_child(struct packer *packer, int dir, const char *parent, const c
     if (S_ISREG(status.st_mode))
         return 0;
     AUTO_FREE char *inside = string_format("%s/", path);
-    int opaque = layer_file_is_opaque(fd);
+    int opaque = overlay_is_opaque(fd);
     if (opaque < 0)
         return err_errno(packer->err, NULL, "cannot examine '%s'", inside);
     if (opaque && add_marker(packer, inside, TAR_OPAQUE, "") < 0)

@@ -11,6 +11,7 @@
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
+#include "cowfold/overlay.h"
 #include "cowfold/text.h"
 #include "layer_file.h"
 
@@ -63,7 +64,7 @@ static int find_below(struct view *view, const char *name, struct found *found)
         if (look(found->dir, found->path, &found->status) < 0)
             return -1;
     }
-    if (layer_file_is_whiteout(&found->status))
+    if (overlay_is_whiteout(&found->status))
         found->status.st_mode = 0;
     return 0;
 }
@@ -101,7 +102,7 @@ static int merge_lowers(struct view *view)
         if (fd < 0)
             return errno == ENOTDIR || errno == ELOOP ? 0 : -1;
         level->lowers[level->lower_count++] = parent->lowers[i];
-        int opaque = layer_file_is_opaque(fd);
+        int opaque = overlay_is_opaque(fd);
         if (opaque != 0)
             return opaque < 0 ? -1 : 0;
     }
@@ -124,7 +125,7 @@ static int descend(struct view *view, const char *name, mode_t upper)
         return -1;
     if (level[-1].lower_count == 0)
         return 0;
-    int covers = S_ISDIR(upper) ? layer_file_is_opaque(level->fd) : upper != 0;
+    int covers = S_ISDIR(upper) ? overlay_is_opaque(level->fd) : upper != 0;
     return covers < 0 ? -1 : covers ? 0 : merge_lowers(view);
 }
 
@@ -181,7 +182,7 @@ static int step(struct view *view, size_t *depth, const char *name, char link[PA
             link[length < 0 ? 0 : length] = '\0';
             return length < 0 ? -1 : 1;
         }
-        if (upper && !S_ISDIR(upper) && !layer_file_is_whiteout(&found.status))
+        if (upper && !S_ISDIR(upper) && !overlay_is_whiteout(&found.status))
             return fail(ENOTDIR);
         if (descend(view, name, upper) < 0)
             return -1;
@@ -291,7 +292,7 @@ int view_copy_up(struct view *view, const char *name)
     if (find(view, name, &found) < 0)
         return -1;
     const struct stat *status = &found.status;
-    if (!status->st_mode || layer_file_is_whiteout(status) || S_ISDIR(status->st_mode))
+    if (!status->st_mode || overlay_is_whiteout(status) || S_ISDIR(status->st_mode))
         return fail(S_ISDIR(status->st_mode) ? EISDIR : ENOENT);
     if (found.dir == current(view)->fd)
         return found.dir;
@@ -334,7 +335,7 @@ static int make_opaque(struct view *view)
     STRV_FOREACH (name, &names) {
         struct stat status;
         if (view_hide(view, name) < 0 || look(dir, name, &status) < 0 ||
-            (layer_file_is_whiteout(&status) && unlinkat(dir, name, 0) < 0))
+            (overlay_is_whiteout(&status) && unlinkat(dir, name, 0) < 0))
             return -1;
     }
     current(view)->lower_count = 0;

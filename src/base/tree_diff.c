@@ -5,11 +5,11 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/xattr.h>
 #include <unistd.h>
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
+#include "cowfold/overlay.h"
 #include "cowfold/path.h"
 #include "cowfold/text.h"
 
@@ -97,14 +97,9 @@ static int list_names(const struct walk *walk, const char *path, const struct vi
 /* Returns 1 if it is, 0 if it is not or has gone, and -1 if that cannot be told. */
 static int is_opaque(int dir, const char *name)
 {
-    char value[2];
     AUTO_CLOSE int fd = fd_open_beneath(dir, name, O_RDONLY | O_DIRECTORY, 0);
-    ssize_t length = fd < 0 ? -1 : fgetxattr(fd, "user.overlay.opaque", value, sizeof value);
-    if (length < 0)
-        return path_is_absent(errno) || errno == ENODATA || errno == ENOTSUP || errno == ERANGE
-                   ? 0
-                   : -1;
-    return length == 1 && value[0] == 'y';
+    int opaque = fd < 0 ? -1 : overlay_is_opaque(fd);
+    return opaque < 0 && path_is_absent(errno) ? 0 : opaque;
 }
 
 /* One step of overlayfs's lookup, which goes from the highest layer down. */
@@ -114,7 +109,7 @@ static int look_up(const struct walk *walk, size_t layer, int dir, const char *n
     struct stat status;
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return errno == ENOENT ? 0 : -1;
-    bool whiteout = !walk->stack->plain && S_ISCHR(status.st_mode) && status.st_rdev == 0;
+    bool whiteout = !walk->stack->plain && overlay_is_whiteout(&status);
     if (!view->node.status.st_mode && !whiteout)
         view->node = (struct tree_node){status, walk->stack->layers[layer]};
     if (S_ISDIR(status.st_mode))

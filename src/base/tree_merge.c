@@ -9,15 +9,15 @@
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
+#include "cowfold/overlay.h"
 #include "cowfold/tree_copy.h"
 
 #define DEPTH_MOST 1000
-#define OPAQUE "user.overlay.opaque"
 
 static bool is_opaque(int dir)
 {
     char value[2];
-    return fgetxattr(dir, OPAQUE, value, sizeof value) == 1 && value[0] == 'y';
+    return fgetxattr(dir, OVERLAY_OPAQUE, value, sizeof value) == 1 && value[0] == 'y';
 }
 
 static bool skip_all(const char *path, mode_t mode, void *context)
@@ -61,7 +61,7 @@ static int fill_entry(int from, const char *source, int to, const char *name, si
         return -1;
     const struct stat *highest = fresh ? &theirs : &ours;
     /* A file or a whiteout beneath a directory hides all lower layers, as an opaque one does. */
-    if (((lower < 0 || is_opaque(lower)) && fsetxattr(merged, OPAQUE, "y", 1, 0) < 0) ||
+    if (((lower < 0 || is_opaque(lower)) && fsetxattr(merged, OVERLAY_OPAQUE, "y", 1, 0) < 0) ||
         futimens(merged, (struct timespec[]){highest->st_atim, highest->st_mtim}) < 0)
         return err_errno(err, NULL, "cannot finish '%s'", source);
     return 0;

@@ -15,6 +15,7 @@
 #include "cowfold/fd.h"
 #include "cowfold/job.h"
 #include "cowfold/output.h"
+#include "cowfold/overlay.h"
 #include "cowfold/quota.h"
 #include "cowfold/spawn.h"
 #include "cowfold/text.h"
@@ -162,7 +163,7 @@ static void check_store(struct examination *exam, const struct settings *setting
     struct err err;
     if (runtime_open(&exam->runtime, settings, &err) < 0)
         note(exam, "store", "fail", err.cause, err.hint);
-    else if (fgetxattr(store->fd, "user.overlay.opaque", NULL, 0) < 0 && errno == EOPNOTSUPP)
+    else if (fgetxattr(store->fd, OVERLAY_OPAQUE, NULL, 0) < 0 && errno == EOPNOTSUPP)
         note(exam, "store", "warn",
              "its filesystem has no extended attributes, so a sandbox cannot replace a directory",
              "Give --store a directory on ext4, XFS or Btrfs.");
