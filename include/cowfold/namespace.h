@@ -3,6 +3,11 @@
 
 #include "cowfold/err.h"
 
+/* Dead namespaces are freed in the background, and count against a limit until then. So making one
+ * is tried again after ENOSPC. */
+#define NAMESPACE_TRIES 50
+#define NAMESPACE_PAUSE 10000 /* microseconds */
+
 /* Runs `function` in a short-lived child that has joined `namespaces` (CLONE_NEWUSER, CLONE_NEWNET
  * and so on, never CLONE_NEWPID) of `target`, a pidfd or a namespace descriptor. The child shares
  * the caller's memory and descriptors while the caller sleeps, so what it opens or stores stays.

@@ -25,7 +25,6 @@
 #include "cowfold/wire.h"
 
 #define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, which kernels before 6.3 refuse */
-#define NAMESPACE_TRIES 50
 #define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
 
 static int make_memfd(struct err *err)
@@ -147,11 +146,10 @@ static int clone_init(void *opaque, struct err *err)
     arguments.flags |= launch->cgroup->init_dir >= 0 ? CLONE_INTO_CGROUP : CLONE_NEWCGROUP;
     arguments.cgroup = launch->cgroup->init_dir >= 0 ? (unsigned)launch->cgroup->init_dir : 0;
     long pid;
-    /* Dead namespaces are freed in the background, and count against a limit until then. */
     for (int tries = 1; (pid = syscall(SYS_clone3, &arguments, sizeof arguments)) < 0 &&
                         errno == ENOSPC && tries < NAMESPACE_TRIES;
          tries++)
-        usleep(10000);
+        usleep(NAMESPACE_PAUSE);
     if (pid == 0)
         child_run(launch, cloning->control);
     if (pid < 0)

@@ -1,5 +1,4 @@
 #include "cowfold/network.h"
-#include "cowfold/net_secret.h"
 
 #include <errno.h>
 #include <linux/netlink.h>
@@ -11,6 +10,7 @@
 #include <unistd.h>
 
 #include "cowfold/namespace.h"
+#include "cowfold/net_secret.h"
 #include "cowfold/netlink.h"
 #include "cowfold/path.h"
 #include "cowfold/tcp.h"
@@ -20,7 +20,6 @@
 #define TRUST_DIR "etc/cowfold"
 #define BUNDLE "/" TRUST_DIR "/ca-bundle.pem"
 #define VERDICT_MS 2000
-#define NAMESPACE_TRIES 50
 #define NAMESPACE_HINT "Remove some sandboxes, or raise the sysctl user.max_net_namespaces."
 
 /* How the usual tools are told to trust the sandbox's authority. */
@@ -153,12 +152,11 @@ static int open_name_server(const struct address *own)
 
 static int unshare_network(struct err *err)
 {
-    /* Dead network namespaces are freed in the background, and count against a limit until then. */
     for (int tries = 1; unshare(CLONE_NEWNET) < 0; tries++) {
         if (errno != ENOSPC || tries == NAMESPACE_TRIES)
             return err_errno(err, errno == EPERM ? idmap_restriction_hint() : NAMESPACE_HINT,
                              "cannot make the sandbox's network namespace");
-        usleep(10000);
+        usleep(NAMESPACE_PAUSE);
     }
     return 0;
 }

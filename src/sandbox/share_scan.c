@@ -162,7 +162,7 @@ static int judge(struct scan *scan, const char *name, unsigned char type)
     return 1;
 }
 
-static unsigned char type_of(int dir, const struct dirent64 *entry)
+static unsigned char type_of(int dir, const struct dirent *entry)
 {
     struct stat status;
     if (entry->d_type != DT_UNKNOWN ||
@@ -177,9 +177,9 @@ static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
     size_t length = scan->path.length;
     uint64_t hash = ledger_hash(LEDGER_HASH_START, buf_text(&scan->path));
     ssize_t got;
-    while ((got = getdents64(dir, scan->buffer, BUFFER_SIZE)) > 0)
+    while ((got = fd_read_directory(dir, scan->buffer, BUFFER_SIZE)) > 0)
         for (ssize_t at = 0; at < got;) {
-            const struct dirent64 *entry = (const struct dirent64 *)(scan->buffer + at);
+            const struct dirent *entry = (const struct dirent *)(scan->buffer + at);
             const char *name = entry->d_name;
             at += entry->d_reclen;
             if (name[0] == '.' && (!name[1] || (name[1] == '.' && !name[2])))
