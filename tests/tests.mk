@@ -124,7 +124,7 @@ test-vm: programs $(FIXTURE_IMAGES) guest
 		$(if $(value GUEST_COMMAND),sh -c "$$GUEST_JOB",tests/vm/suite.sh $(PYTEST_ARGS))
 	@$(if $(PYTEST_ARGS)$(value GUEST_COMMAND),,$(AS_ROOT) tests/vm/run.sh $(GUEST) tests/vm/reboot.sh)
 
-test-fleet: programs $(FIXTURE_IMAGES)
+test-fleet: programs fixtures
 	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/fleet_*.py
 
 test-arm64: arm64
