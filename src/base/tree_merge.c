@@ -14,12 +14,6 @@
 
 #define DEPTH_MOST 1000
 
-static bool is_opaque(int dir)
-{
-    char value[2];
-    return fgetxattr(dir, OVERLAY_OPAQUE, value, sizeof value) == 1 && value[0] == 'y';
-}
-
 static bool skip_all(const char *path, mode_t mode, void *context)
 {
     (void)path, (void)mode, (void)context;
@@ -55,13 +49,15 @@ static int fill_entry(int from, const char *source, int to, const char *name, si
     AUTO_CLOSE int merged = fd_open_beneath(to, name, O_RDONLY | O_DIRECTORY, 0);
     if (merged < 0 || (S_ISDIR(theirs.st_mode) && lower < 0))
         return err_errno(err, NULL, "cannot open '%s'", source);
-    if (!fresh && is_opaque(merged))
-        return 0;
+    int covered = fresh ? 0 : overlay_is_opaque(merged);
+    if (covered != 0)
+        return covered < 0 ? err_errno(err, NULL, "cannot examine '%s'", source) : 0;
     if (lower >= 0 && fill_dir(lower, merged, depth + 1, err) < 0)
         return -1;
     const struct stat *highest = fresh ? &theirs : &ours;
     /* A file or a whiteout beneath a directory hides all lower layers, as an opaque one does. */
-    if (((lower < 0 || is_opaque(lower)) && fsetxattr(merged, OVERLAY_OPAQUE, "y", 1, 0) < 0) ||
+    int opaque = lower < 0 ? 1 : overlay_is_opaque(lower);
+    if (opaque < 0 || (opaque && fsetxattr(merged, OVERLAY_OPAQUE, "y", 1, 0) < 0) ||
         futimens(merged, (struct timespec[]){highest->st_atim, highest->st_mtim}) < 0)
         return err_errno(err, NULL, "cannot finish '%s'", source);
     return 0;
