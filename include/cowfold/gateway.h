@@ -1,7 +1,7 @@
 /* What a keeper and its cowfold-gateway agree on.
  *
- * The sandbox has no link but loopback. One nftables rule turns every TCP connection that would
- * leave into a connection to port 53 of the sandbox's own address, where its resolver is too. The
+ * The sandbox has no link but loopback. One nftables rule brings every TCP connection that would
+ * leave to a listener on port 53 of the sandbox's own address, where its resolver is too. The
  * keeper makes those sockets inside, and the gateway serves them from the host's network.
  *
  * Over channel.h the keeper sends its settings and secrets, the gateway confines itself and answers

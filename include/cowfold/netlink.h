@@ -21,9 +21,10 @@ extern const struct netlink_batch netlink_loopback;
 struct netlink_capture {
     /* Routes every address of the family to loopback, and gives that the gateway's address. */
     struct netlink_batch route;
-    /* Turns each TCP connection that is not to that address or to localhost into one to the
+    /* Either brings each TCP connection that is not to that address or to localhost to the
      * gateway's port. Closing its socket soon after can wait many milliseconds for the kernel. */
-    struct netlink_batch redirect;
+    struct netlink_batch divert;    /* by TPROXY, which needs a transparent listener */
+    struct netlink_batch translate; /* by NAT, which tracks connections and so is slower */
 };
 
 extern const struct netlink_capture netlink_capture_v4;

@@ -43,6 +43,9 @@ int task_wait(struct task *task, int fd, short events, int64_t deadline);
 ssize_t task_read(struct task *task, int fd, void *data, size_t length, int64_t deadline);
 int task_write(struct task *task, int fd, const void *data, size_t length, int64_t deadline);
 
+/* The next connection to a non-blocking listener, itself non-blocking. Fails only if cancelled. */
+int task_accept(struct task *task, int listener);
+
 /* A lock among tasks. The zero value is free. Locking fails only if cancelled. */
 struct task_lock {
     bool held;

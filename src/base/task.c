@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <ucontext.h>
 #include <unistd.h>
 
@@ -17,6 +18,7 @@
 
 #define STACK_SIZE ((size_t)1 << 20) /* address space: only the pages that are touched count */
 #define GUARD_SIZE ((size_t)1 << 16)
+#define ACCEPT_PAUSE_MS 50
 
 struct context {
     ucontext_t registers;
@@ -272,6 +274,19 @@ int task_write(struct task *task, int fd, const void *data, size_t length, int64
             return -1;
     }
     return 0;
+}
+
+int task_accept(struct task *task, int listener)
+{
+    while (task_wait(task, listener, POLLIN, NO_DEADLINE) == 0) {
+        int connection = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+        if (connection >= 0)
+            return connection;
+        /* Out of descriptors or memory, the listener stays ready. */
+        if (errno != EAGAIN)
+            task_poll(task, NULL, 0, clock_deadline(ACCEPT_PAUSE_MS));
+    }
+    return -1;
 }
 
 int task_lock(struct task *task, struct task_lock *lock)

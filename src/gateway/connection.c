@@ -133,11 +133,13 @@ static bool serve_allowed(struct connection *connection)
 
 static bool find_original(int client, bool ipv6, struct address *address, uint16_t *port)
 {
-    /* IPv6's option has the same number. */
-    struct sockaddr_storage original;
-    socklen_t length = sizeof original;
-    return getsockopt(client, ipv6 ? SOL_IPV6 : SOL_IP, SO_ORIGINAL_DST, &original, &length) == 0 &&
-           address_from_socket((struct sockaddr *)&original, address, port);
+    struct sockaddr_storage storage;
+    struct sockaddr *original = (struct sockaddr *)&storage;
+    socklen_t length = sizeof storage;
+    /* Only NAT rewrites the address, and then keeps it. IPv6's option has the same number. */
+    return (getsockopt(client, ipv6 ? SOL_IPV6 : SOL_IP, SO_ORIGINAL_DST, original, &length) == 0 ||
+            getsockname(client, original, &length) == 0) &&
+           address_from_socket(original, address, port);
 }
 
 static bool is_name_server(const struct address *address)

@@ -5,8 +5,10 @@
  *
  *   ip link set lo up
  *   ip address add OWN/32 dev lo; ip route add default dev lo src OWN
- *   table ip cowfold { chain output { type nat hook output priority -100;
- *       meta l4proto tcp ip daddr != 127.0.0.0/8 ip daddr != OWN dnat to OWN:PORT } }
+ *   table ip cowfold { chain tproxy { type filter hook prerouting priority -100;
+ *       meta l4proto tcp ip daddr != 127.0.0.0/8 ip daddr != OWN tproxy to OWN:PORT } }
+ *
+ * or, in place of that chain, one of type nat on the output hook, with dnat for tproxy.
  */
 #include <arpa/inet.h>
 #include <libmnl/libmnl.h>
@@ -28,11 +30,33 @@
 #include "cowfold/gateway.h"
 
 #define TABLE "cowfold"
-#define CHAIN "output"
-#define PRIORITY_DNAT (-100)
+#define PRIORITY (-100)
 #define BATCH_SIZE 2048
 #define LOOPBACK_INDEX 1
 #define CREATE (NLM_F_CREATE | NLM_F_EXCL)
+
+/* A way to bring a connection to the gateway's address and port. */
+struct method {
+    const char *name; /* of its expression, and so of its chain */
+    const char *chain_type;
+    uint32_t hook;
+    uint16_t family_attribute;
+    uint16_t address_attribute;
+    uint16_t port_attribute;
+};
+
+static const struct method tproxy = {"tproxy",
+                                     "filter",
+                                     NF_INET_PRE_ROUTING,
+                                     NFTNL_EXPR_TPROXY_FAMILY,
+                                     NFTNL_EXPR_TPROXY_REG_ADDR,
+                                     NFTNL_EXPR_TPROXY_REG_PORT};
+static const struct method nat = {"nat",
+                                  "nat",
+                                  NF_INET_LOCAL_OUT,
+                                  NFTNL_EXPR_NAT_FAMILY,
+                                  NFTNL_EXPR_NAT_REG_ADDR_MIN,
+                                  NFTNL_EXPR_NAT_REG_PROTO_MIN};
 
 /* An error in any message is answered, so only the last of a batch asks for an answer. */
 struct batch {
@@ -110,14 +134,14 @@ static void add_table(struct batch *batch)
     nftnl_table_free(table);
 }
 
-static void add_chain(struct batch *batch)
+static void add_chain(struct batch *batch, const struct method *method)
 {
     struct nftnl_chain *chain = checked(nftnl_chain_alloc());
     nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, TABLE);
-    nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, CHAIN);
-    nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, "nat");
-    nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, NF_INET_LOCAL_OUT);
-    nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, PRIORITY_DNAT);
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, method->name);
+    nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, method->chain_type);
+    nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, method->hook);
+    nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, PRIORITY);
     struct nlmsghdr *header = start(batch, NFT_MSG_NEWCHAIN, 0);
     nftnl_chain_nlmsg_build_payload(header, chain);
     batch->length += header->nlmsg_len;
@@ -166,22 +190,23 @@ static void load(struct nftnl_rule *rule, uint32_t target, const void *data, siz
     nftnl_expr_set(immediate, NFTNL_EXPR_IMM_DATA, data, (uint32_t)length);
 }
 
-static void add_rule(struct batch *batch)
+static void add_rule(struct batch *batch, const struct method *method)
 {
     struct nftnl_rule *rule = checked(nftnl_rule_alloc());
     nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
-    nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, CHAIN);
+    nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, method->name);
     require_tcp(rule);
     if (batch->family == AF_INET)
         exempt(rule, true, &(uint8_t){IN_LOOPBACKNET}, 1);
     exempt(rule, batch->family == AF_INET, batch->own, batch->own_length);
     load(rule, NFT_REG_1, batch->own, batch->own_length);
     load(rule, NFT_REG_2, &(uint16_t){htons(GATEWAY_PORT)}, sizeof(uint16_t));
-    struct nftnl_expr *nat = expression(rule, "nat");
-    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_TYPE, NFT_NAT_DNAT);
-    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_FAMILY, batch->family);
-    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_REG_ADDR_MIN, NFT_REG_1);
-    nftnl_expr_set_u32(nat, NFTNL_EXPR_NAT_REG_PROTO_MIN, NFT_REG_2);
+    struct nftnl_expr *action = expression(rule, method->name);
+    if (method == &nat)
+        nftnl_expr_set_u32(action, NFTNL_EXPR_NAT_TYPE, NFT_NAT_DNAT);
+    nftnl_expr_set_u32(action, method->family_attribute, batch->family);
+    nftnl_expr_set_u32(action, method->address_attribute, NFT_REG_1);
+    nftnl_expr_set_u32(action, method->port_attribute, NFT_REG_2);
 
     struct nlmsghdr *header = start(batch, NFT_MSG_NEWRULE, NLM_F_APPEND | NLM_F_ACK);
     nftnl_rule_nlmsg_build_payload(header, rule);
@@ -189,13 +214,23 @@ static void add_rule(struct batch *batch)
     nftnl_rule_free(rule);
 }
 
-static void redirect(struct batch *batch)
+static void add_ruleset(struct batch *batch, const struct method *method)
 {
     batch->length = nftnl_batch_begin(batch->bytes, 0)->nlmsg_len;
     add_table(batch);
-    add_chain(batch);
-    add_rule(batch);
+    add_chain(batch, method);
+    add_rule(batch, method);
     batch->length += nftnl_batch_end(batch->bytes + batch->length, 0)->nlmsg_len;
+}
+
+static void divert(struct batch *batch)
+{
+    add_ruleset(batch, &tproxy);
+}
+
+static void translate(struct batch *batch)
+{
+    add_ruleset(batch, &nat);
 }
 
 static void print_batch(void (*build)(struct batch *batch), uint8_t family)
@@ -214,7 +249,9 @@ static void print_capture(const char *name, uint8_t family)
     printf("const struct netlink_capture %s = {", name);
     print_batch(route_to_loopback, family);
     printf(", ");
-    print_batch(redirect, family);
+    print_batch(divert, family);
+    printf(", ");
+    print_batch(translate, family);
     printf("};\n");
 }
 

@@ -12,8 +12,6 @@
 #include "cowfold/text.h"
 #include "cowfold/workspace.h"
 
-#define ACCEPT_BACKOFF 50
-
 struct connection {
     struct keeper *keeper;
     int socket;
@@ -130,13 +128,8 @@ static void accept_fronts(struct task *task, void *opaque)
 {
     AUTO_FREE struct connection *listening = opaque;
     AUTO_CLOSE int listener = listening->socket;
-    while (task_wait(task, listener, POLLIN, NO_DEADLINE) == 0) {
-        int socket = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-        if (socket >= 0)
-            start_connection(listening->keeper, socket, serve_connection);
-        else if (errno != EAGAIN)
-            task_poll(task, NULL, 0, clock_deadline(ACCEPT_BACKOFF));
-    }
+    for (int socket; (socket = task_accept(task, listener)) >= 0;)
+        start_connection(listening->keeper, socket, serve_connection);
 }
 
 void keeper_listen(struct keeper *keeper, int listener)

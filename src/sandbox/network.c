@@ -122,6 +122,18 @@ void network_put_environment(const struct keeper *keeper, struct strv *env)
         strv_put(env, trust_variables[i]);
 }
 
+static int add_rule(struct network *network, const struct netlink_batch *rule)
+{
+    /* It stays open: closing it now would wait for the kernel to retire the transaction. */
+    if (network->netfilter < 0)
+        network->netfilter = netlink_open(NETLINK_NETFILTER);
+    if (network->netfilter >= 0 && netlink_apply(network->netfilter, rule) == 0)
+        return 0;
+    /* Answers that are still unread would be taken for those of the next rule. */
+    fd_close(&network->netfilter);
+    return -1;
+}
+
 static int capture(struct network *network, int routes, const struct address *own, int *listener,
                    struct err *err)
 {
@@ -130,16 +142,19 @@ static int capture(struct network *network, int routes, const struct address *ow
     if (netlink_apply(routes, &messages->route) < 0)
         return err_errno(err, "Use --network none.", "cannot give the sandbox an IPv%d route",
                          address_is_v4(own) ? 4 : 6);
-    /* It stays open: closing it now would wait for the kernel to retire the transaction. */
-    if (network->netfilter < 0)
-        network->netfilter = netlink_open(NETLINK_NETFILTER);
-    if (network->netfilter < 0 || netlink_apply(network->netfilter, &messages->redirect) < 0)
-        return err_errno(err,
-                         "As root, run `modprobe -a nf_tables nft_chain_nat nft_nat`; or use "
-                         "--network none, which needs no nftables.",
-                         "the sandbox's network needs nftables with NAT, which this host lacks");
     *listener = tcp_listen(own, GATEWAY_PORT);
-    return *listener < 0 ? err_errno(err, NULL, "cannot listen inside the sandbox") : 0;
+    if (*listener < 0)
+        return err_errno(err, NULL, "cannot listen inside the sandbox");
+    /* IPv4's option sets the same flag on an IPv6 socket. */
+    bool diverts = setsockopt(*listener, SOL_IP, IP_TRANSPARENT, &(int){1}, sizeof(int)) == 0 &&
+                   add_rule(network, &messages->divert) == 0;
+    if (!diverts && add_rule(network, &messages->translate) < 0)
+        return err_errno(err,
+                         "As root, run `modprobe -a nf_tables nft_tproxy`; or use --network none, "
+                         "which needs no nftables.",
+                         "the sandbox's network needs nftables with TPROXY or NAT, which this "
+                         "host lacks");
+    return 0;
 }
 
 static int open_name_server(const struct address *own)

@@ -11,6 +11,7 @@
 #include "cowfold/file.h"
 #include "cowfold/log.h"
 #include "cowfold/spawn.h"
+#include "cowfold/tcp.h"
 #include "cowfold/text.h"
 #include "network_state.h"
 
@@ -123,6 +124,24 @@ static int run_gateway(struct task *task, struct keeper *keeper, struct err *err
                    "the gateway has ended");
 }
 
+static void end_program(struct network *network)
+{
+    fd_close(&network->channel);
+    if (network->pid > 0) {
+        kill(network->pid, SIGKILL);
+        spawn_wait(network->pid);
+    }
+    network->pid = -1;
+}
+
+/* With no listener to take it, a diverted connection would get no answer, or reach whichever of the
+ * sandbox's own servers has its port. */
+static void reset_arrivals(struct task *task, void *listener)
+{
+    for (int client; (client = task_accept(task, *(int *)listener)) >= 0; fd_close(&client))
+        tcp_abort(client);
+}
+
 void network_run_gateway(struct task *task, void *keeper)
 {
     struct network *network = ((struct keeper *)keeper)->network;
@@ -130,20 +149,17 @@ void network_run_gateway(struct task *task, void *keeper)
     run_gateway(task, keeper, failure);
     if (task_cancelled(task))
         return;
-    /* With the sockets closed, every connection is refused. */
-    network_stop_gateway(network);
+    end_program(network);
+    fd_close(&network->sockets[GATEWAY_LOOKUPS]);
     log_err(failure);
     network->failure = TAKE(failure);
+    for (size_t i = GATEWAY_LISTENER; i < GATEWAY_SOCKETS && network->sockets[i] >= 0; i++)
+        task_start(task_loop(task), reset_arrivals, &network->sockets[i]);
 }
 
 void network_stop_gateway(struct network *network)
 {
     for (size_t i = 0; i < GATEWAY_SOCKETS; i++)
         fd_close(&network->sockets[i]);
-    fd_close(&network->channel);
-    if (network->pid > 0) {
-        kill(network->pid, SIGKILL);
-        spawn_wait(network->pid);
-    }
-    network->pid = -1;
+    end_program(network);
 }

@@ -10,7 +10,6 @@
 
 #define VISITORS_MAX 256
 #define CONNECT_MS 10000
-#define ACCEPT_PAUSE_MS 100
 
 struct visit {
     const struct published_port *port;
@@ -63,11 +62,8 @@ static void serve_port(struct task *task, void *opaque)
 {
     struct published_port *port = opaque;
     struct network *network = port->keeper->network;
-    while (task_wait(task, port->listener, POLLIN, NO_DEADLINE) == 0) {
-        int visitor = accept4(port->listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-        if (visitor < 0) {
-            task_poll(task, NULL, 0, clock_deadline(ACCEPT_PAUSE_MS));
-        } else if (network->visitors == VISITORS_MAX) {
+    for (int visitor; (visitor = task_accept(task, port->listener)) >= 0;) {
+        if (network->visitors == VISITORS_MAX) {
             tcp_abort(visitor);
             fd_close(&visitor);
         } else {

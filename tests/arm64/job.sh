@@ -7,6 +7,7 @@ mount -t devtmpfs dev /dev
 mount -t proc proc /proc
 mount -t sysfs sys /sys
 mount -t cgroup2 cgroup /sys/fs/cgroup
+# Nothing loads on demand here, so the kernel is at first one without TPROXY.
 modprobe -a overlay nf_tables nft_chain_nat nft_nat
 ip link set lo up
 chmod 1777 /tmp
@@ -53,7 +54,11 @@ check namespaces 'not permitted' cowfold run host unshare -U true
 check mounts 'not implemented' cowfold run host mount -t tmpfs none /mnt
 check setuid 'not permitted' cowfold run -v /srv:/data host sh -c 'touch /data/a; chmod u+s /data/a'
 check memory 'status 137' cowfold run -m 32m host dd if=/dev/zero of=/dev/null bs=64M count=1
-check gateway '--allow denied.test' cowfold run --allow example.test host wget http://denied.test
+check nat '--allow 203.0.113.9:80' cowfold run --allow example.test host wget http://203.0.113.9
+check 'no tproxy' 'status 1' test -e /sys/module/nft_tproxy
+modprobe nft_tproxy
+check tproxy '--allow 203.0.113.9:80' cowfold run --allow example.test host wget http://203.0.113.9
+check lookup '--allow denied.test' cowfold run --allow example.test host wget http://denied.test
 check mcp '"stdout":"42\n"' call_tool '{"name":"execute_command","arguments":{"command":"expr 40 + 2"}}'
 cowfold create --name kept host >/dev/null
 cowfold exec kept sh -c 'echo saved >note'

@@ -4,7 +4,6 @@ import base64
 import ctypes
 import errno
 import os
-import platform
 import signal
 import socket
 import struct
@@ -15,8 +14,8 @@ from pathlib import Path
 import pytest
 
 from harness import as_identity, linux, wait_until
-from harness.internet import OTHER_SERVER, SERVER
-from harness.network import echo
+from harness.internet import OTHER_SERVER, SERVER, SERVER_V6
+from harness.network import as_root_and_user, echo
 
 pytest_plugins = ["harness.network"]
 pytestmark = pytest.mark.images()
@@ -58,13 +57,15 @@ def test_it_starts_at_the_first_use_confined_and_then_sleeps(box, internet, mach
 
 def test_if_it_dies_the_network_is_closed(box, internet, machine):
     web = internet.web("example.test")
-    sandbox = box()
-    sandbox.sh("curl -fsS example.test")
+    sandbox = box("--network", "public", "--allow", f"[{SERVER_V6}]:80")
+    # Its own server on the same port must not be mistaken for the world.
+    sandbox.sh("python3 -m http.server -b :: 80 >/dev/null 2>&1 &"
+               "until curl -so /dev/null localhost; do sleep 0.05; done; curl -fsS example.test")
     (gateway,) = machine.processes("cowfold-gateway")
     os.kill(gateway.pid, signal.SIGKILL)
     sandbox.gateway_killed = True
-    for host in ("example.test", SERVER):
-        assert "the gateway has ended" in sandbox.denied(f"curl {host}")
+    for host in ("example.test", SERVER, f"{SERVER}:81", f"[{SERVER_V6}]"):
+        assert "the gateway has ended" in sandbox.denied(f"curl '{host}'")
     assert web.connections == 1
     assert not machine.processes("cowfold-gateway") and not machine.zombies(gateway.parent)
 
@@ -130,16 +131,37 @@ for _ in range(500):
     assert sandbox.sh("curl -fsS https://example.test/open/") == "ok"
 
 
-def remove_nftables():
-    """Makes socket(..., NETLINK_NETFILTER) fail from now on, as on a kernel without it."""
+def remove_call(name, arguments, error):
+    """Makes a system call fail from now on, when {index: value} matches its arguments."""
     load, jump_if_equal, give = 0x20, 0x15, 0x06
-    socket_call = {"x86_64": 41, "aarch64": 198}[platform.machine()]
-    steps = [(load, 0, 0, 0), (jump_if_equal, 0, 3, socket_call),
-             (load, 0, 0, 32), (jump_if_equal, 0, 1, NETLINK_NETFILTER),
-             (give, 0, 0, RETURN_ERRNO | errno.EPROTONOSUPPORT), (give, 0, 0, RETURN_ALLOW)]
+    wanted = {0: linux.syscall_numbers()[name], **{16 + 8 * i: arguments[i] for i in arguments}}
+    steps = [(give, 0, 0, RETURN_ERRNO | error), (give, 0, 0, RETURN_ALLOW)]
+    for offset, value in wanted.items():
+        steps[:0] = [(load, 0, 0, offset), (jump_if_equal, 0, len(steps) - 1, value)]
     code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
     program = struct.pack("HP", len(steps), ctypes.addressof(code))
     linux.call("prctl", PR_SET_SECCOMP, ctypes.c_ulong(SECCOMP_MODE_FILTER), program)
+
+
+def remove_nftables():
+    remove_call("socket", {2: NETLINK_NETFILTER}, errno.EPROTONOSUPPORT)
+
+
+def remove_tproxy():
+    remove_call("setsockopt", {1: socket.SOL_IP, 2: socket.IP_TRANSPARENT}, errno.ENOPROTOOPT)
+
+
+@as_root_and_user
+@pytest.mark.parametrize("lack", [None, remove_tproxy])
+def test_connections_are_tracked_only_on_a_host_without_tproxy(box, internet, lack):
+    internet.web("example.test")
+    internet.web(address=SERVER_V6)
+    denied = internet.web(address=OTHER_SERVER)
+    sandbox = box("--allow", "example.test", "--allow", f"[{SERVER_V6}]:80", preexec_fn=lack)
+    assert sandbox.sh(f"RES_OPTIONS=use-vc curl -fsS example.test '[{SERVER_V6}]'") == "okok"
+    assert f"--allow {OTHER_SERVER}:80" in sandbox.denied(f"curl {OTHER_SERVER}")
+    tracked = sandbox.sh("cat /proc/sys/net/netfilter/nf_conntrack_count || echo 0")
+    assert (int(tracked) > 0) == bool(lack) and denied.connections == 0
 
 
 def test_a_host_without_nftables_is_told_so_and_none_still_works(cowfold):

@@ -1,11 +1,16 @@
 """TCP through the gateway beside slirp4netns and pasta, and what a network adds to a start."""
 
+import itertools
 import subprocess
+from functools import partial
 from pathlib import Path
 
 from harness import wait_until
 from harness.internet import OTHER_SERVER, SERVER, Internet, ip
 from measure import command
+
+ROUNDS = 25
+PORTS = itertools.count(5201)
 
 
 def start(bench, *argv, **popen):
@@ -27,23 +32,32 @@ def behind(bench, *peer):
     return ["nsenter", f"--net={namespace}"]
 
 
-def compare_rates(bench, title, unit, scale, commands, env):
-    """A peer that drops a connection or stalls leaves the table, which says so."""
-    failed = set()
+def rate(internet, load, argv, env):
+    """Takes one sample, or None if a peer drops a connection or stalls.
 
-    def rate(name):
+    The server and its port are new, so that no sample meets the sockets that another has left.
+    """
+    where = [SERVER, str(next(PORTS))]
+    with internet.outside():
+        server = subprocess.Popen([load, "serve", *where], stdout=subprocess.PIPE)
+    with server:
         try:
-            if name not in failed:
-                return float(subprocess.check_output(commands[name], env=env, timeout=15)) / scale
-        except subprocess.SubprocessError:
-            if commands[name][0] != "nsenter":
+            server.stdout.read(1)
+            return float(subprocess.check_output([*argv, *where], env=env))
+        except subprocess.CalledProcessError:
+            if argv[0] != "nsenter":
                 raise
-            failed.add(name)
+        finally:
+            server.kill()
 
-    samples = bench.sample({name: lambda name=name: rate(name) for name in commands}, rounds=5)
-    bench.report(title, {name: samples[name] for name in samples if name not in failed}, unit)
-    for name in failed:
-        print(f"  {name} failed, and has no result")
+
+def compare_rates(bench, title, unit, scale, contenders):
+    taken = bench.sample(contenders, ROUNDS)
+    bench.report(title, {name: [each / scale for each in rates if each]
+                         for name, rates in taken.items() if any(rates)}, unit)
+    for name, rates in taken.items():
+        if None in rates:
+            print(f"  {name} failed {rates.count(None)} of {len(rates)} times")
 
 
 def run(bench):
@@ -57,8 +71,6 @@ def run(bench):
     load = bench.machine.dir / "load"
     subprocess.run(["cc", "-O2", "-o", load, Path(__file__).with_name("network_load.c")],
                    check=True)
-    with internet.outside():
-        start(bench, load, "serve", SERVER, stdout=subprocess.PIPE).stdout.read(1)
     sandbox = cowfold.create(image="host")
     cowfold.exec(sandbox, "cat > /tmp/load; chmod +x /tmp/load", "-i", input=load.read_bytes())
     clients = {
@@ -72,5 +84,6 @@ def run(bench):
     for title, test, unit, scale in [("One TCP stream, inward", "download", "MB/s", 1e6),
                                      ("Connect, ask, answer and close", "connect", "conn/s", 1),
                                      ("One TCP stream, outward", "upload", "MB/s", 1e6)]:
-        commands = {name: [*argv, test, SERVER] for name, argv in clients.items()}
-        compare_rates(bench, title, unit, scale, commands, cowfold.env)
+        compare_rates(bench, title, unit, scale, {
+            name: partial(rate, internet, load, [*argv, test], cowfold.env)
+            for name, argv in clients.items()})

@@ -1,18 +1,18 @@
 /* Both ends of the network benchmark. A client asks for an upload, a download or one byte, and
  * prints bytes or connections per second.
  *
- *   network_load serve|upload|download|connect ADDRESS */
+ *   network_load serve|upload|download|connect ADDRESS PORT */
 #include <arpa/inet.h>
 #include <err.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 #include <unistd.h>
 
-#define PORT 5201
-#define TIMEOUT_SECONDS 60
+#define TIMEOUT_SECONDS 5 /* for a sample that takes under one */
 #define STREAM_SIZE ((size_t)256 << 20)
 #define CONNECTIONS 2000
 #define BLOCK_SIZE ((size_t)1 << 18)
@@ -49,7 +49,6 @@ static void serve(const struct sockaddr_in *address)
         listen(listener, SOMAXCONN) < 0)
         err(1, "listen");
     pour(STDOUT_FILENO, 1);
-    /* A connection that is cut fails its own client, and no later one. */
     for (int peer; (peer = accept(listener, NULL, NULL)) >= 0; close(peer)) {
         if (!drain(peer, 1))
             continue;
@@ -73,9 +72,10 @@ static void ask(const struct sockaddr_in *address, char wish)
 
 int main(int count, char **arguments)
 {
-    struct sockaddr_in address = {.sin_family = AF_INET, .sin_port = htons(PORT)};
-    if (count != 3 || inet_pton(AF_INET, arguments[2], &address.sin_addr) != 1)
-        errx(2, "usage: network_load serve|upload|download|connect ADDRESS");
+    struct sockaddr_in address = {.sin_family = AF_INET};
+    if (count != 4 || inet_pton(AF_INET, arguments[2], &address.sin_addr) != 1)
+        errx(2, "usage: network_load serve|upload|download|connect ADDRESS PORT");
+    address.sin_port = htons((uint16_t)strtoul(arguments[3], NULL, 10));
     signal(SIGPIPE, SIG_IGN);
     if (strcmp(arguments[1], "serve") == 0) {
         serve(&address);

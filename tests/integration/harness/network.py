@@ -21,11 +21,11 @@ def internet(machine):
 class Box:
     """A live sandbox on the host image, which trusts the test's web servers."""
 
-    def __init__(self, cowfold, internet, options, env, image):
+    def __init__(self, cowfold, internet, options, env, image, **call):
         self.cowfold = cowfold
         self.gateway_killed = False
         self.env = {"SSL_CERT_FILE": str(internet.certificate), **(env or {})}
-        self.id = cowfold("create", *options, image, env=self.env).stdout.strip()
+        self.id = cowfold("create", *options, image, env=self.env, **call).stdout.strip()
         # With an authority of its own, the sandbox must trust it untold.
         self.sh("cat > /tmp/internet.pem", input=internet.certificate.read_bytes())
 
@@ -72,7 +72,8 @@ print(json.dumps(answer.decode("latin-1")))"""))
 @pytest.fixture
 def box(cowfold, internet):
     """`box("--allow", "example.test")` makes a Box."""
-    return lambda *options, env=None, image="host": Box(cowfold, internet, options, env, image)
+    return lambda *options, env=None, image="host", **call: Box(
+        cowfold, internet, options, env, image, **call)
 
 
 def echo(client):
