@@ -6,8 +6,10 @@
 #include "cowfold/task.h"
 
 #define TCP_IDLE_MS ((int64_t)60 * 60 * 1000)
+#define TCP_LOOPBACK_CONGESTION "reno" /* in every kernel, and open to every user */
 
-/* These send small writes at once, as do the connections that a listener accepts. */
+/* These send small writes at once, as do the connections that a listener accepts. A listener is
+ * tuned for a loopback. */
 int tcp_socket(const struct address *address);
 int tcp_listen(const struct address *address, uint16_t port);
 

@@ -4,7 +4,7 @@
  * In the languages of ip and nft, for IPv4:
  *
  *   ip link set lo up
- *   ip address add OWN/32 dev lo; ip route add default dev lo src OWN
+ *   ip address add OWN/32 dev lo; ip route add default dev lo src OWN congctl reno
  *   table ip cowfold { chain tproxy { type filter hook prerouting priority -100;
  *       meta l4proto tcp ip daddr != 127.0.0.0/8 ip daddr != OWN tproxy to OWN:PORT } }
  *
@@ -28,6 +28,7 @@
 #include <linux/rtnetlink.h>
 
 #include "cowfold/gateway.h"
+#include "cowfold/tcp.h"
 
 #define TABLE "cowfold"
 #define PRIORITY (-100)
@@ -115,6 +116,9 @@ static void route_to_loopback(struct batch *batch)
                             .rtm_type = batch->family == AF_INET ? RTN_UNICAST : RTN_LOCAL};
     mnl_attr_put_u32(header, RTA_OIF, LOOPBACK_INDEX);
     mnl_attr_put(header, RTA_PREFSRC, batch->own_length, batch->own);
+    struct nlattr *metrics = mnl_attr_nest_start(header, RTA_METRICS);
+    mnl_attr_put_strz(header, RTAX_CC_ALGO, TCP_LOOPBACK_CONGESTION);
+    mnl_attr_nest_end(header, metrics);
     batch->length += header->nlmsg_len;
 }
 

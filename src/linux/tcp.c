@@ -5,8 +5,9 @@
 
 #include "cowfold/fd.h"
 
-#define BUFFER_SIZE ((size_t)128 << 10)
+#define BUFFER_SIZE ((size_t)256 << 10)
 #define HALF_CLOSED_IDLE_MS ((int64_t)5 * 60 * 1000)
+#define LOOPBACK_WINDOW (200 << 10)
 
 int tcp_socket(const struct address *address)
 {
@@ -17,6 +18,15 @@ int tcp_socket(const struct address *address)
     return fd_take(&fd);
 }
 
+/* A loopback has no congestion to pace for, and a deep queue only pushes bytes out of the cache.
+ * Both are matters of speed, so a refusal is no error. */
+static void suit_loopback(int fd)
+{
+    setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, TCP_LOOPBACK_CONGESTION,
+               sizeof TCP_LOOPBACK_CONGESTION);
+    setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){LOOPBACK_WINDOW}, sizeof(int));
+}
+
 int tcp_listen(const struct address *address, uint16_t port)
 {
     struct sockaddr_storage local;
@@ -25,6 +35,7 @@ int tcp_listen(const struct address *address, uint16_t port)
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
         bind(fd, (struct sockaddr *)&local, length) < 0 || listen(fd, SOMAXCONN) < 0)
         return -1;
+    suit_loopback(fd);
     return fd_take(&fd);
 }
 
