@@ -19,8 +19,14 @@ void network_put_environment(const struct keeper *keeper, struct strv *env);
 /* A place in the log of connections, taken as a command starts. When the command ends,
  * network_report adds `deniedConnections` to its result: an array, left out if empty, of objects
  * with at least the strings `destination` and `hint`. */
-uint64_t network_mark(const struct keeper *keeper);
-void network_report(struct task *task, struct keeper *keeper, uint64_t mark, cJSON *result);
+struct network_mark {
+    uint64_t sequence;
+    uint32_t sending;
+};
+
+struct network_mark network_mark(const struct keeper *keeper);
+void network_report(struct task *task, struct keeper *keeper, struct network_mark mark,
+                    cJSON *result);
 
 /* Publishes a port of the running sandbox on the host's loopback, unless it is already, and returns
  * its URL. */

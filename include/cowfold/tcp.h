@@ -29,6 +29,9 @@ struct tcp_stream {
     int (*finish)(struct tcp_stream *stream); /* ends the writing half */
     short wanted;
     bool buffers; /* it may have more to read than poll shows */
+    /* If set, a relay calls it once when it has passed on all that it will of this stream. */
+    void (*delivered)(void *context);
+    void *context;
 };
 
 struct tcp_stream tcp_stream(int socket);

@@ -26,6 +26,22 @@ int connection_dial(struct connection *connection, bool tunnel, struct err *err)
     return connection->server < 0 ? -1 : 0;
 }
 
+static void note_delivery(void *opaque)
+{
+    struct connection *connection = opaque;
+    if (!connection->delivered)
+        connection->gateway->journal->sending--;
+    connection->delivered = true;
+}
+
+void connection_relay(struct connection *connection, struct tcp_stream *client,
+                      struct tcp_stream *server)
+{
+    client->delivered = note_delivery;
+    client->context = connection;
+    tcp_relay(NULL, client, server);
+}
+
 /* Each of these returns false if the connection is to be reset. */
 static bool pass_through(struct connection *connection)
 {
@@ -36,7 +52,7 @@ static bool pass_through(struct connection *connection)
         return false;
     struct tcp_stream client = tcp_stream(connection->client);
     struct tcp_stream server = tcp_stream(connection->server);
-    tcp_relay(NULL, &client, &server);
+    connection_relay(connection, &client, &server);
     return true;
 }
 
@@ -170,11 +186,13 @@ void connection_serve(struct gateway *gateway, int client, bool ipv6, bool has_r
     bool lookup = known && has_room && is_name_server(&address);
     bool allowed = known && !lookup && admit(&connection, &address, port, has_room) &&
                    destination_settle(gateway, &connection.destination);
+    gateway->journal->sending++;
     gateway->journal->undecided--;
     if (lookup)
         dns_serve(gateway, client);
     else if (!allowed || !serve_allowed(&connection))
         tcp_abort(client);
+    note_delivery(&connection);
     fd_close(&connection.server);
     buf_done(&connection.early);
 }

@@ -14,6 +14,7 @@ struct connection {
     int server;       /* -1 until it is dialled */
     struct buf early; /* what the client said while its protocol was being told */
     bool web;         /* nothing passes but TLS, HTTP and, on port 443 of a whole host, SSH */
+    bool delivered;   /* it is off the journal's count of those that are sending */
 };
 
 /* Takes one off the journal's count of undecided connections once the destination is judged. */
@@ -21,3 +22,7 @@ void connection_serve(struct gateway *gateway, int client, bool ipv6, bool has_r
 
 /* Sets connection->server, unless it is set. `tunnel` is as for destination_dial. */
 int connection_dial(struct connection *connection, bool tunnel, struct err *err);
+
+/* As tcp_relay, for streams on the connection's two sockets. */
+void connection_relay(struct connection *connection, struct tcp_stream *client,
+                      struct tcp_stream *server);

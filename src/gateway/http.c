@@ -289,7 +289,7 @@ static int relay_to_server(struct session *session)
         return -1;
     }
     bool switched = session->request.websocket && switches_protocol(session, &server.stream);
-    tcp_relay(NULL, switched ? session->client : &session->stream, &server.stream);
+    connection_relay(connection, switched ? session->client : &session->stream, &server.stream);
     return 0;
 }
 

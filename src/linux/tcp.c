@@ -150,6 +150,8 @@ static int flow_step(struct flow *flow)
         flow->done = true; /* A peer that has stopped reading may still have an answer to give. */
     else if ((flow->start += (size_t)written) == flow->end && !flow->from->buffers)
         flow_wait(flow, flow->from, POLLIN);
+    if (flow->done && flow->from->delivered)
+        flow->from->delivered(flow->from->context);
     return 0;
 }
 

@@ -66,7 +66,7 @@ static int serve_kill_all(struct keeper_request *request, struct err *err)
     if (process_signal(request->keeper, NULL, 0, true) > 0)
         return err_set(err, ERR_TIMEOUT, "Remove the sandbox.",
                        "some of the sandbox's processes would not die");
-    network_report(request->task, request->keeper, 0, request->reply);
+    network_report(request->task, request->keeper, (struct network_mark){0}, request->reply);
     return 0;
 }
 

@@ -20,6 +20,7 @@
 #define TRUST_DIR "etc/cowfold"
 #define BUNDLE "/" TRUST_DIR "/ca-bundle.pem"
 #define VERDICT_MS 2000
+#define DELIVERY_MS 1000
 #define NAMESPACE_HINT "Remove some sandboxes, or raise the sysctl user.max_net_namespaces."
 
 /* How the usual tools are told to trust the sandbox's authority. */
@@ -212,10 +213,11 @@ int network_start(struct keeper *keeper, struct err *err)
     return 0;
 }
 
-uint64_t network_mark(const struct keeper *keeper)
+struct network_mark network_mark(const struct keeper *keeper)
 {
     const struct net_journal *journal = keeper->network->journal;
-    return journal ? journal->sequence : 0;
+    return journal ? (struct network_mark){journal->sequence, journal->sending}
+                   : (struct network_mark){0};
 }
 
 /* A connection's handshake needs no gateway, so a command can end before its last one is judged. */
@@ -228,19 +230,35 @@ static bool has_undecided(const struct network *network)
                                  (network->journal && network->journal->undecided));
 }
 
-void network_report(struct task *task, struct keeper *keeper, uint64_t mark, cJSON *result)
+/* Nor need it wait for an answer, so its last bytes can still be in the gateway: unjudged, and lost
+ * if the sandbox ends. Connections from before the mark have had their wait. */
+static bool has_undelivered(const struct keeper *keeper, struct network_mark mark)
+{
+    return !keeper->network->failure && network_mark(keeper).sending > mark.sending &&
+           keeper_is_idle(keeper);
+}
+
+static void await_gateway(struct task *task, const struct keeper *keeper, struct network_mark mark)
+{
+    int64_t verdicts = clock_deadline(VERDICT_MS);
+    int64_t deliveries = clock_deadline(DELIVERY_MS);
+    while (((has_undecided(keeper->network) && clock_now() < verdicts) ||
+            (has_undelivered(keeper, mark) && clock_now() < deliveries)) &&
+           task_poll(task, NULL, 0, clock_deadline(1)) == 0)
+        continue;
+}
+
+void network_report(struct task *task, struct keeper *keeper, struct network_mark mark,
+                    cJSON *result)
 {
     const struct network *network = keeper->network;
     if (!network->open)
         return;
-    int64_t deadline = clock_deadline(VERDICT_MS);
-    while (has_undecided(network) && clock_now() < deadline &&
-           task_poll(task, NULL, 0, clock_deadline(1)) == 0)
-        continue;
+    await_gateway(task, keeper, mark);
 
     AUTO_JSON cJSON *denials = json_array();
     if (network->journal)
-        net_journal_denials(network->journal, mark, denials);
+        net_journal_denials(network->journal, mark.sequence, denials);
     if (network->failure) {
         AUTO_FREE char *hint = string_format("The network is closed: %s. %s",
                                              network->failure->cause, network->failure->hint);

@@ -23,7 +23,7 @@ enum outcome {
 struct baseline {
     int64_t oom_kills;
     unsigned overruns;
-    uint64_t connections;
+    struct network_mark connections;
     bool alone;
 };
 

@@ -3,10 +3,11 @@
 import hashlib
 import json
 import random
+import time
 
 import pytest
 
-from harness import as_identity, every_identity
+from harness import as_identity, every_identity, wait_until
 from harness.internet import HOST, OTHER_SERVER, SERVER, SERVER_V6
 from harness.network import as_root_and_user, echo, request
 
@@ -212,6 +213,26 @@ def test_a_denial_is_reported_even_if_the_command_does_not_wait(cowfold, interne
     result = cowfold("run", "--network", "allowlist", "host", "bash", "-c",
                      f"exec 3<>/dev/tcp/{SERVER}/22")
     assert f"--allow {SERVER}:22" in result.stderr
+
+
+def test_what_a_command_sent_as_it_exited_is_delivered_or_reported(cowfold, internet):
+    sizes = []
+
+    def take_slowly(client):
+        time.sleep(0.1)
+        sizes.append(len(client.makefile("rb").read()))
+
+    internet.tcp(take_slowly, 9)
+    cowfold("run", "host", "bash", "-c", f"head -c 6000000 /dev/zero >/dev/tcp/{SERVER}/9")
+    assert wait_until(lambda: sizes, "the server has read it all") == [6000000]
+
+    # The refusal is behind a body that the server is slow to take.
+    internet.tcp(take_slowly, 80)
+    head = f"POST /%s/ HTTP/1.1\r\nHost: {SERVER}\r\nContent-Length: 6000000\r\n\r\n"
+    script = '{ printf "$0" open; head -c 6000000 /dev/zero; printf "$0" shut; } >"/dev/tcp/$1/80"'
+    result = cowfold("run", "--allow", f"http://{SERVER}/open/", "--allow-methods", "POST", "host",
+                     "bash", "-c", script, head, SERVER)
+    assert f"http://{SERVER}/shut/" in result.stderr
 
 
 def test_the_log_is_bounded_and_its_rules_are_accepted(box, internet):
