@@ -40,16 +40,22 @@ static void engine_done(struct engine *engine)
     fd_close(&engine->spool);
 }
 
+/* If that cannot be told, reading it will say why. */
+static bool is_there(const char *path)
+{
+    return path && (access(path, F_OK) == 0 || err_is_host_failure(errno));
+}
+
 static int load_tls(struct http_tls *tls, struct err *err)
 {
     const char *variable = getenv("DOCKER_CERT_PATH") ? "DOCKER_CERT_PATH" : "DOCKER_CONFIG";
     AUTO_FREE char *authority = route_user_path(variable, ".docker", "ca.pem");
     AUTO_FREE char *certificate = route_user_path(variable, ".docker", "cert.pem");
-    if (certificate && access(certificate, F_OK) == 0) {
+    if (is_there(certificate)) {
         tls->certificate = TAKE(certificate);
         tls->key = route_user_path(variable, ".docker", "key.pem");
     }
-    tls->only_roots = authority && access(authority, F_OK) == 0;
+    tls->only_roots = is_there(authority);
     return tls->only_roots ? file_read(AT_FDCWD, authority, 16 * MIB, &tls->roots, err) : 0;
 }
 

@@ -32,17 +32,21 @@ static int add_marker(struct packer *packer, const char *parent, const char *pre
     return tar_add_file(packer->tar, path, NULL, 0, packer->err);
 }
 
-static void add_xattrs(struct packer *packer, struct archive_entry *entry, int fd)
+static int add_xattrs(struct packer *packer, struct archive_entry *entry, int fd)
 {
     const char *names = packer->scratch;
     char *value = packer->scratch + XATTR_LIST_MAX;
     ssize_t length = flistxattr(fd, packer->scratch, XATTR_LIST_MAX);
     for (const char *name = names; name - names < length; name += strlen(name) + 1) {
-        ssize_t size =
-            layer_file_keeps_xattr(name) ? fgetxattr(fd, name, value, XATTR_SIZE_MAX) : -1;
+        if (!layer_file_keeps_xattr(name))
+            continue;
+        ssize_t size = fgetxattr(fd, name, value, XATTR_SIZE_MAX);
         if (size >= 0)
             archive_entry_xattr_add_entry(entry, name, value, (size_t)size);
+        else if (err_is_host_failure(errno))
+            return -1;
     }
+    return length < 0 && err_is_host_failure(errno) ? -1 : 0;
 }
 
 /* `fd` is open for a file or a directory. */
@@ -63,8 +67,8 @@ static int add_member(struct packer *packer, int dir, const char *name, const ch
         packer->scratch[length] = '\0';
         archive_entry_copy_symlink(entry, packer->scratch);
     }
-    if (fd >= 0)
-        add_xattrs(packer, entry, fd);
+    if (fd >= 0 && add_xattrs(packer, entry, fd) < 0)
+        return err_errno(packer->err, NULL, "cannot read the attributes of '%.300s'", path);
     archive_entry_linkify(packer->links, &linked, &unused);
     bool has_data = S_ISREG(status->st_mode) && !archive_entry_hardlink(entry);
     return tar_add(packer->tar, entry, has_data ? fd : -1, packer->err);

@@ -99,25 +99,32 @@ static struct attributes attributes_of(struct work *work)
         has_uid ? (uid_t)uid : 0, has_gid ? (gid_t)gid : 0, mode, {modified, modified}};
 }
 
-static void set_xattrs(struct work *work, int fd)
+static int set_xattrs(struct work *work, int fd)
 {
     const char *name;
     const void *value;
     size_t size;
     archive_entry_xattr_reset(work->entry);
-    while (archive_entry_xattr_next(work->entry, &name, &value, &size) == ARCHIVE_OK)
-        if (layer_file_keeps_xattr(name) && fsetxattr(fd, name, value, size, 0) < 0)
-            work->unpack->xattrs_dropped++;
+    while (archive_entry_xattr_next(work->entry, &name, &value, &size) == ARCHIVE_OK) {
+        if (!layer_file_keeps_xattr(name) || fsetxattr(fd, name, value, size, 0) == 0)
+            continue;
+        if (err_is_host_failure(errno))
+            return -1;
+        work->unpack->xattrs_dropped++;
+    }
+    return 0;
 }
 
 /* A directory entry says all there is to say, so what it had from below goes. */
-static void clear_xattrs(int fd)
+static int clear_xattrs(int fd)
 {
-    char names[4096];
-    ssize_t length = flistxattr(fd, names, sizeof names);
+    AUTO_FREE char *names = memory_resize(NULL, 1, XATTR_LIST_MAX);
+    ssize_t length = flistxattr(fd, names, XATTR_LIST_MAX);
     for (const char *name = names; name - names < length; name += strlen(name) + 1)
-        if (layer_file_keeps_xattr(name))
-            fremovexattr(fd, name);
+        if (layer_file_keeps_xattr(name) && fremovexattr(fd, name) < 0 &&
+            err_is_host_failure(errno))
+            return -1;
+    return length < 0 && err_is_host_failure(errno) ? -1 : 0;
 }
 
 static int write_data(struct work *work, int fd)
@@ -162,8 +169,7 @@ static int make_file(struct work *work, int dir, const char *name)
     if ((!owned && fchown(fd, wanted.uid, wanted.gid) < 0) ||
         ((wanted.mode & 07000) && fchmod(fd, wanted.mode) < 0))
         return -1;
-    set_xattrs(work, fd);
-    return futimens(fd, wanted.times);
+    return set_xattrs(work, fd) < 0 ? -1 : futimens(fd, wanted.times);
 }
 
 /* The mode need not wait for the directory's contents, because no mode stops the map's root. */
@@ -176,9 +182,7 @@ static int make_directory(struct work *work, const char *name)
     struct view_level *level = &work->view->levels[work->view->depth];
     level->modified = wanted.times[1];
     level->setgid = wanted.mode & S_ISGID;
-    clear_xattrs(fd);
-    set_xattrs(work, fd);
-    return 0;
+    return clear_xattrs(fd) < 0 ? -1 : set_xattrs(work, fd);
 }
 
 static int make_link_or_fifo(struct work *work, int dir, const char *name)
@@ -223,8 +227,7 @@ static int make_hard_link(struct work *work, const char *parent, const char *nam
     if (dir < 0 || (!is_itself && (view_clear(work->view, name) < 0 ||
                                    linkat(from, target_name, dir, name, 0) < 0)))
         return -1;
-    view_adopt(work->view, name);
-    return 0;
+    return view_adopt(work->view, name) < 0 ? -1 : 0;
 }
 
 static int apply_whiteout(struct work *work, const char *parent, const char *name)

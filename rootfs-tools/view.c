@@ -305,15 +305,17 @@ int view_copy_up(struct view *view, const char *name)
     return dir;
 }
 
-bool view_adopt(struct view *view, const char *name)
+int view_adopt(struct view *view, const char *name)
 {
     char path[PATH_MAX];
     uint64_t mark;
-    AUTO_CLOSE int fd = view->has_copies && child_path(view, name, path) >= 0
-                            ? fd_open_beneath(current(view)->fd, name, O_RDONLY | O_NONBLOCK, 0)
-                            : -1;
-    return fd >= 0 && fgetxattr(fd, IMPLIED, &mark, sizeof mark) == sizeof mark &&
-           mark == image_name_hash(path) && fremovexattr(fd, IMPLIED) == 0;
+    if (!view->has_copies || child_path(view, name, path) < 0)
+        return 0;
+    AUTO_CLOSE int fd = fd_open_beneath(current(view)->fd, name, O_RDONLY | O_NONBLOCK, 0);
+    ssize_t length = fd < 0 ? -1 : fgetxattr(fd, IMPLIED, &mark, sizeof mark);
+    if (length != sizeof mark || mark != image_name_hash(path))
+        return length < 0 && err_is_host_failure(errno) ? -1 : 0;
+    return fremovexattr(fd, IMPLIED) < 0 ? -1 : 1;
 }
 
 static int list(int dir, const char *path, struct strv *names)
@@ -351,16 +353,21 @@ int view_hide(struct view *view, const char *name)
         if (descend(view, name, upper.st_mode) < 0 || view_hide_all(view) < 0)
             return -1;
         bool is_implied = fgetxattr(current(view)->fd, IMPLIED, NULL, 0) == 0;
+        if (!is_implied && err_is_host_failure(errno))
+            return -1;
         ascend_to(view, view->depth - 1);
         /* If it was there only to hold whiteouts, it goes with them. */
-        if (!is_implied || unlinkat(current(view)->fd, name, AT_REMOVEDIR) < 0)
+        if (!is_implied)
             return 0;
-        upper.st_mode = 0;
-    } else if (S_ISREG(upper.st_mode) && view_adopt(view, name)) {
-        if (unlinkat(current(view)->fd, name, 0) < 0)
-            return -1;
+        if (unlinkat(current(view)->fd, name, AT_REMOVEDIR) < 0)
+            return errno == ENOTEMPTY || errno == EEXIST ? 0 : -1;
         upper.st_mode = 0;
     }
+    int copy = S_ISREG(upper.st_mode) ? view_adopt(view, name) : 0;
+    if (copy < 0 || (copy && unlinkat(current(view)->fd, name, 0) < 0))
+        return -1;
+    if (copy)
+        upper.st_mode = 0;
     AUTO_FREE struct found *below = memory_new(sizeof *below);
     if (!upper.st_mode && find_below(view, name, below) < 0)
         return -1;

@@ -61,8 +61,8 @@ int view_charge(struct view *view, int64_t bytes);
 /* Brings the file `name` into the new layer if it is in a lower one. Returns as view_directory. */
 int view_copy_up(struct view *view, const char *name);
 
-/* Counts `name` as the new layer's own from now on. Returns whether it was such a copy. */
-bool view_adopt(struct view *view, const char *name);
+/* Counts `name` as the new layer's own from now on. Returns 1 if it was such a copy. */
+int view_adopt(struct view *view, const char *name);
 
 /* Hide what lower layers have under `name`, or under any name in the current directory. */
 int view_hide(struct view *view, const char *name);

@@ -6,6 +6,7 @@
 struct hazards {
     int host;
     struct strv indirect;
+    struct strv veils; /* the links between a hidden link and its target */
 };
 
 /* Adds the paths in a share that the host runs although their names do not say so: what git's

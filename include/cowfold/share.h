@@ -104,8 +104,9 @@ int share_mask_replace(struct survey *survey, const char *path, const struct buf
                        struct err *err);
 
 /* In a front: the repository that a project's .git file names, if that names the project in turn.
- * NULL, perhaps with a warning, if there is none to mount. */
-char *share_git_locate(const char *project, struct strv *warnings);
+ * It is NULL, perhaps with a warning, if there is none to mount. */
+int share_git_locate(const char *project, char **repository, struct strv *warnings,
+                     struct err *err);
 
 /* Makes git work on what the sandbox sees. `surveys` has one entry for each share. */
 int share_git_adapt(const struct workspace *workspace, struct survey *surveys, struct err *err);

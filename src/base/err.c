@@ -76,8 +76,10 @@ int err_errno(struct err *err, const char *hint, const char *format, ...)
     va_start(arguments, format);
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
-    err_set(err, code_of(number), hint ? hint : usual_remedy(number), "%s: %s", cause,
-            strerror(number));
+    /* The caller's remedy is for a fault in what was asked. */
+    if (!hint || err_is_host_failure(number))
+        hint = usual_remedy(number);
+    err_set(err, code_of(number), hint, "%s: %s", cause, strerror(number));
     err->number = number;
     return -1;
 }

@@ -31,6 +31,8 @@ static int fill_entry(int from, const char *source, int to, const char *name, si
     if (fstatat(from, source, &theirs, AT_SYMLINK_NOFOLLOW) < 0)
         return err_errno(err, NULL, "cannot examine '%s'", source);
     bool fresh = fstatat(to, name, &ours, AT_SYMLINK_NOFOLLOW) < 0;
+    if (fresh && errno != ENOENT)
+        return err_errno(err, NULL, "cannot examine '%s'", source);
     /* Overlayfs links all its whiteouts to one inode, which would soon have too many links. */
     if (fresh && S_ISCHR(theirs.st_mode))
         return mknodat(to, name, S_IFCHR, 0) < 0 ? err_errno(err, NULL, "cannot copy '%s'", source)

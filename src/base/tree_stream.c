@@ -228,11 +228,12 @@ static void set_time(int dir, const char *name, const struct header *header)
 static int receive_leaf(struct tree_stream *stream, const struct header *header,
                         const struct place *place)
 {
-    struct stat old;
+    struct stat old = {0};
     unsigned long long unique;
     char draft[DRAFT_SIZE];
-    if (fstatat(place->dir, place->name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
-        (S_ISDIR(old.st_mode) || is_special(old.st_mode)))
+    if (fstatat(place->dir, place->name, &old, AT_SYMLINK_NOFOLLOW) < 0 && errno != ENOENT)
+        return -1;
+    if (S_ISDIR(old.st_mode) || (old.st_mode && is_special(old.st_mode)))
         return fail(S_ISDIR(old.st_mode) ? EISDIR : ENXIO);
     if (getrandom(&unique, sizeof unique, 0) < 0)
         return -1;

@@ -161,10 +161,12 @@ static int inspect_image(struct invocation *invocation, struct err *err)
 static int export_to_path(const struct store *store, const struct image *image, const char *path,
                           struct err *err)
 {
-    struct stat status;
+    struct stat status = {.st_mode = S_IFREG};
     char unique[UUID_SIZE];
     uuid_generate(unique);
-    bool in_place = lstat(path, &status) == 0 && !S_ISREG(status.st_mode);
+    if (lstat(path, &status) < 0 && errno != ENOENT)
+        return err_errno(err, NULL, "cannot write '%s'", path);
+    bool in_place = !S_ISREG(status.st_mode);
     AUTO_FREE char *draft = in_place ? NULL : string_format("%s.%.8s", path, unique);
     AUTO_CLOSE int file = in_place ? open(path, O_WRONLY | O_TRUNC | O_CLOEXEC | O_NOCTTY)
                                    : open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);

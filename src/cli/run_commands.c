@@ -58,12 +58,9 @@ static int choose_command(const struct invocation *invocation, const struct imag
 }
 
 /* Says on stderr what the exit status alone cannot, and returns that status. */
-static int conclude(const struct job *job, const cJSON *result)
+static int conclude(const cJSON *result)
 {
-    struct err err;
     const cJSON *denial;
-    if (job_check(job, result, &err) < 0)
-        log_fatal(&err);
     cJSON_ArrayForEach (denial, json_get(result, "deniedConnections"))
         log_line(LOG_NOTICE, "denied a connection to %s. %s", json_string(denial, "destination"),
                  json_string(denial, "hint"));
@@ -104,8 +101,11 @@ static int run_job(struct invocation *invocation, struct receipt *receipt, int *
                                   ? NULL
                                   : relay_run(&runtime, record.id, &job, &settings->terminal, err);
     if (result)
-        *status = conclude(&job, result);
+        *status = conclude(result);
     int outcome = result ? receipt_settle(receipt, result, err) : -1;
+    /* That the command never started explains whatever else went wrong. */
+    if (job_check(&job, result, err) < 0)
+        outcome = -1;
     struct err removal;
     if (!json_bool(result, "retired") && sandbox_destroy(NULL, &runtime, record.id, &removal) < 0)
         log_err(&removal);
@@ -157,7 +157,9 @@ static int exec(struct invocation *invocation, struct err *err)
     strv_add_all(&job.env, &process->env);
     AUTO_JSON cJSON *result =
         relay_run(&runtime, record.id, &job, &invocation->settings.terminal, err);
-    return result ? conclude(&job, result) : -1;
+    if (job_check(&job, result, err) < 0)
+        log_fatal(err);
+    return result ? conclude(result) : -1;
 }
 
 const struct command run_commands[] = {

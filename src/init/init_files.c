@@ -110,6 +110,8 @@ static void replace_file(const struct child *child, const char *name)
     uint64_t unique = 0;
     char draft[32] = ".cowfold-";
     bool exists = lstat(name, &old) == 0;
+    if (!exists && errno != ENOENT)
+        init_child_fail(child, STEP_FILE);
     if (exists) {
         require_regular(child, old.st_mode);
         /* A rename needs only the directory, and would get round a file's own permissions. */
@@ -143,7 +145,15 @@ static void append_file(const struct child *child, const char *name)
 
 static void print_entry(char type, off_t size, const char *path)
 {
-    dprintf(STDOUT_FILENO, "%c %lld %s%c", type, (long long)size, path, '\0');
+    /* A listing with a line missing would pass for a whole one. */
+    if (dprintf(STDOUT_FILENO, "%c %lld %s%c", type, (long long)size, path, '\0') < 0)
+        _exit(1);
+}
+
+/* Says that the listing is not whole. */
+static void print_gap(void)
+{
+    print_entry('!', 0, "");
 }
 
 static char type_letter(mode_t mode)
@@ -164,16 +174,20 @@ static int list_dir(int parent, const char *name, char path[PATH_MAX], int64_t d
         for (struct dirent *entry = (struct dirent *)records; (char *)entry < records + got;
              entry = (struct dirent *)((char *)entry + entry->d_reclen)) {
             struct stat status;
-            if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0 ||
-                fstatat(dir, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+            if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
                 continue;
+            if (fstatat(dir, entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0) {
+                if (errno != ENOENT)
+                    print_gap();
+                continue;
+            }
             if ((size_t)snprintf(path + used, PATH_MAX - used, "%s%s", used ? "/" : "",
                                  entry->d_name) >= PATH_MAX - used)
                 return -1;
             print_entry(type_letter(status.st_mode), status.st_size, path);
             if (S_ISDIR(status.st_mode) && depth > 1 &&
                 list_dir(dir, entry->d_name, path, depth - 1) < 0)
-                print_entry('!', 0, "");
+                print_gap();
         }
     return (int)got;
 }

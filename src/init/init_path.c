@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cowfold/err.h"
 #include "cowfold/init.h"
 
 #define WORKSPACE "/workspace"
@@ -57,6 +58,8 @@ static int walk(char pending[PATH_MAX], char here[PATH_MAX])
         if (go_down(here, name) < 0)
             return -1;
         ssize_t length = readlink(here, target, sizeof target);
+        if (length < 0 && err_is_host_failure(errno))
+            return -1;
         if (length <= 0)
             continue;
         if (++links > LINKS_MAX)

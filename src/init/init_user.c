@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cowfold/err.h"
 #include "cowfold/init.h"
 
 #define FIELDS_MAX 7
@@ -28,7 +29,7 @@ static void table_close(struct table *table)
  * a user would then get root's group. */
 static void note_failure(const struct table *table)
 {
-    if (errno == ENOMEM || errno == EMFILE || errno == ENFILE || errno == EIO)
+    if (err_is_host_failure(errno))
         *table->failure = errno;
 }
 

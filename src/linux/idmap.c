@@ -123,8 +123,7 @@ int idmap_detect(struct idmap *map, struct err *err)
     const struct passwd *account = getpwuid(geteuid());
     /* Name services differ in how they say that there is no such account. ESPIPE is glibc's word
      * for any failure to seek in the file. */
-    if (!account &&
-        (errno == ENOMEM || errno == EIO || errno == EMFILE || errno == ENFILE || errno == ESPIPE))
+    if (!account && (err_is_host_failure(errno) || errno == ESPIPE))
         return err_errno(err, NULL, "cannot look up your account");
     if (!account)
         return 0;

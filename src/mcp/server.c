@@ -277,6 +277,7 @@ int server_run(const struct settings *settings, const struct strv *warnings, str
 {
     struct server server = {.protocol.notify = notify, .outbox.fd = -1, .input = -1};
     int stdout_flags = fcntl(STDOUT_FILENO, F_GETFL);
+    bool on_terminal = isatty(STDIN_FILENO) || isatty(STDOUT_FILENO);
     AUTO_CLOSE int signals = catch_signals();
     if (signals < 0 || take_stdio(&server) < 0)
         return err_errno(err, NULL, "cannot take over standard input and output");
@@ -294,7 +295,7 @@ int server_run(const struct settings *settings, const struct strv *warnings, str
     buf_done(&server.outbox.queue);
     errno = server.error ? server.error : server.outbox.error;
     /* These are how a client leaves, and how a terminal does. */
-    if (errno == 0 || errno == EPIPE || errno == ECONNRESET || errno == EIO)
+    if (errno == 0 || errno == EPIPE || errno == ECONNRESET || (errno == EIO && on_terminal))
         return 0;
     return err_errno(err, NULL, "cannot go on serving");
 }

@@ -9,6 +9,7 @@
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
+#include "cowfold/git_config.h"
 #include "cowfold/path.h"
 #include "cowfold/text.h"
 
@@ -123,25 +124,28 @@ static int read_configuration(const char *git_dir, struct strv *lines, struct er
     return 0;
 }
 
+static char *configured_path(const char *line, const char *key)
+{
+    AUTO_FREE char *value = git_config_value(line, key);
+    const char *home = getenv("HOME");
+    return value && home && text_after(value, "~/") ? path_join(home, value + 2) : TAKE(value);
+}
+
 /* Takes any line that could be meant, whatever its section: a needless refusal does little harm. */
 static int add_configured(const struct search *search, const char *git_dir)
 {
     AUTO_STRV struct strv lines = {0};
-    int result = read_configuration(git_dir, &lines, search->err);
+    if (read_configuration(git_dir, &lines, search->err) < 0)
+        return -1;
     STRV_FOREACH (line, &lines) {
-        const char *key = line + strspn(line, " \t");
-        const char *value = strchr(key, '=');
-        if (!value || result < 0)
-            continue;
-        value += 1 + strspn(value + 1, " \t\"");
-        AUTO_FREE char *path = string_copy_n(value, strcspn(value, "\""));
-        AUTO_FREE char *included = path[0] == '/' ? string_copy(path) : path_join(git_dir, path);
-        if (strncasecmp(key, "hooksPath", strlen("hooksPath")) == 0)
-            result = add_with_entries(search, path, true);
-        else if (strncasecmp(key, "path", strlen("path")) == 0)
-            result = add_destination(search, included, true);
+        AUTO_FREE char *hooks = configured_path(line, "hooksPath");
+        AUTO_FREE char *path = configured_path(line, "path");
+        AUTO_FREE char *included = !path || path[0] == '/' ? TAKE(path) : path_join(git_dir, path);
+        if ((hooks && add_with_entries(search, hooks, true) < 0) ||
+            (included && add_destination(search, included, true) < 0))
+            return -1;
     }
-    return result;
+    return 0;
 }
 
 int hazard_find_indirect(const struct workspace *workspace, const struct share *share,
@@ -166,12 +170,18 @@ int hazard_find_indirect(const struct workspace *workspace, const struct share *
 int hazards_init(struct hazards *hazards, const struct changes *changes, struct err *err)
 {
     *hazards = (struct hazards){.host = changes->stack.layers[0]};
+    STRV_FOREACH (hidden, &changes->project->found.hidden) {
+        AUTO_FREE char *target = NULL;
+        if (path_follow(changes->project->spec.source, hidden, &target, &hazards->veils, err) < 0)
+            return -1;
+    }
     return hazard_find_indirect(changes->workspace, changes->project, &hazards->indirect, err);
 }
 
 void hazards_done(struct hazards *hazards)
 {
     strv_done(&hazards->indirect);
+    strv_done(&hazards->veils);
 }
 
 static const char *hazard_of_path(const struct hazards *hazards, const char *path)
@@ -238,6 +248,8 @@ const char *hazard_of(const struct hazards *hazards, const struct change *change
 {
     mode_t mode = change->after.status.st_mode;
     const char *reason = hazard_of_path(hazards, change->path);
+    if (!reason && strv_contains(&hazards->veils, change->path))
+        return "a hidden link leads through it, to a file that would no longer be hidden";
     if (reason || !mode)
         return reason;
     if (S_ISREG(mode) && (mode & (S_ISUID | S_ISGID)))

@@ -242,7 +242,8 @@ static int report_changes(void *opaque, cJSON *reply, struct err *err)
 {
     struct stocktaking *stock = opaque;
     AUTO_BUF struct buf before = {0};
-    lseek(stock->file, 0, SEEK_SET);
+    if (lseek(stock->file, 0, SEEK_SET) < 0)
+        return err_errno(err, NULL, "cannot read the list of files");
     if (file_read_fd(stock->file, "the list of files", 2 * INVENTORY_MOST, &before, err) < 0 ||
         note_all(stock, err) < 0)
         return -1;

@@ -1,5 +1,6 @@
 /* The built-in image: the installed programs with none of the host's homes, accounts, keys or
  * sockets. */
+#include <errno.h>
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
@@ -8,6 +9,7 @@
 #include <unistd.h>
 
 #include "cowfold/file.h"
+#include "cowfold/path.h"
 #include "cowfold/root.h"
 #include "cowfold/text.h"
 
@@ -40,25 +42,26 @@ void root_host_image(struct image *image)
     strv_add(&image->cmd, "/bin/sh");
 }
 
-static void show(struct root_plan *plan, const char *path)
+static int show(struct root_plan *plan, const char *path, struct err *err)
 {
     struct stat status;
     char destination[PATH_MAX] = "";
-    if (lstat(path, &status) < 0)
-        return;
+    if (lstat(path, &status) < 0 ||
+        (S_ISLNK(status.st_mode) && readlink(path, destination, sizeof destination - 1) < 0))
+        return path_is_absent(errno) ? 0 : err_errno(err, NULL, "cannot examine '%s'", path);
     if (S_ISLNK(status.st_mode)) {
-        if (readlink(path, destination, sizeof destination - 1) > 0)
-            mounts_link(&plan->scaffold, path + 1, destination);
-        return;
+        mounts_link(&plan->scaffold, path + 1, destination);
+        return 0;
     }
     if (S_ISDIR(status.st_mode))
         mounts_dir(&plan->scaffold, path + 1, 0755);
     else if (S_ISREG(status.st_mode))
         mounts_file(&plan->scaffold, path + 1, "");
     else
-        return;
+        return 0;
     mounts_host(&plan->root, path + 1, path,
                 MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV);
+    return 0;
 }
 
 static int show_etc(struct root_plan *plan, struct err *err)
@@ -70,12 +73,14 @@ static int show_etc(struct root_plan *plan, struct err *err)
         for (size_t i = 0; i < COUNT(public_etc); i++)
             if (fnmatch(public_etc[i], name, 0) == 0) {
                 AUTO_FREE char *path = string_format("/etc/%s", name);
-                show(plan, path);
+                if (show(plan, path, err) < 0)
+                    return -1;
             }
     for (size_t i = 0; i < COUNT(trust_parents); i++)
         mounts_dir(&plan->scaffold, trust_parents[i], 0755);
     for (size_t i = 0; i < COUNT(trust); i++)
-        show(plan, trust[i]);
+        if (show(plan, trust[i], err) < 0)
+            return -1;
     return 0;
 }
 
@@ -83,7 +88,8 @@ int root_host_plan(const struct store *store, struct root_plan *plan, struct err
 {
     struct mount_list *scaffold = &plan->scaffold;
     for (size_t i = 0; i < COUNT(programs); i++)
-        show(plan, programs[i]);
+        if (show(plan, programs[i], err) < 0)
+            return -1;
     if (text_after(store->path, "/usr/"))
         mounts_mask(&plan->root, store->path + 1);
     for (size_t i = 0; i < COUNT(empty_dirs); i++)

@@ -2,6 +2,7 @@
  * files. Only git's files are read; the host's git never runs. */
 #include "cowfold/share.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,59 +10,80 @@
 
 #include "cowfold/fd.h"
 #include "cowfold/file.h"
+#include "cowfold/git_config.h"
 #include "cowfold/git_index.h"
 #include "cowfold/path.h"
 #include "cowfold/text.h"
 #include "cowfold/tree_diff.h"
 #include "cowfold/utility.h"
 
-/* Anything but a regular file within the limit reads as missing. */
-static bool read_file(int dir, const char *path, int64_t limit, struct buf *out)
+/* A file that is missing or odd only means that git needs no help, so these lookups just find
+ * nothing. If it was the host that failed, they also fill `trouble`, for a check at the end. */
+static void note_trouble(const char *path, int number, struct err *trouble)
 {
-    struct err why;
-    AUTO_CLOSE int fd = tree_node_open(&(struct tree_node){.layer = dir}, path, &why);
-    return fd >= 0 && file_read_fd(fd, path, (size_t)limit, out, &why) == 0;
+    errno = number;
+    if (err_is_host_failure(number))
+        err_errno(trouble, NULL, "cannot read git's '%s'", path);
 }
 
-static char *resolve_from(const char *base, const char *path)
+static bool read_file(int dir, const char *path, int64_t limit, struct buf *out,
+                      struct err *trouble)
+{
+    struct err why = {0};
+    AUTO_CLOSE int fd = tree_node_open(&(struct tree_node){.layer = dir}, path, &why);
+    if (fd >= 0 && file_read_fd(fd, path, (size_t)limit, out, &why) == 0)
+        return true;
+    note_trouble(path, why.number, trouble);
+    return false;
+}
+
+static bool read_file_in(const char *directory, const char *name, int64_t limit, struct buf *out,
+                         struct err *trouble)
+{
+    AUTO_CLOSE int dir = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0)
+        note_trouble(directory, errno, trouble);
+    return dir >= 0 && read_file(dir, name, limit, out, trouble);
+}
+
+static mode_t mode_of(int root, const char *path, struct err *trouble)
+{
+    struct stat status = {0};
+    if (path_status(root, path, &status) < 0)
+        note_trouble(path, errno, trouble);
+    return status.st_mode;
+}
+
+static char *resolve_from(const char *base, const char *path, struct err *trouble)
 {
     AUTO_FREE char *whole = path[0] == '/' ? string_copy(path) : path_join(base, path);
-    return realpath(whole, NULL);
+    char *resolved = realpath(whole, NULL);
+    if (!resolved)
+        note_trouble(whole, errno, trouble);
+    return resolved;
 }
 
 /* Follows a file in `directory` whose one line is `prefix` and a path. */
-static char *follow(const char *directory, const char *name, const char *prefix)
+static char *follow(const char *directory, const char *name, const char *prefix,
+                    struct err *trouble)
 {
     AUTO_BUF struct buf text = {0};
-    AUTO_CLOSE int dir = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (!read_file(dir, name, 8 * KIB, &text))
+    if (!read_file_in(directory, name, 8 * KIB, &text, trouble))
         return NULL;
     buf_truncate(&text, strcspn(buf_text(&text), "\r\n"));
     const char *path = text_after(buf_text(&text), prefix);
-    return path ? resolve_from(directory, path) : NULL;
+    return path ? resolve_from(directory, path, trouble) : NULL;
 }
 
-/* The value, if this line of a git configuration sets `worktree`. */
-static char *worktree_value(const char *line)
-{
-    const char *rest = text_after(line + strspn(line, " \t"), "worktree");
-    rest = rest ? text_after(rest + strspn(rest, " \t"), "=") : NULL;
-    if (!rest)
-        return NULL;
-    rest += strspn(rest, " \t\"");
-    return string_copy_n(rest, strcspn(rest, "\"\r"));
-}
-
-static bool is_submodule_of(const char *git_dir, const char *project)
+static bool is_submodule_of(const char *git_dir, const char *project, struct err *trouble)
 {
     AUTO_BUF struct buf text = {0};
     AUTO_STRV struct strv lines = {0};
-    AUTO_CLOSE int dir = open(git_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (read_file(dir, "config", MIB, &text))
+    if (read_file_in(git_dir, "config", MIB, &text, trouble))
         strv_split(&lines, buf_text(&text), "\n");
     STRV_FOREACH (line, &lines) {
-        AUTO_FREE char *value = worktree_value(line);
-        AUTO_FREE char *tree = value ? resolve_from(git_dir, value) : NULL;
+        AUTO_FREE char *value = git_config_value(line, "worktree");
+        AUTO_FREE char *tree = value ? resolve_from(git_dir, value, trouble) : NULL;
         if (text_equal(tree, project))
             return true;
     }
@@ -70,17 +92,18 @@ static bool is_submodule_of(const char *git_dir, const char *project)
 
 /* A project may be hostile, and its .git file can name any directory. So the answer rests only on
  * files outside the project, which must name it in turn. */
-char *share_git_locate(const char *project, struct strv *warnings)
+static char *find_repository(const char *project, struct strv *warnings, struct err *trouble)
 {
-    AUTO_FREE char *git_dir = follow(project, ".git", "gitdir: ");
+    AUTO_FREE char *git_dir = follow(project, ".git", "gitdir: ", trouble);
     if (!git_dir || path_within(git_dir, project))
         return NULL;
     AUTO_FREE char *link = path_join(project, ".git");
-    AUTO_FREE char *back = follow(git_dir, "gitdir", "");
-    AUTO_FREE char *common = text_equal(back, link) ? follow(git_dir, "commondir", "") : NULL;
+    AUTO_FREE char *back = follow(git_dir, "gitdir", "", trouble);
+    AUTO_FREE char *common =
+        text_equal(back, link) ? follow(git_dir, "commondir", "", trouble) : NULL;
     if (common && path_within(git_dir, common))
         return TAKE(common);
-    if (is_submodule_of(git_dir, project))
+    if (is_submodule_of(git_dir, project, trouble))
         return TAKE(git_dir);
     strv_format(warnings,
                 "git will not work in the project: its .git file names '%s', which does not name "
@@ -89,12 +112,25 @@ char *share_git_locate(const char *project, struct strv *warnings)
     return NULL;
 }
 
+int share_git_locate(const char *project, char **repository, struct strv *warnings, struct err *err)
+{
+    struct err trouble = {0};
+    AUTO_FREE char *found = find_repository(project, warnings, &trouble);
+    if (trouble.number) {
+        *err = trouble;
+        return -1;
+    }
+    *repository = TAKE(found);
+    return 0;
+}
+
 /* One working tree of the project. */
 struct checkout {
     struct survey *project;
     const char *link;      /* its .git, in the project */
     struct survey *holder; /* the share with its git directory */
     const char *git_dir;   /* in that share */
+    struct err *trouble;
 };
 
 static int replace_line(struct survey *survey, const char *path, const char *prefix,
@@ -113,11 +149,11 @@ static int drop_worktree_setting(const struct checkout *checkout, struct err *er
     AUTO_BUF struct buf text = {0};
     AUTO_BUF struct buf kept = {0};
     AUTO_STRV struct strv lines = {0};
-    if (!read_file(checkout->holder->lower, path, MIB, &text))
+    if (!read_file(checkout->holder->lower, path, MIB, &text, checkout->trouble))
         return 0;
     strv_split(&lines, buf_text(&text), "\n");
     STRV_FOREACH (line, &lines) {
-        AUTO_FREE char *value = worktree_value(line);
+        AUTO_FREE char *value = git_config_value(line, "worktree");
         if (!value)
             buf_format(&kept, "%s\n", line);
     }
@@ -126,12 +162,11 @@ static int drop_worktree_setting(const struct checkout *checkout, struct err *er
 
 static int relink(const struct checkout *checkout, struct err *err)
 {
-    struct stat status;
     AUTO_FREE char *back = path_join(checkout->git_dir, "gitdir");
     if (replace_line(checkout->project, checkout->link, "gitdir: ", SHARE_GIT, checkout->git_dir,
                      err) < 0)
         return -1;
-    if (path_status(checkout->holder->lower, back, &status) == 0 && S_ISREG(status.st_mode))
+    if (S_ISREG(mode_of(checkout->holder->lower, back, checkout->trouble)))
         return replace_line(checkout->holder, back, "", WORKSPACE, checkout->link, err);
     return drop_worktree_setting(checkout, err);
 }
@@ -160,7 +195,8 @@ static int excuse_hidden(const struct checkout *checkout, struct err *err)
     STRV_FOREACH (each, &checkout->project->share->found.hidden)
         if (path_within(each, top))
             strv_add(&hidden, path_within(each, top));
-    if (hidden.count == 0 || !read_file(checkout->holder->lower, path, GIB, &index) ||
+    if (hidden.count == 0 ||
+        !read_file(checkout->holder->lower, path, GIB, &index, checkout->trouble) ||
         !git_index_assume_unchanged(&index, &hidden, &tracked))
         return 0;
     if (!share_is_layered(checkout->project->share))
@@ -175,19 +211,19 @@ static int excuse_hidden(const struct checkout *checkout, struct err *err)
 }
 
 static int adapt_checkout(struct survey *project, struct survey *repository, const char *link,
-                          struct err *err)
+                          struct err *trouble, struct err *err)
 {
-    struct stat status;
-    if (path_status(project->lower, link, &status) < 0)
+    mode_t mode = mode_of(project->lower, link, trouble);
+    if (!mode)
         return 0;
     AUTO_FREE char *host_link = path_join(project->share->spec.source, link);
     AUTO_FREE char *top = path_parent(host_link);
     AUTO_FREE char *git_dir =
-        S_ISDIR(status.st_mode) ? string_copy(host_link) : follow(top, ".git", "gitdir: ");
+        S_ISDIR(mode) ? string_copy(host_link) : follow(top, ".git", "gitdir: ", trouble);
     if (!git_dir)
         return 0;
     struct checkout checkout = {project, link, project,
-                                path_within(git_dir, project->share->spec.source)};
+                                path_within(git_dir, project->share->spec.source), trouble};
     if (!checkout.git_dir && repository) {
         checkout.holder = repository;
         checkout.git_dir = path_within(git_dir, repository->share->spec.source);
@@ -240,10 +276,16 @@ int share_git_adapt(const struct workspace *workspace, struct survey *surveys, s
 {
     struct survey *project = survey_of(workspace, surveys, SHARE_PROJECT);
     struct survey *rules = survey_of(workspace, surveys, SHARE_RULES);
+    struct err trouble = {0};
     if (!project)
         return 0;
     STRV_FOREACH (link, &project->repositories)
-        if (adapt_checkout(project, survey_of(workspace, surveys, SHARE_REPOSITORY), link, err) < 0)
+        if (adapt_checkout(project, survey_of(workspace, surveys, SHARE_REPOSITORY), link, &trouble,
+                           err) < 0)
             return -1;
+    if (trouble.number) {
+        *err = trouble;
+        return -1;
+    }
     return rules ? write_rules(project, rules, err) : 0;
 }

@@ -55,8 +55,8 @@ static int add_with_parents(struct survey *survey, const char *path, mode_t mode
     for (const char *end = strchr(path, '/'); end; end = strchr(end + 1, '/')) {
         struct stat status = {.st_mode = 0755};
         AUTO_FREE char *parent = string_copy_n(path, (size_t)(end - path));
-        path_status(survey->lower, parent, &status);
-        if (add_to_mask(survey, parent, S_IFDIR | (status.st_mode & 01777)) < 0)
+        if ((path_status(survey->lower, parent, &status) < 0 && !path_is_absent(errno)) ||
+            add_to_mask(survey, parent, S_IFDIR | (status.st_mode & 01777)) < 0)
             return err_errno(err, NULL, "cannot hide '%s'", path);
     }
     if (add_to_mask(survey, path, mode) < 0)

@@ -284,7 +284,9 @@ static int resolve_project(struct mount_settings *mounts, struct strv *warnings,
         (status.st_uid != geteuid() || status.st_gid != getegid()))
         strv_add(warnings, "the project does not belong to your user and primary group, so the "
                            "sandbox cannot change its files: use --project-mode copy");
-    AUTO_FREE char *repository = share_git_locate(mounts->project, warnings);
+    AUTO_FREE char *repository = NULL;
+    if (share_git_locate(mounts->project, &repository, warnings, err) < 0)
+        return -1;
     if (repository && resolve_source(mounts, &repository, mode, false, &why) < 0)
         strv_format(warnings, "git will not work in the project: %s", why.cause);
     else

@@ -67,8 +67,7 @@ static int obtain_default(struct tool_call *call, struct record *record, struct 
     if (obtain(call, &request, record, warnings, err) == 0)
         return 0;
     /* A stored image that the host failed to read is not missing. */
-    bool host_failed = err->number == ENOMEM || err->number == EIO || err->number == EMFILE;
-    if (host_failed || task_cancelled(call->task) ||
+    if (err_is_host_failure(err->number) || task_cancelled(call->task) ||
         !policy_allows_image(session->settings, IMAGE_HOST))
         return -1;
     if (!request.stored_only)

@@ -151,6 +151,30 @@ def test_what_the_host_would_run_is_refused_by_name_until_a_person_insists(cowfo
     assert apply(cowfold, sandbox, "--allow-unsafe")[0] == set(HAZARDS)
 
 
+@pytest.mark.parametrize("setting", [
+    "\ufeff[core] hooksPath = my tools", "[CORE]\r\n  HOOKSPATH=my tools \t\r\n",
+    "[core]\nhooksPath = my tools # ours", '[core]\nhooksPath = "my "tools;ours',
+    "[core]\nhooksPath = ~/project/my tools"])
+def test_the_directory_of_hooks_is_known_however_git_is_told(cowfold, setting):
+    project = Project(cowfold, {"my tools/a": ""}).commit()
+    project.write({".git/config": setting})
+    assert project.sh("git config --path core.hooksPath").endswith("my tools\n")
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, "touch fine 'my tools/pre-push'")
+    applied, refused = apply(cowfold, sandbox, expect=1)
+    assert (applied, set(refused)) == ({"fine"}, {"my tools/pre-push"})
+
+
+@pytest.mark.parametrize("edit", ["rm current", "ln -sfn test current"])
+def test_a_secret_is_not_laid_bare_by_changing_a_link_on_the_way(cowfold, edit):
+    project = Project(cowfold, {".env": Link("current/keys"), "current": Link("live"),
+                                "live/keys": "secret", "test/": None})
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, edit)
+    assert "hidden link" in apply(cowfold, sandbox, expect=1)[1]["current"]
+    assert "secret" not in cowfold.exec(sandbox, "cat live/keys 2>&1; true")
+
+
 def test_commits_stay_in_the_sandbox_unless_a_person_asks_for_them(cowfold):
     project = Project(cowfold, {"a": "old\n"}).commit()
     sandbox = cowfold.create("--project", project, image="host")

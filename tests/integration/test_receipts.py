@@ -34,6 +34,11 @@ def rules(report, verdict):
     return {connection["rule"] for connection in report["connections"][verdict]}
 
 
+def test_the_report_says_why_a_command_did_not_start(cowfold):
+    report = job(cowfold, "true", "--entrypoint", "absent", expect=127)
+    assert "'absent'" in report["error"] and report["stderr"].count("'absent'") == 1
+
+
 @every_identity
 def test_the_report_tells_what_a_job_did(cowfold):
     project = Project(cowfold, {"kept": "", "edited": "", "gone": ""})
