@@ -42,6 +42,7 @@ SETUP_GROUPS_test-deb := test deb
 SETUP_GROUPS_test-fresh := test
 SETUP_GROUPS_stress := test
 SETUP_GROUPS_stress-quick := test
+SETUP_GROUPS_stress-vm := test guest
 SETUP_GROUPS_fuzz := fuzz
 SETUP_GROUPS_fuzz-quick := fuzz
 SETUP_GROUPS_fuzz-programs := fuzz

@@ -179,17 +179,13 @@ def test_a_full_disk(cowfold, site):
 
 
 def test_memory_does_not_grow_with_a_layer(cowfold, site, machine):
-    def peak(process):
-        status = Path(f"/proc/{process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) << 10
-
     site.registry.push("app:1", [layer(file("big", bytes(96 << 20))), NOISE], compress=None)
     held = threading.Event()
     site.front.answer = lambda request: (
         reply := site.forward(request), reply.body != NOISE or held.wait())[0]
     pull = cowfold.spawn("image", "pull", site.app)
     wait_until(lambda: any(cowfold.store.glob("tmp/*/" + "?" * 64)), "the layer is unpacked")
-    used = sum(map(peak, machine.processes("cowfold-image")))
+    used = sum(linux.peak_memory(helper.pid) for helper in machine.processes("cowfold-image"))
     held.set()
     assert pull.wait(20) == 0
     assert 0 < used < (64 << 20) + (64 << 20) * (BUILD.name == "sanitize")

@@ -3,11 +3,11 @@
 import re
 import time
 import uuid
-from pathlib import Path
 
 import pytest
 
 from harness import SLOWDOWN, as_identity, every_identity, wait_until
+from harness.linux import peak_memory
 
 STREAM_LIMIT = 32 << 10
 # Children that leave the command's process group, its session, and their parent.
@@ -212,13 +212,12 @@ def test_any_bytes_become_valid_text(server):
 
 
 def test_a_flood_of_output_costs_no_memory(server, machine):
-    def peak_kib():
+    def peak():
         pids = [server.process.pid, machine.processes("cowfold-keeper")[0].pid]
-        return sum(int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-                   for pid in pids)
+        return sum(map(peak_memory, pids))
 
     server.sh("true")
-    before = peak_kib()
+    before = peak()
     result = server.call("execute_command", command="dd if=/dev/zero bs=1M count=256")
     assert (result["exitCode"], result["truncated"]) == (0, True)
-    assert peak_kib() - before < 32 << 10
+    assert peak() - before < 32 << 20

@@ -11,6 +11,8 @@ pytest_plugins = ["integration.conftest", "harness.network"]
 def pytest_addoption(parser):
     parser.addoption("--one-in", type=int, default=1, help="do only this share of each campaign")
     parser.addoption("--part", type=int, default=0, help="which share, from 0")
+    parser.addoption("--error", help="fail every call with this, such as ENOMEM")
+    parser.addoption("--about", default="", help="fail only calls whose name or file matches this")
 
 
 class Share:

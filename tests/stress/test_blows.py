@@ -5,14 +5,34 @@ import random
 import pytest
 
 from harness.internet import OTHER_SERVER
-from scenarios import SCENARIOS, Apply, Create, Exec, Import, Remove, Restore, Resume, Run
-from scenarios import RunOnline, Serve, SnapshotBusy, SnapshotIdle
+from harness.registry import Registry
+from scenarios.files import Apply, CopyIn, CopyOut, RunJob
+from scenarios.images import Export, Import, Pull
+from scenarios.launch import Create, Exec, Remove, Resume, Run, RunHost, RunOnline, RunShared
+from scenarios.server import Serve, ServeTools
+from scenarios.snapshots import Prune, Restore, SnapshotBusy, SnapshotFold, SnapshotIdle
 from trials import Blow, campaign, rehearse
+
+SCENARIOS = [Run, RunHost, RunShared, RunOnline, RunJob, Create, Exec, Resume, Remove, SnapshotIdle,
+             SnapshotBusy, SnapshotFold, Restore, Prune, Apply, CopyIn, CopyOut, Import, Pull,
+             Export, Serve, ServeTools]
 
 # Given sound arguments, the kernel has no way to fail these. close lets go whatever it returns.
 INFALLIBLE = set("""arch_prctl close exit exit_group futex getegid geteuid getgid getpid getppid
     getrandom gettid getuid kill munmap pidfd_send_signal restart_syscall rseq rt_sigaction
     rt_sigprocmask rt_sigreturn set_robust_list set_tid_address umask wait4 waitid""".split())
+
+# Each call fails in the way that is most its own. For all others that is ENOMEM.
+ERRORS = {call: error for error, calls in {
+    "EMFILE": """accept4 epoll_create1 eventfd2 fsmount fsopen inotify_init1 memfd_create open
+        open_tree openat openat2 pidfd_open pipe2 signalfd4 socket socketpair""",
+    "EAGAIN": "clone clone3 fork vfork",
+    "ENOSPC": """copy_file_range ftruncate inotify_add_watch linkat mkdir mkdirat mknodat
+        pwrite64 rename renameat renameat2 symlinkat write""",
+    "EIO": """fchmod fchown fchownat fdatasync fgetxattr flistxattr fsetxattr fstat fsync
+        getdents64 lstat newfstatat pread64 read readlink readlinkat stat statx syncfs unlinkat
+        utimensat""",
+}.items() for call in calls.split()}
 
 KILLS = 200  # of each
 VICTIMS = {
@@ -25,15 +45,19 @@ VICTIMS = {
 
 
 @pytest.fixture(autouse=True)
-def servers(request):
-    if request.node.callspec.params["scenario"] is not RunOnline:
+def servers(request, scenario, machine):
+    if scenario is RunOnline:
+        internet = request.getfixturevalue("internet")
+        internet.web("allowed.test", https=None)
+        denied = internet.web("denied.test", address=OTHER_SERVER, https=None)
         yield
-        return
-    internet = request.getfixturevalue("internet")
-    internet.web("allowed.test", https=None)
-    denied = internet.web("denied.test", address=OTHER_SERVER, https=None)
-    yield
-    assert denied.connections == 0 and "denied.test" not in internet.queries
+        assert denied.connections == 0 and "denied.test" not in internet.queries
+    elif scenario is Pull:
+        with Registry(machine) as registry, machine.sparing():
+            registry.push(Pull.NAME, Pull.LAYERS)
+            yield
+    else:
+        yield
 
 
 def name_of(value):
@@ -43,11 +67,14 @@ def name_of(value):
 @pytest.mark.parametrize("scenario, identity", [
     *(pytest.param(scenario, "root", marks=pytest.mark.quick) for scenario in SCENARIOS),
     # Where a user's way differs: ids are mapped by helpers, and files reached from a namespace.
-    *((scenario, "user") for scenario in [Run, Remove, SnapshotBusy, Import]),
+    *((scenario, "user") for scenario in [Run, RunShared, Remove, SnapshotBusy, Apply, Import]),
 ], indirect=["identity"], ids=name_of)
-def test_every_step_fails_once(scenario, machine, identity, share, count):
+def test_every_step_fails_once(scenario, machine, identity, share, count, pytestconfig):
     reference = rehearse(scenario, machine, identity)
-    blows = share.of(Blow(step) for step, _ in reference.steps() if step.call not in INFALLIBLE)
+    error, about = map(pytestconfig.getoption, ["error", "about"])
+    blows = [Blow(step, error=error or ERRORS.get(step.call, "ENOMEM"))
+             for step in share.of(step for step, _ in reference.steps(about))
+             if step.call not in INFALLIBLE]
     struck, failures = campaign(reference, blows)
     count("system calls failed", len(struck))
     count(f"system calls failed: {scenario.__name__}", len(struck))

@@ -8,11 +8,11 @@ import json
 import os
 import re
 import select
-from pathlib import Path
 
 import pytest
 
 from harness import SLOWDOWN, wait_until
+from harness.linux import peak_memory
 
 MIB = 1 << 20
 
@@ -20,11 +20,6 @@ MIB = 1 << 20
 @pytest.fixture(autouse=True)
 def counted(count):
     count("stated limits passed")
-
-
-def peak_memory(process):
-    status = Path(f"/proc/{process.pid}/status").read_text()
-    return int(re.search(r"VmHWM:\s+(\d+)", status)[1]) << 10
 
 
 def ping_with(value):
@@ -37,7 +32,7 @@ def test_a_line_of_a_gibibyte(server):
         server.write(b"x" * MIB)
     server.write(b"\n")
     assert "64 MiB" in server.take()["error"]["message"]
-    assert server.request("ping")["result"] == {} and peak_memory(server.process) < 96 * MIB
+    assert server.request("ping")["result"] == {} and peak_memory(server.process.pid) < 96 * MIB
 
 
 @pytest.mark.quick
@@ -48,7 +43,7 @@ def test_values_and_nesting(server):
         assert server.reply("big")["result"] == {}
         server.write(ping_with(too_much))
         assert re.search("64|500", server.take()["error"]["message"])
-    assert peak_memory(server.process) < 256 * MIB and server.cpu_seconds() < 3 * SLOWDOWN
+    assert peak_memory(server.process.pid) < 256 * MIB and server.cpu_seconds() < 3 * SLOWDOWN
 
 
 def test_the_bytes_of_calls_at_once(server):
@@ -58,7 +53,7 @@ def test_the_bytes_of_calls_at_once(server):
     calls = [server.send("tools/call", params) for _ in range(16)]
     for call in calls[8:]:
         assert "256 MiB" in server.reply(call)["error"]["message"]
-    assert peak_memory(server.process) < 512 * MIB
+    assert peak_memory(server.process.pid) < 512 * MIB
     for call in calls[:8]:
         server.cancel(call)
     assert server.sh("echo alive") == "alive\n"
@@ -79,7 +74,7 @@ def test_a_client_that_asks_for_much_and_reads_nothing(cowfold):
             os.write(process.stdin.fileno(), line)
     else:
         pytest.fail("the server never stopped reading")
-    assert peak_memory(process) < 256 * MIB
+    assert peak_memory(process.pid) < 256 * MIB
 
 
 @pytest.mark.quick

@@ -6,11 +6,11 @@ Meanwhile a neighbour keeps answering. Afterwards every tool answers, and destro
 import re
 import shlex
 import time
-from pathlib import Path
 
 import pytest
 
 from harness import SLOWDOWN, as_identity, wait_until
+from harness.linux import peak_memory
 from harness.projects import Project
 from harness.workloads import allocate, fork, forks_made
 
@@ -60,8 +60,7 @@ class Yard:
         pids = [self.server.process.pid, *(
             keeper.pid for keeper in self.cowfold.machine.processes("cowfold-keeper")
             if keeper.parent == self.server.process.pid)]
-        return max(int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
-                   for pid in pids) // 1024
+        return max(map(peak_memory, pids)) >> 20
 
     def use_every_tool(self, check):
         """`check` is a script that prints what a snapshot must keep."""

@@ -1,10 +1,10 @@
-/* tracer LOG PROCESS CALL NTH VICTIM [PID...] -- COMMAND...
+/* tracer LOG PROCESS CALL NTH BLOW [PID...] -- COMMAND...
  *
  * Runs COMMAND, with its own pid, and follows it, each PID and all that they fork. Every system
- * call of a cowfold program is logged as "PROCESS COMM CALL NTH". The first process is "front",
- * each PID goes by its comm, and the second child of "front" is "front.2". At the NTH call numbered
- * CALL in PROCESS, the tracer fails that call with ENOMEM if VICTIM is "-", or else kills the
- * process VICTIM. It then logs "struck", lets go of everything and exits.
+ * call of a cowfold program is logged as "PROCESS COMM CALL NTH OBJECT". The first process is
+ * "front", each PID goes by its comm, and the second child of "front" is "front.2". At the NTH call
+ * numbered CALL in PROCESS, the tracer fails that call if BLOW is an error's number, or else kills
+ * the process BLOW. It then logs "struck", lets go of everything and exits.
  *
  * strace counts calls in each process apart but injects into all alike, so it cannot fail the
  * keeper's third openat without failing the front's third first. */
@@ -50,6 +50,7 @@ static struct {
     const char *process;
     unsigned long call;
     unsigned long nth;
+    unsigned long error;
     const char *victim;
 } target;
 
@@ -128,30 +129,42 @@ static void rewrite(pid_t pid, bool entering)
     trace(PTRACE_SETREGSET, pid, NT_PRSTATUS, (unsigned long)&all);
 }
 
-/* Whichever of the first two arguments look like text, for whoever reads the failure. */
-static void log_strike(pid_t pid, const struct __ptrace_syscall_info *call)
+/* Whichever of the first two arguments look like text, or the file that the first stands for. */
+static const char *object_of(pid_t pid, const struct __ptrace_syscall_info *call)
 {
-    char text[2][96] = {""};
+    static char object[512];
+    char text[2][256] = {""};
+    char link[64];
     for (size_t i = 0; i < 2; i++) {
         /* NOLINTNEXTLINE(performance-no-int-to-ptr) */
         struct iovec there = {(void *)call->entry.args[i], sizeof text[i] - 1};
         process_vm_readv(pid, &(struct iovec){text[i], sizeof text[i] - 1}, 1, &there, 1, 0);
-        for (char *at = text[i]; *at; at++)
-            if (*at < ' ' || *at > '~')
-                *at = at[1] = '\0';
+        char *end = text[i];
+        while (*end >= ' ' && *end <= '~')
+            end++;
+        *end = '\0';
     }
-    dprintf(log_fd, "struck %s %s\n", text[0], text[1]);
+    snprintf(link, sizeof link, "/proc/%d/fd/%lu", pid, (unsigned long)call->entry.args[0]);
+    if (!*text[0] && readlink(link, text[0], sizeof text[0] - 1) < 0)
+        *text[0] = '\0';
+    snprintf(object, sizeof object, "%s %s", text[0], text[1]);
+    return object;
+}
+
+static void log_strike(pid_t pid, const struct __ptrace_syscall_info *call)
+{
+    dprintf(log_fd, "struck %s\n", object_of(pid, call));
 }
 
 static void strike(pid_t pid, const struct __ptrace_syscall_info *call)
 {
     /* Were we to end now, the caller would get the harmless call's result. */
     signal(SIGTERM, SIG_IGN);
-    if (strcmp(target.victim, "-") == 0) {
+    if (target.error) {
         log_strike(pid, call);
         rewrite(pid, true);
         /* brk has no errors, and fails by returning less than it was asked for. */
-        failure = call->entry.nr == SYS_brk ? 0 : -1ULL * ENOMEM;
+        failure = call->entry.nr == SYS_brk ? 0 : -1ULL * target.error;
         failing = pid;
         return;
     }
@@ -179,7 +192,8 @@ static void on_call(struct tracee *tracee)
         return;
     unsigned nth = ++tracee->counts[number];
     if (target.nth == 0)
-        dprintf(log_fd, "%s %s %lu %u\n", tracee->name, comm_of(tracee->pid), number, nth);
+        dprintf(log_fd, "%s %s %lu %u %s\n", tracee->name, comm_of(tracee->pid), number, nth,
+                object_of(tracee->pid, &call));
     else if (number == target.call && nth == target.nth && !strcmp(tracee->name, target.process))
         strike(tracee->pid, &call);
 }
@@ -270,6 +284,7 @@ int main(int argc, char **argv)
     target.process = argv[2];
     target.call = strtoul(argv[3], NULL, 10);
     target.nth = strtoul(argv[4], NULL, 10);
+    target.error = strtoul(argv[5], NULL, 10);
     target.victim = argv[5];
     close_range(0, 2, 0);
     for (char **word = argv + 6; word < command - 1; word++) {

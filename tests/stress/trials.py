@@ -1,6 +1,7 @@
 """One scenario, once, with one blow at one step, and the check that it left nothing."""
 
 import contextlib
+import errno
 import json
 import os
 import re
@@ -8,12 +9,12 @@ import signal
 import time
 from typing import NamedTuple
 
-from harness import linux
+from harness import SLOWDOWN, linux
 from harness.runner import Cowfold, Result
 from harness.session import BUILD, remove_tree
 from harness.waiting import settled
 
-QUIET = 0.5  # seconds: longer than a keeper puts off any work
+QUIET = 0.5 * SLOWDOWN  # seconds: longer than a keeper puts off any work
 
 
 class Step(NamedTuple):
@@ -25,10 +26,11 @@ class Step(NamedTuple):
 
 
 class Blow(NamedTuple):
-    """Fails the step, or kills the process `victim` when the step comes."""
+    """When the step comes, fails it with `error`, such as "EIO", or kills the process `victim`."""
 
     step: Step = Step("-", "read", 0)
     victim: str = "-"
+    error: str = ""
 
 
 class TracedCowfold(Cowfold):
@@ -41,17 +43,18 @@ class TracedCowfold(Cowfold):
         self.tracer = []
 
     def argv(self, *args):
-        command = self.identity.command(*map(str, [self.binary, *args]))
-        return self.machine.cgroups.command([*self.tracer, *command])
+        """The tracer stays out of the test's cgroup, which on v2 a front must have to itself."""
+        return [*self.tracer, *super().argv(*args)]
 
     @contextlib.contextmanager
     def traced(self):
-        (process, call, nth), victim = self.blow
+        (process, call, nth), victim, error = self.blow
         live = [each for each in self.machine.processes() if each.comm.startswith("cowfold-")]
         workers = {each.pid for each in live for parent in live
                    if (parent.pid, parent.comm) == (each.parent, each.comm)}
         self.tracer = [*map(str, [BUILD / "tests/tracer", self.log, process,
-                                  linux.syscall_numbers()[call], nth, victim,
+                                  linux.syscall_numbers()[call], nth,
+                                  getattr(errno, error) if error else victim,
                                   *(each.pid for each in live if each.pid not in workers), "--"])]
         try:
             yield
@@ -118,12 +121,16 @@ class Trial:
         self._clear()
         return self
 
-    def steps(self):
-        """Of a trial with no blow: each step in order, with its process's comm at the time."""
+    def steps(self, about=""):
+        """Of a trial with no blow: each step in order, with its process's comm at the time.
+
+        `about` is a pattern for the call's name and the file that it is made on.
+        """
         names = {number: name for name, number in linux.syscall_numbers().items()}
-        rows = map(str.split, self.trace.splitlines())
+        rows = (line.split(" ", 4) for line in self.trace.splitlines())
         return [(Step(process, names[int(call)], int(nth)), comm)
-                for process, comm, call, nth in rows]
+                for process, comm, call, nth, what in rows
+                if re.search(about, f"{names[int(call)]} {what}")]
 
     def _play(self):
         cowfold, scenario = self.cowfold, self.scenario
@@ -181,6 +188,6 @@ def campaign(reference, blows):
             where = trial.struck[1] if trial.struck else " (not reached)"
             outcome = trial.scenario.outcome
             said = (outcome.code, outcome.stderr) if isinstance(outcome, Result) else outcome
-            failures.append(f"{' '.join(map(str, blow.step))} {blow.victim}{where}: "
+            failures.append(f"{' '.join(map(str, blow.step))} {blow.error or blow.victim}{where}: "
                             f"{str(trial.error)[:500]}\n    after {said!r:.400}")
     return struck, failures

@@ -18,6 +18,7 @@ payload=$work/payload
 
 mkdir -m 755 "$payload" "$payload/build" "$payload/fixtures"
 find "$COWFOLD_BUILD" -maxdepth 1 -type f -name 'cowfold*' -exec cp -t "$payload/build" {} +
+[ ! -e "$COWFOLD_BUILD/tests/tracer" ] || install -D -t "$payload/build/tests" "$COWFOLD_BUILD/tests/tracer"
 cp "$COWFOLD_FIXTURES"/{busybox,debian}.tar "$payload/fixtures"
 tar -C "$(dirname "$0")/../.." --exclude=node_modules -c tests rootfs-tools | tar -C "$payload" -x
 printf '%s\0' "$@" >"$payload/command"

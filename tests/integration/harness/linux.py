@@ -78,6 +78,11 @@ class Process:
         return []
 
 
+def peak_memory(pid):
+    """Returns the most bytes that a process has ever held."""
+    return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) << 10
+
+
 def descendants():
     """Returns every process beneath this one, zombies included."""
     children = {}

@@ -73,6 +73,16 @@ class Machine(contextlib.ExitStack):
                 if process.alive and process.pid not in self.earlier
                 and comm in (None, process.comm)]
 
+    @contextlib.contextmanager
+    def sparing(self):
+        """Within it, the processes that are alive now do not count as the test's."""
+        before = self.earlier
+        self.earlier = {process.pid for process in linux.descendants()}
+        try:
+            yield
+        finally:
+            self.earlier = before
+
     def running(self, *argv):
         """Returns those of the test's processes whose command line is exactly `argv`."""
         return [process for process in self.processes() if process.argv == list(argv)]
