@@ -3,7 +3,6 @@
 Meanwhile a neighbour keeps answering. Afterwards every tool answers, and destroy finishes.
 """
 
-import re
 import shlex
 import time
 
@@ -147,15 +146,13 @@ for n in range({files}):
     if n < 2 or n % 2000 == 0:
         os.mkdir(directory)
     os.mknod(f"{{directory}}/{{n}}")""")
-    # The listing runs in the sandbox, within its memory and a file tool's deadline.
-    listing = yard.ask("list_files", path="wide")
-    assert listing.get("truncated") or re.search("too long|out of memory", listing["message"])
+    assert yard.ask("list_files", path="wide")["truncated"]
     changes = yard.ask("list_changes")
     assert changes.get("truncated") or "limit" in changes["message"], changes
     assert yard.ask("snapshot_sandbox", name="sealed").get("snapshot")
     assert yard.run("find . -type f | wc -l")["stdout"] == f"{files + 1}\n"
     count("unruly workloads: files in one sandbox", files)
-    yard.end(memory=128)
+    yard.end(memory=64)  # the server takes in up to 32 MiB of a listing
 
 
 @as_identity("root", "user")

@@ -7,6 +7,7 @@ import os
 import re
 import signal
 import time
+from itertools import takewhile
 from typing import NamedTuple
 
 from harness import SLOWDOWN, linux
@@ -127,7 +128,8 @@ class Trial:
         `about` is a pattern for the call's name and the file that it is made on.
         """
         names = {number: name for name, number in linux.syscall_numbers().items()}
-        rows = (line.split(" ", 4) for line in self.trace.splitlines())
+        rows = takewhile(lambda row: names[int(row[2])] != self.scenario.ends_at,
+                         (line.split(" ", 4) for line in self.trace.splitlines()))
         return [(Step(process, names[int(call)], int(nth)), comm)
                 for process, comm, call, nth, what in rows
                 if re.search(about, f"{names[int(call)]} {what}")]

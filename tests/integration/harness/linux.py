@@ -8,7 +8,6 @@ import os
 import re
 import socket
 import struct
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,9 +26,10 @@ def call(name, *args):
 
 @functools.cache
 def syscall_numbers():
-    macros = subprocess.run(["cc", "-E", "-dM", "-"], input="#include <sys/syscall.h>",
-                            text=True, capture_output=True, check=True).stdout
-    return {name: int(number) for name, number in re.findall(r"__NR_(\w+) (\d+)", macros)}
+    """From libseccomp, since the guest has no headers."""
+    name_of = ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_num_arch
+    name_of.restype = ctypes.c_char_p
+    return {name.decode(): number for number in range(1024) if (name := name_of(0, number))}
 
 
 def mount(source, target, kind="", flags=0, options=""):

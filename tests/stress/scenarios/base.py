@@ -43,6 +43,7 @@ def assert_confined(text):
 class Scenario:
     images = ["busybox"]
     descriptors = 0  # the most that its processes may rightly hold, if more than they do unstruck
+    ends_at = None  # the call from which on its steps are those of another scenario
 
     def __init__(self, cowfold, reference):
         self.cowfold = cowfold
@@ -94,8 +95,10 @@ class Scenario:
 class Named(Scenario):
     """With a named sandbox that has done some work."""
 
+    limits = LIMITS
+
     def prepare(self):
-        self.cowfold.create("--name", "box", *LIMITS)
+        self.cowfold.create("--name", "box", *self.limits)
         self.exec(WORK)
 
     def start_sleeper(self):

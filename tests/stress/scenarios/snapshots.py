@@ -31,6 +31,8 @@ class SnapshotBusy(SnapshotIdle):
 class SnapshotFold(Named):
     """One snapshot too many for the sandbox to stand on, so all but the first are merged."""
 
+    ends_at = "clone3"
+    limits = []  # so that no worker measures the disk, and the first is the one that folds
     GENERATIONS = 16
     EDITS = ["mkdir -m 750 new; echo 1 >new/a; rm h", "echo 2 >new/b; rm -r d; mkdir d; touch d/c"]
     LIST = "find . -mindepth 1 | sort | xargs stat -c '%n %A %u'; cat new/*"
