@@ -1,4 +1,5 @@
-# make fuzz             each target under libFuzzer, ASan and UBSan, for FUZZ_SECONDS (600)
+# make fuzz             each target under libFuzzer, ASan and UBSan, for FUZZ_SECONDS (600) of
+#                       processor time
 #                       FUZZ_TARGETS='dns layer' picks targets; corpora stay in build/fuzz/
 # make fuzz-quick       a fixed number of runs of each, from its seeds alone
 

@@ -11,8 +11,10 @@ import os
 import re
 import resource
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -34,6 +36,21 @@ def empty(directory):
     directory.mkdir(parents=True)
 
 
+def processor_seconds(pid):
+    """Its own, and those of the children that it has waited for."""
+    ticks = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:15]
+    return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+
+
+def finish(process, seconds):
+    """Returns its status. The time is the processor's, so a busy machine does no less fuzzing."""
+    while seconds and process.poll() is None and processor_seconds(process.pid) < seconds:
+        time.sleep(0.5)
+    if seconds:
+        process.send_signal(signal.SIGUSR1)  # libFuzzer's cue to stop, and print its counts
+    return process.wait()
+
+
 def fuzz(name, options):
     """Returns the target's row of the table, and its report if it failed."""
     home = options.build / ("quick" if options.quick else "long") / name
@@ -44,15 +61,15 @@ def fuzz(name, options):
         empty(home / "corpus")
     # The fuzzer learns from comparisons, those of addresses too, so these must not vary.
     program = ["setarch", "-R", options.build / "bin" / name]
-    length = ([f"-runs={QUICK_RUNS.get(name, USUAL_QUICK_RUNS)}", "-seed=1"] if options.quick
-              else [f"-max_total_time={options.seconds}"])
+    length = [f"-runs={QUICK_RUNS.get(name, USUAL_QUICK_RUNS)}", "-seed=1"] if options.quick else []
     with open(home / "log", "w+", errors="replace") as log:
-        status = subprocess.call(
+        process = subprocess.Popen(
             [*program, *length, f"-dict={INPUTS / name}.dict", "-max_len=4096", "-timeout=30",
              "-malloc_limit_mb=160", "-reload=0", "-print_final_stats=1", "corpus", "seeds"],
             cwd=home, stdin=subprocess.DEVNULL, stdout=log, stderr=log,
             env={"PATH": os.environ["PATH"], "UBSAN_OPTIONS": "print_stacktrace=1",
                  "ASAN_OPTIONS": "quarantine_size_mb=16:malloc_context_size=8"})
+        status = finish(process, options.seconds)
         log.seek(0)
         text = log.read()
     runs = re.findall(r"number_of_executed_units: (\d+)", text)
