@@ -66,6 +66,11 @@ int fd_open_resolved(int dir, const char *path, int flags, mode_t mode, uint64_t
 /* Opens `path` beneath `dir`, refusing any path that leaves it or crosses a link. */
 int fd_open_beneath(int dir, const char *path, int flags, mode_t mode);
 
+/* Opens the new file `name` for writing. Where the filesystem can, it is *nameless until
+ * fd_name_draft, so that a writer which is killed leaves nothing. */
+int fd_open_draft(int dir, const char *name, mode_t mode, bool *nameless);
+int fd_name_draft(int draft, int dir, const char *name);
+
 /* Reads or writes a kernel attribute file in one call. The text read is NUL-terminated. */
 ssize_t fd_read_attribute(int dir, const char *path, char *text, size_t size);
 int fd_write_attribute(int dir, const char *path, const char *text);

@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <linux/openat2.h>
 #include <poll.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -181,6 +182,20 @@ int fd_open_resolved(int dir, const char *path, int flags, mode_t mode, uint64_t
 int fd_open_beneath(int dir, const char *path, int flags, mode_t mode)
 {
     return fd_open_resolved(dir, path, flags, mode, RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS);
+}
+
+int fd_open_draft(int dir, const char *name, mode_t mode, bool *nameless)
+{
+    int draft = openat(dir, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, mode);
+    *nameless = draft >= 0;
+    return *nameless ? draft : openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+}
+
+int fd_name_draft(int draft, int dir, const char *name)
+{
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/%d", draft);
+    return linkat(AT_FDCWD, path, dir, name, AT_SYMLINK_FOLLOW);
 }
 
 ssize_t fd_read_attribute(int dir, const char *path, char *text, size_t size)

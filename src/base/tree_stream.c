@@ -211,9 +211,12 @@ static int make_draft(struct tree_stream *stream, const struct header *header, i
         stream->chunk[length] = '\0';
         return symlinkat(stream->chunk, dir, draft);
     }
-    AUTO_CLOSE int file =
-        openat(dir, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, header->mode & 0777);
-    return file < 0 || receive_bytes(stream, file) < 0 ? -1 : close(fd_take(&file));
+    bool nameless;
+    AUTO_CLOSE int file = fd_open_draft(dir, draft, header->mode & 0777, &nameless);
+    if (file < 0 || receive_bytes(stream, file) < 0 ||
+        (nameless && fd_name_draft(file, dir, draft) < 0))
+        return -1;
+    return close(fd_take(&file));
 }
 
 /* Some filesystems keep no times, and the copy is good without them. */

@@ -120,10 +120,12 @@ static void replace_file(const struct child *child, const char *name)
     check(child, (int)getrandom(&unique, sizeof unique, 0));
     for (size_t i = strlen(draft); unique; unique >>= 4)
         draft[i++] = (char)('a' + (unique & 15));
-    int file =
-        check(child, open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, exists ? 0600 : 0666));
-    if (copy(STDIN_FILENO, file, INT64_MAX) == 0 && (!exists || keep_attributes(file, &old) == 0) &&
-        close(file) == 0 && rename(draft, name) == 0)
+    bool nameless;
+    int file = check(child, fd_open_draft(AT_FDCWD, draft, exists ? 0600 : 0666, &nameless));
+    if (copy(STDIN_FILENO, file, INT64_MAX) == 0 &&
+        (!nameless || fd_name_draft(file, AT_FDCWD, draft) == 0) &&
+        (!exists || keep_attributes(file, &old) == 0) && close(file) == 0 &&
+        rename(draft, name) == 0)
         return;
     int error = errno;
     unlink(draft);

@@ -62,11 +62,8 @@ static int draft_file(const struct applying *applying, const struct change *chan
     AUTO_CLOSE int from = tree_node_open(&change->after, change->path, err);
     if (from < 0)
         return -1;
-    /* A file with no name yet leaves nothing behind if we are killed. */
-    AUTO_CLOSE int to = openat(parent, ".", O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
-    AUTO_FREE char *nameless = to < 0 ? NULL : string_format("/proc/self/fd/%d", to);
-    if (!nameless)
-        to = fd_open_beneath(parent, applying->draft, O_WRONLY | O_CREAT | O_EXCL, 0600);
+    bool nameless;
+    AUTO_CLOSE int to = fd_open_draft(parent, applying->draft, 0600, &nameless);
     struct stat copied;
     if (to < 0 || tree_copy_bytes(from, to) < 0 || fstat(from, &copied) < 0)
         return err_errno(err, NULL, "cannot write it");
@@ -74,7 +71,7 @@ static int draft_file(const struct applying *applying, const struct change *chan
         return refuse(err, "the sandbox changed it while it was being applied");
     if (give(applying, change, to, "") < 0 || fchmod(to, wanted->st_mode & 07777) < 0 ||
         (change->before.status.st_mode && fsync(to) < 0) ||
-        (nameless && linkat(AT_FDCWD, nameless, parent, applying->draft, AT_SYMLINK_FOLLOW) < 0))
+        (nameless && fd_name_draft(to, parent, applying->draft) < 0))
         return err_errno(err, NULL, "cannot write it");
     return 0;
 }

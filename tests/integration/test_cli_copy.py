@@ -1,13 +1,16 @@
 """cp: docker's rules for destinations, and a host that stays safe from what a sandbox sends."""
 
+import contextlib
 import os
 import random
+import signal
 import stat
 import subprocess
+from glob import glob
 
 import pytest
 
-from harness import as_identity, every_identity
+from harness import as_identity, every_identity, wait_until
 from harness.projects import Link, Project, read_tree
 
 TREE = {"a": "one\n", "sub/deep/b c\n\x1b": random.Random(1).randbytes(300_000), "empty/": None,
@@ -118,6 +121,23 @@ def test_a_full_disk_leaves_the_old_file_whole(cowfold, tmp_path, request):
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
     cowfold("cp", f"{sandbox}:holes", tmp_path)
     assert (tmp_path / "holes").stat().st_size == 100 << 20
+
+
+def test_a_copy_that_is_killed_leaves_no_draft(cowfold, machine):
+    target = machine.mkdir("target")
+    with open(cowfold.home / "big", "wb") as big:
+        big.truncate(64 << 30)
+    copy = cowfold.spawn("cp", "big", cowfold.create("-v", f"{target}:/target:rw") + ":/target")
+
+    def writer():
+        for process in machine.processes():
+            with contextlib.suppress(OSError):
+                files = map(os.readlink, glob(f"/proc/{process.pid}/fd/*"))
+                if "/target" in map(os.path.dirname, files):
+                    return process.pid
+
+    os.kill(wait_until(writer, "the copy is under way"), signal.SIGKILL)
+    assert copy.wait(10) == 1 and os.listdir(target) == []
 
 
 def test_bad_operands(cowfold):

@@ -89,8 +89,7 @@ class CopyIn(Scenario):
             for path in wanted:
                 assert now.get(path) in (self.before.get(path), wanted[path]), f"{path} is neither"
             self.cowfold(*self.command())
-        # Only a copy that is killed cannot remove its draft.
-        if "killed" in self.outcome.stderr:
+            # The helper is killed with its init or its front, perhaps just before a rename.
             for draft in list(self.target.path.rglob(".cowfold-*")):
                 draft.unlink()
         assert self.target.tree() == wanted
