@@ -148,7 +148,7 @@ static void append_file(const struct child *child, const char *name)
 static void print_entry(char type, off_t size, const char *path)
 {
     /* A listing with a line missing would pass for a whole one. */
-    if (dprintf(STDOUT_FILENO, "%c %lld %s%c", type, (long long)size, path, '\0') < 0)
+    if (printf("%c %lld %s%c", type, (long long)size, path, '\0') < 0)
         _exit(1);
 }
 
@@ -194,6 +194,14 @@ static int list_dir(int parent, const char *name, char path[PATH_MAX], int64_t d
     return (int)got;
 }
 
+static void list_tree(const struct child *child, const char *path, int64_t depth)
+{
+    static char buffer[CHUNK];
+    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
+    check(child, list_dir(AT_FDCWD, path, (char[PATH_MAX]){0}, depth));
+    check(child, fflush(stdout));
+}
+
 void init_files_run(const struct child *child)
 {
     char **argv = child->command.argv;
@@ -209,5 +217,5 @@ void init_files_run(const struct child *child)
     else if (strcmp(argv[0], "append") == 0)
         append_file(child, enter_parent(child, path));
     else
-        check(child, list_dir(AT_FDCWD, path, (char[PATH_MAX]){0}, strtoll(argv[2], NULL, 10)));
+        list_tree(child, path, strtoll(argv[2], NULL, 10));
 }

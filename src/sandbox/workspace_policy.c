@@ -275,7 +275,6 @@ static int resolve_specs(struct mount_settings *mounts, struct strv *specs, stru
 
 static int resolve_project(struct mount_settings *mounts, struct strv *warnings, struct err *err)
 {
-    struct err why;
     enum mount_mode mode = mount_settings_project_mode(mounts);
     if (resolve_source(mounts, &mounts->project, mode, false, err) < 0)
         return -1;
@@ -287,10 +286,12 @@ static int resolve_project(struct mount_settings *mounts, struct strv *warnings,
     AUTO_FREE char *repository = NULL;
     if (share_git_locate(mounts->project, &repository, warnings, err) < 0)
         return -1;
-    if (repository && resolve_source(mounts, &repository, mode, false, &why) < 0)
-        strv_format(warnings, "git will not work in the project: %s", why.cause);
-    else
+    if (!repository || resolve_source(mounts, &repository, mode, false, err) == 0)
         string_set(&mounts->project_git, repository);
+    else if (err_is_host_failure(err->number))
+        return -1;
+    else
+        strv_format(warnings, "git will not work in the project: %s", err->cause);
     return 0;
 }
 

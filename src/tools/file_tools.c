@@ -270,9 +270,12 @@ static int list_files(struct tool_call *call, void *opaque, struct err *err)
     strv_format(&depth, "%d", args->depth ? (int)args->depth : args->glob ? LIST_DEPTH_MOST : 1);
     AUTO_FREE char *path = files_check_path(args->path, err);
     AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
-    if (!id || files_run(call, id, "list", path, &depth, &capture, err) < 0)
+    bool ended = id && files_run(call, id, "list", path, &depth, &capture, err) == 0;
+    /* A tree too large for the helper's time or memory is still worth its first entries. */
+    bool overran = json_bool(capture.result, "timedOut") || json_bool(capture.result, "oomKilled");
+    if (!ended && !(overran && capture.out.length > 0))
         return -1;
-    bool whole = parse_listing(&capture.out, args, path, &found) && !capture.truncated;
+    bool whole = parse_listing(&capture.out, args, path, &found) && ended && !capture.truncated;
     buf_reserve(&found, 0);
     struct entry *entries = (struct entry *)found.data;
     size_t total = found.length / sizeof *entries;

@@ -146,7 +146,8 @@ for n in range({files}):
     if n < 2 or n % 2000 == 0:
         os.mkdir(directory)
     os.mknod(f"{{directory}}/{{n}}")""")
-    assert yard.ask("list_files", path="wide")["truncated"]
+    listing = yard.ask("list_files", path="wide")
+    assert listing.get("truncated") and listing["entries"], listing
     changes = yard.ask("list_changes")
     assert changes.get("truncated") or "limit" in changes["message"], changes
     assert yard.ask("snapshot_sandbox", name="sealed").get("snapshot")

@@ -10,8 +10,9 @@ from harness import wait_until
 LIMITS = ["-m", "64m", "--cpus", "1", "--pids-limit", "50", "--disk", "100m"]
 NAMESPACES = ["user", "pid", "mnt", "net", "ipc", "uts", "cgroup"]
 GUARDS = """exec 2>&1; cd /proc/self
+while read -r line; do case $line in SigBlk*) echo $line;; esac; done <status  # before any fork
 cat uid_map gid_map cgroup limits oom_score_adj /proc/1/environ /sys/class/net/*/flags
-grep -E '^(Uid|Gid|Groups|Umask|Cap|NoNewPrivs|Seccomp|SigBlk|Cpus_allowed)' status
+grep -E '^(Uid|Gid|Groups|Umask|Cap|NoNewPrivs|Seccomp|Cpus_allowed)' status
 awk '{ print $5, $6, $7, $(NF - 2) | "sort" }' mountinfo
 ls /proc/self/fd /sys/class/net
 for ns in %s; do [ "$(readlink ns/${ns%%%%:*})" = "$ns" ] || echo new ${ns%%%%:*}; done
