@@ -9,6 +9,7 @@ import pytest
 
 from .archives import digest, file, layer
 from .registry import GZIP, Registry, Server, make_certificate
+from .waiting import settled
 
 PUBLIC = "203.0.113.10"
 NOISE = layer(file("noise", random.Random(0).randbytes(600_000)))
@@ -36,6 +37,8 @@ def top_layer(cowfold, image):
 
 def refused(cowfold, *args, **options):
     """Runs a command that must fail and leave the store as it was, and returns its stderr."""
+    # The keeper of an earlier run may still be deleting its files.
+    settled(lambda: [*cowfold.store.glob("sandboxes/.*"), *cowfold.store.glob("trash/*")])
     before = stored(cowfold)
     stderr = cowfold.refuse(*args, **options)
     assert stored(cowfold) == before
