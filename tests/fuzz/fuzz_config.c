@@ -1,10 +1,11 @@
 /* What an operator writes, in three parts: a configuration file, an --env-file, and the words of a
- * command line, one a line. */
+ * command line, one a line. The second is also read as git's settings. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "cowfold/config.h"
 #include "cowfold/flags.h"
+#include "cowfold/git_config.h"
 #include "cowfold/hide.h"
 #include "cowfold/log.h"
 #include "cowfold/policy.h"
@@ -111,9 +112,24 @@ static void read_flags(struct input lines)
     check_settings(&settings);
 }
 
+static void read_git_settings(struct input lines)
+{
+    while (lines.length) {
+        AUTO_FREE char *line = input_text(&lines, "\n");
+        AUTO_FREE char *value = git_config_value(line, "path");
+        AUTO_FREE char *commented = string_format("%s # \"", line);
+        AUTO_FREE char *again = git_config_value(commented, "path");
+        REQUIRE(!value || (strcasestr(line, "path") && strlen(value) < strlen(line)));
+        /* Unless a quote or an escape takes it in, a comment changes nothing. */
+        REQUIRE(strpbrk(line, "\"\\") || (value ? text_equal(value, again) : !again));
+    }
+}
+
 void fuzz_one(struct input *input)
 {
     struct input configuration = input_part(input);
-    read_files(configuration, input_part(input));
+    struct input variables = input_part(input);
+    read_files(configuration, variables);
+    read_git_settings(variables);
     read_flags(*input);
 }
