@@ -32,6 +32,7 @@ def test_git_over_https(box, internet, tmp_path, options):
     assert box(*options).sh("git clone -q https://example.test/repo.git; cat repo/a") == "2\n"
 
 
+@as_identity("root", "user")
 def test_git_over_ssh(box, internet, machine, tmp_path):
     repository = serve_repository(internet.web("example.test"), tmp_path)
     subprocess.run(["chown", "-R", "single", repository], check=True)
@@ -50,6 +51,7 @@ def test_git_over_ssh(box, internet, machine, tmp_path):
 
 
 @both_ways
+@as_identity("root", "user")
 def test_pip(box, internet, options):
     wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
@@ -67,6 +69,7 @@ def test_pip(box, internet, options):
 
 
 @both_ways
+@as_identity("root", "user")
 def test_npm_and_node_s_fetch(box, internet, options):
     packed = io.BytesIO()
     manifest = {"name": "@scope/tiny", "version": "1.0.0"}
@@ -110,6 +113,7 @@ def use_repository(site):
 @pytest.mark.images("debian")
 @pytest.mark.parametrize("site, rule", [("http://deb.debian.org", "@apt"),
                                         ("https://example.test", "https://example.test/")])
+@as_identity("root", "user")
 def test_apt(box, internet, tmp_path, site, rule):
     serve_package(internet, tmp_path, "tiny", "echo from apt")
     result = box("--allow", rule, image="debian").run(
