@@ -126,7 +126,7 @@ test-vm: programs $(FIXTURE_IMAGES) guest
 	@$(if $(PYTEST_ARGS)$(value GUEST_COMMAND),,$(AS_ROOT) tests/vm/run.sh $(GUEST) tests/vm/reboot.sh)
 
 test-fleet: programs fixtures
-	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/fleet_*.py
+	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/fleet/fleet_*.py
 
 test-arm64: arm64
 	$(AS_ROOT) tests/arm64/run.sh $(ARM64) build/arm64

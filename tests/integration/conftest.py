@@ -11,6 +11,8 @@ COWFOLD_BUILD names the build directory (default build/), COWFOLD_FIXTURES the c
         assert cowfold("run", "debian", "python3", "-c", "print(42)").stdout == "42\\n"
         assert cowfold.mcp("--default-image", "debian").sh("echo hi") == "hi\\n"
 
+Each subject has a folder. Pytest imports a file by its bare name, so no two files may share one.
+
 Each test has new network and mount namespaces, so start its servers in the test itself or in a
 function-scoped fixture. It fails if it leaves a process, cgroup, mount or sandbox directory.
 """

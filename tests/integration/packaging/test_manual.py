@@ -110,7 +110,7 @@ def test_every_page_and_variable_is_listed():
     manual = "".join(pages.values())
     readme = (CHECKOUT / "README.md").read_text()
     assert [name for name in pages if f"(man/{name})" not in readme] == []
-    sources = [*CHECKOUT.glob("src/*/*.c"), *CHECKOUT.glob("rootfs-tools/*.c")]
+    sources = [*CHECKOUT.glob("src/**/*.c"), *CHECKOUT.glob("rootfs-tools/**/*.c")]
     variables = set(re.findall(r'getenv\("(\w+)', "".join(path.read_text() for path in sources)))
     assert "COWFOLD_STORE" in variables
     assert [name for name in variables if name.upper() not in manual.upper()] == []
@@ -121,5 +121,6 @@ def test_each_guard_names_a_test_that_exists():
     rows = re.findall(r"\| (\w+): (`.*`) \|$", page, re.M)
     assert len(rows) > 20
     for name, tests in rows:
-        source = (CHECKOUT / f"tests/integration/test_{name}.py").read_text()
+        (path,) = CHECKOUT.glob(f"tests/integration/*/test_{name}.py")
+        source = path.read_text()
         assert [test for test in tests.split("`")[1::2] if f"def test_{test}" not in source] == []
