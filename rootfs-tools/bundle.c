@@ -9,7 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
+#include "cowfold/base/fd.h"
 #include "install.h"
 #include "tar.h"
 #include "unpack.h"

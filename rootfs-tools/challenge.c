@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 #define BLANKS " \t"
 

@@ -1,7 +1,7 @@
 /* What a registry asks for with a 401: its WWW-Authenticate headers. */
 #pragma once
 
-#include "cowfold/strv.h"
+#include "cowfold/base/strv.h"
 
 struct challenge {
     bool basic;

@@ -6,11 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/reference.h"
-#include "cowfold/spawn.h"
-#include "cowfold/task.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/base/task.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/reference.h"
 #include "route.h"
 
 #define HELPER_TIMEOUT 60000 /* it may be asking for a passphrase */

@@ -11,8 +11,8 @@
 #include <zlib.h>
 #endif
 
-#include "cowfold/fd.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
 
 #define INPUT_SIZE (128 * KIB)
 #define WINDOW_LOG_MAX 27 /* zstd's own default, which also covers xz -9 */

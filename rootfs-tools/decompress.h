@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
 
 #define DECOMPRESS_MAGIC_SIZE 6
 #define DAMAGED_HINT "The image is damaged or incomplete. Save, build or download it again."

@@ -3,7 +3,7 @@
 
 #include <openssl/evp.h>
 
-#include "cowfold/reference.h"
+#include "cowfold/spec/reference.h"
 
 /* The zero value has hashed nothing. */
 struct digest {

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
+#include "cowfold/base/fd.h"
 #include "install.h"
 
 #define WORKERS 4

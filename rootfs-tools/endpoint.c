@@ -4,8 +4,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/text.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/text.h"
 #include "route.h"
 
 #define HUB_HOST "registry-1.docker.io"

@@ -2,7 +2,7 @@
  * to it and to the hosts that it sends us to. */
 #pragma once
 
-#include "cowfold/reference.h"
+#include "cowfold/spec/reference.h"
 #include "errand.h"
 #include "http.h"
 

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/platform.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/platform.h"
 #include "credentials.h"
 #include "http.h"
 #include "import.h"

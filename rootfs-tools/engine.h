@@ -2,7 +2,7 @@
  * cowfold touches an engine. */
 #pragma once
 
-#include "cowfold/reference.h"
+#include "cowfold/spec/reference.h"
 #include "errand.h"
 
 /* Has the engine pull the image if need be, and imports its export. */

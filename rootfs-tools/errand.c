@@ -8,13 +8,13 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/image.h"
-#include "cowfold/platform.h"
-#include "cowfold/spawn.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/spec/platform.h"
+#include "cowfold/store/image.h"
 #include "manifest.h"
 #include "unpacker.h"
 

@@ -1,8 +1,8 @@
 /* One run of cowfold-image: what it was asked, and what it works with. */
 #pragma once
 
-#include "cowfold/pull_settings.h"
-#include "cowfold/store.h"
+#include "cowfold/spec/pull_settings.h"
+#include "cowfold/store/store.h"
 #include "report.h"
 
 struct errand {

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/image.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/store/image.h"
 #include "manifest.h"
 #include "tar.h"
 #include "unpack.h"

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/image.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/store/image.h"
 #include "download.h"
 #include "engine.h"
 #include "install.h"

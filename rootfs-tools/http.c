@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/address.h"
-#include "cowfold/clock.h"
-#include "cowfold/text.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/address.h"
 
 #define CONNECT_SECONDS 20L
 #define SILENCE_SECONDS 30L

@@ -4,8 +4,8 @@
 #include <curl/curl.h>
 #include <stdatomic.h>
 
-#include "cowfold/buf.h"
-#include "cowfold/strv.h"
+#include "cowfold/base/buf.h"
+#include "cowfold/base/strv.h"
 
 struct http_url {
     char *text;

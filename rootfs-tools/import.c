@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "bundle.h"
-#include "cowfold/fd.h"
-#include "cowfold/platform.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/spec/platform.h"
 #include "decompress.h"
 #include "install.h"
 

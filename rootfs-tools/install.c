@@ -8,11 +8,11 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/image.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/store/image.h"
 #include "unpack.h"
 #include "unpacker.h"
 

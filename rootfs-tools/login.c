@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 void login_done(struct login *login)
 {

@@ -6,12 +6,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/platform.h"
-#include "cowfold/reference.h"
-#include "cowfold/text.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/platform.h"
+#include "cowfold/spec/reference.h"
 #include "export.h"
 #include "fetch.h"
 #include "import.h"

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/image.h"
-#include "cowfold/platform.h"
+#include "cowfold/spec/platform.h"
+#include "cowfold/store/image.h"
 #include "decompress.h"
 
 #define NESTING_MAX 8

@@ -1,8 +1,8 @@
 /* Indexes, manifests and configurations, wherever they come from. */
 #pragma once
 
-#include "cowfold/json.h"
-#include "cowfold/text.h"
+#include "cowfold/base/json.h"
+#include "cowfold/base/text.h"
 #include "digest.h"
 
 #define DOCUMENT_SIZE_MAX (4 * MIB)

@@ -2,6 +2,6 @@
  * The tree may be one that a sandbox wrote, so no link in it is followed. */
 #pragma once
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 int pack_layer(int root, int out, struct err *err);

@@ -5,8 +5,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
 
 #define INTERVAL 100
 

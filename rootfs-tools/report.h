@@ -9,8 +9,8 @@
 
 #include <pthread.h>
 
-#include "cowfold/json.h"
-#include "cowfold/log.h"
+#include "cowfold/base/json.h"
+#include "cowfold/base/log.h"
 
 struct progress {
     int64_t fetched;

@@ -5,10 +5,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/address.h"
-#include "cowfold/file.h"
-#include "cowfold/reference.h"
-#include "cowfold/text.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/address.h"
+#include "cowfold/spec/reference.h"
 
 static const char *variable(const char *name)
 {

@@ -1,7 +1,7 @@
 /* How to get to a registry and to wherever it points: trusted certificates, and the proxy. */
 #pragma once
 
-#include "cowfold/pull_settings.h"
+#include "cowfold/spec/pull_settings.h"
 #include "http.h"
 
 /* $HOME/`path`, or `path` under the directory in `variable` if that is set. May be NULL. */

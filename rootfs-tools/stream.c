@@ -4,7 +4,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 #define BLOCK_SIZE (256 * KIB)
 #define BLOCKS 32

@@ -3,9 +3,9 @@
 #include <errno.h>
 #include <string.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
 
 #define CHUNK_SIZE (64 * KIB)
 #define HEADERS_SIZE_MAX MIB

@@ -5,7 +5,7 @@
 #include <archive_entry.h>
 #include <stdbool.h>
 
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
 
 #define TAR_WHITEOUT ".wh."
 #define TAR_OPAQUE ".wh..wh..opq"

@@ -8,8 +8,8 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
 #include "layer_file.h"
 #include "tar.h"
 #include "view.h"

@@ -10,9 +10,9 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/image.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/store/image.h"
 #include "pack.h"
 #include "unpack.h"
 

@@ -3,8 +3,8 @@
  * however that comes about, it empties the staging directory. */
 #pragma once
 
-#include "cowfold/idmap.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/linux/idmap.h"
 #include "digest.h"
 
 enum unpacker_verb {

@@ -9,10 +9,10 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/overlay.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/layer/overlay.h"
 #include "layer_file.h"
 
 /* Marks what came up from below without an entry of its own, which a whiteout therefore still

@@ -12,7 +12,7 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
-#include "cowfold/image.h"
+#include "cowfold/store/image.h"
 
 #define VIEW_DEPTH_MAX 512
 

@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "cowfold/cli.h"
+#include "cowfold/cli/cli.h"
 
 int main(int argc, char **argv)
 {

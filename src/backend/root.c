@@ -1,8 +1,8 @@
-#include "cowfold/root.h"
+#include "cowfold/backend/root.h"
 
 #include <sys/mount.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
 #define SEALED (INERT | MOUNT_ATTR_RDONLY)

@@ -8,10 +8,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/file.h"
-#include "cowfold/path.h"
-#include "cowfold/root.h"
-#include "cowfold/text.h"
+#include "cowfold/backend/root.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
 
 /* Each of these is shown read-only if the host has it. A parent comes before its children. */
 static const char *const programs[] = {"/usr",   "/bin",   "/sbin",  "/lib",

@@ -1,6 +1,6 @@
 /* Mounting shares. Each is assembled, with its covers, in a private copy of the host's mount
  * namespace, and only then attached in the sandbox, so nothing hidden is ever within reach. */
-#include "cowfold/share.h"
+#include "cowfold/project/share.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,12 +12,12 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/mounts.h"
-#include "cowfold/namespace.h"
-#include "cowfold/owner_map.h"
-#include "cowfold/path.h"
-#include "cowfold/tree_copy.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/path.h"
+#include "cowfold/layer/tree_copy.h"
+#include "cowfold/linux/mounts.h"
+#include "cowfold/linux/namespace.h"
+#include "cowfold/linux/owner_map.h"
 
 #define HARMLESS (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 

@@ -1,4 +1,4 @@
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
-#include "cowfold/clock.h"
+#include "cowfold/base/clock.h"
 
 #include <time.h>
 
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
 
 static int64_t milliseconds(clockid_t clock)
 {

@@ -1,4 +1,4 @@
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 #include <errno.h>
 #include <stdarg.h>

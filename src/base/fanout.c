@@ -1,4 +1,4 @@
-#include "cowfold/fanout.h"
+#include "cowfold/base/fanout.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -8,9 +8,9 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/spawn.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/spawn.h"
 
 #define CHILDREN_MAX 3
 

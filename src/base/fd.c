@@ -1,4 +1,4 @@
-#include "cowfold/fd.h"
+#include "cowfold/base/fd.h"
 
 #include <errno.h>
 #include <fcntl.h>

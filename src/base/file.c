@@ -1,4 +1,4 @@
-#include "cowfold/file.h"
+#include "cowfold/base/file.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -10,8 +10,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/uuid.h"
 
 int file_read_fd(int fd, const char *name, size_t limit, struct buf *out, struct err *err)
 {

@@ -1,4 +1,4 @@
-#include "cowfold/glob.h"
+#include "cowfold/base/glob.h"
 
 #include <fnmatch.h>
 #include <limits.h>

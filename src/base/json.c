@@ -1,11 +1,11 @@
 /* Reading members, building values and printing them. Parsing is in json_parse.c. */
-#include "cowfold/json.h"
+#include "cowfold/base/json.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 #define REPLACEMENT_CHARACTER "\xef\xbf\xbd"
 

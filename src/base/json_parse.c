@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/file.h"
-#include "cowfold/json.h"
-#include "cowfold/text.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/json.h"
+#include "cowfold/base/text.h"
 
 #define NUMBER_CHARACTERS "0123456789+-.eE"
 

@@ -1,4 +1,4 @@
-#include "cowfold/log.h"
+#include "cowfold/base/log.h"
 
 #include <fcntl.h>
 #include <stdarg.h>
@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
-#include "cowfold/text.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
 
 static struct {
     enum log_level level;

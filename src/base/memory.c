@@ -1,4 +1,4 @@
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
 
 #include <stdarg.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-#include "cowfold/path.h"
+#include "cowfold/base/path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
 
 #define LINKS_MAX 40 /* as in the kernel */
 

@@ -1,4 +1,4 @@
-#include "cowfold/pump.h"
+#include "cowfold/base/pump.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,4 +1,4 @@
-#include "cowfold/spawn.h"
+#include "cowfold/base/spawn.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
+#include "cowfold/base/fd.h"
 
 char *spawn_helper_path(const char *name, struct err *err)
 {

@@ -1,11 +1,11 @@
-#include "cowfold/strv.h"
+#include "cowfold/base/strv.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 void strv_done(struct strv *list)
 {

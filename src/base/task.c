@@ -1,6 +1,6 @@
 /* The loop polls afresh on each turn. A process here waits on a few descriptors at a time, where
  * that costs less than keeping an epoll set up to date, and it works on regular files too. */
-#include "cowfold/task.h"
+#include "cowfold/base/task.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -10,7 +10,7 @@
 #include <ucontext.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
+#include "cowfold/base/fd.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

@@ -1,4 +1,4 @@
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 #include <ctype.h>
 #include <errno.h>

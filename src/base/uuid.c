@@ -1,4 +1,4 @@
-#include "cowfold/uuid.h"
+#include "cowfold/base/uuid.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -6,12 +6,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/cli.h"
-#include "cowfold/fd.h"
-#include "cowfold/log.h"
-#include "cowfold/output.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/cli/cli.h"
+#include "cowfold/proto/channel.h"
+#include "output.h"
 
 struct changes_flags {
     bool json;

@@ -1,5 +1,5 @@
 /* From argv to a command's handler, and from its outcome to an exit status. */
-#include "cowfold/cli.h"
+#include "cowfold/cli/cli.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -8,15 +8,15 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/config.h"
-#include "cowfold/flags.h"
-#include "cowfold/help.h"
-#include "cowfold/job.h"
-#include "cowfold/log.h"
-#include "cowfold/policy.h"
-#include "cowfold/snapshot.h"
-#include "cowfold/text.h"
-#include "cowfold/tool.h"
+#include "config.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/client/job.h"
+#include "cowfold/store/snapshot.h"
+#include "cowfold/tools/policy.h"
+#include "cowfold/tools/tool.h"
+#include "flags.h"
+#include "help.h"
 
 static const struct command *const families[] = {
     run_commands,   manage_commands, copy_commands,   changes_commands,  snapshot_commands,

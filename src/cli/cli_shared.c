@@ -1,6 +1,6 @@
 /* Steps that the handlers of several commands take. */
-#include "cowfold/cli.h"
-#include "cowfold/log.h"
+#include "cowfold/base/log.h"
+#include "cowfold/cli/cli.h"
 
 int cli_open_runtime(const struct invocation *invocation, struct runtime *runtime, struct err *err)
 {

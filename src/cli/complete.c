@@ -3,8 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cowfold/flags.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "flags.h"
 
 /* Stands for the unfinished word, to see where the parser puts it. */
 #define CURSOR "\x01"

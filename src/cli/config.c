@@ -1,13 +1,13 @@
 /* Configuration files. */
-#include "cowfold/config.h"
+#include "config.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/file.h"
-#include "cowfold/text.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
 
 static int check_keys(const cJSON *object, struct err *err)
 {

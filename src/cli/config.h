@@ -1,7 +1,7 @@
 /* The files that an operator writes. Nothing is ever read from a project directory or an image. */
 #pragma once
 
-#include "cowfold/receipt.h"
+#include "job_report.h"
 
 /* The keys that take effect: those of `groups`, and the CI options unless `ci` is NULL. */
 struct config_target {

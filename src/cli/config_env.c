@@ -3,11 +3,11 @@
 #include <fcntl.h>
 #include <string.h>
 
-#include "cowfold/config.h"
-#include "cowfold/file.h"
-#include "cowfold/flags.h"
-#include "cowfold/log.h"
-#include "cowfold/text.h"
+#include "config.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "flags.h"
 
 /* A bare name that is not set is passed over, so a stray piece of a value must not read as one. */
 static bool trim_to_variable(char *line)

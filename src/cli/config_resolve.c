@@ -2,11 +2,11 @@
 #include <stdlib.h>
 #include <strings.h>
 
-#include "cowfold/config.h"
-#include "cowfold/net_secret.h"
-#include "cowfold/quota.h"
-#include "cowfold/text.h"
-#include "cowfold/workspace.h"
+#include "config.h"
+#include "cowfold/base/text.h"
+#include "cowfold/keeper/workspace.h"
+#include "cowfold/store/limits.h"
+#include "cowfold/store/net_secret.h"
 
 /* MCP clients strip these variables, and keepers read them for their gateways. */
 static void export_proxy(const struct pull_settings *pull)

@@ -3,13 +3,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/cli.h"
-#include "cowfold/fd.h"
-#include "cowfold/job.h"
-#include "cowfold/log.h"
-#include "cowfold/text.h"
-#include "cowfold/tree_stream.h"
-#include "cowfold/wire.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/cli/cli.h"
+#include "cowfold/client/job.h"
+#include "cowfold/layer/tree_stream.h"
+#include "cowfold/proto/init_protocol.h"
 
 #define USAGE "Write one side as SANDBOX:PATH. Put ./ before a host path that has a colon."
 

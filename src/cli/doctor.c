@@ -10,15 +10,15 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cowfold/cli.h"
-#include "cowfold/config.h"
-#include "cowfold/fd.h"
-#include "cowfold/job.h"
-#include "cowfold/output.h"
-#include "cowfold/overlay.h"
-#include "cowfold/quota.h"
-#include "cowfold/spawn.h"
-#include "cowfold/text.h"
+#include "config.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/base/text.h"
+#include "cowfold/cli/cli.h"
+#include "cowfold/client/job.h"
+#include "cowfold/layer/overlay.h"
+#include "cowfold/store/limits.h"
+#include "output.h"
 
 #define TRIAL_TIMEOUT 30000
 #define OLDEST_TESTED_KERNEL "6.1"

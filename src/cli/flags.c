@@ -1,10 +1,10 @@
 /* getopt_long is not used because it accepts abbreviations, which a later option would break. */
-#include "cowfold/flags.h"
+#include "flags.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 struct parser {
     const struct command *command;

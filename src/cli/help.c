@@ -1,9 +1,9 @@
-#include "cowfold/help.h"
+#include "help.h"
 
 #include <stdio.h>
 #include <string.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 #define TEXT_COLUMN 30
 #define WIDTH 100

@@ -1,7 +1,7 @@
 /* Usage text and the manual's option lists, all derived from the tables. */
 #pragma once
 
-#include "cowfold/cli.h"
+#include "cowfold/cli/cli.h"
 
 /* Lists the commands whose names start with `prefix`. */
 void help_commands(const char *prefix);

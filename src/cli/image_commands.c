@@ -6,15 +6,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/cli.h"
-#include "cowfold/fd.h"
-#include "cowfold/log.h"
-#include "cowfold/output.h"
-#include "cowfold/pull.h"
-#include "cowfold/reference.h"
-#include "cowfold/snapshot.h"
-#include "cowfold/text.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/cli/cli.h"
+#include "cowfold/client/pull.h"
+#include "cowfold/spec/reference.h"
+#include "cowfold/store/snapshot.h"
+#include "output.h"
 
 struct fetch_flags {
     bool quiet;

@@ -1,13 +1,13 @@
 /* Gathering what a job did from its keeper. */
-#include "cowfold/receipt.h"
+#include "job_report.h"
 
-#include "cowfold/channel.h"
-#include "cowfold/fd.h"
-#include "cowfold/inventory.h"
-#include "cowfold/log.h"
-#include "cowfold/net_journal.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/keeper/fs_diff.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/proto/net_journal.h"
 
 #define CHANGES_MOST 25000
 #define SCRATCH "/tmp"

@@ -2,7 +2,7 @@
  * cowfold-ci(7) describes the report. */
 #pragma once
 
-#include "cowfold/job.h"
+#include "cowfold/client/job.h"
 
 struct receipt_settings {
     char *report;

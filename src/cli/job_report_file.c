@@ -4,11 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/log.h"
-#include "cowfold/path.h"
-#include "cowfold/receipt.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/path.h"
+#include "job_report.h"
 
 #define REPORT_VERSION 1
 

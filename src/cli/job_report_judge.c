@@ -1,8 +1,8 @@
 /* Whether a job strayed. Only a whole list can show that it did not. */
-#include "cowfold/glob.h"
-#include "cowfold/log.h"
-#include "cowfold/receipt.h"
-#include "cowfold/text.h"
+#include "cowfold/base/glob.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "job_report.h"
 
 #define STRAYS_SHOWN 20
 

@@ -1,10 +1,10 @@
 /* The CI options, and what they mean before a job starts. */
 #include <fcntl.h>
 
-#include "cowfold/net_rule.h"
-#include "cowfold/path.h"
-#include "cowfold/receipt.h"
-#include "cowfold/text.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/net_rule.h"
+#include "job_report.h"
 
 #define REPORT_MAX (64 * MIB)
 #define OPTION(key, kind, field) ARG(key, kind, struct receipt_settings, field)

@@ -3,13 +3,13 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/cli.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/log.h"
-#include "cowfold/logfile.h"
-#include "cowfold/output.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/cli/cli.h"
+#include "cowfold/store/logfile.h"
+#include "output.h"
 
 #define FOLLOW_INTERVAL 100
 

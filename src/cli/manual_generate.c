@@ -4,10 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/cli.h"
-#include "cowfold/help.h"
-#include "cowfold/text.h"
-#include "cowfold/tool.h"
+#include "cowfold/base/text.h"
+#include "cowfold/cli/cli.h"
+#include "cowfold/tools/tool.h"
+#include "help.h"
 
 #define WIDTH 98
 

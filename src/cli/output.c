@@ -1,10 +1,10 @@
-#include "cowfold/output.h"
+#include "output.h"
 
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 #define COLUMNS_MAX 16
 

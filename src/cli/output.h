@@ -1,7 +1,7 @@
 /* What commands print on stdout. Text is made printable, and JSON is valid UTF-8. */
 #pragma once
 
-#include "cowfold/args.h"
+#include "cowfold/spec/args.h"
 
 /* The flags of a command whose only own option is --json. */
 struct listing_flags {

@@ -1,13 +1,13 @@
-#include "cowfold/meter.h"
+#include "cowfold/cli/progress_bar.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
-#include "cowfold/text.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
 
 #define LINE_INTERVAL 2000
 #define BAR_WIDTH 30

@@ -1,4 +1,4 @@
-#include "cowfold/relay.h"
+#include "relay.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -7,8 +7,8 @@
 #include <termios.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/pump.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/pump.h"
 
 enum {
     INPUT,

@@ -2,7 +2,7 @@
  * the caller's descriptors, and we carry bytes, signals and window sizes between. */
 #pragma once
 
-#include "cowfold/job.h"
+#include "cowfold/client/job.h"
 
 /* Returns the keeper's result (job.h). */
 cJSON *relay_run(struct runtime *runtime, const char *id, struct job *job,

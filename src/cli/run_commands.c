@@ -1,13 +1,13 @@
 /* run, create and exec. */
 #include <stdlib.h>
 
-#include "cowfold/cli.h"
-#include "cowfold/log.h"
-#include "cowfold/output.h"
-#include "cowfold/quota.h"
-#include "cowfold/receipt.h"
-#include "cowfold/relay.h"
-#include "cowfold/text.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/cli/cli.h"
+#include "cowfold/store/limits.h"
+#include "job_report.h"
+#include "output.h"
+#include "relay.h"
 
 static int describe_sandbox(struct invocation *invocation, struct runtime *runtime,
                             struct record *record, struct err *err)

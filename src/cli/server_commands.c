@@ -5,12 +5,12 @@
 #include <string.h>
 #include <strings.h>
 
-#include "cowfold/cli.h"
-#include "cowfold/file.h"
-#include "cowfold/log.h"
-#include "cowfold/output.h"
-#include "cowfold/server.h"
-#include "cowfold/text.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/cli/cli.h"
+#include "cowfold/mcp/server.h"
+#include "output.h"
 
 struct client {
     const char *name;

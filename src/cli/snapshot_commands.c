@@ -1,9 +1,9 @@
 /* snapshot create, restore, ls and rm. */
-#include "cowfold/channel.h"
-#include "cowfold/cli.h"
-#include "cowfold/log.h"
-#include "cowfold/output.h"
-#include "cowfold/snapshot.h"
+#include "cowfold/base/log.h"
+#include "cowfold/cli/cli.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/store/snapshot.h"
+#include "output.h"
 
 static int ask(const struct invocation *invocation, const char *op, struct err *err)
 {

@@ -1,11 +1,11 @@
-#include "cowfold/job.h"
+#include "cowfold/client/job.h"
 
 #include <errno.h>
 #include <sys/stat.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/fd.h"
-#include "cowfold/wire.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/proto/init_protocol.h"
 
 const struct arg job_fields[] = {
     {ARG("argv", ARG_LIST, struct job, argv)},

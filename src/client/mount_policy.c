@@ -1,5 +1,5 @@
 /* Which host paths an operator may mount, and where. */
-#include "cowfold/workspace.h"
+#include "cowfold/keeper/workspace.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,9 +9,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/path.h"
-#include "cowfold/share.h"
-#include "cowfold/text.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/project/share.h"
 
 #define MOUNTS_MAX 64
 #define NARROWER "Mount only the directory that the work needs."

@@ -1,6 +1,6 @@
 /* The helper gets its order as JSON on descriptor 3 and any archive as its stdin, and answers in
  * lines of JSON: see rootfs-tools/report.h. */
-#include "cowfold/pull.h"
+#include "cowfold/client/pull.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,13 +9,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/log.h"
-#include "cowfold/meter.h"
-#include "cowfold/platform.h"
-#include "cowfold/reference.h"
-#include "cowfold/spawn.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/base/text.h"
+#include "cowfold/cli/progress_bar.h"
+#include "cowfold/spec/platform.h"
+#include "cowfold/spec/reference.h"
 
 /* Not in argv, where other users could read a proxy's password. */
 static int write_order(const cJSON *order, struct err *err)

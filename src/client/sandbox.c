@@ -1,5 +1,5 @@
 /* Talking to a sandbox's keeper. */
-#include "cowfold/sandbox.h"
+#include "cowfold/client/sandbox.h"
 
 #include <errno.h>
 #include <stdio.h>
@@ -7,10 +7,10 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/fd.h"
-#include "cowfold/snapshot.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/store/snapshot.h"
 
 /* For a keeper that holds the lock but has no socket, because it is starting or ending. */
 #define KEEPER_PATIENCE 60000

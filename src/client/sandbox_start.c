@@ -2,14 +2,14 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/keeper.h"
-#include "cowfold/quota.h"
-#include "cowfold/root.h"
-#include "cowfold/sandbox.h"
-#include "cowfold/snapshot.h"
-#include "cowfold/text.h"
-#include "cowfold/uuid.h"
+#include "cowfold/backend/root.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/client/sandbox.h"
+#include "cowfold/keeper/keeper.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/store/limits.h"
+#include "cowfold/store/snapshot.h"
 
 int runtime_open(struct runtime *runtime, const struct settings *settings, struct err *err)
 {

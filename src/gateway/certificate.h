@@ -3,7 +3,7 @@
 
 #include <openssl/x509.h>
 
-#include "cowfold/net_policy.h"
+#include "cowfold/spec/net_policy.h"
 
 X509 *certificate_for_authority(EVP_PKEY *key);
 X509 *certificate_for_server(const struct net_target *target, EVP_PKEY *key, X509 *issuer,

@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "cowfold/gateway.h"
+#include "cowfold/proto/gateway.h"
 
 #define NOBODY 65534
 

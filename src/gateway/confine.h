@@ -1,7 +1,7 @@
 /* The gateway parses hostile bytes and holds secrets, so it gives up all that it does not need. */
 #pragma once
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 /* Before any secret arrives: keeps this memory out of core dumps and from debuggers. */
 int confine_hide(struct err *err);

@@ -2,8 +2,8 @@
 
 #include <linux/netfilter_ipv4.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/gateway.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/proto/gateway.h"
 #include "dns.h"
 #include "explain.h"
 #include "http.h"

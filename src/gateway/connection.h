@@ -1,7 +1,7 @@
 /* One connection of the sandbox, from its arrival to its end. */
 #pragma once
 
-#include "cowfold/tcp.h"
+#include "cowfold/linux/tcp.h"
 #include "destination.h"
 
 #define CONNECTIONS_MAX 512

@@ -2,9 +2,9 @@
 
 #include <errno.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/netlink.h"
-#include "cowfold/tcp.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/linux/netlink.h"
+#include "cowfold/linux/tcp.h"
 #include "explain.h"
 #include "names.h"
 

@@ -3,8 +3,8 @@
 #include <arpa/nameser.h>
 #include <string.h>
 
-#include "cowfold/tcp.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/linux/tcp.h"
 #include "destination.h"
 #include "explain.h"
 #include "names.h"

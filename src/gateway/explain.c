@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 #define PATH_SHOWN_MAX 200
 

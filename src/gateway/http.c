@@ -7,7 +7,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 #include "explain.h"
 #include "tls.h"
 

@@ -6,10 +6,10 @@
 #include <unistd.h>
 
 #include "confine.h"
-#include "cowfold/channel.h"
-#include "cowfold/fd.h"
-#include "cowfold/gateway.h"
-#include "cowfold/netlink.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/linux/netlink.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/proto/gateway.h"
 #include "names.h"
 #include "proxy.h"
 #include "resolver.h"

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cowfold/gateway.h"
+#include "cowfold/proto/gateway.h"
 
 #define NAMES_MAX 16384
 

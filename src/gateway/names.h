@@ -2,7 +2,7 @@
  * gateway knows the name behind a connection, whatever its protocol. */
 #pragma once
 
-#include "cowfold/net_rule.h"
+#include "cowfold/spec/net_rule.h"
 
 struct names *names_new(void);
 

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <strings.h>
 
-#include "cowfold/task.h"
-#include "cowfold/text.h"
+#include "cowfold/base/task.h"
+#include "cowfold/base/text.h"
 
 #define ANSWER_MS 30000
 #define ANSWER_MAX 16384

@@ -1,7 +1,7 @@
 /* The host's own HTTP proxy, if it has one. */
 #pragma once
 
-#include "cowfold/net_policy.h"
+#include "cowfold/spec/net_policy.h"
 
 struct proxy {
     struct net_rule host; /* one name or address, and a port */

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 #include "explain.h"
 
 static int malformed(struct err *err, const char *what)

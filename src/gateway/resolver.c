@@ -12,9 +12,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/file.h"
-#include "cowfold/task.h"
-#include "cowfold/text.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/task.h"
+#include "cowfold/base/text.h"
 
 #define HOSTS_FILE_MAX ((size_t)64 << 20)
 #define CHANNELS 16 /* lookups at once */

@@ -1,7 +1,7 @@
 /* The host's hosts file and name servers, as they were when the gateway started. */
 #pragma once
 
-#include "cowfold/net_rule.h"
+#include "cowfold/spec/net_rule.h"
 
 #define ADDRESSES_MAX 8
 

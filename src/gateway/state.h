@@ -4,8 +4,8 @@
 
 #include <pthread.h>
 
-#include "cowfold/net_journal.h"
-#include "cowfold/net_policy.h"
+#include "cowfold/proto/net_journal.h"
+#include "cowfold/spec/net_policy.h"
 
 struct gateway {
     struct net_policy policy; /* with each header's secret in place of its reference */

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "certificate.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 #include "explain.h"
 
 #define HELLO_MAX ((size_t)64 << 10)

@@ -2,8 +2,8 @@
  * requests the gateway must see. */
 #pragma once
 
-#include "cowfold/net_policy.h"
-#include "cowfold/tcp.h"
+#include "cowfold/linux/tcp.h"
+#include "cowfold/spec/net_policy.h"
 
 struct tls_stream {
     struct tcp_stream stream;

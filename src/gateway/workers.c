@@ -5,8 +5,8 @@
 #include <sys/epoll.h>
 
 #include "connection.h"
-#include "cowfold/fd.h"
-#include "cowfold/gateway.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/proto/gateway.h"
 #include "dns.h"
 
 #define THREADS_MAX (CONNECTIONS_MAX + 64) /* the rest are for lookups and refusals */

@@ -1,8 +1,8 @@
-#include "cowfold/git_config.h"
+#include "cowfold/git/git_config.h"
 
 #include <string.h>
 
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 #define BLANKS " \t\r"
 

@@ -1,10 +1,10 @@
-#include "cowfold/git_index.h"
+#include "cowfold/git/git_index.h"
 
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/path.h"
+#include "cowfold/base/path.h"
 
 #define HEADER_SIZE 12
 #define CHECKSUM_SIZE 20

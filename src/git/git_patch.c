@@ -1,11 +1,11 @@
-#include "cowfold/git_patch.h"
+#include "cowfold/git/git_patch.h"
 
 #include <stdint.h>
 #include <string.h>
 #include <sys/stat.h>
 
-#include "cowfold/text.h"
-#include "cowfold/utility.h"
+#include "cowfold/base/text.h"
+#include "cowfold/git/utility.h"
 
 #define STORED_BLOCK_MAX 65535
 #define LINE_BYTES 52

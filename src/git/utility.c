@@ -1,13 +1,13 @@
-#include "cowfold/utility.h"
+#include "cowfold/git/utility.h"
 
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/spawn.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/spawn.h"
 
 static int memory_file(const struct buf *content)
 {

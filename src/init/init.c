@@ -1,6 +1,6 @@
 /* PID 1 of a sandbox: forks what the keeper asks for, and reaps. It ends when the keeper's socket
  * closes, and the kernel then kills every other process of the sandbox. */
-#include "cowfold/init.h"
+#include "init.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,7 +16,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cowfold/filter.h"
+#include "cowfold/linux/filter.h"
 
 #define CHILDREN_MAX 512
 #define FAILED_STATUS (125 << 8) /* as wait gives an exit code */

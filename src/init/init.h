@@ -4,9 +4,9 @@
 
 #include <limits.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/privileges.h"
-#include "cowfold/wire.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/linux/privileges.h"
+#include "cowfold/proto/init_protocol.h"
 
 /* A process between init's fork and its exec. */
 struct child {

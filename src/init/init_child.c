@@ -9,8 +9,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/filter.h"
-#include "cowfold/init.h"
+#include "cowfold/linux/filter.h"
+#include "init.h"
 
 static int report(const struct child *child, struct wire_report message, const int *fd)
 {

@@ -3,8 +3,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/init.h"
-#include "cowfold/tree_stream.h"
+#include "cowfold/layer/tree_stream.h"
+#include "init.h"
 
 bool init_copy_run(const struct child *child)
 {

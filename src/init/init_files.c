@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/init.h"
+#include "init.h"
 
 #define CHUNK 8192
 

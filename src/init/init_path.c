@@ -4,8 +4,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/err.h"
-#include "cowfold/init.h"
+#include "cowfold/base/err.h"
+#include "init.h"
 
 #define WORKSPACE "/workspace"
 #define LINKS_MAX 40

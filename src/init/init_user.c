@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/err.h"
-#include "cowfold/init.h"
+#include "cowfold/base/err.h"
+#include "init.h"
 
 #define FIELDS_MAX 7
 #define NO_ID UINT32_MAX

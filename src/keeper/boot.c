@@ -6,13 +6,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/file.h"
-#include "cowfold/keeper.h"
-#include "cowfold/namespace.h"
-#include "cowfold/network.h"
-#include "cowfold/placement.h"
-#include "cowfold/root.h"
-#include "cowfold/workspace.h"
+#include "cowfold/backend/root.h"
+#include "cowfold/base/file.h"
+#include "cowfold/keeper/keeper.h"
+#include "cowfold/keeper/workspace.h"
+#include "cowfold/linux/cpu_affinity.h"
+#include "cowfold/linux/namespace.h"
+#include "network.h"
 
 static int make_owned_dir(const struct keeper *keeper, const char *path, struct err *err)
 {

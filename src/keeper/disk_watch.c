@@ -1,14 +1,14 @@
-#include "cowfold/disk.h"
+#include "disk_watch.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 #include <sys/statvfs.h>
 
-#include "cowfold/process.h"
-#include "cowfold/text.h"
-#include "cowfold/tree_diff.h"
-#include "cowfold/worker.h"
+#include "cowfold/base/text.h"
+#include "cowfold/keeper/process.h"
+#include "cowfold/keeper/worker.h"
+#include "cowfold/layer/tree_diff.h"
 
 #define RESERVE (64 * MIB) /* of the store's filesystem, which no sandbox may use up */
 #define SNAPSHOT_ROOM (2 * MIB)

@@ -4,7 +4,7 @@
  * limit or without, it also kills them if they go on as that filesystem runs out. */
 #pragma once
 
-#include "cowfold/keeper.h"
+#include "cowfold/keeper/keeper.h"
 
 /* As a process starts. Refuses in a sandbox that is far over its limit. */
 int disk_watch(struct keeper *keeper, struct err *err);

@@ -1,6 +1,6 @@
 /* An inventory lists each path that the sandbox's writable layers touch, with a mark for the file
  * there and one for what lies beneath it. Two of them are compared path by path. */
-#include "cowfold/inventory.h"
+#include "cowfold/keeper/fs_diff.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -8,15 +8,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/file.h"
-#include "cowfold/glob.h"
-#include "cowfold/path.h"
-#include "cowfold/share.h"
-#include "cowfold/text.h"
-#include "cowfold/tree_diff.h"
-#include "cowfold/worker.h"
-#include "cowfold/workspace.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/glob.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/keeper/worker.h"
+#include "cowfold/keeper/workspace.h"
+#include "cowfold/layer/tree_diff.h"
+#include "cowfold/project/share.h"
+#include "cowfold/proto/channel.h"
 
 #define INVENTORY_MOST ((size_t)512 << 20)
 

@@ -1,5 +1,5 @@
 /* A keeper's life, from the fork to its exit. */
-#include "cowfold/keeper.h"
+#include "cowfold/keeper/keeper.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,14 +14,14 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/log.h"
-#include "cowfold/network.h"
-#include "cowfold/process.h"
-#include "cowfold/quota.h"
-#include "cowfold/sandbox.h"
-#include "cowfold/seal.h"
-#include "cowfold/snapshot.h"
+#include "cowfold/base/log.h"
+#include "cowfold/client/sandbox.h"
+#include "cowfold/keeper/process.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/store/limits.h"
+#include "cowfold/store/snapshot.h"
+#include "network.h"
+#include "snapshots.h"
 
 #define BUSY_RECHECK                                                                               \
     1000 /* how often a sandbox with an idle timeout is looked at while it is busy */

@@ -1,4 +1,4 @@
-#include "cowfold/network.h"
+#include "network.h"
 
 #include <errno.h>
 #include <linux/netlink.h>
@@ -9,12 +9,12 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cowfold/namespace.h"
-#include "cowfold/net_secret.h"
-#include "cowfold/netlink.h"
-#include "cowfold/path.h"
-#include "cowfold/tcp.h"
-#include "cowfold/text.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/linux/namespace.h"
+#include "cowfold/linux/netlink.h"
+#include "cowfold/linux/tcp.h"
+#include "cowfold/store/net_secret.h"
 #include "network_state.h"
 
 #define TRUST_DIR "etc/cowfold"

@@ -1,7 +1,7 @@
 /* The keeper's side of a sandbox's network. */
 #pragma once
 
-#include "cowfold/keeper.h"
+#include "cowfold/keeper/keeper.h"
 
 /* Before init is cloned: sets keeper->network from the record. */
 int network_open(struct keeper *keeper, struct err *err);

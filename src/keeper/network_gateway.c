@@ -7,12 +7,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/file.h"
-#include "cowfold/log.h"
-#include "cowfold/spawn.h"
-#include "cowfold/tcp.h"
-#include "cowfold/text.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/base/text.h"
+#include "cowfold/linux/tcp.h"
+#include "cowfold/proto/channel.h"
 #include "network_state.h"
 
 #define ROOTS_MAX ((size_t)8 << 20)

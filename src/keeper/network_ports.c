@@ -4,8 +4,8 @@
 #include <sched.h>
 #include <stdlib.h>
 
-#include "cowfold/namespace.h"
-#include "cowfold/tcp.h"
+#include "cowfold/linux/namespace.h"
+#include "cowfold/linux/tcp.h"
 #include "network_state.h"
 
 #define VISITORS_MAX 256

@@ -1,10 +1,10 @@
 /* What the files of the keeper's network share. */
 #pragma once
 
-#include "cowfold/gateway.h"
-#include "cowfold/net_journal.h"
-#include "cowfold/net_policy.h"
-#include "cowfold/network.h"
+#include "cowfold/proto/gateway.h"
+#include "cowfold/proto/net_journal.h"
+#include "cowfold/spec/net_policy.h"
+#include "network.h"
 
 struct published_port {
     struct keeper *keeper;

@@ -1,17 +1,17 @@
 /* Asking init for a process, and hearing back. */
-#include "cowfold/process.h"
+#include "cowfold/keeper/process.h"
 
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 
-#include "cowfold/disk.h"
-#include "cowfold/job.h"
-#include "cowfold/network.h"
-#include "cowfold/root.h"
-#include "cowfold/spawn.h"
-#include "cowfold/workspace.h"
+#include "cowfold/backend/root.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/client/job.h"
+#include "cowfold/keeper/workspace.h"
+#include "disk_watch.h"
+#include "network.h"
 
 static void build_environment(const struct keeper *keeper, const struct job *job, struct strv *env)
 {

@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/inventory.h"
-#include "cowfold/keeper.h"
-#include "cowfold/network.h"
-#include "cowfold/process.h"
-#include "cowfold/seal.h"
-#include "cowfold/text.h"
-#include "cowfold/workspace.h"
+#include "cowfold/base/text.h"
+#include "cowfold/keeper/fs_diff.h"
+#include "cowfold/keeper/keeper.h"
+#include "cowfold/keeper/process.h"
+#include "cowfold/keeper/workspace.h"
+#include "cowfold/proto/channel.h"
+#include "network.h"
+#include "snapshots.h"
 
 struct connection {
     struct keeper *keeper;

@@ -8,11 +8,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/file.h"
-#include "cowfold/logfile.h"
-#include "cowfold/network.h"
-#include "cowfold/process.h"
-#include "cowfold/text.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/keeper/process.h"
+#include "cowfold/store/logfile.h"
+#include "network.h"
 
 #define BACKGROUND_MAX 32
 #define STOP_GRACE 2000

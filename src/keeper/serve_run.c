@@ -2,11 +2,11 @@
 #include <signal.h>
 #include <unistd.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/job.h"
-#include "cowfold/network.h"
-#include "cowfold/process.h"
-#include "cowfold/root.h"
+#include "cowfold/backend/root.h"
+#include "cowfold/client/job.h"
+#include "cowfold/keeper/process.h"
+#include "cowfold/proto/channel.h"
+#include "network.h"
 
 /* The request's descriptors: the three of the command, then our copies of the front's ends. */
 #define FRONT_STDOUT 3

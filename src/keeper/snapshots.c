@@ -3,7 +3,7 @@
  *
  * Writing the sandbox's record is the commit. It names the new generations, and in `moving` the
  * place where state/ must go, so that whoever boots next can finish the step. */
-#include "cowfold/seal.h"
+#include "snapshots.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,13 +12,13 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "cowfold/disk.h"
-#include "cowfold/log.h"
-#include "cowfold/process.h"
-#include "cowfold/snapshot.h"
-#include "cowfold/tree_copy.h"
-#include "cowfold/tree_merge.h"
-#include "cowfold/worker.h"
+#include "cowfold/base/log.h"
+#include "cowfold/keeper/process.h"
+#include "cowfold/keeper/worker.h"
+#include "cowfold/layer/tree_copy.h"
+#include "cowfold/layer/tree_merge.h"
+#include "cowfold/store/snapshot.h"
+#include "disk_watch.h"
 
 /* With the most layers that an image may have, this stays within overlayfs's 500. */
 #define GENERATIONS_MOST 16

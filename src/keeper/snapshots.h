@@ -1,7 +1,7 @@
 /* The keeper's side of snapshots. */
 #pragma once
 
-#include "cowfold/keeper.h"
+#include "cowfold/keeper/keeper.h"
 
 /* Before a boot: completes a snapshot or a restore that a crash interrupted after its commit. */
 int seal_recover(struct keeper *keeper, struct err *err);

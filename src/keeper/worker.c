@@ -1,4 +1,4 @@
-#include "cowfold/worker.h"
+#include "cowfold/keeper/worker.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -8,8 +8,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/spawn.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/proto/channel.h"
 
 __attribute__((noreturn)) static void work(const struct keeper *keeper, const struct worker *worker,
                                            pid_t parent, int socket)

@@ -1,12 +1,12 @@
-#include "cowfold/workspace.h"
+#include "cowfold/keeper/workspace.h"
 
 #include <stdlib.h>
 #include <sys/inotify.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#include "cowfold/share.h"
-#include "cowfold/worker.h"
+#include "cowfold/keeper/worker.h"
+#include "cowfold/project/share.h"
 
 /* Files keep their sizes and times inside, but not their owners or inode numbers. Were git to
  * compare those, it would read the whole project again. */

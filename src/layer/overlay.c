@@ -1,4 +1,4 @@
-#include "cowfold/overlay.h"
+#include "cowfold/layer/overlay.h"
 
 #include <errno.h>
 #include <sys/xattr.h>

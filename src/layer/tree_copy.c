@@ -1,4 +1,4 @@
-#include "cowfold/tree_copy.h"
+#include "cowfold/layer/tree_copy.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,11 +13,11 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/text.h"
-#include "cowfold/tree_diff.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/layer/tree_diff.h"
 
 /* A directory that is being copied. */
 struct level {

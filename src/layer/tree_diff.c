@@ -1,4 +1,4 @@
-#include "cowfold/tree_diff.h"
+#include "cowfold/layer/tree_diff.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,11 +7,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/overlay.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/layer/overlay.h"
 
 #define CHUNK ((size_t)1 << 16)
 #define BATCH 4096 /* names that are examined at once: a status takes far more room than a name */

@@ -1,5 +1,5 @@
 /* Layers are taken from the highest down, and each fills in only what those above left open. */
-#include "cowfold/tree_merge.h"
+#include "cowfold/layer/tree_merge.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,10 +7,10 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/overlay.h"
-#include "cowfold/tree_copy.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/layer/overlay.h"
+#include "cowfold/layer/tree_copy.h"
 
 #define DEPTH_MOST 1000
 

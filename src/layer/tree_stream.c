@@ -1,6 +1,6 @@
 /* The stream is one entry: a header, a name, and then for a file or a link its bytes, as counted
  * chunks that end with an empty one, and for a directory its entries and an end mark. */
-#include "cowfold/tree_stream.h"
+#include "cowfold/layer/tree_stream.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -12,7 +12,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
+#include "cowfold/base/fd.h"
 
 #define DRAFT_SIZE 32
 

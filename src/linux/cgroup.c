@@ -4,7 +4,7 @@
  * v2: cowfold-<id>/work has the limits and cowfold-<id>/init has none. Init clones commands
  * straight into the first, for which it must be able to write to their common parent. Neither way
  * takes the kernel's global migration lock, which can wait for many milliseconds. */
-#include "cowfold/cgroup.h"
+#include "cowfold/linux/cgroup.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,9 +15,9 @@
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
-#include "cowfold/text.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
 
 #define CPU_PERIOD 100000 /* microseconds: the kernel's default */
 #define REMOVE_PATIENCE 3000

@@ -10,13 +10,13 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cowfold/cgroup.h"
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/systemd.h"
-#include "cowfold/text.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/linux/cgroup.h"
+#include "systemd.h"
 
 #define MOUNT_POINT "/sys/fs/cgroup"
 #define LEAF "cowfold.front"

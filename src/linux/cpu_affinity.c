@@ -1,4 +1,4 @@
-#include "cowfold/placement.h"
+#include "cowfold/linux/cpu_affinity.h"
 
 #include <errno.h>
 

@@ -1,4 +1,4 @@
-#include "cowfold/filter.h"
+#include "cowfold/linux/filter.h"
 
 #include <linux/seccomp.h>
 #include <sys/prctl.h>

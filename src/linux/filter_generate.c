@@ -11,8 +11,8 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 
-#include "cowfold/filter.h"
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
+#include "cowfold/linux/filter.h"
 #include "generate.h"
 
 #define NEW_TIME_NAMESPACE 0x80
@@ -221,7 +221,7 @@ static void chain_allow_list(struct program *program, uint32_t target, unsigned 
 int main(int argc, char **argv)
 {
     uint32_t target = target_from(argc, argv);
-    puts("#include \"cowfold/filter.h\"\nconst struct sock_fprog filter_for_init[] = {");
+    puts("#include \"cowfold/linux/filter.h\"\nconst struct sock_fprog filter_for_init[] = {");
     for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
         struct program program = {0};
         program_append(&program, target, exceptions(target, traits));

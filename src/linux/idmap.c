@@ -1,4 +1,4 @@
-#include "cowfold/idmap.h"
+#include "cowfold/linux/idmap.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,12 +12,12 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/path.h"
-#include "cowfold/placement.h"
-#include "cowfold/spawn.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/base/text.h"
+#include "cowfold/linux/cpu_affinity.h"
 
 /* Above what useradd and systemd hand out, and below 2^31, which some programs read as negative. */
 #define ROOT_BASE 0x70000000U

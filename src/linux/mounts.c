@@ -1,5 +1,5 @@
 /* Walking the steps, in the cloned child. Nothing here allocates or logs. */
-#include "cowfold/mounts.h"
+#include "cowfold/linux/mounts.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,8 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/idmap.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/linux/idmap.h"
 
 int mounts_clone_tree(int dir, const char *path, unsigned attributes)
 {

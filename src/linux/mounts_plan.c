@@ -1,7 +1,7 @@
 /* Listing the steps, in the parent. */
 #include <stdlib.h>
 
-#include "cowfold/mounts.h"
+#include "cowfold/linux/mounts.h"
 
 static struct mount_step *add(struct mount_list *list, enum mount_kind kind, const char *target,
                               const char *source)

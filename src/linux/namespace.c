@@ -1,11 +1,11 @@
-#include "cowfold/namespace.h"
+#include "cowfold/linux/namespace.h"
 
 #include <sched.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "cowfold/spawn.h"
+#include "cowfold/base/spawn.h"
 
 #define STACK_SIZE ((size_t)1 << 20)
 

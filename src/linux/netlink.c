@@ -1,4 +1,4 @@
-#include "cowfold/netlink.h"
+#include "cowfold/linux/netlink.h"
 
 #include <errno.h>
 #include <linux/netlink.h>

@@ -27,8 +27,8 @@
 #include <linux/netfilter/nf_tables.h>
 #include <linux/rtnetlink.h>
 
-#include "cowfold/gateway.h"
-#include "cowfold/tcp.h"
+#include "cowfold/linux/tcp.h"
+#include "cowfold/proto/gateway.h"
 
 #define TABLE "cowfold"
 #define PRIORITY (-100)
@@ -261,7 +261,7 @@ static void print_capture(const char *name, uint8_t family)
 
 int main(void)
 {
-    printf("#include \"cowfold/netlink.h\"\n"
+    printf("#include \"cowfold/linux/netlink.h\"\n"
            "_Static_assert(__BYTE_ORDER__ == %d, \"cannot cross-compile to another byte order\");\n"
            "const struct netlink_batch netlink_loopback = ",
            __BYTE_ORDER__);

@@ -2,7 +2,7 @@
 #include <libmnl/libmnl.h>
 #include <linux/rtnetlink.h>
 
-#include "cowfold/netlink.h"
+#include "cowfold/linux/netlink.h"
 
 #define MESSAGE_SIZE 4096
 

@@ -1,4 +1,4 @@
-#include "cowfold/owner_map.h"
+#include "cowfold/linux/owner_map.h"
 
 #include <fcntl.h>
 #include <sched.h>
@@ -6,9 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/buf.h"
-#include "cowfold/fd.h"
-#include "cowfold/spawn.h"
+#include "cowfold/base/buf.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/spawn.h"
 
 #define STACK_SIZE ((size_t)1 << 18)
 

@@ -1,4 +1,4 @@
-#include "cowfold/privileges.h"
+#include "cowfold/linux/privileges.h"
 
 #include <errno.h>
 #include <grp.h>

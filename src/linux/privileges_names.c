@@ -3,7 +3,7 @@
 #include <strings.h>
 #include <sys/capability.h>
 
-#include "cowfold/privileges.h"
+#include "cowfold/linux/privileges.h"
 
 uint64_t privileges_by_name(const char *name)
 {

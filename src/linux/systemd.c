@@ -1,14 +1,14 @@
 /* libsystemd is loaded by a short-lived child, and only on a host that runs systemd: linking it
  * would slow every start. These few prototypes are part of its stable interface. */
-#include "cowfold/systemd.h"
+#include "systemd.h"
 
 #include <dlfcn.h>
 #include <stdint.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/memory.h"
-#include "cowfold/spawn.h"
+#include "cowfold/base/memory.h"
+#include "cowfold/base/spawn.h"
 
 #define MANAGER_HINT                                                                               \
     "Log in so that systemd starts a manager for this user, or run `sudo loginctl enable-linger "  \

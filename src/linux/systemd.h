@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 bool systemd_is_running(void);
 

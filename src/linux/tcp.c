@@ -1,9 +1,9 @@
-#include "cowfold/tcp.h"
+#include "cowfold/linux/tcp.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 
-#include "cowfold/fd.h"
+#include "cowfold/base/fd.h"
 
 #define BUFFER_SIZE ((size_t)256 << 10)
 #define HALF_CLOSED_IDLE_MS ((int64_t)5 * 60 * 1000)

@@ -1,4 +1,4 @@
-#include "cowfold/outbox.h"
+#include "outbox.h"
 
 #include <errno.h>
 #include <unistd.h>

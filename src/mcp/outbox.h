@@ -1,8 +1,8 @@
 /* The server's output: whole lines, in order, without ever blocking the loop. */
 #pragma once
 
-#include "cowfold/json.h"
-#include "cowfold/task.h"
+#include "cowfold/base/json.h"
+#include "cowfold/base/task.h"
 
 struct outbox {
     int fd; /* non-blocking */

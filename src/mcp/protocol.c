@@ -1,9 +1,9 @@
-#include "cowfold/protocol.h"
+#include "protocol.h"
 
 #include <string.h>
 
-#include "cowfold/log.h"
-#include "cowfold/text.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
 
 #define META "io.modelcontextprotocol/"
 #define PERMISSIONS_URI "cowfold://permissions"

@@ -2,7 +2,7 @@
  * version. Framing and concurrency are server.h's. */
 #pragma once
 
-#include "cowfold/tool.h"
+#include "cowfold/tools/tool.h"
 
 enum rpc_error {
     RPC_PARSE_ERROR = -32700,

@@ -1,4 +1,4 @@
-#include "cowfold/server.h"
+#include "cowfold/mcp/server.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,12 +9,12 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/log.h"
-#include "cowfold/outbox.h"
-#include "cowfold/pool.h"
-#include "cowfold/protocol.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/tools/pool.h"
+#include "outbox.h"
+#include "protocol.h"
 
 #define MESSAGE_MOST ((size_t)64 << 20)
 #define CALLS_MOST 128

@@ -1,12 +1,12 @@
-#include "cowfold/ledger.h"
+#include "cowfold/project/baseline.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
-#include "cowfold/file.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
 
 #define PASSES_BEFORE_SORTING 128
 #define SECOND ((int64_t)1000000000)

@@ -1,13 +1,13 @@
 /* Finding a project's changes, and judging each against the ledger. */
-#include "cowfold/changes.h"
+#include "changes.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
 
 #define PATH_BYTES_MAX (256 * MIB)
 

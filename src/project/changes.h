@@ -2,8 +2,8 @@
  * Everything here runs in a worker. */
 #pragma once
 
-#include "cowfold/share.h"
-#include "cowfold/tree_diff.h"
+#include "cowfold/layer/tree_diff.h"
+#include "cowfold/project/share.h"
 
 #define CHANGES_MAX 1000000
 

@@ -1,6 +1,6 @@
 /* Carrying changes home. Each path is made under another name and then renamed, so the host always
  * has its old version or its new one, and a second run finds only what is left to do. */
-#include "cowfold/changes.h"
+#include "changes.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,11 +9,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/hazard.h"
-#include "cowfold/path.h"
-#include "cowfold/tree_copy.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/layer/tree_copy.h"
+#include "unsafe_path.h"
 
 #define CONFLICT "conflict: the host has changed it since the sandbox took its copy"
 

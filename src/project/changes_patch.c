@@ -1,14 +1,14 @@
 /* Changes as a patch in git's format. It is always valid UTF-8: names are quoted, and a file that
  * is not UTF-8 text goes as binary. */
-#include "cowfold/changes.h"
+#include "changes.h"
 
 #include <string.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/git_patch.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/git/git_patch.h"
 
 #define FILE_MAX (64 * MIB)
 

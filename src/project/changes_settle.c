@@ -1,13 +1,13 @@
 /* Keeping the ledger, and letting the host's files show again once they have been applied. */
-#include "cowfold/changes.h"
+#include "changes.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/path.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
 
 static int write_ledger(const struct changes *changes, bool with_released, struct err *err)
 {

@@ -1,17 +1,17 @@
 /* The keeper's "changes" and "apply" requests: see workspace.h. */
-#include "cowfold/workspace.h"
+#include "cowfold/keeper/workspace.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 
-#include "cowfold/changes.h"
-#include "cowfold/glob.h"
-#include "cowfold/hazard.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
-#include "cowfold/worker.h"
+#include "changes.h"
+#include "cowfold/base/glob.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/keeper/worker.h"
+#include "unsafe_path.h"
 
 #define LIST_LIMIT 200000 /* keeps a reply within a message */
 

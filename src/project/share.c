@@ -1,5 +1,5 @@
 /* The list of a sandbox's shares, and where each keeps its files. */
-#include "cowfold/share.h"
+#include "cowfold/project/share.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,8 +7,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/path.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/path.h"
 
 /* A volume's key comes from both of its paths, so that a fork with other mounts mixes no layers. */
 static void add(struct workspace *workspace, enum share_role role, const struct mount_spec *spec)

@@ -1,6 +1,6 @@
 /* Making git work inside: on a project whose repository lies elsewhere, and on one with hidden
  * files. Only git's files are read; the host's git never runs. */
-#include "cowfold/share.h"
+#include "cowfold/project/share.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,14 +8,14 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/git_config.h"
-#include "cowfold/git_index.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
-#include "cowfold/tree_diff.h"
-#include "cowfold/utility.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/git/git_config.h"
+#include "cowfold/git/git_index.h"
+#include "cowfold/git/utility.h"
+#include "cowfold/layer/tree_diff.h"
 
 /* A file that is missing or odd only means that git needs no help, so these lookups just find
  * nothing. If it was the host that failed, they also fill `trouble`, for a check at the end. */

@@ -1,5 +1,5 @@
 /* A share's directories in the store, made ready for mounting. Runs in a worker. */
-#include "cowfold/share.h"
+#include "cowfold/project/share.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,11 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/changes.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/path.h"
-#include "cowfold/tree_copy.h"
+#include "changes.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/layer/tree_copy.h"
 
 #define COVERS_MAX 5000 /* each is a mount */
 

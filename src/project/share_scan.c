@@ -1,7 +1,7 @@
 /* One pass over a host tree: what to hide, what to guard, the census, and the watches. Every start
  * waits for it, so it reads directories and examines no file. A tree that is bound writable is as
  * hostile as the sandbox. */
-#include "cowfold/share.h"
+#include "cowfold/project/share.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -14,12 +14,12 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include "cowfold/fanout.h"
-#include "cowfold/fd.h"
-#include "cowfold/hazard.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
-#include "cowfold/tree_diff.h"
+#include "cowfold/base/fanout.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/layer/tree_diff.h"
+#include "unsafe_path.h"
 
 #define FANOUT_FROM 256
 #define BUFFER_SIZE ((size_t)1 << 16)

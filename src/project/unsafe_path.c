@@ -1,4 +1,4 @@
-#include "cowfold/hazard.h"
+#include "unsafe_path.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,11 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/git_config.h"
-#include "cowfold/path.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/git/git_config.h"
 
 #define GIT "it is part of a git repository, whose hooks and settings git runs"
 #define HOOK "git hooks run it"

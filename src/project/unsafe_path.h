@@ -1,7 +1,7 @@
 /* What must not be carried home unasked, because the host would execute it or be led by it. */
 #pragma once
 
-#include "cowfold/changes.h"
+#include "changes.h"
 
 struct hazards {
     int host;

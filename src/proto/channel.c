@@ -1,9 +1,9 @@
-#include "cowfold/channel.h"
+#include "cowfold/proto/channel.h"
 
 #include <errno.h>
 #include <string.h>
 
-#include "cowfold/fd.h"
+#include "cowfold/base/fd.h"
 
 #define GONE_HINT "It may have been stopped or removed. List the sandboxes to see."
 

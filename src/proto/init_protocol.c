@@ -1,4 +1,4 @@
-#include "cowfold/wire.h"
+#include "cowfold/proto/init_protocol.h"
 
 #include <string.h>
 

@@ -1,4 +1,4 @@
-#include "cowfold/net_journal.h"
+#include "cowfold/proto/net_journal.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -6,9 +6,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
-#include "cowfold/text.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
 
 #define TIME_MAX 253402300799999 /* the end of the year 9999 */
 

@@ -1,10 +1,10 @@
-#include "cowfold/address.h"
+#include "cowfold/spec/address.h"
 
 #include <arpa/inet.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
 
 #define V4_OFFSET 12
 #define V4(a, b, c, d, length)                                                                     \

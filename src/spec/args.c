@@ -1,4 +1,4 @@
-#include "cowfold/args.h"
+#include "cowfold/spec/args.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 static const char *const expectations[] = {
     [ARG_BOOL] = "true or false",

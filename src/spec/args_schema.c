@@ -1,8 +1,8 @@
 /* Input schemas, kept to what every client accepts: flat, with one type a property. */
 #include <stdlib.h>
 
-#include "cowfold/args.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/args.h"
 
 static const char *const type_names[] = {
     [ARG_BOOL] = "boolean", [ARG_INTEGER] = "integer", [ARG_NUMBER] = "number",

@@ -1,11 +1,11 @@
-#include "cowfold/hide.h"
+#include "cowfold/spec/hide.h"
 
 #include <ctype.h>
 #include <fnmatch.h>
 #include <string.h>
 
-#include "cowfold/glob.h"
-#include "cowfold/path.h"
+#include "cowfold/base/glob.h"
+#include "cowfold/base/path.h"
 
 const char *const hide_defaults[] = {".env", ".env[._-]*", ".netrc", ".git-credentials", NULL};
 

@@ -1,13 +1,13 @@
-#include "cowfold/mount_settings.h"
+#include "cowfold/spec/mount_settings.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "cowfold/hide.h"
-#include "cowfold/path.h"
-#include "cowfold/settings.h"
-#include "cowfold/text.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/hide.h"
+#include "cowfold/spec/settings.h"
 
 static const char *const mode_names[] = {
     [MODE_OVERLAY] = "overlay", [MODE_COPY] = "copy", [MODE_RO] = "ro", [MODE_RW] = "rw", NULL};

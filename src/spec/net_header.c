@@ -1,11 +1,11 @@
-#include "cowfold/net_header.h"
+#include "cowfold/spec/net_header.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "cowfold/args.h"
+#include "cowfold/spec/args.h"
 
 #define BLANKS " \t\r\n"
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/net_rule.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/net_rule.h"
 
 #define DECODINGS_MAX 3
 

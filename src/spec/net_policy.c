@@ -1,10 +1,10 @@
-#include "cowfold/net_policy.h"
+#include "cowfold/spec/net_policy.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 static int add_methods(struct strv *methods, const char *list, struct err *err)
 {

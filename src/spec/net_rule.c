@@ -1,11 +1,11 @@
-#include "cowfold/net_rule.h"
+#include "cowfold/spec/net_rule.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 #define LABEL_MAX 63
 #define RULE_MAX 2048

@@ -1,10 +1,10 @@
-#include "cowfold/net_settings.h"
+#include "cowfold/spec/net_settings.h"
 
 #include <string.h>
 #include <strings.h>
 
-#include "cowfold/net_policy.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/net_policy.h"
 
 #define OPTION(key, kind, field) ARG(key, kind, struct net_settings, field)
 

@@ -1,11 +1,11 @@
-#include "cowfold/platform.h"
+#include "cowfold/spec/platform.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/strv.h"
-#include "cowfold/text.h"
+#include "cowfold/base/strv.h"
+#include "cowfold/base/text.h"
 
 #if defined(__x86_64__)
 #define NATIVE "linux/amd64"

@@ -1,6 +1,6 @@
-#include "cowfold/pull_settings.h"
+#include "cowfold/spec/pull_settings.h"
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 const struct arg pull_settings_args[] = {
     {ARG("pull", ARG_STRING, struct pull_settings, policy),

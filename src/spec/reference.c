@@ -1,11 +1,11 @@
-#include "cowfold/reference.h"
+#include "cowfold/spec/reference.h"
 
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/address.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/address.h"
 
 #define DIGITS "0123456789"
 #define HEX DIGITS "abcdef"

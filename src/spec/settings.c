@@ -1,9 +1,9 @@
-#include "cowfold/settings.h"
+#include "cowfold/spec/settings.h"
 
 #include <ctype.h>
 #include <string.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 #define YEAR (365 * 86400e3)
 

@@ -4,11 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/log.h"
-#include "cowfold/sandbox.h"
-#include "cowfold/snapshot.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/log.h"
+#include "cowfold/client/sandbox.h"
+#include "cowfold/store/snapshot.h"
 
 int sandbox_discard(const struct store *store, const struct record *record, char **moved,
                     struct err *err)

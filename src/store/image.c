@@ -1,4 +1,4 @@
-#include "cowfold/image.h"
+#include "cowfold/store/image.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,12 +8,12 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/log.h"
-#include "cowfold/reference.h"
-#include "cowfold/snapshot.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/reference.h"
+#include "cowfold/store/snapshot.h"
 
 #define ENTRY_SIZE_MAX (16 * MIB)
 #define FILE_NAME_KEPT 200

@@ -1,7 +1,7 @@
-#include "cowfold/quota.h"
+#include "cowfold/store/limits.h"
 
-#include "cowfold/privileges.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/linux/privileges.h"
 
 void quota_expand_size(struct limit_settings *limits)
 {

@@ -1,4 +1,4 @@
-#include "cowfold/logfile.h"
+#include "cowfold/store/logfile.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,9 +7,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/record.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/store/record.h"
 
 static bool is_running(int fd)
 {

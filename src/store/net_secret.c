@@ -1,13 +1,13 @@
-#include "cowfold/net_secret.h"
+#include "cowfold/store/net_secret.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/text.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
 
 #define SECRET_MAX ((size_t)16 << 10)
 #define LITERAL_VARIABLE "COWFOLD_HEADER_"

@@ -1,4 +1,4 @@
-#include "cowfold/record.h"
+#include "cowfold/store/record.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/text.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
 
 static const struct arg record_fields[] = {
     {ARG("id", ARG_STRING, struct record, id)},

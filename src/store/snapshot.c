@@ -1,4 +1,4 @@
-#include "cowfold/snapshot.h"
+#include "cowfold/store/snapshot.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,11 +8,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/text.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
 
 #define SWEEP_OWED "sweep"
 

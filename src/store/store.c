@@ -1,4 +1,4 @@
-#include "cowfold/store.h"
+#include "cowfold/store/store.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -10,12 +10,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/json.h"
-#include "cowfold/spawn.h"
-#include "cowfold/text.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/json.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
 
 #define OTHER_STORE "Choose another directory with --store."
 #define FORMAT_DRAFT ".cowfold-format"

@@ -1,4 +1,4 @@
-#include "cowfold/capture.h"
+#include "capture.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -8,11 +8,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/logfile.h"
-#include "cowfold/text.h"
-#include "cowfold/uuid.h"
-#include "cowfold/wire.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/proto/init_protocol.h"
+#include "cowfold/store/logfile.h"
 
 #define PROGRESS_INTERVAL 500
 #define PROGRESS_SILENCE 10000 /* a client may extend its timeout on each notification */

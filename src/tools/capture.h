@@ -1,8 +1,8 @@
 /* Running a job for a tool call, and keeping a bounded part of its output. */
 #pragma once
 
-#include "cowfold/job.h"
-#include "cowfold/tool.h"
+#include "cowfold/client/job.h"
+#include "cowfold/tools/tool.h"
 
 #define CAPTURE_LIMIT ((size_t)32 << 10)
 #define CAPTURE_TIMEOUT 30000

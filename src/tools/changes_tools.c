@@ -2,11 +2,11 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/text.h"
-#include "cowfold/tool.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/tools/tool.h"
 
 /* What a model can usefully read. */
 #define LIST_MAX 1000

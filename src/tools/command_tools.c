@@ -1,10 +1,10 @@
 /* execute_command, run_code and bash. */
 #include <string.h>
 
-#include "cowfold/files.h"
-#include "cowfold/inventory.h"
-#include "cowfold/policy.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/keeper/fs_diff.h"
+#include "cowfold/tools/policy.h"
+#include "files.h"
 
 #define CHANGES_MOST 500
 

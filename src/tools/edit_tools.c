@@ -1,8 +1,8 @@
 /* edit_file. */
 #include <string.h>
 
-#include "cowfold/files.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "files.h"
 
 #define FILE_MOST ((size_t)16 << 20)
 #define LINES_SHOWN 3

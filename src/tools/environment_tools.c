@@ -1,7 +1,7 @@
 /* describe_environment, which is also the resource cowfold://permissions. */
-#include "cowfold/policy.h"
-#include "cowfold/text.h"
-#include "cowfold/tool.h"
+#include "cowfold/base/text.h"
+#include "cowfold/tools/policy.h"
+#include "cowfold/tools/tool.h"
 
 static const struct field environment_result[] = {
     {"defaultImage", FIELD_STRING, false, NULL},

@@ -2,9 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/files.h"
-#include "cowfold/glob.h"
-#include "cowfold/text.h"
+#include "cowfold/base/glob.h"
+#include "cowfold/base/text.h"
+#include "files.h"
 
 #define READ_MOST ((size_t)64 << 10)
 #define LIST_MOST 1000

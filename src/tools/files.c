@@ -1,4 +1,4 @@
-#include "cowfold/files.h"
+#include "files.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 static char *refuse(const char *path, const char *why, struct err *err)
 {

@@ -1,8 +1,8 @@
 /* What the tools that take a path share. */
 #pragma once
 
-#include "cowfold/capture.h"
-#include "cowfold/wire.h"
+#include "capture.h"
+#include "cowfold/proto/init_protocol.h"
 
 #define PATH_ARG(owner)                                                                            \
     {                                                                                              \

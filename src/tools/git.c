@@ -1,7 +1,7 @@
-#include "cowfold/git.h"
+#include "git.h"
 
-#include "cowfold/policy.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/tools/policy.h"
 
 #define INSTALL_TIMEOUT 300000
 #define NO_MANAGER 97

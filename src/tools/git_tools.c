@@ -1,9 +1,9 @@
 /* The git tools. Results keep the keys and formats of docker-mcp-sandbox. */
 #include <string.h>
 
-#include "cowfold/files.h"
-#include "cowfold/git.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "files.h"
+#include "git.h"
 
 #define CLONE_TIMEOUT 600000
 #define DEFAULT_NAME "AI Agent"

@@ -1,7 +1,7 @@
 /* create_sandbox, destroy_sandbox and list_sandboxes. */
-#include "cowfold/policy.h"
-#include "cowfold/text.h"
-#include "cowfold/tool.h"
+#include "cowfold/base/text.h"
+#include "cowfold/tools/policy.h"
+#include "cowfold/tools/tool.h"
 
 #define LONG_TIME (365 * 86400e3)
 

@@ -1,9 +1,9 @@
-#include "cowfold/policy.h"
+#include "cowfold/tools/policy.h"
 
-#include "cowfold/pool.h"
-#include "cowfold/quota.h"
-#include "cowfold/reference.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/reference.h"
+#include "cowfold/store/limits.h"
+#include "cowfold/tools/pool.h"
 
 #define USUAL_MEMORY (512 * MIB)
 #define USUAL_PIDS 256

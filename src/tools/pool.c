@@ -1,8 +1,8 @@
-#include "cowfold/pool.h"
+#include "cowfold/tools/pool.h"
 
-#include "cowfold/log.h"
-#include "cowfold/policy.h"
-#include "cowfold/text.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/tools/policy.h"
 
 #define IDLE_TIME 300000
 #define REFILL_DELAY 20 /* leaves the processors to the first command of the one that was taken */

@@ -1,10 +1,10 @@
 /* start_process, process_logs and stop_process. */
 #include <inttypes.h>
 
-#include "cowfold/channel.h"
-#include "cowfold/files.h"
-#include "cowfold/logfile.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/store/logfile.h"
+#include "files.h"
 
 #define READY_TIMEOUT 45000 /* within the 60 s that clients wait */
 #define SETTLE_TIME 100     /* long enough to see a mistyped command fail */

@@ -3,12 +3,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/policy.h"
-#include "cowfold/pool.h"
-#include "cowfold/snapshot.h"
-#include "cowfold/text.h"
-#include "cowfold/tool.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/store/snapshot.h"
+#include "cowfold/tools/policy.h"
+#include "cowfold/tools/pool.h"
+#include "cowfold/tools/tool.h"
 
 #define END_PATIENCE 1500
 

@@ -1,15 +1,15 @@
 /* Making a sandbox for a tool call: its image, its limits, and reconnecting by name. */
 #include <errno.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/log.h"
-#include "cowfold/policy.h"
-#include "cowfold/pool.h"
-#include "cowfold/quota.h"
-#include "cowfold/reference.h"
-#include "cowfold/snapshot.h"
-#include "cowfold/text.h"
-#include "cowfold/tool.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/reference.h"
+#include "cowfold/store/limits.h"
+#include "cowfold/store/snapshot.h"
+#include "cowfold/tools/policy.h"
+#include "cowfold/tools/pool.h"
+#include "cowfold/tools/tool.h"
 
 #define DEFAULT_IMAGE_PATIENCE 3000
 #define DEFAULT_IMAGE_RETRY 60000

@@ -1,9 +1,9 @@
 /* snapshot_sandbox and restore_sandbox. */
-#include "cowfold/channel.h"
-#include "cowfold/policy.h"
-#include "cowfold/snapshot.h"
-#include "cowfold/tool.h"
-#include "cowfold/uuid.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/proto/channel.h"
+#include "cowfold/store/snapshot.h"
+#include "cowfold/tools/policy.h"
+#include "cowfold/tools/tool.h"
 
 #define RECHECK_INTERVAL 10
 

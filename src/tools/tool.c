@@ -1,9 +1,9 @@
 /* The list of tools, and what is derived from their tables. */
-#include "cowfold/tool.h"
+#include "cowfold/tools/tool.h"
 
 #include <strings.h>
 
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
 
 static const struct tool *const families[] = {
     lifecycle_tools, file_tools,    edit_tools,     command_tools,     process_tools,

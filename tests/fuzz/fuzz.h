@@ -2,8 +2,8 @@
  * own: it has no network, and can write only to its working directory and to SCRATCH. */
 #pragma once
 
-#include "cowfold/json.h"
-#include "cowfold/text.h"
+#include "cowfold/base/json.h"
+#include "cowfold/base/text.h"
 
 #define SCRATCH "/dev/shm" /* an empty tmpfs */
 

@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/config.h"
-#include "cowfold/flags.h"
-#include "cowfold/git_config.h"
-#include "cowfold/hide.h"
-#include "cowfold/log.h"
-#include "cowfold/policy.h"
-#include "cowfold/quota.h"
-#include "cowfold/tool.h"
+#include "../../src/cli/config.h"
+#include "../../src/cli/flags.h"
+#include "cowfold/base/log.h"
+#include "cowfold/git/git_config.h"
+#include "cowfold/spec/hide.h"
+#include "cowfold/store/limits.h"
+#include "cowfold/tools/policy.h"
+#include "cowfold/tools/tool.h"
 #include "fuzz.h"
 
 #define ALL_GROUPS (~0U)

@@ -8,8 +8,8 @@
 
 #include "../../src/gateway/connection.h"
 #include "../../src/gateway/names.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
 #include "fuzz.h"
 #include "gateway.h"
 

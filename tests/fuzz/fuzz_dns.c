@@ -8,7 +8,7 @@
 
 #include "../../src/gateway/dns.h"
 #include "../../src/gateway/names.h"
-#include "cowfold/fd.h"
+#include "cowfold/base/fd.h"
 #include "fuzz.h"
 #include "gateway.h"
 

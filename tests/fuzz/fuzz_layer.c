@@ -12,9 +12,9 @@
 #include "../../rootfs-tools/pack.h"
 #include "../../rootfs-tools/tar.h"
 #include "../../rootfs-tools/unpack.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/path.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
 #include "scratch.h"
 #include "script.h"
 

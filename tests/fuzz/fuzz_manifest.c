@@ -8,9 +8,9 @@
 
 #include "../../rootfs-tools/import.h"
 #include "../../rootfs-tools/unpacker.h"
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/image.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/store/image.h"
 #include "scratch.h"
 #include "script.h"
 

@@ -3,13 +3,13 @@
  * `journal`. */
 #include <string.h>
 
-#include "cowfold/git_index.h"
-#include "cowfold/ledger.h"
-#include "cowfold/net_journal.h"
-#include "cowfold/path.h"
-#include "cowfold/policy.h"
-#include "cowfold/reference.h"
-#include "cowfold/sandbox.h"
+#include "cowfold/base/path.h"
+#include "cowfold/client/sandbox.h"
+#include "cowfold/git/git_index.h"
+#include "cowfold/project/baseline.h"
+#include "cowfold/proto/net_journal.h"
+#include "cowfold/spec/reference.h"
+#include "cowfold/tools/policy.h"
 #include "scratch.h"
 
 static void check_shown(const cJSON *value)

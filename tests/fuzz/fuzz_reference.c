@@ -4,8 +4,8 @@
 
 #include "../../rootfs-tools/challenge.h"
 #include "../../rootfs-tools/http.h"
-#include "cowfold/platform.h"
-#include "cowfold/reference.h"
+#include "cowfold/spec/platform.h"
+#include "cowfold/spec/reference.h"
 #include "fuzz.h"
 
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyz0123456789._-/"

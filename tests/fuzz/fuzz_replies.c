@@ -7,11 +7,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "cowfold/capture.h"
-#include "cowfold/channel.h"
-#include "cowfold/path.h"
-#include "cowfold/process.h"
-#include "cowfold/tree_stream.h"
+#include "../../src/tools/capture.h"
+#include "cowfold/base/path.h"
+#include "cowfold/keeper/process.h"
+#include "cowfold/layer/tree_stream.h"
+#include "cowfold/proto/channel.h"
 #include "scratch.h"
 
 int __wrap_session_open(struct session *session, struct err *err);

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/protocol.h"
-#include "cowfold/server.h"
+#include "../../src/mcp/protocol.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/mcp/server.h"
 #include "fuzz.h"
 
 int __wrap_session_open(struct session *session, struct err *err);

@@ -3,7 +3,7 @@
  * value. */
 #include <string.h>
 
-#include "cowfold/net_policy.h"
+#include "cowfold/spec/net_policy.h"
 #include "fuzz.h"
 
 struct trial {

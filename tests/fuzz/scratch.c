@@ -5,8 +5,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
 
 #define CANARY "9c41e07ab2f8d356"
 

@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
-#include "cowfold/address.h"
-#include "cowfold/strv.h"
+#include "cowfold/base/strv.h"
+#include "cowfold/spec/address.h"
 
 static void expect_kind(enum address_kind kind, const char *texts)
 {

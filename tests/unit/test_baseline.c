@@ -6,8 +6,8 @@
 #include <cmocka.h>
 #include <sys/mman.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/ledger.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/project/baseline.h"
 
 static void a_file_made_after_the_wait_is_younger(void **state)
 {

@@ -12,8 +12,8 @@
 
 #include <cmocka.h>
 
-#include "cowfold/filter.h"
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
+#include "cowfold/linux/filter.h"
 
 #ifdef __x86_64__
 #define NATIVE AUDIT_ARCH_X86_64

@@ -15,9 +15,9 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cowfold/gateway.h"
-#include "cowfold/memory.h"
-#include "cowfold/spawn.h"
+#include "cowfold/base/memory.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/proto/gateway.h"
 
 /* The arguments are harmless: without the filter, each call would succeed or fail otherwise. */
 static const long refused[][5] = {

@@ -5,9 +5,9 @@
 
 #include <cmocka.h>
 
-#include "cowfold/buf.h"
-#include "cowfold/glob.h"
-#include "cowfold/path.h"
+#include "cowfold/base/buf.h"
+#include "cowfold/base/glob.h"
+#include "cowfold/base/path.h"
 
 static void patterns_match_by_name(void **state)
 {

@@ -8,8 +8,8 @@
 
 #include <cmocka.h>
 
-#include "cowfold/net_policy.h"
-#include "cowfold/text.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/net_policy.h"
 
 #define AUTO_SETTINGS AUTO(release)
 

@@ -6,8 +6,8 @@
 
 #include <cmocka.h>
 
-#include "cowfold/platform.h"
-#include "cowfold/reference.h"
+#include "cowfold/spec/platform.h"
+#include "cowfold/spec/reference.h"
 
 #define DIGEST "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"
 

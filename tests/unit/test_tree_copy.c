@@ -9,11 +9,11 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/file.h"
-#include "cowfold/path.h"
-#include "cowfold/tree_copy.h"
-#include "cowfold/tree_diff.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
+#include "cowfold/layer/tree_copy.h"
+#include "cowfold/layer/tree_diff.h"
 
 #define DEPTH 1100 /* more than PATH_MAX in names, and than the usual limit on descriptors */
 

@@ -3,9 +3,9 @@
 
 #include <sys/resource.h>
 
-#include "cowfold/cgroup.h"
-#include "cowfold/mounts.h"
-#include "cowfold/record.h"
+#include "cowfold/linux/cgroup.h"
+#include "cowfold/linux/mounts.h"
+#include "cowfold/store/record.h"
 
 /* The keeper's hold on a sandbox's PID 1. Descriptors are -1 when there is none. */
 struct init {

@@ -1,9 +1,9 @@
 /* What a sandbox's root holds beside its image. */
 #pragma once
 
-#include "cowfold/cgroup.h"
-#include "cowfold/mounts.h"
-#include "cowfold/record.h"
+#include "cowfold/linux/cgroup.h"
+#include "cowfold/linux/mounts.h"
+#include "cowfold/store/record.h"
 
 #define ROOT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define ROOT_HOSTNAME_LENGTH 8 /* the start of the id */

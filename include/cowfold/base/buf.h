@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
 
 struct buf {
     char *data;

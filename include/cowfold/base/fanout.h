@@ -1,7 +1,7 @@
 /* Spreading independent jobs over a few forked processes. */
 #pragma once
 
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 struct fanout {
     size_t jobs;

@@ -7,7 +7,7 @@
 #include <sys/types.h>
 #include <unistd.h>
 
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
 
 #define AUTO_CLOSE AUTO(fd_close)
 #define FD_PASS_MAX 8

@@ -4,8 +4,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "cowfold/buf.h"
-#include "cowfold/strv.h"
+#include "cowfold/base/buf.h"
+#include "cowfold/base/strv.h"
 
 /* Appends a file of at most `limit` bytes to `out`. A missing one is ERR_NOT_FOUND. */
 int file_read(int dir, const char *path, size_t limit, struct buf *out, struct err *err);

@@ -5,8 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "cowfold/buf.h"
-#include "cowfold/strv.h"
+#include "cowfold/base/buf.h"
+#include "cowfold/base/strv.h"
 
 #define AUTO_JSON AUTO(json_release)
 #define JSON_DEPTH_MAX 64

@@ -1,7 +1,7 @@
 /* The logger. Lines go to stderr or a file, never stdout, and are made printable first. */
 #pragma once
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 enum log_level {
     LOG_ERROR,

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 #define AUTO(function) __attribute__((cleanup(function)))
 #define AUTO_FREE AUTO(memory_release)

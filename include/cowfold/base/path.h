@@ -4,8 +4,8 @@
 
 #include <sys/stat.h>
 
-#include "cowfold/err.h"
-#include "cowfold/strv.h"
+#include "cowfold/base/err.h"
+#include "cowfold/base/strv.h"
 
 /* Drops empty names and `.`, and lets `..` remove the name before it. NULL if a relative path
  * would climb out. */

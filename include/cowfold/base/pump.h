@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 struct pump {
     int from; /* -1 when it has stopped */

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 /* The path of a helper such as "cowfold-image": beside this executable, or in its
  * ../libexec/cowfold. */

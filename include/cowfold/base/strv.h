@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
 
 struct strv {
     char **items;

@@ -8,8 +8,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "cowfold/clock.h"
-#include "cowfold/err.h"
+#include "cowfold/base/clock.h"
+#include "cowfold/base/err.h"
 
 struct loop;
 struct task;

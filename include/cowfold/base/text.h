@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 #define KIB ((int64_t)1024)
 #define MIB (1024 * KIB)

@@ -1,7 +1,7 @@
 /* The command line: a table row for each command, and what commands share. */
 #pragma once
 
-#include "cowfold/sandbox.h"
+#include "cowfold/client/sandbox.h"
 
 #define EXIT_USAGE 2
 #define OPERANDS_ANY SIZE_MAX

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
 
 /* The zero value has shown nothing yet. */
 struct meter {

@@ -2,7 +2,7 @@
  * so output never passes through the keeper. */
 #pragma once
 
-#include "cowfold/sandbox.h"
+#include "cowfold/client/sandbox.h"
 
 #define EXIT_TIMEOUT 124
 #define EXIT_OURS 125

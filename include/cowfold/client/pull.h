@@ -1,9 +1,9 @@
 /* Getting an image for a front: from the store, or through cowfold-image. */
 #pragma once
 
-#include "cowfold/image.h"
-#include "cowfold/pull_settings.h"
-#include "cowfold/task.h"
+#include "cowfold/base/task.h"
+#include "cowfold/spec/pull_settings.h"
+#include "cowfold/store/image.h"
 
 struct pull_request {
     const char *reference; /* a registry reference, or oci:, oci-archive: or docker-archive: */

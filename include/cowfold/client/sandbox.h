@@ -2,10 +2,10 @@
  * and talks to that sandbox's keeper. */
 #pragma once
 
-#include "cowfold/cgroup.h"
-#include "cowfold/pull.h"
-#include "cowfold/record.h"
-#include "cowfold/task.h"
+#include "cowfold/base/task.h"
+#include "cowfold/client/pull.h"
+#include "cowfold/linux/cgroup.h"
+#include "cowfold/store/record.h"
 
 /* What a front sets up once, each part when it is first needed. */
 struct runtime {

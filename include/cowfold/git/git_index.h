@@ -1,8 +1,8 @@
 /* The one edit that we make to a copy of git's index (gitformat-index(5), versions 2 to 4). */
 #pragma once
 
-#include "cowfold/buf.h"
-#include "cowfold/strv.h"
+#include "cowfold/base/buf.h"
+#include "cowfold/base/strv.h"
 
 /* Sets "assume unchanged" on each entry at or beneath one of `paths`, which are in the order of
  * path_compare with none beneath another, and adds its name to `names`. Returns whether any was set

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 struct git_blob {
     mode_t mode; /* 0100644, 0100755, 0120000, or 0 where there is no file */

@@ -1,7 +1,7 @@
 /* The host's standard utilities, used as pure functions of bytes. */
 #pragma once
 
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 #define SHA1_HEX_LENGTH 40
 

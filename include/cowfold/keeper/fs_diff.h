@@ -2,8 +2,8 @@
  * The cost follows what the sandbox has written, and the size of any writable bind or cache. */
 #pragma once
 
-#include "cowfold/keeper.h"
-#include "cowfold/sandbox.h"
+#include "cowfold/client/sandbox.h"
+#include "cowfold/keeper/keeper.h"
 
 /* In a front: notes the first moment, in the memfd that it returns. */
 int inventory_take(struct task *task, struct runtime *runtime, const char *id, struct err *err);

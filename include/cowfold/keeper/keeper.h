@@ -3,9 +3,9 @@
  * Each connection is a task that carries one request (channel.h). */
 #pragma once
 
-#include "cowfold/fd.h"
-#include "cowfold/launch.h"
-#include "cowfold/task.h"
+#include "cowfold/backend/launch.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/task.h"
 
 struct network;
 struct workspace;

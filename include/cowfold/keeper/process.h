@@ -1,8 +1,8 @@
 /* The keeper's side of commands and file helpers. job.h is the front's. */
 #pragma once
 
-#include "cowfold/keeper.h"
-#include "cowfold/wire.h"
+#include "cowfold/keeper/keeper.h"
+#include "cowfold/proto/init_protocol.h"
 
 struct process {
     struct process *next;

@@ -1,7 +1,7 @@
 /* A keeper's long walks over files, in a forked child so that the keeper keeps answering. */
 #pragma once
 
-#include "cowfold/keeper.h"
+#include "cowfold/keeper/keeper.h"
 
 struct worker {
     /* Has power over the files of the sandbox and of the keeper's user. It must not log. */

@@ -1,7 +1,7 @@
 /* The keeper's side of the host's files: the project, -v mounts and caches. */
 #pragma once
 
-#include "cowfold/keeper.h"
+#include "cowfold/keeper/keeper.h"
 
 /* In a front, once: makes the operator's paths absolute and free of links, and refuses those that
  * no sandbox may have. The store may not exist yet. */

@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 struct tree_copy_options {
     /* Give every copy this owner, and no extended attribute or setuid bit. */

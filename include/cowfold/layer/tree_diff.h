@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <sys/stat.h>
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 /* A directory with a longer path is reported but not entered, so every path fits PATH_MAX. */
 #define TREE_PATH_MAX 3800

@@ -1,7 +1,7 @@
 /* Folding immutable overlayfs layers into one that has the same effect, by hard links. */
 #pragma once
 
-#include "cowfold/strv.h"
+#include "cowfold/base/strv.h"
 
 /* `layers` are paths in `dir`, lowest first. The result is the new directory `name` in `parent`.
  * The caller needs power over the files (see worker.h), and removes the result on failure. */

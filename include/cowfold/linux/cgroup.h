@@ -5,7 +5,7 @@
 
 #include <stdint.h>
 
-#include "cowfold/strv.h"
+#include "cowfold/base/strv.h"
 
 enum controller {
     CONTROLLER_MEMORY,

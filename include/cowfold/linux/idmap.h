@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 #define IDMAP_RANGES_MAX 8
 #define IDMAP_SIZE 65536 /* the most ids that a sandbox has */

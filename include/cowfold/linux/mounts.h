@@ -6,7 +6,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "cowfold/strv.h"
+#include "cowfold/base/strv.h"
 
 #define MOUNTS_LAYERS_MAX 500 /* overlayfs's limit on lower layers */
 

@@ -1,7 +1,7 @@
 /* Working inside a sandbox's namespaces without joining them for good. */
 #pragma once
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 /* Dead namespaces are freed in the background, and count against a limit until then. So making one
  * is tried again after ENOSPC. */

@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "cowfold/address.h"
+#include "cowfold/spec/address.h"
 
 /* `protocol` is NETLINK_ROUTE or NETLINK_NETFILTER. */
 int netlink_open(int protocol);

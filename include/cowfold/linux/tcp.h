@@ -2,8 +2,8 @@
  * are -1 with errno set. */
 #pragma once
 
-#include "cowfold/address.h"
-#include "cowfold/task.h"
+#include "cowfold/base/task.h"
+#include "cowfold/spec/address.h"
 
 #define TCP_IDLE_MS ((int64_t)60 * 60 * 1000)
 #define TCP_LOOPBACK_CONGESTION "reno" /* in every kernel, and open to every user */

@@ -9,7 +9,7 @@
 #include <stdint.h>
 #include <sys/stat.h>
 
-#include "cowfold/buf.h"
+#include "cowfold/base/buf.h"
 
 #define INODE_ABSENT 0
 #define INODE_UNKNOWN 1 /* it exists, on a filesystem whose numbers cannot be relied on */

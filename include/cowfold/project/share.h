@@ -12,9 +12,9 @@
  */
 #pragma once
 
-#include "cowfold/hide.h"
-#include "cowfold/ledger.h"
-#include "cowfold/record.h"
+#include "cowfold/project/baseline.h"
+#include "cowfold/spec/hide.h"
+#include "cowfold/store/record.h"
 
 #define SHARE_GIT "/run/cowfold/git"
 #define SHARE_GIT_RULES "/run/cowfold/git-rules"

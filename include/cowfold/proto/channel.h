@@ -2,8 +2,8 @@
  * stream socket, with descriptors attached. A failure is {"error": ...}, from json_from_err. */
 #pragma once
 
-#include "cowfold/json.h"
-#include "cowfold/task.h"
+#include "cowfold/base/json.h"
+#include "cowfold/base/task.h"
 
 #define CHANNEL_MESSAGE_MAX ((uint32_t)64 << 20)
 

@@ -5,7 +5,7 @@
 
 #include <stdatomic.h>
 
-#include "cowfold/json.h"
+#include "cowfold/base/json.h"
 
 #define NET_JOURNAL_ENTRIES 128
 

@@ -5,7 +5,7 @@
 
 #include <stddef.h>
 
-#include "cowfold/json.h"
+#include "cowfold/base/json.h"
 
 #define ARGS_ITEMS_MAX 4096 /* in a list or a map */
 

@@ -1,7 +1,7 @@
 /* Which files of one mounted host directory a sandbox may not see. */
 #pragma once
 
-#include "cowfold/mount_settings.h"
+#include "cowfold/spec/mount_settings.h"
 
 /* Names of secret files, in any letter case. Their examples, such as .env.sample, are shown. */
 extern const char *const hide_defaults[];

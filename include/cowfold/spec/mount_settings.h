@@ -1,7 +1,7 @@
 /* The Files options: what of the host a sandbox sees. */
 #pragma once
 
-#include "cowfold/args.h"
+#include "cowfold/spec/args.h"
 
 struct mount_settings {
     char *project;

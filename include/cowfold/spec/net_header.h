@@ -1,7 +1,7 @@
 /* Headers that the gateway adds to requests: the text of one `--inject-header`. */
 #pragma once
 
-#include "cowfold/net_rule.h"
+#include "cowfold/spec/net_rule.h"
 
 #define NET_HEADER_FORM                                                                            \
     "Write it as --inject-header 'https://api.example.com/ Authorization: Bearer ${TOKEN}'."

@@ -1,8 +1,8 @@
 /* What a sandbox may reach. Every decision of the gateway is one call of net_policy_judge. */
 #pragma once
 
-#include "cowfold/net_header.h"
-#include "cowfold/net_settings.h"
+#include "cowfold/spec/net_header.h"
+#include "cowfold/spec/net_settings.h"
 
 struct net_policy {
     bool public;            /* the operator's mode */

@@ -1,9 +1,9 @@
 /* Network rules: the text of one `--allow`, parsed once. */
 #pragma once
 
-#include "cowfold/address.h"
-#include "cowfold/buf.h"
-#include "cowfold/strv.h"
+#include "cowfold/base/buf.h"
+#include "cowfold/base/strv.h"
+#include "cowfold/spec/address.h"
 
 #define NET_NAME_SIZE 254                     /* the longest host name, and its NUL */
 #define NET_HOST_NAME "host.cowfold.internal" /* what a sandbox calls the host's loopback */

@@ -1,7 +1,7 @@
 /* The Network options. */
 #pragma once
 
-#include "cowfold/args.h"
+#include "cowfold/spec/args.h"
 
 #define NET_PORTS_MAX 64 /* that one sandbox publishes */
 

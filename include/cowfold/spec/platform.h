@@ -3,7 +3,7 @@
 
 #include <stdbool.h>
 
-#include "cowfold/err.h"
+#include "cowfold/base/err.h"
 
 /* The normal form: aarch64 and arm64/v8 are arm64, and arm is arm/v7. Any part may be NULL. */
 char *platform_make(const char *os, const char *architecture, const char *variant);

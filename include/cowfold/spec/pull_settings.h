@@ -1,7 +1,7 @@
 /* The Images options. */
 #pragma once
 
-#include "cowfold/args.h"
+#include "cowfold/spec/args.h"
 
 struct pull_settings {
     char *policy; /* missing, always or never */

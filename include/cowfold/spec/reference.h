@@ -1,7 +1,7 @@
 /* Image references: Docker's grammar and normalisation, and which of them a tool call may use. */
 #pragma once
 
-#include "cowfold/strv.h"
+#include "cowfold/base/strv.h"
 
 #define REFERENCE_HUB "docker.io"
 #define DIGEST_PREFIX "sha256:"

@@ -2,10 +2,10 @@
  * so that defaults, which differ between the fronts, can be told from requests. */
 #pragma once
 
-#include "cowfold/args.h"
-#include "cowfold/mount_settings.h"
-#include "cowfold/net_settings.h"
-#include "cowfold/pull_settings.h"
+#include "cowfold/spec/args.h"
+#include "cowfold/spec/mount_settings.h"
+#include "cowfold/spec/net_settings.h"
+#include "cowfold/spec/pull_settings.h"
 
 #define WORKSPACE "/workspace"
 #define SETTINGS_SYSTEM_FILE "/etc/cowfold/config.json"

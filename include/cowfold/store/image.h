@@ -9,8 +9,8 @@
  * "layers" with LOCK_SH, which keeps image_sweep away. */
 #pragma once
 
-#include "cowfold/args.h"
-#include "cowfold/store.h"
+#include "cowfold/spec/args.h"
+#include "cowfold/store/store.h"
 
 #define IMAGE_HOST "host" /* the built-in image, which has no layers */
 #define IMAGE_LAYERS_MAX 480

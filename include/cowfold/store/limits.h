@@ -1,8 +1,8 @@
 /* Deciding a sandbox's limits: defaults, and what to do about one that the host cannot enforce. */
 #pragma once
 
-#include "cowfold/cgroup.h"
-#include "cowfold/record.h"
+#include "cowfold/linux/cgroup.h"
+#include "cowfold/store/record.h"
 
 /* Where no pids cgroup applies, RLIMIT_NPROC does, and this is its default. */
 #define QUOTA_DEFAULT_PROCESSES 4096

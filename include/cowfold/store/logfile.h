@@ -3,8 +3,8 @@
  * writer holds a lock for as long as the process runs. A cursor counts bytes from the start. */
 #pragma once
 
-#include "cowfold/buf.h"
-#include "cowfold/store.h"
+#include "cowfold/base/buf.h"
+#include "cowfold/store/store.h"
 
 #define LOGFILE_CAPACITY ((int64_t)16 << 20)
 #define LOGFILE_KEPT 32 /* finished logs of one sandbox; the oldest make room */

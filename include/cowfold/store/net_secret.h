@@ -1,7 +1,7 @@
 /* The values of injected headers, which come from the environment or from files. */
 #pragma once
 
-#include "cowfold/net_policy.h"
+#include "cowfold/spec/net_policy.h"
 
 /* Reads the value's variables or file. The result is a secret. */
 char *net_secret_read(const struct net_header *header, struct err *err);

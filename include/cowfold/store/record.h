@@ -9,8 +9,8 @@
  */
 #pragma once
 
-#include "cowfold/image.h"
-#include "cowfold/settings.h"
+#include "cowfold/spec/settings.h"
+#include "cowfold/store/image.h"
 
 /* Which limits really hold. */
 struct enforced {

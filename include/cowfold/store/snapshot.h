@@ -8,7 +8,7 @@
  * away. */
 #pragma once
 
-#include "cowfold/record.h"
+#include "cowfold/store/record.h"
 
 #define SNAPSHOT_PREFIX "snapshot:"
 

@@ -12,8 +12,8 @@
  */
 #pragma once
 
-#include "cowfold/idmap.h"
-#include "cowfold/memory.h"
+#include "cowfold/base/memory.h"
+#include "cowfold/linux/idmap.h"
 
 #define STORE_VERSION 1
 

@@ -1,7 +1,7 @@
 /* The operator's settings as a ceiling on what tool calls may ask for and see. */
 #pragma once
 
-#include "cowfold/record.h"
+#include "cowfold/store/record.h"
 
 #define POLICY_DEFAULT_IMAGE "node:20-alpine"
 

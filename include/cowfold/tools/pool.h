@@ -2,7 +2,7 @@
  * handed out once. Until then no call can see it. */
 #pragma once
 
-#include "cowfold/tool.h"
+#include "cowfold/tools/tool.h"
 
 /* Refuses options under which a sandbox that was made early would differ from a new one. */
 int pool_check(const struct settings *settings, struct err *err);

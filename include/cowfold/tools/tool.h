@@ -3,7 +3,7 @@
  * it. */
 #pragma once
 
-#include "cowfold/sandbox.h"
+#include "cowfold/client/sandbox.h"
 
 /* See pool.h. */
 struct pool {

@@ -1,4 +1,4 @@
-#include "cowfold/launch.h"
+#include "cowfold/backend/launch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -14,15 +14,15 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "cowfold/fd.h"
-#include "cowfold/filter.h"
-#include "cowfold/namespace.h"
-#include "cowfold/privileges.h"
-#include "cowfold/quota.h"
-#include "cowfold/root.h"
-#include "cowfold/spawn.h"
-#include "cowfold/text.h"
-#include "cowfold/wire.h"
+#include "cowfold/backend/root.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/base/text.h"
+#include "cowfold/linux/filter.h"
+#include "cowfold/linux/namespace.h"
+#include "cowfold/linux/privileges.h"
+#include "cowfold/proto/init_protocol.h"
+#include "cowfold/store/limits.h"
 
 #define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, which kernels before 6.3 refuse */
 #define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)

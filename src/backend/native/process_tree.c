@@ -8,9 +8,9 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "cowfold/file.h"
-#include "cowfold/process.h"
-#include "cowfold/spawn.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/keeper/process.h"
 
 #define KILL_PATIENCE 10000
 #define THAW_TRIES 8
