@@ -12,6 +12,7 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/spawn.h"
+#include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
 #include "cowfold/spec/platform.h"
 #include "cowfold/store/image.h"
@@ -62,14 +63,15 @@ void errand_done(struct errand *errand)
 
 static int lock_byte(const struct errand *errand, const char *key, short type)
 {
-    struct flock byte = {.l_type = type, .l_start = (off_t)(image_name_hash(key) >> 2), .l_len = 1};
+    struct flock byte = {
+        .l_type = type, .l_start = (off_t)(text_hash(TEXT_HASH_START, key) >> 2), .l_len = 1};
     return fcntl(errand->claims, F_OFD_SETLK, &byte);
 }
 
 /* Whoever has a claim links its progress file under this name. */
 static char *claim_name(const char *key)
 {
-    return string_format("claim-%016" PRIx64, image_name_hash(key));
+    return string_format("claim-%016" PRIx64, text_hash(TEXT_HASH_START, key));
 }
 
 /* Returns whether the holder has got as far as its layers. */

@@ -275,7 +275,7 @@ static int copy_file(const struct found *found, int dir, const char *name)
 {
     if (!S_ISREG(found->status.st_mode))
         return layer_file_copy_special(found->dir, found->path, &found->status, dir, name);
-    const uint64_t mark = image_name_hash(found->path);
+    const uint64_t mark = text_hash(TEXT_HASH_START, found->path);
     AUTO_CLOSE int copy = layer_file_copy(found->dir, found->path, &found->status, dir, name);
     return copy < 0 ? -1 : fsetxattr(copy, IMPLIED, &mark, sizeof mark, 0);
 }
@@ -313,7 +313,7 @@ int view_adopt(struct view *view, const char *name)
         return 0;
     AUTO_CLOSE int fd = fd_open_beneath(current(view)->fd, name, O_RDONLY | O_NONBLOCK, 0);
     ssize_t length = fd < 0 ? -1 : fgetxattr(fd, IMPLIED, &mark, sizeof mark);
-    if (length != sizeof mark || mark != image_name_hash(path))
+    if (length != sizeof mark || mark != text_hash(TEXT_HASH_START, path))
         return length < 0 && err_is_host_failure(errno) ? -1 : 0;
     return fremovexattr(fd, IMPLIED) < 0 ? -1 : 1;
 }

@@ -23,7 +23,7 @@
 
 /* The descriptors of one share's parts, or -1. */
 struct assembly {
-    const struct workspace *workspace;
+    const struct shares *shares;
     struct share *share;
     int init;
     int tree; /* the source, detached; for a pinned tree, unused */
@@ -70,7 +70,7 @@ static int map_source(struct assembly *parts, struct err *err)
     parts->tree = clone_source(share, err);
     if (parts->tree < 0)
         return -1;
-    if (owner_map_mount(parts->tree, &parts->workspace->store->map, share->spec.mode == MODE_RW,
+    if (owner_map_mount(parts->tree, &parts->shares->store->map, share->spec.mode == MODE_RW,
                         err) == 0)
         return 0;
     /* Unmapped, a read-only bind still shows what anyone on the host may read. */
@@ -83,7 +83,7 @@ static int map_source(struct assembly *parts, struct err *err)
 
 static int open_scratch(const struct assembly *parts, const char *leaf, struct err *err)
 {
-    AUTO_FREE char *path = share_scratch_path(parts->workspace, parts->share, leaf);
+    AUTO_FREE char *path = share_scratch_path(parts->shares, parts->share, leaf);
     return share_open_stored(AT_FDCWD, path, err);
 }
 
@@ -91,8 +91,8 @@ static int open_layers(struct assembly *parts, struct err *err)
 {
     AUTO_STRV struct strv uppers = {0};
     AUTO_STRV struct strv pinned = {0};
-    share_state_paths(parts->workspace, parts->share, "upper", &uppers);
-    share_state_paths(parts->workspace, parts->share, "pinned", &pinned);
+    share_state_paths(parts->shares, parts->share, "upper", &uppers);
+    share_state_paths(parts->shares, parts->share, "pinned", &pinned);
     if (uppers.count >= MOUNTS_LAYERS_MAX)
         return err_set(err, ERR_SYSTEM, "Apply the changes and make a new sandbox.",
                        "'%s' has more layers than overlayfs can stack", parts->share->spec.target);
@@ -157,12 +157,12 @@ static int overlay(struct assembly *parts, struct err *err)
 {
     const struct share *share = parts->share;
     bool holds_store =
-        parts->tree >= 0 && path_within(parts->workspace->store->path, share->spec.source);
+        parts->tree >= 0 && path_within(parts->shares->store->path, share->spec.source);
     if (holds_store && move_mask_aside(parts, err) < 0)
         return -1;
     AUTO_BUF struct buf options = {0};
     buf_format(&options, "userxattr,index=off,xino=off,%supperdir=%d,workdir=%d,lowerdir=",
-               parts->workspace->record->persistent ? "" : "volatile,",
+               parts->shares->record->persistent ? "" : "volatile,",
                parts->layers[parts->count - 1], parts->work);
     for (size_t i = parts->count - 1; i-- > 0;)
         buf_format(&options, "%d:", parts->layers[i]);
@@ -239,7 +239,7 @@ static int attach(const struct assembly *parts, int tree, struct err *err)
 {
     const char *target = parts->share->spec.target;
     const struct share *outer = NULL;
-    for (const struct share *each = parts->workspace->shares; each < parts->share; each++)
+    for (const struct share *each = parts->shares->items; each < parts->share; each++)
         if (path_within(target, each->spec.target))
             outer = each;
     if (setns(parts->init, CLONE_NEWNS) < 0)
@@ -280,12 +280,11 @@ static int assemble(void *opaque, struct err *err)
     return 0;
 }
 
-int share_mount_all(struct workspace *workspace, int init, struct err *err)
+int share_mount_all(struct shares *shares, int init, struct err *err)
 {
-    for (struct share *share = workspace->shares; share < workspace->shares + workspace->count;
-         share++) {
+    for (struct share *share = shares->items; share < shares->items + shares->count; share++) {
         AUTO(assembly_done)
-        struct assembly parts = {workspace,  share,      init,        .tree = -1,
+        struct assembly parts = {shares,     share,      init,        .tree = -1,
                                  .mask = -1, .work = -1, .stage = -1, .pinned = -1};
         if (geteuid() == 0 && share_is_host(share) && share->spec.mode != MODE_COPY &&
             map_source(&parts, err) < 0)
@@ -297,7 +296,7 @@ int share_mount_all(struct workspace *workspace, int init, struct err *err)
 }
 
 struct unmounting {
-    struct workspace *workspace;
+    struct shares *shares;
     int init;
 };
 
@@ -308,8 +307,8 @@ static int unmount(void *opaque, struct err *err)
     AUTO_CLOSE int descriptors = open("/proc/self/fd", O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (descriptors < 0 || setns(call->init, CLONE_NEWNS) < 0 || fchdir(descriptors) < 0)
         return err_errno(err, NULL, "cannot join the sandbox's mount namespace");
-    for (size_t i = call->workspace->count; i-- > 0;) {
-        struct share *share = &call->workspace->shares[i];
+    for (size_t i = call->shares->count; i-- > 0;) {
+        struct share *share = &call->shares->items[i];
         AUTO_FREE char *name = string_format("%d", share->mount);
         /* The host detaches a mount by removing the directory under it. */
         if (share->mount >= 0 && umount2(name, MNT_DETACH) < 0 && errno != EINVAL)
@@ -319,7 +318,7 @@ static int unmount(void *opaque, struct err *err)
     return 0;
 }
 
-int share_unmount_all(struct workspace *workspace, int init, struct err *err)
+int share_unmount_all(struct shares *shares, int init, struct err *err)
 {
-    return namespace_call(init, CLONE_NEWUSER, unmount, &(struct unmounting){workspace, init}, err);
+    return namespace_call(init, CLONE_NEWUSER, unmount, &(struct unmounting){shares, init}, err);
 }

@@ -251,3 +251,10 @@ size_t text_distance(const char *left, const char *right)
     }
     return row[width];
 }
+
+uint64_t text_hash(uint64_t hash, const char *text)
+{
+    for (; *text; text++)
+        hash = (hash ^ (unsigned char)*text) * 0x100000001b3U; /* FNV-1a */
+    return hash;
+}

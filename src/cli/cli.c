@@ -123,7 +123,7 @@ static int read_settings(const struct command *command, struct invocation *invoc
     const char *store = getenv("COWFOLD_STORE");
     /* A sandbox has its own user, directory and variables, which only a flag changes. */
     unsigned configured = groups & GROUP_LIMITS ? groups : groups & ~(unsigned)GROUP_PROCESS;
-    struct receipt_settings *ci = command->flags == receipt_args ? invocation->flags : NULL;
+    struct job_report_settings *ci = command->flags == job_report_args ? invocation->flags : NULL;
     if (args_parse(command->flags, NULL, invocation->flags, err) < 0 ||
         config_load(json_string(options, "config"),
                     &(struct config_target){configured, settings, ci}, err) < 0)
@@ -134,7 +134,7 @@ static int read_settings(const struct command *command, struct invocation *invoc
         args_apply(command->flags, options, ARGS_FROM_FLAGS, invocation->flags, err) < 0)
         return -1;
     if (log_open(settings->general.log_level, settings->general.log_file, err) < 0 ||
-        (ci && receipt_allow_from(ci, &settings->network, &invocation->warnings, err) < 0))
+        (ci && job_report_allow_from(ci, &settings->network, &invocation->warnings, err) < 0))
         return -1;
     if ((groups & GROUP_LIMITS) && invocation->operands.count > 0 &&
         snapshot_inherit_mounts(settings, invocation->operands.items[0], &invocation->warnings,

@@ -18,7 +18,7 @@ static int check_keys(const cJSON *object, struct err *err)
                        "the configuration is not a JSON object");
     for (const struct settings_group *group = settings_groups; group->bit; group++)
         args_names(group->args, &known);
-    args_names(receipt_args, &known);
+    args_names(job_report_args, &known);
     cJSON_ArrayForEach (member, object) {
         if (text_equal(member->string, "config"))
             return err_set(err, ERR_ARGUMENT, "Remove that key.",
@@ -32,13 +32,13 @@ static int check_keys(const cJSON *object, struct err *err)
 static int apply_keys(const cJSON *object, const struct config_target *target, struct err *err)
 {
     AUTO(settings_done) struct settings unused = {0};
-    struct receipt_settings unused_ci = {0};
+    struct job_report_settings unused_ci = {0};
     if (settings_apply(target->settings, target->groups, object, ARGS_FROM_CALL, err) < 0 ||
         settings_apply(&unused, ~target->groups, object, ARGS_FROM_CALL, err) < 0)
         return -1;
-    int result =
-        args_apply(receipt_args, object, ARGS_FROM_CALL, target->ci ? target->ci : &unused_ci, err);
-    args_done(receipt_args, &unused_ci);
+    int result = args_apply(job_report_args, object, ARGS_FROM_CALL,
+                            target->ci ? target->ci : &unused_ci, err);
+    args_done(job_report_args, &unused_ci);
     return result;
 }
 

@@ -7,7 +7,7 @@
 struct config_target {
     unsigned groups;
     struct settings *settings;
-    struct receipt_settings *ci;
+    struct job_report_settings *ci;
 };
 
 /* Applies /etc/cowfold/config.json, and then `chosen` (--config) or the user's own file. Every key

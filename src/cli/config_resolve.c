@@ -26,7 +26,7 @@ int config_resolve(struct settings *settings, struct strv *warnings, struct err 
         AUTO_FREE char *absolute = string_format(WORKSPACE "/%s", *workdir);
         string_set(workdir, absolute);
     }
-    quota_expand_size(&settings->limits);
+    limits_expand_size(&settings->limits);
     if (settings->server.tools && strcasecmp(settings->server.tools, "bash") == 0 &&
         !settings->mounts.project)
         settings->mounts.project = string_copy(".");
@@ -34,7 +34,7 @@ int config_resolve(struct settings *settings, struct strv *warnings, struct err 
     if ((settings->life.name && settings_check_name("sandbox", settings->life.name, err) < 0) ||
         config_read_env_files(&settings->process, err) < 0 ||
         workspace_resolve(settings, warnings, err) < 0 ||
-        quota_capabilities(settings, &(uint64_t){0}, err) < 0 ||
+        limits_capabilities(settings, &(uint64_t){0}, err) < 0 ||
         net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,
                              err) < 0)
         return -1;

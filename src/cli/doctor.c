@@ -59,8 +59,8 @@ static int trial(struct runtime *runtime, const char *key, const char *value, co
     STRV_ADD(&job.argv, "/bin/sh", "-c", ":");
     if (settings_apply(&record.settings, GROUPS_SANDBOX, options, ARGS_FROM_FLAGS, err) < 0 ||
         config_resolve(&record.settings, &warnings, err) < 0 ||
-        quota_settle(&runtime->cgroups, &runtime->store.map, &(struct limit_settings){0}, &record,
-                     &warnings, err) < 0 ||
+        limits_settle(&runtime->cgroups, &runtime->store.map, &(struct limit_settings){0}, &record,
+                      &warnings, err) < 0 ||
         sandbox_choose_image(NULL, runtime, &(struct pull_request){.reference = IMAGE_HOST},
                              &record, &warnings, err) < 0)
         return -1;

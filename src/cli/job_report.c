@@ -12,13 +12,13 @@
 #define CHANGES_MOST 25000
 #define SCRATCH "/tmp"
 
-void receipt_done(struct receipt *receipt)
+void job_report_done(struct job_report *job_report)
 {
-    fd_close(&receipt->dir);
-    fd_close(&receipt->inventory);
-    string_set(&receipt->workdir, NULL);
-    strv_done(&receipt->lasting);
-    json_release(&receipt->report);
+    fd_close(&job_report->dir);
+    fd_close(&job_report->inventory);
+    string_set(&job_report->workdir, NULL);
+    strv_done(&job_report->lasting);
+    json_release(&job_report->document);
 }
 
 static void add_image(cJSON *report, const struct store *store, const struct image *image)
@@ -47,12 +47,12 @@ static int note_lasting(const struct strv *mounts,
     return 0;
 }
 
-int receipt_start(struct receipt *receipt, struct runtime *runtime, const struct record *record,
-                  const struct job *job, struct err *err)
+int job_report_start(struct job_report *job_report, struct runtime *runtime,
+                     const struct record *record, const struct job *job, struct err *err)
 {
     static const char *const shared[] = {"sandboxId", "labels",      "memoryLimitMb", "cpuLimit",
                                          "pidsLimit", "diskLimitMb", "enforced",      "network"};
-    cJSON *report = receipt->report;
+    cJSON *report = job_report->document;
     if (!report)
         return 0;
     AUTO_JSON cJSON *summary = sandbox_summary(record, NULL);
@@ -60,19 +60,19 @@ int receipt_start(struct receipt *receipt, struct runtime *runtime, const struct
     add_image(report, &runtime->store, &record->image);
     for (size_t i = 0; i < COUNT(shared); i++)
         json_move(report, summary, shared[i]);
-    if ((receipt->asked->report || receipt->asked->only_write.items) &&
-        (receipt->inventory = inventory_take(NULL, runtime, record->id, err)) < 0)
+    if ((job_report->asked->report || job_report->asked->only_write.items) &&
+        (job_report->inventory = fs_diff_take(NULL, runtime, record->id, err)) < 0)
         return -1;
     const struct mount_settings *mounts = &record->settings.mounts;
-    if (note_lasting(&mounts->volumes, mount_spec_parse_volume, &receipt->lasting, err) < 0 ||
-        note_lasting(&mounts->caches, mount_spec_parse_cache, &receipt->lasting, err) < 0)
+    if (note_lasting(&mounts->volumes, mount_spec_parse_volume, &job_report->lasting, err) < 0 ||
+        note_lasting(&mounts->caches, mount_spec_parse_cache, &job_report->lasting, err) < 0)
         return -1;
     const char *workdir = job->workdir ? job->workdir : record->settings.process.workdir;
-    receipt->workdir = path_tidy(workdir ? workdir : WORKSPACE);
-    receipt->runtime = runtime;
-    receipt->id = record->id;
+    job_report->workdir = path_tidy(workdir ? workdir : WORKSPACE);
+    job_report->runtime = runtime;
+    job_report->id = record->id;
     json_add_owned(report, "startedAt", clock_iso8601(clock_wall()));
-    receipt->started = clock_now();
+    job_report->started = clock_now();
     return 0;
 }
 
@@ -83,11 +83,12 @@ static void log_gap(struct err *err)
     log_err(err);
 }
 
-static cJSON *ask(const struct receipt *receipt, const char *op)
+static cJSON *ask(const struct job_report *job_report, const char *op)
 {
     struct err err;
     AUTO_JSON cJSON *request = channel_request(op);
-    cJSON *reply = sandbox_request(NULL, receipt->runtime, receipt->id, request, NULL, 0, &err);
+    cJSON *reply =
+        sandbox_request(NULL, job_report->runtime, job_report->id, request, NULL, 0, &err);
     if (!reply)
         log_gap(&err);
     return reply;
@@ -135,35 +136,35 @@ static void add_connections(cJSON *report, const cJSON *log, const cJSON *denial
 }
 
 /* We make /workspace and the working directory, so they are no work of the job's. */
-static bool is_ours(const struct receipt *receipt, const cJSON *change)
+static bool is_ours(const struct job_report *job_report, const cJSON *change)
 {
-    const char *relative = text_after(receipt->workdir, WORKSPACE "/");
+    const char *relative = text_after(job_report->workdir, WORKSPACE "/");
     const char *path = json_string(change, "path");
     return text_equal(json_string(change, "kind"), "added") &&
            text_equal(json_string(change, "type"), "directory") &&
            (text_equal(path, WORKSPACE) ||
-            text_equal(path, relative ? relative : receipt->workdir));
+            text_equal(path, relative ? relative : job_report->workdir));
 }
 
-static bool is_scratch(const struct receipt *receipt, const char *path)
+static bool is_scratch(const struct job_report *job_report, const char *path)
 {
-    STRV_FOREACH (mount, &receipt->lasting)
+    STRV_FOREACH (mount, &job_report->lasting)
         if (path_within(path, mount))
             return false;
     return path_within(path, SCRATCH);
 }
 
 /* With `except`, scratch files are left out too. */
-static cJSON *list_changes(const struct receipt *receipt, const struct strv *except)
+static cJSON *list_changes(const struct job_report *job_report, const struct strv *except)
 {
     struct err err;
-    cJSON *reply = inventory_changes(NULL, receipt->runtime, receipt->id, receipt->inventory,
-                                     CHANGES_MOST, except, &err);
+    cJSON *reply = fs_diff_changes(NULL, job_report->runtime, job_report->id, job_report->inventory,
+                                   CHANGES_MOST, except, &err);
     cJSON *changes = json_get(reply, "changes");
     for (cJSON *change = changes ? changes->child : NULL, *next; change; change = next) {
         next = change->next;
-        if (is_ours(receipt, change) ||
-            (except && is_scratch(receipt, json_string(change, "path"))))
+        if (is_ours(job_report, change) ||
+            (except && is_scratch(job_report, json_string(change, "path"))))
             cJSON_Delete(cJSON_DetachItemViaPointer(changes, change));
     }
     if (!reply)
@@ -171,38 +172,38 @@ static cJSON *list_changes(const struct receipt *receipt, const struct strv *exc
     return reply;
 }
 
-static void add_changes(const struct receipt *receipt)
+static void add_changes(const struct job_report *job_report)
 {
-    AUTO_JSON cJSON *all = list_changes(receipt, NULL);
-    json_move(receipt->report, all, "changes");
-    json_move(receipt->report, all, "changesTruncated");
+    AUTO_JSON cJSON *all = list_changes(job_report, NULL);
+    json_move(job_report->document, all, "changes");
+    json_move(job_report->document, all, "changesTruncated");
 }
 
 /* A list of its own, so that no number of allowed changes can cut it short. */
-static cJSON *list_unexpected(const struct receipt *receipt)
+static cJSON *list_unexpected(const struct job_report *job_report)
 {
     AUTO_STRV struct strv allowed = {0};
-    strv_add_all(&allowed, &receipt->asked->only_write);
-    if (receipt->lasting.count == 0)
+    strv_add_all(&allowed, &job_report->asked->only_write);
+    if (job_report->lasting.count == 0)
         strv_add(&allowed, SCRATCH);
-    return list_changes(receipt, &allowed);
+    return list_changes(job_report, &allowed);
 }
 
-static int apply(const struct receipt *receipt, struct err *err)
+static int apply(const struct job_report *job_report, struct err *err)
 {
     AUTO_JSON cJSON *request = channel_request("apply");
     const cJSON *item;
-    json_add_strings(request, "globs", &receipt->asked->apply);
+    json_add_strings(request, "globs", &job_report->asked->apply);
     AUTO_JSON cJSON *reply =
-        sandbox_request(NULL, receipt->runtime, receipt->id, request, NULL, 0, err);
+        sandbox_request(NULL, job_report->runtime, job_report->id, request, NULL, 0, err);
     if (!reply)
         return err_prefix(err, "cannot apply the job's changes");
     cJSON_ArrayForEach (item, json_get(reply, "refused"))
         log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
                  json_string(item, "reason"));
     bool none = cJSON_GetArraySize(json_get(reply, "applied")) == 0;
-    json_move(receipt->report, reply, "applied");
-    json_move(receipt->report, reply, "refused");
+    json_move(job_report->document, reply, "applied");
+    json_move(job_report->document, reply, "refused");
     if (!json_bool(reply, "complete"))
         return err_set(err, ERR_POLICY, "Narrow --apply to the job's artefacts.",
                        "some changes were not applied");
@@ -211,36 +212,36 @@ static int apply(const struct receipt *receipt, struct err *err)
     return 0;
 }
 
-int receipt_settle(struct receipt *receipt, const cJSON *result, struct err *err)
+int job_report_settle(struct job_report *job_report, const cJSON *result, struct err *err)
 {
-    const struct receipt_settings *asked = receipt->asked;
-    cJSON *report = receipt->report;
+    const struct job_report_settings *asked = job_report->asked;
+    cJSON *report = job_report->document;
     int64_t exit_code = json_integer(result, "exitCode", EXIT_OURS);
     if (!report)
         return 0;
     json_add_owned(report, "finishedAt", clock_iso8601(clock_wall()));
-    json_add_integer(report, "durationMs", clock_now() - receipt->started);
+    json_add_integer(report, "durationMs", clock_now() - job_report->started);
     json_add_integer(report, "commandExitCode", exit_code);
     json_add_bool(report, "timedOut", json_bool(result, "timedOut"));
     json_add_string(report, "ended", json_string(result, "ended"));
 
     /* First, or a process that the job left could write or connect after we had looked. */
-    AUTO_JSON cJSON *killed = ask(receipt, "kill-all");
-    AUTO_JSON cJSON *state = killed ? ask(receipt, "describe") : NULL;
+    AUTO_JSON cJSON *killed = ask(job_report, "kill-all");
+    AUTO_JSON cJSON *state = killed ? ask(job_report, "describe") : NULL;
     add_usage(report, result, json_get(state, "usage"));
     if (state)
         add_connections(report, json_get(state, "connections"),
                         json_get(killed, "deniedConnections"));
     if (state && asked->report)
-        add_changes(receipt);
+        add_changes(job_report);
     AUTO_JSON cJSON *unexpected =
-        state && asked->only_write.items ? list_unexpected(receipt) : NULL;
-    if (receipt_judge(asked, unexpected, report, err) < 0)
+        state && asked->only_write.items ? list_unexpected(job_report) : NULL;
+    if (job_report_judge(asked, unexpected, report, err) < 0)
         return -1;
     if (exit_code != 0 || asked->apply.count == 0)
         return 0;
     if (!state)
         return err_set(err, ERR_SYSTEM, "Run the job again, and let it finish.",
                        "nothing was applied, because the job is not known to have stopped");
-    return apply(receipt, err);
+    return apply(job_report, err);
 }

@@ -4,7 +4,7 @@
 
 #include "cowfold/client/job.h"
 
-struct receipt_settings {
+struct job_report_settings {
     char *report;
     struct strv apply;
     struct strv only_write;
@@ -12,19 +12,20 @@ struct receipt_settings {
     struct strv allow_from;
 };
 
-extern const struct arg receipt_args[];
+extern const struct arg job_report_args[];
 
 /* Before the network's settings are resolved: adds the rules of each --allow-from. */
-int receipt_allow_from(const struct receipt_settings *asked, struct net_settings *network,
-                       struct strv *warnings, struct err *err);
+int job_report_allow_from(const struct job_report_settings *asked, struct net_settings *network,
+                          struct strv *warnings, struct err *err);
 
 /* Tidies the globs, and refuses options that a sandbox with these settings could not honour. */
-int receipt_check(struct receipt_settings *asked, const struct settings *settings, struct err *err);
+int job_report_check(struct job_report_settings *asked, const struct settings *settings,
+                     struct err *err);
 
-struct receipt {
-    const struct receipt_settings *asked;
+struct job_report {
+    const struct job_report_settings *asked;
     int dir; /* the report's, or -1 */
-    cJSON *report;
+    cJSON *document;
     /* Of the job, once it has started. */
     struct runtime *runtime;
     const char *id;
@@ -34,25 +35,28 @@ struct receipt {
     int64_t started;
 };
 
-#define AUTO_RECEIPT(name) AUTO(receipt_done) struct receipt name = {.dir = -1, .inventory = -1}
+#define AUTO_JOB_REPORT(name)                                                                      \
+    AUTO(job_report_done) struct job_report name = {.dir = -1, .inventory = -1}
 
 /* Refuses a report that could not be written. */
-int receipt_open(struct receipt *receipt, const struct receipt_settings *asked, struct err *err);
-void receipt_done(struct receipt *receipt);
+int job_report_open(struct job_report *job_report, const struct job_report_settings *asked,
+                    struct err *err);
+void job_report_done(struct job_report *job_report);
 
-/* Call it just before the job. `runtime` and `record` must last until receipt_settle. */
-int receipt_start(struct receipt *receipt, struct runtime *runtime, const struct record *record,
-                  const struct job *job, struct err *err);
+/* Call it just before the job. `runtime` and `record` must last until job_report_settle. */
+int job_report_start(struct job_report *job_report, struct runtime *runtime,
+                     const struct record *record, const struct job *job, struct err *err);
 
 /* Once the job has ended with `result` (job.h): kills what it left running, gathers the evidence,
  * and applies the artefacts. Fails if the job strayed, if that cannot be known, or if an artefact
  * was refused. Without CI options it does nothing. */
-int receipt_settle(struct receipt *receipt, const cJSON *result, struct err *err);
+int job_report_settle(struct job_report *job_report, const cJSON *result, struct err *err);
 
 /* Writes the report, if one was asked for, with our exit status. `failure` may be NULL. */
-int receipt_write(struct receipt *receipt, int status, const struct err *failure, struct err *err);
+int job_report_write(struct job_report *job_report, int status, const struct err *failure,
+                     struct err *err);
 
 /* The verdict on the changes that no glob covers (inventory.h) and on the report's connections. A
  * list that is absent or cut short fails its guard. Adds `strays` to the report. */
-int receipt_judge(const struct receipt_settings *asked, const cJSON *unexpected, cJSON *report,
-                  struct err *err);
+int job_report_judge(const struct job_report_settings *asked, const cJSON *unexpected,
+                     cJSON *report, struct err *err);

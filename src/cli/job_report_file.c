@@ -35,50 +35,52 @@ static int open_directory(const char *path, struct err *err)
     return fd_take(&dir);
 }
 
-int receipt_open(struct receipt *receipt, const struct receipt_settings *asked, struct err *err)
+int job_report_open(struct job_report *job_report, const struct job_report_settings *asked,
+                    struct err *err)
 {
-    receipt->asked = asked;
+    job_report->asked = asked;
     if (!asked->report && !asked->only_write.items && !asked->fail_on_denied && !asked->apply.count)
         return 0;
-    receipt->report = json_object();
+    job_report->document = json_object();
     if (asked->report)
-        receipt->dir = open_directory(asked->report, err);
-    return asked->report && receipt->dir < 0 ? -1 : 0;
+        job_report->dir = open_directory(asked->report, err);
+    return asked->report && job_report->dir < 0 ? -1 : 0;
 }
 
 /* A job with a writable bind may have moved the directory, and left a forgery in its place. */
-static int check_in_place(const struct receipt *receipt, const char *name, struct err *err)
+static int check_in_place(const struct job_report *job_report, const char *name, struct err *err)
 {
     struct stat ours, found;
-    if (fstatat(receipt->dir, name, &ours, AT_SYMLINK_NOFOLLOW) == 0 &&
-        lstat(receipt->asked->report, &found) == 0 && ours.st_dev == found.st_dev &&
+    if (fstatat(job_report->dir, name, &ours, AT_SYMLINK_NOFOLLOW) == 0 &&
+        lstat(job_report->asked->report, &found) == 0 && ours.st_dev == found.st_dev &&
         ours.st_ino == found.st_ino)
         return 0;
     return err_set(err, ERR_POLICY, "Keep the report outside the job's writable mounts.",
                    "the report's directory has moved, so '%s' is not this job's report",
-                   receipt->asked->report);
+                   job_report->asked->report);
 }
 
-int receipt_write(struct receipt *receipt, int status, const struct err *failure, struct err *err)
+int job_report_write(struct job_report *job_report, int status, const struct err *failure,
+                     struct err *err)
 {
-    if (receipt->dir < 0)
+    if (job_report->dir < 0)
         return 0;
     AUTO_JSON cJSON *report = json_object();
     AUTO_BUF struct buf text = {0};
     json_add_integer(report, "version", REPORT_VERSION);
     json_add_integer(report, "exitCode", status);
     json_add_string(report, "error", failure ? failure->cause : NULL);
-    while (receipt->report->child)
-        json_move(report, receipt->report, receipt->report->child->string);
+    while (job_report->document->child)
+        json_move(report, job_report->document, job_report->document->child->string);
     AUTO_FREE char *printed = json_print_utf8(report, true);
     buf_format(&text, "%s\n", printed);
-    const char *name = path_name(receipt->asked->report);
-    if (file_replace(receipt->dir, name, text.data, text.length, true, err) < 0)
+    const char *name = path_name(job_report->asked->report);
+    if (file_replace(job_report->dir, name, text.data, text.length, true, err) < 0)
         return err_prefix(err, "the job has ended with status %d, but has no report", status);
     /* A later step of the pipeline may run as someone else. */
     mode_t mask = umask(0);
     umask(mask);
-    if (fchmodat(receipt->dir, name, 0666 & ~mask, AT_SYMLINK_NOFOLLOW) < 0)
+    if (fchmodat(job_report->dir, name, 0666 & ~mask, AT_SYMLINK_NOFOLLOW) < 0)
         log_line(LOG_WARNING, "only its owner may be able to read the report");
-    return check_in_place(receipt, name, err);
+    return check_in_place(job_report, name, err);
 }

@@ -58,8 +58,8 @@ static int judge_connections(const cJSON *report, struct err *err)
                    denied->child->next ? " and more" : "");
 }
 
-int receipt_judge(const struct receipt_settings *asked, const cJSON *unexpected, cJSON *report,
-                  struct err *err)
+int job_report_judge(const struct job_report_settings *asked, const cJSON *unexpected,
+                     cJSON *report, struct err *err)
 {
     /* A list that the configuration gave empty has `items`, and allows nothing. */
     if (asked->only_write.items && judge_changes(&asked->only_write, unexpected, report, err) < 0)

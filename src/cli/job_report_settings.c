@@ -7,9 +7,9 @@
 #include "job_report.h"
 
 #define REPORT_MAX (64 * MIB)
-#define OPTION(key, kind, field) ARG(key, kind, struct receipt_settings, field)
+#define OPTION(key, kind, field) ARG(key, kind, struct job_report_settings, field)
 
-const struct arg receipt_args[] = {
+const struct arg job_report_args[] = {
     {OPTION("report", ARG_STRING, report), .value = "FILE",
      .help = "Write what the job used, changed and connected to, as JSON."},
     {OPTION("only-write", ARG_LIST, only_write), .value = "GLOB",
@@ -67,8 +67,8 @@ static int read_report(const char *path, struct net_settings *network, struct st
     return 0;
 }
 
-int receipt_allow_from(const struct receipt_settings *asked, struct net_settings *network,
-                       struct strv *warnings, struct err *err)
+int job_report_allow_from(const struct job_report_settings *asked, struct net_settings *network,
+                          struct strv *warnings, struct err *err)
 {
     if (asked->allow_from.count == 0)
         return 0;
@@ -98,7 +98,8 @@ static int tidy_globs(const char *option, struct strv *globs, bool outside, stru
     return 0;
 }
 
-int receipt_check(struct receipt_settings *asked, const struct settings *settings, struct err *err)
+int job_report_check(struct job_report_settings *asked, const struct settings *settings,
+                     struct err *err)
 {
     const char *project = settings->mounts.project;
     enum mount_mode mode = mount_settings_project_mode(&settings->mounts);

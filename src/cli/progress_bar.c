@@ -30,20 +30,20 @@ static void add_bar(struct buf *out, const char *label, int64_t done, int64_t to
     add_row(out, row, columns);
 }
 
-void meter_show(struct meter *meter, const char *title, int64_t fetched, int64_t unpacked,
-                int64_t total)
+void progress_bar_show(struct progress_bar *bars, const char *title, int64_t fetched,
+                       int64_t unpacked, int64_t total)
 {
     AUTO_BUF struct buf out = {0};
     AUTO_FREE char *printable = text_printable(title);
     struct winsize window;
     if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && !text_equal(getenv("TERM"), "dumb")) {
         int columns = window.ws_col ? window.ws_col : 80;
-        buf_add_string(&out, meter->has_bars ? ERASE_BARS : "");
+        buf_add_string(&out, bars->has_bars ? ERASE_BARS : "");
         add_row(&out, printable, columns);
         add_bar(&out, "fetched", fetched, total, columns);
         add_bar(&out, "unpacked", unpacked, total, columns);
-        meter->has_bars = true;
-    } else if (clock_now() >= meter->next_line) {
+        bars->has_bars = true;
+    } else if (clock_now() >= bars->next_line) {
         AUTO_FREE char *part = text_size(fetched);
         AUTO_FREE char *whole = text_size(total);
         buf_add_string(&out, printable);
@@ -51,14 +51,14 @@ void meter_show(struct meter *meter, const char *title, int64_t fetched, int64_t
             buf_format(&out, ": %s of %s fetched, %d%% unpacked", part, whole,
                        (int)(unpacked * 100 / total));
         buf_add_char(&out, '\n');
-        meter->next_line = clock_now() + LINE_INTERVAL;
+        bars->next_line = clock_now() + LINE_INTERVAL;
     }
     fd_write_all(STDERR_FILENO, out.data, out.length);
 }
 
-void meter_clear(struct meter *meter)
+void progress_bar_clear(struct progress_bar *bars)
 {
-    if (meter->has_bars)
+    if (bars->has_bars)
         fd_write_all(STDERR_FILENO, ERASE_BARS, strlen(ERASE_BARS));
-    meter->has_bars = false;
+    bars->has_bars = false;
 }

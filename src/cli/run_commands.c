@@ -19,8 +19,8 @@ static int describe_sandbox(struct invocation *invocation, struct runtime *runti
     /* Limits come first: a refusal should not follow a long pull, and on cgroup v2 we must still be
      * alone in our cgroup. */
     if (runtime_open(runtime, settings, err) < 0 ||
-        quota_settle(&runtime->cgroups, &runtime->store.map, &(struct limit_settings){0}, record,
-                     &invocation->warnings, err) < 0)
+        limits_settle(&runtime->cgroups, &runtime->store.map, &(struct limit_settings){0}, record,
+                      &invocation->warnings, err) < 0)
         return -1;
     sandbox_collect(runtime);
     return sandbox_choose_image(NULL, runtime, &image, record, &invocation->warnings, err);
@@ -79,16 +79,16 @@ static int conclude(const cJSON *result)
 }
 
 /* Returns -1 if cowfold failed or the job strayed. *status is set once the job has ended. */
-static int run_job(struct invocation *invocation, struct receipt *receipt, int *status,
+static int run_job(struct invocation *invocation, struct job_report *job_report, int *status,
                    struct err *err)
 {
     const struct settings *settings = &invocation->settings;
     AUTO_RUNTIME(runtime);
     AUTO_RECORD struct record record = {0};
     AUTO_JOB struct job job = {.timeout = settings->process.timeout, .make_workdir = true};
-    /* Unless a receipt or a port needs the sandbox, the job is queued while that starts, and we do
+    /* Unless a report or a port needs the sandbox, the job is queued while that starts, and we do
      * not stay for its end. */
-    job.last = !receipt->report && settings->network.ports.count == 0;
+    job.last = !job_report->document && settings->network.ports.count == 0;
     if (describe_sandbox(invocation, &runtime, &record, err) < 0 ||
         choose_command(invocation, &record.image, &job.argv, err) < 0 ||
         start_sandbox(invocation, &runtime, &record, job.last, err) < 0)
@@ -97,12 +97,12 @@ static int run_job(struct invocation *invocation, struct receipt *receipt, int *
         const char *own = record.image.workdir ? record.image.workdir : "";
         job.workdir = string_format("%s%s", *own == '/' ? "" : "/", own);
     }
-    AUTO_JSON cJSON *result = receipt_start(receipt, &runtime, &record, &job, err) < 0
+    AUTO_JSON cJSON *result = job_report_start(job_report, &runtime, &record, &job, err) < 0
                                   ? NULL
                                   : relay_run(&runtime, record.id, &job, &settings->terminal, err);
     if (result)
         *status = conclude(result);
-    int outcome = result ? receipt_settle(receipt, result, err) : -1;
+    int outcome = result ? job_report_settle(job_report, result, err) : -1;
     /* That the command never started explains whatever else went wrong. */
     if (job_check(&job, result, err) < 0)
         outcome = -1;
@@ -114,19 +114,19 @@ static int run_job(struct invocation *invocation, struct receipt *receipt, int *
 
 static int run(struct invocation *invocation, struct err *err)
 {
-    AUTO_RECEIPT(receipt);
+    AUTO_JOB_REPORT(job_report);
     struct err failure;
     int status = 0;
-    if (receipt_check(invocation->flags, &invocation->settings, err) < 0 ||
-        receipt_open(&receipt, invocation->flags, err) < 0)
+    if (job_report_check(invocation->flags, &invocation->settings, err) < 0 ||
+        job_report_open(&job_report, invocation->flags, err) < 0)
         return -1;
-    bool failed = run_job(invocation, &receipt, &status, &failure) < 0;
+    bool failed = run_job(invocation, &job_report, &status, &failure) < 0;
     if (failed)
         log_fatal(&failure);
     /* A job that failed by itself keeps its own status. */
     if (failed && status == 0)
         status = EXIT_OURS;
-    return receipt_write(&receipt, status, failed ? &failure : NULL, err) < 0 ? -1 : status;
+    return job_report_write(&job_report, status, failed ? &failure : NULL, err) < 0 ? -1 : status;
 }
 
 static int create(struct invocation *invocation, struct err *err)
@@ -167,8 +167,8 @@ const struct command run_commands[] = {
      .operands = "IMAGE [--] [COMMAND...]",
      .summary = "Make a sandbox, run a command in it, and remove it.",
      .groups = GROUPS_LAUNCH,
-     .flags = receipt_args,
-     .flags_size = sizeof(struct receipt_settings),
+     .flags = job_report_args,
+     .flags_size = sizeof(struct job_report_settings),
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .runs_command = true,

@@ -98,7 +98,7 @@ void job_close(struct running_job *running)
     fd_close(&running->socket);
 }
 
-static int explain_file_failure(const struct job *job, enum wire_step step, struct err *err)
+static int explain_file_failure(const struct job *job, enum init_step step, struct err *err)
 {
     const char *path = job->argv.items[1];
 
@@ -126,7 +126,7 @@ int job_check(const struct job *job, const cJSON *result, struct err *err)
     const cJSON *failure = json_get(result, "failure");
     if (!failure)
         return 0;
-    enum wire_step step = (enum wire_step)json_integer(failure, "step", 0);
+    enum init_step step = (enum init_step)json_integer(failure, "step", 0);
     errno = (int)json_integer(failure, "errno", 0);
     switch (step) {
     case STEP_FIND_USER:

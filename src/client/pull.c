@@ -41,7 +41,8 @@ static cJSON *make_order(const struct store *store, const char *action,
     return order;
 }
 
-static void show_event(const struct pull_request *request, const cJSON *event, struct meter *meter)
+static void show_event(const struct pull_request *request, const cJSON *event,
+                       struct progress_bar *bars)
 {
     const char *title = json_string(event, "progress");
     int64_t fetched = json_integer(event, "fetched", 0);
@@ -50,9 +51,9 @@ static void show_event(const struct pull_request *request, const cJSON *event, s
     if (title && request->progress) {
         request->progress(request->listener, (fetched + unpacked) / 2, total, title);
     } else if (title) {
-        meter_show(meter, title, fetched, unpacked, total);
+        progress_bar_show(bars, title, fetched, unpacked, total);
     } else if (json_string(event, "log")) {
-        meter_clear(meter);
+        progress_bar_clear(bars);
         log_line((enum log_level)json_integer(event, "level", LOG_WARNING), "%s",
                  json_string(event, "log"));
     }
@@ -63,14 +64,14 @@ static cJSON *follow(struct task *task, int events, const struct pull_request *r
                      struct err *err)
 {
     AUTO_BUF struct buf input = {0};
-    AUTO_METER struct meter meter = {0};
+    AUTO_PROGRESS_BAR struct progress_bar bars = {0};
     for (;;) {
         const char *end = input.length ? memchr(input.data, '\n', input.length) : NULL;
         if (end) {
             AUTO_JSON cJSON *event = json_parse_own(input.data, (size_t)(end - input.data), err);
             if (!event || json_get(event, "error") || json_get(event, "images"))
                 return TAKE(event);
-            show_event(request, event, &meter);
+            show_event(request, event, &bars);
             buf_drop_front(&input, (size_t)(end - input.data) + 1);
             continue;
         }

@@ -166,7 +166,7 @@ int sandbox_resume(struct task *task, struct runtime *runtime, const char *id, s
     if (!record.persistent)
         return err_set(err, ERR_NOT_FOUND, "Make a new one. Only a named sandbox starts again.",
                        "the sandbox %s has ended", id);
-    if (quota_renew(&runtime->cgroups, &runtime->store.map, &record, err) < 0)
+    if (limits_renew(&runtime->cgroups, &runtime->store.map, &record, err) < 0)
         return -1;
     AUTO_CLOSE int keeper = start_keeper(runtime, &record, true, err);
     AUTO_JSON cJSON *description = await_launch(task, keeper, err);

@@ -22,7 +22,7 @@
 #define FAILED_STATUS (125 << 8) /* as wait gives an exit code */
 
 struct state {
-    struct wire_setup setup;
+    struct init_setup setup;
     int joins[FD_PASS_MAX];
     char *strings;
     char **slots;
@@ -33,15 +33,15 @@ struct state {
     size_t child_count;
 };
 
-static void report(int socket, enum wire_event event, int value, long resident)
+static void report(int socket, enum init_event event, int value, long resident)
 {
-    const struct wire_report message = {event, STEP_FORK, value, (int32_t)resident};
+    const struct init_report message = {event, STEP_FORK, value, (int32_t)resident};
     /* The keeper takes a lost report for our death, so it had better be true. */
     if (fd_send(socket, &message, sizeof message, NULL, 0) < 0 &&
         (errno == ENOMEM || errno == ENOBUFS))
         _exit(1);
     /* The keeper waits for this, and a child that we have just forked may hold the socket too. */
-    if (event == WIRE_EXITED)
+    if (event == INIT_EXITED)
         shutdown(socket, SHUT_WR);
 }
 
@@ -65,16 +65,16 @@ static pid_t fork_child(const struct state *state, bool *joined)
     return _Fork();
 }
 
-static bool receive_spawn(struct state *state, struct wire_spawn *spawn, int fds[4])
+static bool receive_spawn(struct state *state, struct init_spawn *spawn, int fds[4])
 {
-    return fd_receive(WIRE_CONTROL_FD, spawn, sizeof *spawn, fds, 4) == sizeof *spawn &&
-           spawn->size <= WIRE_STRINGS_SIZE &&
-           fd_read_full(WIRE_CONTROL_FD, state->strings, spawn->size) == spawn->size;
+    return fd_receive(INIT_CONTROL_FD, spawn, sizeof *spawn, fds, 4) == sizeof *spawn &&
+           spawn->size <= INIT_STRINGS_SIZE &&
+           fd_read_full(INIT_CONTROL_FD, state->strings, spawn->size) == spawn->size;
 }
 
 static bool spawn_one(struct state *state)
 {
-    struct wire_spawn spawn;
+    struct init_spawn spawn;
     int fds[4];
     if (!receive_spawn(state, &spawn, fds))
         return false;
@@ -83,17 +83,17 @@ static bool spawn_one(struct state *state)
                           .joins = state->joins,
                           .report = fds[0],
                           .stdio = {fds[1], fds[2], fds[3]}};
-    if (!wire_unpack(&spawn, state->strings, state->slots, &child.command))
+    if (!init_unpack(&spawn, state->strings, state->slots, &child.command))
         return false;
     pid_t pid = fork_child(state, &child.joined);
     if (pid == 0)
         init_child_run(&child);
     if (pid < 0) {
-        report(child.report, WIRE_FAILED, errno, 0);
-        report(child.report, WIRE_EXITED, FAILED_STATUS, 0);
+        report(child.report, INIT_FAILED, errno, 0);
+        report(child.report, INIT_EXITED, FAILED_STATUS, 0);
         fd_close(&child.report);
     } else {
-        report(child.report, WIRE_STARTED, pid, 0);
+        report(child.report, INIT_STARTED, pid, 0);
         state->children[state->child_count].pid = pid;
         state->children[state->child_count++].report = child.report;
     }
@@ -118,7 +118,7 @@ static void reap(struct state *state, int signals)
                 kill(pid, SIGKILL);
                 break;
             }
-            report(state->children[i].report, WIRE_EXITED, status, usage.ru_maxrss);
+            report(state->children[i].report, INIT_EXITED, status, usage.ru_maxrss);
             fd_close(&state->children[i].report);
             state->children[i] = state->children[--state->child_count];
             break;
@@ -135,18 +135,18 @@ static int start(struct state *state)
     /* Before any workload: this keeps them out of our memory and descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || prctl(PR_SET_NAME, "cowfold-init", 0, 0, 0) < 0 ||
         sigprocmask(SIG_SETMASK, &children, NULL) < 0 ||
-        fd_receive(WIRE_CONTROL_FD, &state->setup, sizeof state->setup, state->joins,
+        fd_receive(INIT_CONTROL_FD, &state->setup, sizeof state->setup, state->joins,
                    FD_PASS_MAX) != sizeof state->setup)
         return -1;
-    state->slots = mmap(NULL, WIRE_STRINGS_MAX * sizeof(char *) + WIRE_STRINGS_SIZE,
+    state->slots = mmap(NULL, INIT_STRINGS_MAX * sizeof(char *) + INIT_STRINGS_SIZE,
                         PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
     if (state->slots == MAP_FAILED)
         return -1;
-    state->strings = (char *)(state->slots + WIRE_STRINGS_MAX);
+    state->strings = (char *)(state->slots + INIT_STRINGS_MAX);
     AUTO_CLOSE int signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
     AUTO_CLOSE int proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (signals < 0 || proc < 0 ||
-        fd_send(WIRE_CONTROL_FD, &(struct wire_launched){0}, sizeof(struct wire_launched), &proc,
+        fd_send(INIT_CONTROL_FD, &(struct init_launched){0}, sizeof(struct init_launched), &proc,
                 1) < 0)
         return -1;
     return fd_take(&signals);
@@ -159,7 +159,7 @@ int main(void)
     if (signals < 0)
         return 1;
     for (;;) {
-        struct pollfd fds[] = {{signals, POLLIN, 0}, {WIRE_CONTROL_FD, POLLIN, 0}};
+        struct pollfd fds[] = {{signals, POLLIN, 0}, {INIT_CONTROL_FD, POLLIN, 0}};
         if (poll(fds, COUNT(fds), -1) < 0 && errno != EINTR)
             return 1;
         if (fds[0].revents)

@@ -10,9 +10,9 @@
 
 /* A process between init's fork and its exec. */
 struct child {
-    const struct wire_setup *setup;
-    const struct wire_spawn *spawn;
-    struct wire_command command;
+    const struct init_setup *setup;
+    const struct init_spawn *spawn;
+    struct init_command command;
     const int *joins;
     bool joined; /* it was born in its cgroup */
     int report;
@@ -23,13 +23,13 @@ struct child {
 __attribute__((noreturn)) void init_child_run(struct child *child);
 
 /* Reports the step and errno, and exits. */
-__attribute__((noreturn)) void init_child_fail(const struct child *child, enum wire_step step);
+__attribute__((noreturn)) void init_child_fail(const struct child *child, enum init_step step);
 
 /* Resolves USER[:GROUP], each a name or a number, in the sandbox's /etc. "" is root. Sets errno. */
 int init_find_user(const char *text, struct identity *identity, char home[PATH_MAX]);
 
 /* The file operations, whose paths lie beneath /workspace. Each uses stdin and stdout.
- *   read PATH BYTE LINE MOST   a wire_read_header, then at most MOST bytes, starting LINE lines
+ *   read PATH BYTE LINE MOST   a init_read_header, then at most MOST bytes, starting LINE lines
  *                              after BYTE
  *   write PATH, append PATH
  *   list PATH DEPTH            "TYPE SIZE PATH" and a NUL for each entry; TYPE is f, d, l or o,

@@ -12,15 +12,15 @@
 #include "cowfold/linux/filter.h"
 #include "init.h"
 
-static int report(const struct child *child, struct wire_report message, const int *fd)
+static int report(const struct child *child, struct init_report message, const int *fd)
 {
     return fd_send(child->report, &message, sizeof message, fd, fd ? 1 : 0) < 0 ? -1 : 0;
 }
 
-void init_child_fail(const struct child *child, enum wire_step step)
+void init_child_fail(const struct child *child, enum init_step step)
 {
     int error = errno;
-    report(child, (struct wire_report){WIRE_FAILED, step, error, 0}, NULL);
+    report(child, (struct init_report){INIT_FAILED, step, error, 0}, NULL);
     _exit(step != STEP_EXEC ? 125 : error == ENOENT ? 127 : 126);
 }
 
@@ -41,7 +41,7 @@ static int mark(const struct child *child)
     if (unshare(CLONE_NEWCGROUP) < 0)
         return -1;
     AUTO_CLOSE int marker = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC);
-    return marker < 0 ? -1 : report(child, (struct wire_report){.event = WIRE_MARKED}, &marker);
+    return marker < 0 ? -1 : report(child, (struct init_report){.event = INIT_MARKED}, &marker);
 }
 
 static int confine(const struct child *child)
@@ -67,7 +67,7 @@ static int open_terminal(const struct child *child, uid_t owner)
         ioctl(terminal, TIOCSWINSZ, &size) < 0 || fchown(terminal, owner, (gid_t)-1) < 0 ||
         fd_arrange((int[]){terminal, terminal, terminal}, 3) < 0)
         return -1;
-    return report(child, (struct wire_report){.event = WIRE_OPENED}, &master);
+    return report(child, (struct init_report){.event = INIT_OPENED}, &master);
 }
 
 /* A failure shows when the directory is entered. */
@@ -140,7 +140,7 @@ static void search_and_execute(char **argv, char **env)
 
 void init_child_run(struct child *child)
 {
-    const struct wire_command *command = &child->command;
+    const struct init_command *command = &child->command;
     uint32_t flags = child->spawn->flags;
     struct identity identity;
     char home[5 + PATH_MAX] = "HOME=";
@@ -149,18 +149,18 @@ void init_child_run(struct child *child)
         init_child_fail(child, STEP_CONFINE);
     if (init_find_user(command->user, &identity, home + 5) < 0)
         init_child_fail(child, STEP_FIND_USER);
-    if ((flags & WIRE_TERMINAL) && open_terminal(child, identity.uid) < 0)
+    if ((flags & INIT_TERMINAL) && open_terminal(child, identity.uid) < 0)
         init_child_fail(child, STEP_TERMINAL);
-    if (flags & WIRE_MAKE_WORKDIR)
+    if (flags & INIT_MAKE_WORKDIR)
         make_workdir(command->workdir);
     if (privileges_drop(&identity, child->setup->capabilities) < 0)
         init_child_fail(child, STEP_BECOME_USER);
-    if ((flags & WIRE_WORKDIR_IN_WORKSPACE) &&
+    if ((flags & INIT_WORKDIR_IN_WORKSPACE) &&
         init_resolve_path(command->workdir, (char[PATH_MAX]){0}) < 0)
         init_child_fail(child, errno == EXDEV ? STEP_PATH_LEAVES : STEP_WORKDIR);
     if (chdir(command->workdir) < 0)
         init_child_fail(child, STEP_WORKDIR);
-    if (flags & WIRE_FILE_HELPER) {
+    if (flags & INIT_FILE_HELPER) {
         init_files_run(child);
         _exit(0);
     }

@@ -74,7 +74,7 @@ static void read_file(const struct child *child, const char *path, char **number
 {
     struct stat status;
     int file = open_regular(child, path, O_RDONLY, &status);
-    struct wire_read_header header = {
+    struct init_read_header header = {
         .size = status.st_size,
         .start =
             skip_lines(child, file, strtoll(numbers[0], NULL, 10), strtoll(numbers[1], NULL, 10))};

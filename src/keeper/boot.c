@@ -86,12 +86,13 @@ static int launch_first(struct keeper *keeper, const struct launch *launch, stru
         launch_clone(launch, &keeper->init, err) < 0 ||
         idmap_write(&keeper->store->map, keeper->init.pid, err) < 0)
         return -1;
-    AUTO(placement_end) struct placement apart = placement_separate(keeper->init.pid);
+    AUTO(cpu_affinity_end) struct cpu_affinity apart = cpu_affinity_separate(keeper->init.pid);
     if ((keeper->user_namespace = keeper_open_namespace(keeper, "user", err)) < 0 ||
         (!unified && make_cgroups(keeper, err) < 0) || make_dirs(keeper, err) < 0 ||
         launch_release(&keeper->init, err) < 0 || network_start(keeper, err) < 0)
         return -1;
-    return placement_end(&apart) < 0 ? err_errno(err, NULL, "cannot give init its processors") : 0;
+    return cpu_affinity_end(&apart) < 0 ? err_errno(err, NULL, "cannot give init its processors")
+                                        : 0;
 }
 
 static int launch_again(struct keeper *keeper, const struct launch *launch, struct err *err)

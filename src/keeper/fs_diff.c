@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "cowfold/base/clock.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/glob.h"
 #include "cowfold/base/path.h"
@@ -44,7 +45,7 @@ static uint64_t mark_of(const struct stat *status)
     if (!status->st_mode)
         return 0;
     uint64_t identity =
-        S_ISDIR(status->st_mode) ? 0 : (uint64_t)ledger_ctime(status) * 31 + status->st_ino;
+        S_ISDIR(status->st_mode) ? 0 : (uint64_t)clock_file_changed(status) * 31 + status->st_ino;
     return identity << 16 | status->st_mode;
 }
 
@@ -116,7 +117,7 @@ static int note_tree(struct stocktaking *stock, const char *mount, const struct 
 
 static int note_share(struct stocktaking *stock, const struct share *share, struct err *err)
 {
-    const struct workspace *workspace = stock->keeper->workspace;
+    const struct shares *workspace = stock->keeper->workspace;
     AUTO_STRV struct strv paths = {0};
     if (share->spec.mode == MODE_RO)
         return 0;
@@ -143,7 +144,7 @@ static int by_path(const void *left, const void *right)
 
 static int note_all(struct stocktaking *stock, struct err *err)
 {
-    const struct workspace *workspace = stock->keeper->workspace;
+    const struct shares *workspace = stock->keeper->workspace;
     AUTO_STRV struct strv root = {0};
     if (keeper_plan_root(stock->keeper, &stock->plan, err) < 0)
         return -1;
@@ -153,7 +154,7 @@ static int note_all(struct stocktaking *stock, struct err *err)
     if (note_tree(stock, "", &root, err) < 0)
         return -1;
     for (size_t i = 0; workspace && i < workspace->count; i++)
-        if (note_share(stock, &workspace->shares[i], err) < 0)
+        if (note_share(stock, &workspace->items[i], err) < 0)
             return -1;
     if (stock->lines.count > 1)
         qsort(stock->lines.items, stock->lines.count, sizeof(char *), by_path);
@@ -172,7 +173,7 @@ static int write_inventory(void *opaque, cJSON *reply, struct err *err)
     if (fd_write_all(stock->file, text.data, text.length) < 0)
         return err_errno(err, NULL, "cannot keep the list of files");
     /* A write within the same tick of the file clock would leave no trace. */
-    ledger_wait_past(ledger_now());
+    clock_file_wait_past(clock_file_now());
     return 0;
 }
 
@@ -275,12 +276,12 @@ static int serve_inventory(struct keeper_request *request, struct err *err)
     return reply ? 0 : -1;
 }
 
-const struct keeper_handler inventory_handlers[] = {
+const struct keeper_handler fs_diff_handlers[] = {
     {"inventory", serve_inventory},
     {0},
 };
 
-int inventory_take(struct task *task, struct runtime *runtime, const char *id, struct err *err)
+int fs_diff_take(struct task *task, struct runtime *runtime, const char *id, struct err *err)
 {
     AUTO_CLOSE int file = memfd_create("inventory", MFD_CLOEXEC);
     AUTO_JSON cJSON *request = channel_request("inventory");
@@ -290,8 +291,8 @@ int inventory_take(struct task *task, struct runtime *runtime, const char *id, s
     return reply ? fd_take(&file) : -1;
 }
 
-cJSON *inventory_changes(struct task *task, struct runtime *runtime, const char *id, int inventory,
-                         int64_t limit, const struct strv *except, struct err *err)
+cJSON *fs_diff_changes(struct task *task, struct runtime *runtime, const char *id, int inventory,
+                       int64_t limit, const struct strv *except, struct err *err)
 {
     AUTO_JSON cJSON *request = channel_request("inventory");
     json_add_integer(request, "limit", limit);

@@ -139,7 +139,7 @@ static int detach(const struct keeper_start *start, struct keeper *keeper, struc
 static void plan_cgroups(const struct keeper_start *start, struct keeper *keeper)
 {
     bool used[CONTROLLERS];
-    quota_controllers(keeper->record, used);
+    limits_controllers(keeper->record, used);
     strv_done(&keeper->record->cgroups);
     cgroup_plan(start->cgroups, keeper->record->id, used, &keeper->cgroup,
                 &keeper->record->cgroups);
@@ -170,7 +170,7 @@ static int claim_stopped(const struct keeper_start *start, struct keeper *keeper
     plan_cgroups(start, keeper);
     keeper->dir = fd_take(&dir);
     keeper->disk.used = -1;
-    return record_write(keeper->store, record, err) < 0 ? -1 : seal_recover(keeper, err);
+    return record_write(keeper->store, record, err) < 0 ? -1 : snapshots_recover(keeper, err);
 }
 
 /* The name is relative to the store, our working directory, and so always fits. */

@@ -50,10 +50,10 @@ static int pack(const struct keeper *keeper, const struct job *job, struct buf *
     strv_add_owned(&strings, choose_workdir(keeper->record, job));
     strv_add_all(&strings, &job->argv);
     strv_add_all(&strings, &env);
-    struct wire_spawn spawn = {
-        .flags = (job->file_helper ? WIRE_FILE_HELPER : 0U) | (job->terminal ? WIRE_TERMINAL : 0U) |
-                 (job->workdir_in_workspace ? WIRE_WORKDIR_IN_WORKSPACE : 0U) |
-                 (job->make_workdir || !job->workdir ? WIRE_MAKE_WORKDIR : 0U),
+    struct init_spawn spawn = {
+        .flags = (job->file_helper ? INIT_FILE_HELPER : 0U) | (job->terminal ? INIT_TERMINAL : 0U) |
+                 (job->workdir_in_workspace ? INIT_WORKDIR_IN_WORKSPACE : 0U) |
+                 (job->make_workdir || !job->workdir ? INIT_MAKE_WORKDIR : 0U),
         .argument_count = (uint32_t)job->argv.count,
         .variable_count = (uint32_t)env.count,
         .rows = (uint16_t)job->rows,
@@ -64,8 +64,8 @@ static int pack(const struct keeper *keeper, const struct job *job, struct buf *
         buf_add(message, string, strlen(string) + 1);
     spawn.size = (uint32_t)(message->length - sizeof spawn);
     memcpy(message->data, &spawn, sizeof spawn);
-    if (job->argv.count == 0 || spawn.size > WIRE_STRINGS_SIZE ||
-        strings.count + 3 > WIRE_STRINGS_MAX)
+    if (job->argv.count == 0 || spawn.size > INIT_STRINGS_SIZE ||
+        strings.count + 3 > INIT_STRINGS_MAX)
         return err_set(err, ERR_ARGUMENT, "Put long input in a file, or on standard input.",
                        "the command is empty, or with its environment is over 2 MiB");
     return 0;
@@ -126,19 +126,19 @@ void process_release(struct keeper *keeper, struct process *process)
     string_set(&process->name, NULL);
 }
 
-static void take_report(struct process *process, const struct wire_report *report, int *fd)
+static void take_report(struct process *process, const struct init_report *report, int *fd)
 {
-    if (report->event == WIRE_STARTED && report->value > 1) {
+    if (report->event == INIT_STARTED && report->value > 1) {
         process->pid = report->value;
-    } else if (report->event == WIRE_MARKED && process->marker < 0) {
+    } else if (report->event == INIT_MARKED && process->marker < 0) {
         process->marker = fd_take(fd);
-    } else if (report->event == WIRE_OPENED && process->terminal < 0) {
+    } else if (report->event == INIT_OPENED && process->terminal < 0) {
         process->terminal = fd_take(fd);
-    } else if (report->event == WIRE_FAILED) {
+    } else if (report->event == INIT_FAILED) {
         process->failed = true;
-        process->step = (enum wire_step)report->step;
+        process->step = (enum init_step)report->step;
         process->error = report->value;
-    } else if (report->event == WIRE_EXITED) {
+    } else if (report->event == INIT_EXITED) {
         process->exited = true;
         process->exit_code = spawn_exit_code(report->value);
         process->resident = (int64_t)report->resident * 1024;
@@ -149,7 +149,7 @@ void process_update(struct process *process)
 {
     /* Bounded, so that an init which babbles cannot hold the keeper. */
     for (int count = 0; count < 8 && !process->exited; count++) {
-        struct wire_report report;
+        struct init_report report;
         AUTO_CLOSE int fd = -1;
         ssize_t got = fd_receive(process->report, &report, sizeof report, &fd, 1);
         /* The report stays in the socket. */
@@ -158,7 +158,7 @@ void process_update(struct process *process)
         /* Init is gone, and the kernel has killed the process with it. */
         process->lost = got != sizeof report;
         if (process->lost)
-            report = (struct wire_report){.event = WIRE_EXITED, .value = SIGKILL};
+            report = (struct init_report){.event = INIT_EXITED, .value = SIGKILL};
         take_report(process, &report, &fd);
     }
     if (process->exited)

@@ -80,8 +80,8 @@ static const struct keeper_handler own_handlers[] = {
 static int dispatch(struct keeper_request *request, struct err *err)
 {
     static const struct keeper_handler *const tables[] = {
-        process_run_handlers, own_handlers,       process_background_handlers,
-        workspace_handlers,   inventory_handlers, seal_handlers,
+        process_run_handlers, own_handlers,     process_background_handlers,
+        workspace_handlers,   fs_diff_handlers, seal_handlers,
     };
     const char *op = json_string(request->body, "op");
     for (size_t i = 0; i < COUNT(tables); i++)

@@ -20,7 +20,7 @@ enum outcome {
 };
 
 /* Counts from before the command, to tell what happened during it. */
-struct baseline {
+struct baseline_entry {
     int64_t oom_kills;
     unsigned overruns;
     struct network_mark connections;
@@ -74,7 +74,7 @@ static enum outcome supervise(struct keeper_request *request, struct process *pr
 }
 
 static void describe_result(const struct keeper_request *request, const struct process *process,
-                            enum outcome outcome, const struct baseline *before)
+                            enum outcome outcome, const struct baseline_entry *before)
 {
     struct keeper *keeper = request->keeper;
     cJSON *result = request->reply;
@@ -128,8 +128,8 @@ static int serve_run(struct keeper_request *request, struct err *err)
 {
     struct keeper *keeper = request->keeper;
     struct process process = PROCESS_NONE;
-    const struct baseline before = {cgroup_oom_kills(&keeper->cgroup), keeper->disk.overruns,
-                                    network_mark(keeper), !keeper->processes};
+    const struct baseline_entry before = {cgroup_oom_kills(&keeper->cgroup), keeper->disk.overruns,
+                                          network_mark(keeper), !keeper->processes};
     if (process_spawn(request, request->fds, &process, err) < 0) {
         process_release(keeper, &process);
         return -1;

@@ -81,7 +81,7 @@ static int place_draft(const struct draft *draft, struct err *err)
     return fd_take(&no_sweep);
 }
 
-int seal_recover(struct keeper *keeper, struct err *err)
+int snapshots_recover(struct keeper *keeper, struct err *err)
 {
     struct record *record = keeper->record;
     if (!record->moving)
@@ -145,7 +145,7 @@ static int replace_state(struct keeper *keeper, struct record *next, const char 
     if (commit(keeper, next, err) < 0)
         return -1;
     keeper_halt(keeper);
-    int result = seal_recover(keeper, err);
+    int result = snapshots_recover(keeper, err);
     bool moved = result == 0;
     /* Before the boot, so that the files outlive an unnamed sandbox whose boot fails. */
     if (moved && name)

@@ -5,6 +5,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "cowfold/base/clock.h"
 #include "cowfold/keeper/worker.h"
 #include "cowfold/project/share.h"
 
@@ -16,36 +17,36 @@
     " 'core.attributesFile=" SHARE_GIT_RULES "/attributes'"                                        \
     " 'filter.cowfold-hidden.clean=git cat-file blob :%f'"
 
-static bool follows_host(const struct workspace *workspace)
+static bool follows_host(const struct shares *workspace)
 {
     for (size_t i = 0; i < workspace->count; i++)
-        if (share_is_host(&workspace->shares[i]) && workspace->shares[i].spec.mode != MODE_COPY)
+        if (share_is_host(&workspace->items[i]) && workspace->items[i].spec.mode != MODE_COPY)
             return true;
     return false;
 }
 
 /* That of `cowfold run`, whose only command starts at once. */
-static bool is_single_use(const struct workspace *workspace)
+static bool is_single_use(const struct shares *workspace)
 {
     return !workspace->record->persistent && !workspace->record->server;
 }
 
 static int survey(void *argument, cJSON *reply, struct err *err)
 {
-    struct workspace *workspace = argument;
+    struct shares *workspace = argument;
     if (share_prepare_all(workspace, err) < 0)
         return -1;
     json_add_bool(reply, "watched", workspace->watch >= 0);
     cJSON *list = json_add(reply, "shares", json_array());
     for (size_t i = 0; i < workspace->count; i++)
-        json_add(list, NULL, share_findings_to_json(&workspace->shares[i].found));
+        json_add(list, NULL, share_findings_to_json(&workspace->items[i].found));
     return 0;
 }
 
 static int show(struct task *task, struct keeper *keeper, struct err *err)
 {
-    struct workspace *workspace = keeper->workspace;
-    workspace->epoch = ledger_now();
+    struct shares *workspace = keeper->workspace;
+    workspace->epoch = clock_file_now();
     AUTO_JSON cJSON *reply =
         worker_call(task, keeper, &(struct worker){survey, workspace, workspace->watch, -1}, err);
     if (!reply)
@@ -54,7 +55,7 @@ static int show(struct task *task, struct keeper *keeper, struct err *err)
         return err_set(err, ERR_CANCELLED, "Try again.", "the sandbox stopped");
     if (!json_bool(reply, "watched"))
         fd_close(&workspace->watch);
-    struct share *share = workspace->shares;
+    struct share *share = workspace->items;
     const cJSON *item;
     cJSON_ArrayForEach (item, json_get(reply, "shares")) {
         struct share_findings *found = &share++->found;
@@ -65,7 +66,7 @@ static int show(struct task *task, struct keeper *keeper, struct err *err)
         return -1;
     const struct share *project = share_find(workspace, SHARE_PROJECT);
     if (project && share_is_layered(project))
-        ledger_wait_past(workspace->epoch);
+        clock_file_wait_past(workspace->epoch);
     workspace->stale = false;
     return 0;
 }
@@ -76,12 +77,12 @@ int workspace_attach(struct keeper *keeper, struct err *err)
     if (!mount_settings_any(mounts) && mounts->caches.count == 0)
         return 0;
     const struct idmap *map = &keeper->store->map;
-    struct workspace *workspace = keeper->workspace = memory_new(sizeof *workspace);
-    *workspace = (struct workspace){.store = keeper->store,
-                                    .record = keeper->record,
-                                    .uid = geteuid() == 0 ? map->uids.items[0].outside : 0,
-                                    .gid = geteuid() == 0 ? map->gids.items[0].outside : 0,
-                                    .watch = -1};
+    struct shares *workspace = keeper->workspace = memory_new(sizeof *workspace);
+    *workspace = (struct shares){.store = keeper->store,
+                                 .record = keeper->record,
+                                 .uid = geteuid() == 0 ? map->uids.items[0].outside : 0,
+                                 .gid = geteuid() == 0 ? map->gids.items[0].outside : 0,
+                                 .watch = -1};
     if (share_plan(workspace, err) < 0)
         return -1;
     if (follows_host(workspace) && !is_single_use(workspace))
@@ -89,7 +90,7 @@ int workspace_attach(struct keeper *keeper, struct err *err)
     return show(NULL, keeper, err);
 }
 
-static bool host_may_have_changed(const struct workspace *workspace)
+static bool host_may_have_changed(const struct shares *workspace)
 {
     int pending = 1;
     if (workspace->watch >= 0)
@@ -108,13 +109,13 @@ static void forget_events(int watch)
 static int flush(void *argument, cJSON *reply, struct err *err)
 {
     (void)reply;
-    const struct workspace *workspace = argument;
+    const struct shares *workspace = argument;
     return syncfs(workspace->store->fd) < 0 ? err_errno(err, NULL, "cannot sync the store") : 0;
 }
 
 int workspace_refresh(struct task *task, struct keeper *keeper, struct err *err)
 {
-    struct workspace *workspace = keeper->workspace;
+    struct shares *workspace = keeper->workspace;
     if (!workspace)
         return 0;
     bool just_mounted = is_single_use(workspace) && !workspace->used;
@@ -151,16 +152,16 @@ void workspace_put_environment(const struct keeper *keeper, struct strv *env)
 
 void workspace_detach(struct keeper *keeper)
 {
-    AUTO_FREE struct workspace *workspace = TAKE(keeper->workspace);
+    AUTO_FREE struct shares *workspace = TAKE(keeper->workspace);
     if (!workspace)
         return;
-    for (struct share *share = workspace->shares; share < workspace->shares + workspace->count;
+    for (struct share *share = workspace->items; share < workspace->items + workspace->count;
          share++) {
         fd_close(&share->mount);
         mount_spec_done(&share->spec);
         share_findings_done(&share->found);
         free(share->key);
     }
-    free(workspace->shares);
+    free(workspace->items);
     fd_close(&workspace->watch);
 }

@@ -195,9 +195,9 @@ static int run_mappers(const struct idmap *map, pid_t pid, struct err *err)
     pid_t users = start_mapper("newuidmap", pid, &map->uids, mapper_end, err);
     if (users < 0)
         return -1;
-    struct placement apart = placement_separate(users);
+    struct cpu_affinity apart = cpu_affinity_separate(users);
     pid_t groups = start_mapper("newgidmap", pid, &map->gids, mapper_end, err);
-    int stuck = placement_end(&apart) < 0 ? errno : 0;
+    int stuck = cpu_affinity_end(&apart) < 0 ? errno : 0;
     fd_close(&mapper_end);
     bool mapped = spawn_wait(users) == 0;
     if (groups < 0)

@@ -2,44 +2,35 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <time.h>
 
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 
 #define PASSES_BEFORE_SORTING 128
-#define SECOND ((int64_t)1000000000)
 
-/* A stored census starts with one of these that holds its time. Two paths with the same hash can
- * only cause a conflict that is not one. */
+/* A stored host index starts with one of these that holds its time. Two paths with the same hash
+ * can only cause a conflict that is not one. */
 struct item {
     uint64_t hash;
     uint64_t inode;
 };
 
-uint64_t ledger_hash(uint64_t hash, const char *text)
+void host_index_start(struct host_index *index, int64_t time)
 {
-    for (; *text; text++)
-        hash = (hash ^ (unsigned char)*text) * 0x100000001b3U; /* FNV-1a */
-    return hash;
+    index->time = time;
+    host_index_add(index, 0, (uint64_t)time);
 }
 
-void census_start(struct census *census, int64_t time)
+void host_index_add(struct host_index *index, uint64_t path_hash, uint64_t inode)
 {
-    census->time = time;
-    census_add(census, 0, (uint64_t)time);
+    buf_add(&index->items, &(struct item){path_hash, inode}, sizeof(struct item));
 }
 
-void census_add(struct census *census, uint64_t path_hash, uint64_t inode)
+int host_index_write(const struct host_index *index, int store, const char *path, bool durable,
+                     struct err *err)
 {
-    buf_add(&census->items, &(struct item){path_hash, inode}, sizeof(struct item));
-}
-
-int census_write(const struct census *census, int store, const char *path, bool durable,
-                 struct err *err)
-{
-    return file_replace(store, path, buf_text(&census->items), census->items.length, durable, err);
+    return file_replace(store, path, buf_text(&index->items), index->items.length, durable, err);
 }
 
 static int compare_items(const void *left, const void *right)
@@ -49,92 +40,65 @@ static int compare_items(const void *left, const void *right)
     return (one > other) - (one < other);
 }
 
-int ledger_read(struct ledger *ledger, int store, const char *census_path, const char *ledger_path,
-                struct err *err)
+int baseline_read(struct baseline *baseline, int store, const char *host_index_path,
+                  const char *baseline_path, struct err *err)
 {
-    /* They are written in the other order, so the ledger is never older than the census. */
-    if ((census_path && file_read(store, census_path, 4 * GIB, &ledger->census.items, err) < 0) ||
-        (ledger_path && file_read(store, ledger_path, 4 * GIB, &ledger->entries, err) < 0))
+    /* They are written in the other order, so the baseline is never older than the host index. */
+    if ((host_index_path &&
+         file_read(store, host_index_path, 4 * GIB, &baseline->host_index.items, err) < 0) ||
+        (baseline_path && file_read(store, baseline_path, 4 * GIB, &baseline->entries, err) < 0))
         return -1;
-    if (ledger->census.items.length >= sizeof(struct item))
-        ledger->census.time = (int64_t)((struct item *)ledger->census.items.data)->inode;
+    if (baseline->host_index.items.length >= sizeof(struct item))
+        baseline->host_index.time =
+            (int64_t)((struct item *)baseline->host_index.items.data)->inode;
     return 0;
 }
 
 /* Sorting costs as much as hundreds of passes, and most sandboxes change only a few files. */
-static const struct item *find_item(struct ledger *ledger, uint64_t hash)
+static const struct item *find_item(struct baseline *baseline, uint64_t hash)
 {
-    struct item *items = (struct item *)ledger->census.items.data;
-    size_t count = ledger->census.items.length / sizeof *items;
-    if (count == 0 || ++ledger->lookups < PASSES_BEFORE_SORTING) {
+    struct item *items = (struct item *)baseline->host_index.items.data;
+    size_t count = baseline->host_index.items.length / sizeof *items;
+    if (count == 0 || ++baseline->lookups < PASSES_BEFORE_SORTING) {
         for (size_t i = 0; i < count; i++)
             if (items[i].hash == hash)
                 return &items[i];
         return NULL;
     }
-    if (ledger->lookups == PASSES_BEFORE_SORTING)
+    if (baseline->lookups == PASSES_BEFORE_SORTING)
         qsort(items, count, sizeof *items, compare_items);
     return bsearch(&(struct item){hash, 0}, items, count, sizeof *items, compare_items);
 }
 
-void ledger_done(struct ledger *ledger)
+void baseline_done(struct baseline *baseline)
 {
-    buf_done(&ledger->census.items);
-    buf_done(&ledger->entries);
+    buf_done(&baseline->host_index.items);
+    buf_done(&baseline->entries);
 }
 
-const char *ledger_peek(const struct ledger *ledger)
+const char *baseline_peek(const struct baseline *baseline)
 {
-    size_t at = ledger->cursor + sizeof(struct baseline);
-    return at < ledger->entries.length ? ledger->entries.data + at : NULL;
+    size_t at = baseline->cursor + sizeof(struct baseline_entry);
+    return at < baseline->entries.length ? baseline->entries.data + at : NULL;
 }
 
-struct baseline ledger_baseline(struct ledger *ledger, const char *path)
+struct baseline_entry baseline_find(struct baseline *baseline, const char *path)
 {
-    struct baseline baseline = {.time = ledger->census.time};
-    for (const char *next; (next = ledger_peek(ledger)) && path_compare(next, path) <= 0;) {
-        ledger->cursor += sizeof baseline + strlen(next) + 1;
+    struct baseline_entry base = {.time = baseline->host_index.time};
+    for (const char *next; (next = baseline_peek(baseline)) && path_compare(next, path) <= 0;) {
+        baseline->cursor += sizeof base + strlen(next) + 1;
         if (text_equal(next, path)) {
-            memcpy(&baseline, next - sizeof baseline, sizeof baseline);
-            return baseline;
+            memcpy(&base, next - sizeof base, sizeof base);
+            return base;
         }
     }
-    const struct item *found = find_item(ledger, ledger_hash(LEDGER_HASH_START, path));
-    baseline.inode = found ? found->inode : INODE_ABSENT;
-    return baseline;
+    const struct item *found = find_item(baseline, text_hash(TEXT_HASH_START, path));
+    base.inode = found ? found->inode : INODE_ABSENT;
+    return base;
 }
 
-void ledger_add(struct buf *entries, const char *path, const struct baseline *baseline)
+void baseline_add(struct buf *entries, const char *path, const struct baseline_entry *base)
 {
-    buf_add(entries, baseline, sizeof *baseline);
+    buf_add(entries, base, sizeof *base);
     buf_add(entries, path, strlen(path) + 1);
-}
-
-static int64_t read_clock(clockid_t clock)
-{
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return now.tv_sec * SECOND + now.tv_nsec;
-}
-
-int64_t ledger_now(void)
-{
-    return read_clock(CLOCK_REALTIME);
-}
-
-int64_t ledger_ctime(const struct stat *status)
-{
-    return status->st_ctim.tv_sec * SECOND + status->st_ctim.tv_nsec;
-}
-
-int64_t ledger_passed(void)
-{
-    return read_clock(CLOCK_REALTIME_COARSE) - 1;
-}
-
-void ledger_wait_past(int64_t time)
-{
-    /* Bounded, because the clock may be set back. */
-    for (int tries = 0; tries < 200 && ledger_passed() < time; tries++)
-        nanosleep(&(struct timespec){.tv_nsec = 200000}, NULL);
 }

@@ -1,10 +1,11 @@
-/* Finding a project's changes, and judging each against the ledger. */
+/* Finding a project's changes, and judging each against the baseline. */
 #include "changes.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
@@ -13,7 +14,7 @@
 
 struct collector {
     struct changes *changes;
-    struct ledger ledger;
+    struct baseline baseline;
     struct hide_rules rules;
     int pinned;
     bool thorough;
@@ -24,7 +25,7 @@ struct collector {
 
 static void collector_done(struct collector *collector)
 {
-    ledger_done(&collector->ledger);
+    baseline_done(&collector->baseline);
     hide_rules_done(&collector->rules);
     fd_close(&collector->pinned);
 }
@@ -47,12 +48,13 @@ static uint64_t version_of(const struct stat *status)
 {
     if (!status->st_mode || S_ISDIR(status->st_mode))
         return status->st_mode + 1;
-    return ((uint64_t)ledger_ctime(status) ^ (uint64_t)status->st_ino << 40) | (uint64_t)1 << 63;
+    return ((uint64_t)clock_file_changed(status) ^ (uint64_t)status->st_ino << 40) | (uint64_t)1
+                                                                                         << 63;
 }
 
 bool changes_is_delivered(const struct change *change)
 {
-    return change->baseline.delivered == version_of(&change->after.status);
+    return change->base.delivered == version_of(&change->after.status);
 }
 
 void changes_mark_delivered(const struct changes *changes, struct change *change)
@@ -60,10 +62,11 @@ void changes_mark_delivered(const struct changes *changes, struct change *change
     const struct stat *host = &change->before.status;
     const struct stat *own = &change->after.status;
     /* A file written in this very tick could be written again and keep its ctime. */
-    bool at_rest = !own->st_mode || S_ISDIR(own->st_mode) || ledger_ctime(own) <= changes->started;
-    bool numbered = change->baseline.inode != INODE_UNKNOWN;
-    change->baseline = (struct baseline){
-        .time = ledger_ctime(host),
+    bool at_rest =
+        !own->st_mode || S_ISDIR(own->st_mode) || clock_file_changed(own) <= changes->started;
+    bool numbered = change->base.inode != INODE_UNKNOWN;
+    change->base = (struct baseline_entry){
+        .time = clock_file_changed(host),
         .inode = !host->st_mode ? INODE_ABSENT
                  : numbered     ? host->st_ino
                                 : INODE_UNKNOWN,
@@ -75,15 +78,15 @@ void changes_mark_delivered(const struct changes *changes, struct change *change
 static bool host_has_changed(const struct change *change)
 {
     const struct stat *host = &change->before.status;
-    const struct baseline *baseline = &change->baseline;
-    if (!host->st_mode || baseline->inode == INODE_ABSENT)
-        return !host->st_mode != (baseline->inode == INODE_ABSENT);
+    const struct baseline_entry *base = &change->base;
+    if (!host->st_mode || base->inode == INODE_ABSENT)
+        return !host->st_mode != (base->inode == INODE_ABSENT);
     /* A directory is removed only once it is empty, so its entries speak for it. */
     if (S_ISDIR(host->st_mode) && !S_ISDIR(change->after.status.st_mode))
         return false;
     /* The number catches an old file that came here with its directory. */
-    return ledger_ctime(host) > baseline->time ||
-           (baseline->inode != INODE_UNKNOWN && baseline->inode != host->st_ino);
+    return clock_file_changed(host) > base->time ||
+           (base->inode != INODE_UNKNOWN && base->inode != host->st_ino);
 }
 
 /* A pinned tree is the original, so it can show that only one side has really changed. */
@@ -116,7 +119,7 @@ static void judge(const struct collector *collector, struct change *change)
     if (compare && !change->too_deep &&
         tree_node_same(&change->before, &change->after, change->path))
         changes_mark_delivered(collector->changes, change);
-    else if (change->conflict && collector->pinned >= 0 && !change->baseline.delivered)
+    else if (change->conflict && collector->pinned >= 0 && !change->base.delivered)
         consult_pinned(collector, change);
 }
 
@@ -137,16 +140,16 @@ static bool is_hidden(struct collector *collector, const struct change *change)
     return false;
 }
 
-static bool is_mount_point(const struct workspace *workspace, const char *path)
+static bool is_mount_point(const struct shares *shares, const char *path)
 {
-    for (size_t i = 0; i < workspace->count; i++)
-        if (text_equal(path_within(workspace->shares[i].spec.target, WORKSPACE), path))
+    for (size_t i = 0; i < shares->count; i++)
+        if (text_equal(path_within(shares->items[i].spec.target, WORKSPACE), path))
             return true;
     return false;
 }
 
 static int add(struct collector *collector, const struct tree_entry *entry,
-               const struct baseline *baseline, struct err *err)
+               const struct baseline_entry *base, struct err *err)
 {
     struct changes *changes = collector->changes;
     collector->path_bytes += (int64_t)strlen(entry->path);
@@ -156,7 +159,7 @@ static int add(struct collector *collector, const struct tree_entry *entry,
     struct change *parent = changes->count ? changes->items[changes->count - 1] : NULL;
     while (parent && !path_within(entry->path, parent->path))
         parent = parent->parent;
-    if (is_mount_point(changes->workspace, entry->path)) {
+    if (is_mount_point(changes->shares, entry->path)) {
         if (parent)
             parent->implied = true;
         return TREE_SKIP;
@@ -169,7 +172,7 @@ static int add(struct collector *collector, const struct tree_entry *entry,
     *change = (struct change){string_copy(entry->path),
                               entry->before,
                               entry->after,
-                              *baseline,
+                              *base,
                               parent,
                               entry->merged,
                               entry->covered,
@@ -181,22 +184,23 @@ static int add(struct collector *collector, const struct tree_entry *entry,
 
 /* Delivered paths that the walk does not meet, up to `path` or to the end. A file that was added,
  * applied and removed again leaves no whiteout if the sandbox's lower tree never showed it. And a
- * removal that was applied must be remembered for as long as the census lists that file. */
+ * removal that was applied must be remembered for as long as the host index lists that file. */
 static int add_unvisited(struct collector *collector, const char *path, struct err *err)
 {
     const char *next;
-    while ((next = ledger_peek(&collector->ledger)) && (!path || path_compare(next, path) < 0)) {
-        struct baseline baseline = ledger_baseline(&collector->ledger, next);
+    while ((next = baseline_peek(&collector->baseline)) &&
+           (!path || path_compare(next, path) < 0)) {
+        struct baseline_entry base = baseline_find(&collector->baseline, next);
         struct tree_entry entry = {next, .before.layer = collector->changes->stack.layers[0]};
-        if (!baseline.delivered || baseline.released)
+        if (!base.delivered || base.released)
             continue;
-        if (baseline.inode != INODE_ABSENT &&
+        if (base.inode != INODE_ABSENT &&
             path_status(entry.before.layer, next, &entry.before.status) < 0) {
             if (path_is_absent(errno))
                 continue;
             return err_errno(err, NULL, "cannot examine '%s'", next);
         }
-        if (add(collector, &entry, &baseline, err) < 0)
+        if (add(collector, &entry, &base, err) < 0)
             return -1;
     }
     return 0;
@@ -207,9 +211,9 @@ static int visit(const struct tree_entry *entry, void *context, struct err *err)
     struct collector *collector = context;
     if (add_unvisited(collector, entry->path, err) < 0)
         return -1;
-    struct baseline baseline = ledger_baseline(&collector->ledger, entry->path);
-    baseline.released = 0;
-    return add(collector, entry, &baseline, err);
+    struct baseline_entry base = baseline_find(&collector->baseline, entry->path);
+    base.released = 0;
+    return add(collector, entry, &base, err);
 }
 
 /* Children come after their parent, so going backwards finishes each before it is looked at. */
@@ -232,14 +236,14 @@ static int open_stack(struct changes *changes, struct err *err)
 {
     AUTO_STRV struct strv uppers = {0};
     struct tree_stack *stack = &changes->stack;
-    share_state_paths(changes->workspace, changes->project, "upper", &uppers);
+    share_state_paths(changes->shares, changes->project, "upper", &uppers);
     stack->layers = memory_resize(NULL, uppers.count + 1, sizeof(int));
     stack->lower_count = 1;
     if ((stack->layers[stack->count++] = share_open_source(changes->project, err)) < 0)
         return -1;
     STRV_FOREACH (path, &uppers)
         if ((stack->layers[stack->count++] =
-                 share_open_stored(changes->workspace->store->fd, path, err)) < 0)
+                 share_open_stored(changes->shares->store->fd, path, err)) < 0)
             return -1;
     return 0;
 }
@@ -247,32 +251,32 @@ static int open_stack(struct changes *changes, struct err *err)
 static char *newest(const struct changes *changes, const char *leaf)
 {
     AUTO_STRV struct strv paths = {0};
-    share_state_paths(changes->workspace, changes->project, leaf, &paths);
+    share_state_paths(changes->shares, changes->project, leaf, &paths);
     return strv_pop(&paths);
 }
 
 static int open_records(struct collector *collector, struct err *err)
 {
     const struct changes *changes = collector->changes;
-    int store = changes->workspace->store->fd;
-    AUTO_FREE char *census = newest(changes, "census");
-    AUTO_FREE char *ledger = newest(changes, "ledger");
+    int store = changes->shares->store->fd;
+    AUTO_FREE char *host_index = newest(changes, "census");
+    AUTO_FREE char *baseline = newest(changes, "ledger");
     AUTO_FREE char *pinned =
         changes->project->spec.mode == MODE_COPY ? newest(changes, "pinned") : NULL;
     if (pinned && (collector->pinned = share_open_stored(store, pinned, err)) < 0)
         return -1;
-    return ledger_read(&collector->ledger, store, census, ledger, err);
+    return baseline_read(&collector->baseline, store, host_index, baseline, err);
 }
 
-int changes_collect(const struct workspace *workspace, bool thorough, struct changes *changes,
+int changes_collect(const struct shares *shares, bool thorough, struct changes *changes,
                     struct err *err)
 {
-    const struct share *project = share_find(workspace, SHARE_PROJECT);
-    *changes = (struct changes){workspace, project, .started = ledger_passed()};
+    const struct share *project = share_find(shares, SHARE_PROJECT);
+    *changes = (struct changes){shares, project, .started = clock_file_passed()};
     AUTO(collector_done)
     struct collector collector = {changes, .pinned = -1, .thorough = thorough,
                                   .next_hidden = project->found.hidden.items};
-    hide_rules_init(&collector.rules, &workspace->record->settings.mounts, project->spec.source,
+    hide_rules_init(&collector.rules, &shares->record->settings.mounts, project->spec.source,
                     project->spec.target);
     if (open_stack(changes, err) < 0 || open_records(&collector, err) < 0 ||
         tree_diff_walk(&changes->stack, visit, &collector, err) < 0 ||

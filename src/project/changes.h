@@ -12,7 +12,7 @@ struct change {
     char *path;
     struct tree_node before; /* the host's; absent where that is hidden */
     struct tree_node after;
-    struct baseline baseline;
+    struct baseline_entry base;
     struct change *parent;
     bool merged, covered, too_deep; /* see struct tree_entry */
     bool hidden;                    /* the host's side is not the sandbox's to see or write */
@@ -24,7 +24,7 @@ struct change {
 };
 
 struct changes {
-    const struct workspace *workspace;
+    const struct shares *shares;
     const struct share *project;
     struct tree_stack stack; /* the host's tree, then each upper layer */
     struct change **items;   /* in the order of path_compare */
@@ -35,7 +35,7 @@ struct changes {
 #define AUTO_CHANGES AUTO(changes_done)
 
 /* Unless `thorough`, files are compared only where the host has changed too. */
-int changes_collect(const struct workspace *workspace, bool thorough, struct changes *changes,
+int changes_collect(const struct shares *shares, bool thorough, struct changes *changes,
                     struct err *err);
 void changes_done(struct changes *changes);
 
@@ -47,10 +47,10 @@ bool changes_is_delivered(const struct change *change);
 bool changes_is_listed(const struct change *change);
 const char *changes_kind(const struct change *change);
 
-int changes_write_ledger(const struct changes *changes, struct err *err);
+int changes_write_baseline(const struct changes *changes, struct err *err);
 
-/* While the project is unmounted, before its new census counts: enters what the sandbox wrote under
- * the old one in the ledger, and drops what was delivered from the upper layer. */
+/* While the project is unmounted, before its new host index counts: enters what the sandbox wrote
+ * under the old one in the baseline, and drops what was delivered from the upper layer. */
 int changes_settle(const struct survey *survey, struct err *err);
 
 /* Writes the chosen changes to `fd` as a patch for `git apply`, and adds {path, reason} to
@@ -62,5 +62,5 @@ int changes_patch(const struct changes *changes, int fd, int64_t limit, cJSON *o
 typedef void changes_reporter(const struct change *change, const char *refusal, void *context);
 
 /* Writes the chosen changes to the host. The caller holds the project's lock. */
-int changes_apply(struct changes *changes, bool unsafe, changes_reporter *report, void *context,
-                  struct err *err);
+int changes_apply(struct changes *changes, bool allow_unsafe, changes_reporter *report,
+                  void *context, struct err *err);

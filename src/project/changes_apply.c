@@ -9,6 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
@@ -19,8 +20,8 @@
 
 struct applying {
     struct changes *changes;
-    const struct hazards *hazards;
-    bool unsafe;
+    const struct unsafe_paths *unsafe;
+    bool allow_unsafe;
     struct stat owner; /* the project's */
     char *draft;       /* the same in each run, so that a rerun removes what a kill left */
     bool sets_owner;
@@ -67,7 +68,8 @@ static int draft_file(const struct applying *applying, const struct change *chan
     struct stat copied;
     if (to < 0 || tree_copy_bytes(from, to) < 0 || fstat(from, &copied) < 0)
         return err_errno(err, NULL, "cannot write it");
-    if (copied.st_ino != wanted->st_ino || ledger_ctime(&copied) != ledger_ctime(wanted))
+    if (copied.st_ino != wanted->st_ino ||
+        clock_file_changed(&copied) != clock_file_changed(wanted))
         return refuse(err, "the sandbox changed it while it was being applied");
     if (give(applying, change, to, "") < 0 || fchmod(to, wanted->st_mode & 07777) < 0 ||
         (change->before.status.st_mode && fsync(to) < 0) ||
@@ -168,9 +170,10 @@ static int check(const struct applying *applying, const struct change *change, c
         return refuse(err, "its path is too long");
     if (mode && !S_ISREG(mode) && !S_ISDIR(mode) && !S_ISLNK(mode))
         return refuse(err, "it is a FIFO, socket or device");
-    const char *hazard = applying->unsafe ? NULL : hazard_of(applying->hazards, change, link);
-    if (hazard)
-        return err_set(err, ERR_POLICY, NULL, "unsafe: %s", hazard);
+    const char *danger =
+        applying->allow_unsafe ? NULL : unsafe_path_reason(applying->unsafe, change, link);
+    if (danger)
+        return err_set(err, ERR_POLICY, NULL, "unsafe: %s", danger);
     /* A directory that the host has removed is made again for a file that is new in it. */
     if (change->conflict && !(change->implied && mode))
         return refuse(err, CONFLICT);
@@ -192,7 +195,7 @@ static int apply_one(const struct applying *applying, struct change *change, str
     if (needs_parent && apply_one(applying, above, err) < 0)
         return err->code == ERR_POLICY ? -1 : refuse(err, "its directory could not be made");
 
-    AUTO_CLOSE int parent = path_open_parent(applying->hazards->host, change->path);
+    AUTO_CLOSE int parent = path_open_parent(applying->unsafe->host, change->path);
     if (parent < 0)
         return err_errno(err, NULL, "cannot open its directory");
     remove_name(parent, applying->draft);
@@ -221,16 +224,16 @@ static void attempt(const struct applying *applying, struct change *change,
         report(change, applied ? NULL : why.cause, context);
 }
 
-int changes_apply(struct changes *changes, bool unsafe, changes_reporter *report, void *context,
-                  struct err *err)
+int changes_apply(struct changes *changes, bool allow_unsafe, changes_reporter *report,
+                  void *context, struct err *err)
 {
-    AUTO_FREE char *draft = string_format(".cowfold-%.8s.tmp", changes->workspace->record->id);
-    AUTO(hazards_done) struct hazards hazards;
-    struct applying applying = {changes, &hazards, .unsafe = unsafe, .draft = draft,
-                                .sets_owner = changes->workspace->uid != 0};
-    if (hazards_init(&hazards, changes, err) < 0)
+    AUTO_FREE char *draft = string_format(".cowfold-%.8s.tmp", changes->shares->record->id);
+    AUTO(unsafe_paths_done) struct unsafe_paths unsafe;
+    struct applying applying = {changes, &unsafe, .allow_unsafe = allow_unsafe, .draft = draft,
+                                .sets_owner = changes->shares->uid != 0};
+    if (unsafe_paths_init(&unsafe, changes, err) < 0)
         return -1;
-    if (fstat(hazards.host, &applying.owner) < 0)
+    if (fstat(unsafe.host, &applying.owner) < 0)
         return err_errno(err, NULL, "cannot examine the project");
     /* Removals go first and deepest first, since a file may need the place of a directory. */
     for (size_t i = changes->count; i-- > 0;)

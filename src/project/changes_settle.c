@@ -1,4 +1,4 @@
-/* Keeping the ledger, and letting the host's files show again once they have been applied. */
+/* Keeping the baseline, and letting the host's files show again once they have been applied. */
 #include "changes.h"
 
 #include <errno.h>
@@ -9,21 +9,21 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 
-static int write_ledger(const struct changes *changes, bool with_released, struct err *err)
+static int write_baseline(const struct changes *changes, bool with_released, struct err *err)
 {
-    const struct workspace *workspace = changes->workspace;
+    const struct shares *shares = changes->shares;
     AUTO_BUF struct buf entries = {0};
     for (size_t i = 0; i < changes->count; i++)
-        if (with_released || !changes->items[i]->baseline.released)
-            ledger_add(&entries, changes->items[i]->path, &changes->items[i]->baseline);
-    AUTO_FREE char *path = share_state_path(workspace, changes->project, "ledger");
-    return file_replace(workspace->store->fd, path, buf_text(&entries), entries.length,
-                        workspace->record->persistent && entries.length > 0, err);
+        if (with_released || !changes->items[i]->base.released)
+            baseline_add(&entries, changes->items[i]->path, &changes->items[i]->base);
+    AUTO_FREE char *path = share_state_path(shares, changes->project, "ledger");
+    return file_replace(shares->store->fd, path, buf_text(&entries), entries.length,
+                        shares->record->persistent && entries.length > 0, err);
 }
 
-int changes_write_ledger(const struct changes *changes, struct err *err)
+int changes_write_baseline(const struct changes *changes, struct err *err)
 {
-    return write_ledger(changes, true, err);
+    return write_baseline(changes, true, err);
 }
 
 static bool is_sealed(const struct changes *changes, const char *path)
@@ -42,21 +42,20 @@ static bool choose_released(const struct changes *changes)
     bool any = false;
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
-        change->baseline.released =
-            change->hidden ? !change->differs : changes_is_delivered(change);
+        change->base.released = change->hidden ? !change->differs : changes_is_delivered(change);
     }
     for (size_t i = changes->count; i-- > 0;) {
         struct change *change = changes->items[i];
-        if (change->baseline.released && is_sealed(changes, change->path))
-            change->baseline.released = false;
-        if (change->parent && !change->baseline.released)
-            change->parent->baseline.released = false;
+        if (change->base.released && is_sealed(changes, change->path))
+            change->base.released = false;
+        if (change->parent && !change->base.released)
+            change->parent->base.released = false;
     }
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
-        if (change->covered && change->parent && !change->parent->baseline.released)
-            change->baseline.released = false;
-        any |= change->baseline.released != 0;
+        if (change->covered && change->parent && !change->parent->base.released)
+            change->base.released = false;
+        any |= change->base.released != 0;
     }
     return any;
 }
@@ -68,7 +67,7 @@ static int rewrite_upper(const struct changes *changes, struct err *err)
     for (size_t i = 0; i < changes->count; i++) {
         const struct change *change = changes->items[i];
         bool withdrawn = change->differs && !change->after.status.st_mode && !change->covered;
-        if (!change->baseline.released && !withdrawn)
+        if (!change->base.released && !withdrawn)
             continue;
         AUTO_CLOSE int parent = path_open_parent(upper, change->path);
         if (parent < 0 && path_is_absent(errno))
@@ -76,7 +75,7 @@ static int rewrite_upper(const struct changes *changes, struct err *err)
         if (parent < 0)
             return err_errno(err, NULL, "cannot open the directory of '%s'", change->path);
         const char *name = path_name(change->path);
-        if (change->baseline.released && file_remove_tree(parent, name, err) < 0)
+        if (change->base.released && file_remove_tree(parent, name, err) < 0)
             return -1;
         /* Most deletions have their whiteout already; see add_unvisited for the others. */
         if (withdrawn && mknodat(parent, name, S_IFCHR, 0) < 0 && errno != EEXIST)
@@ -87,20 +86,20 @@ static int rewrite_upper(const struct changes *changes, struct err *err)
 
 int changes_settle(const struct survey *survey, struct err *err)
 {
-    const struct workspace *workspace = survey->workspace;
+    const struct shares *shares = survey->shares;
     AUTO_CHANGES struct changes changes = {0};
     /* With too many changes to list, the sandbox must still run so that it can remove them. The old
-     * census then stays, which can only report more conflicts. */
-    if (changes_collect(workspace, false, &changes, err) < 0)
+     * host index then stays, which can only report more conflicts. */
+    if (changes_collect(shares, false, &changes, err) < 0)
         return err->code == ERR_ARGUMENT ? 0 : -1;
     /* In this order, a crash leaves no path that seems withdrawn or has lost its baseline. */
     if (survey->share->spec.mode == MODE_OVERLAY &&
-        ((choose_released(&changes) && write_ledger(&changes, true, err) < 0) ||
+        ((choose_released(&changes) && write_baseline(&changes, true, err) < 0) ||
          rewrite_upper(&changes, err) < 0))
         return -1;
-    if (write_ledger(&changes, false, err) < 0)
+    if (write_baseline(&changes, false, err) < 0)
         return -1;
-    AUTO_FREE char *path = share_state_path(workspace, survey->share, "census");
-    return census_write(&survey->census, workspace->store->fd, path, workspace->record->persistent,
-                        err);
+    AUTO_FREE char *path = share_state_path(shares, survey->share, "census");
+    return host_index_write(&survey->host_index, shares->store->fd, path,
+                            shares->record->persistent, err);
 }

@@ -7,6 +7,7 @@
 #include <sys/file.h>
 
 #include "changes.h"
+#include "cowfold/base/clock.h"
 #include "cowfold/base/glob.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
@@ -16,7 +17,7 @@
 #define LIST_LIMIT 200000 /* keeps a reply within a message */
 
 struct job {
-    const struct workspace *workspace;
+    const struct shares *shares;
     const cJSON *body;
     int patch;
     struct strv paths;
@@ -37,7 +38,7 @@ static void job_done(struct job *job)
 
 static int read_choices(struct job *job, const char *key, struct strv *choices, struct err *err)
 {
-    const char *source = share_find(job->workspace, SHARE_PROJECT)->spec.source;
+    const char *source = share_find(job->shares, SHARE_PROJECT)->spec.source;
     AUTO_STRV struct strv given = {0};
     json_strings(job->body, key, &given);
     STRV_FOREACH (choice, &given) {
@@ -68,7 +69,7 @@ static void choose(struct job *job, const struct changes *changes, bool with_rec
             consider(change, path, path_within(change->path, path));
         STRV_FOREACH (glob, &job->globs)
             consider(change, glob, glob_covers(glob, change->path));
-        size_t length = hazard_repository_length(change->path);
+        size_t length = unsafe_path_repository_length(change->path);
         if (!change->chosen || !length || change->named || with_records)
             continue;
         change->chosen = false;
@@ -86,7 +87,7 @@ static int begin(struct job *job, cJSON *reply, struct changes *changes, struct 
     job->room = json_integer(job->body, "limit", LIST_LIMIT);
     if (read_choices(job, "paths", &job->paths, err) < 0 ||
         read_choices(job, "globs", &job->globs, err) < 0 ||
-        changes_collect(job->workspace, true, changes, err) < 0)
+        changes_collect(job->shares, true, changes, err) < 0)
         return -1;
     choose(job, changes, json_bool(job->body, "unsafe"));
     return 0;
@@ -100,7 +101,7 @@ static const char *type_name(mode_t mode)
                            : "special";
 }
 
-static void describe(const struct hazards *hazards, const struct change *change, cJSON *item)
+static void describe(const struct unsafe_paths *unsafe, const struct change *change, cJSON *item)
 {
     mode_t before = change->before.status.st_mode;
     mode_t after = change->after.status.st_mode;
@@ -114,7 +115,7 @@ static void describe(const struct hazards *hazards, const struct change *change,
     }
     AUTO_FREE char *link =
         S_ISLNK(after) ? tree_node_link(&change->after, change->path, &(struct err){0}) : NULL;
-    json_add_string(item, "unsafe", hazard_of(hazards, change, link));
+    json_add_string(item, "unsafe", unsafe_path_reason(unsafe, change, link));
 }
 
 static int list(void *argument, cJSON *reply, struct err *err)
@@ -123,8 +124,8 @@ static int list(void *argument, cJSON *reply, struct err *err)
     AUTO_CHANGES struct changes changes = {0};
     if (begin(job, reply, &changes, err) < 0)
         return -1;
-    AUTO(hazards_done) struct hazards hazards;
-    if (hazards_init(&hazards, &changes, err) < 0)
+    AUTO(unsafe_paths_done) struct unsafe_paths unsafe;
+    if (unsafe_paths_init(&unsafe, &changes, err) < 0)
         return -1;
     cJSON *items = json_add(reply, "changes", json_array());
     for (size_t i = 0; i < changes.count; i++) {
@@ -133,7 +134,7 @@ static int list(void *argument, cJSON *reply, struct err *err)
             continue;
         change->chosen = job->room-- > 0;
         if (change->chosen)
-            describe(&hazards, change, json_add(items, NULL, json_object()));
+            describe(&unsafe, change, json_add(items, NULL, json_object()));
         else
             job->truncated++;
     }
@@ -190,10 +191,10 @@ static int apply(void *argument, cJSON *reply, struct err *err)
     struct job *job = argument;
     /* Two forks that are applied at once must each see the other's files as conflicts. A filesystem
      * without locks still has the check before each rename. */
-    AUTO_CLOSE int lock = open(share_find(job->workspace, SHARE_PROJECT)->spec.source,
+    AUTO_CLOSE int lock = open(share_find(job->shares, SHARE_PROJECT)->spec.source,
                                O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     flock(lock, LOCK_EX);
-    ledger_wait_past(ledger_now());
+    clock_file_wait_past(clock_file_now());
     AUTO_CHANGES struct changes changes = {0};
     if (begin(job, reply, &changes, err) < 0)
         return -1;
@@ -209,18 +210,18 @@ static int apply(void *argument, cJSON *reply, struct err *err)
         return -1;
     json_add_integer(reply, "truncated", job->truncated);
     json_add_bool(reply, "complete", job->complete);
-    int64_t finished = ledger_now();
-    if (changes_write_ledger(&changes, err) < 0)
+    int64_t finished = clock_file_now();
+    if (changes_write_baseline(&changes, err) < 0)
         return err_prefix(err, "the changes were applied, but that could not be recorded");
-    ledger_wait_past(finished);
+    clock_file_wait_past(finished);
     return 0;
 }
 
 static int serve(struct keeper_request *request, int (*run)(void *, cJSON *, struct err *),
                  struct err *err)
 {
-    const struct workspace *workspace = request->keeper->workspace;
-    const struct share *project = share_find(workspace, SHARE_PROJECT);
+    const struct shares *shares = request->keeper->workspace;
+    const struct share *project = share_find(shares, SHARE_PROJECT);
     if (!project)
         return err_set(err, ERR_ARGUMENT, "Make the sandbox, or start the server, with --project.",
                        "this sandbox has no project");
@@ -229,7 +230,7 @@ static int serve(struct keeper_request *request, int (*run)(void *, cJSON *, str
                        "Use git to see what changed, or --project-mode overlay to review first.",
                        "the project is bound %s, so the sandbox holds no changes of its own",
                        project->spec.mode == MODE_RW ? "writable" : "read-only");
-    AUTO(job_done) struct job job = {workspace, request->body, .patch = request->fds[0]};
+    AUTO(job_done) struct job job = {shares, request->body, .patch = request->fds[0]};
     AUTO_JSON cJSON *reply =
         worker_call(request->task, request->keeper,
                     &(struct worker){run, &job, job.patch, request->socket}, err);
@@ -238,7 +239,8 @@ static int serve(struct keeper_request *request, int (*run)(void *, cJSON *, str
     return reply ? 0 : -1;
 }
 
-/* The gate keeps a refresh, which rewrites the ledger and the upper layer, from running meanwhile.
+/* The gate keeps a refresh, which rewrites the baseline and the upper layer, from running
+ * meanwhile.
  */
 static int serve_gated(struct keeper_request *request, int (*run)(void *, cJSON *, struct err *),
                        struct err *err)

@@ -9,17 +9,16 @@
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
 
 /* A volume's key comes from both of its paths, so that a fork with other mounts mixes no layers. */
-static void add(struct workspace *workspace, enum share_role role, const struct mount_spec *spec)
+static void add(struct shares *shares, enum share_role role, const struct mount_spec *spec)
 {
     static const char *const keys[] = {
         [SHARE_PROJECT] = "project", [SHARE_REPOSITORY] = "git", [SHARE_RULES] = "git-rules"};
-    unsigned long long hash =
-        ledger_hash(ledger_hash(LEDGER_HASH_START, spec->source), spec->target);
-    workspace->shares =
-        memory_resize(workspace->shares, workspace->count + 1, sizeof(struct share));
-    workspace->shares[workspace->count++] = (struct share){
+    unsigned long long hash = text_hash(text_hash(TEXT_HASH_START, spec->source), spec->target);
+    shares->items = memory_resize(shares->items, shares->count + 1, sizeof(struct share));
+    shares->items[shares->count++] = (struct share){
         .role = role,
         .spec = {string_copy(spec->source), string_copy(spec->target), spec->mode},
         .key = keys[role] ? string_copy(keys[role]) : string_format("%016llx", hash),
@@ -27,17 +26,17 @@ static void add(struct workspace *workspace, enum share_role role, const struct 
     };
 }
 
-static void add_project(struct workspace *workspace, const struct mount_settings *mounts)
+static void add_project(struct shares *shares, const struct mount_settings *mounts)
 {
     enum mount_mode mode = mount_settings_project_mode(mounts);
-    add(workspace, SHARE_PROJECT, &(struct mount_spec){mounts->project, (char[]){WORKSPACE}, mode});
+    add(shares, SHARE_PROJECT, &(struct mount_spec){mounts->project, (char[]){WORKSPACE}, mode});
     if (mounts->project_git)
-        add(workspace, SHARE_REPOSITORY,
+        add(shares, SHARE_REPOSITORY,
             &(struct mount_spec){mounts->project_git, (char[]){SHARE_GIT}, mode});
     if (mode != MODE_RO && mode != MODE_RW)
         return;
-    AUTO_FREE char *rules = record_path(workspace->record->id, "mounts/git-rules/mask");
-    add(workspace, SHARE_RULES, &(struct mount_spec){rules, (char[]){SHARE_GIT_RULES}, MODE_RO});
+    AUTO_FREE char *rules = record_path(shares->record->id, "mounts/git-rules/mask");
+    add(shares, SHARE_RULES, &(struct mount_spec){rules, (char[]){SHARE_GIT_RULES}, MODE_RO});
 }
 
 static int compare_targets(const void *left, const void *right)
@@ -46,25 +45,25 @@ static int compare_targets(const void *left, const void *right)
                         ((const struct share *)right)->spec.target);
 }
 
-int share_plan(struct workspace *workspace, struct err *err)
+int share_plan(struct shares *shares, struct err *err)
 {
-    const struct mount_settings *mounts = &workspace->record->settings.mounts;
+    const struct mount_settings *mounts = &shares->record->settings.mounts;
     if (mounts->project)
-        add_project(workspace, mounts);
+        add_project(shares, mounts);
     STRV_FOREACH (volume, &mounts->volumes) {
         AUTO_MOUNT_SPEC struct mount_spec spec = {0};
         if (mount_spec_parse_volume(volume, &spec, err) < 0)
             return -1;
-        add(workspace, SHARE_VOLUME, &spec);
+        add(shares, SHARE_VOLUME, &spec);
     }
     STRV_FOREACH (cache, &mounts->caches) {
         AUTO_MOUNT_SPEC struct mount_spec spec = {0};
         if (mount_spec_parse_cache(cache, &spec, err) < 0)
             return -1;
         AUTO_FREE char *source = path_join("caches", spec.source);
-        add(workspace, SHARE_CACHE, &(struct mount_spec){source, spec.target, spec.mode});
+        add(shares, SHARE_CACHE, &(struct mount_spec){source, spec.target, spec.mode});
     }
-    qsort(workspace->shares, workspace->count, sizeof(struct share), compare_targets);
+    qsort(shares->items, shares->count, sizeof(struct share), compare_targets);
     return 0;
 }
 
@@ -94,11 +93,11 @@ void share_findings_add_json(struct share_findings *found, const cJSON *object)
     json_strings(object, "fixed", &found->fixed);
 }
 
-struct share *share_find(const struct workspace *workspace, enum share_role role)
+struct share *share_find(const struct shares *shares, enum share_role role)
 {
-    for (size_t i = 0; workspace && i < workspace->count; i++)
-        if (workspace->shares[i].role == role)
-            return &workspace->shares[i];
+    for (size_t i = 0; shares && i < shares->count; i++)
+        if (shares->items[i].role == role)
+            return &shares->items[i];
     return NULL;
 }
 
@@ -112,35 +111,33 @@ bool share_is_host(const struct share *share)
     return share->role != SHARE_CACHE && share->role != SHARE_RULES;
 }
 
-char *share_state_path(const struct workspace *workspace, const struct share *share,
-                       const char *leaf)
+char *share_state_path(const struct shares *shares, const struct share *share, const char *leaf)
 {
     AUTO_FREE char *rest = string_format("state/mounts/%s/%s", share->key, leaf);
-    return record_path(workspace->record->id, rest);
+    return record_path(shares->record->id, rest);
 }
 
-char *share_scratch_path(const struct workspace *workspace, const struct share *share,
-                         const char *leaf)
+char *share_scratch_path(const struct shares *shares, const struct share *share, const char *leaf)
 {
     AUTO_FREE char *rest = string_format("mounts/%s/%s", share->key, leaf);
-    return record_path(workspace->record->id, rest);
+    return record_path(shares->record->id, rest);
 }
 
 /* Any other failure is left for whoever opens the path to report. */
-static void add_unless_missing(const struct workspace *workspace, struct strv *paths, char *path)
+static void add_unless_missing(const struct shares *shares, struct strv *paths, char *path)
 {
-    if (faccessat(workspace->store->fd, path, F_OK, 0) == 0 || errno != ENOENT)
+    if (faccessat(shares->store->fd, path, F_OK, 0) == 0 || errno != ENOENT)
         strv_add(paths, path);
     free(path);
 }
 
-void share_state_paths(const struct workspace *workspace, const struct share *share,
-                       const char *leaf, struct strv *paths)
+void share_state_paths(const struct shares *shares, const struct share *share, const char *leaf,
+                       struct strv *paths)
 {
-    STRV_FOREACH (state, &workspace->record->sealed)
-        add_unless_missing(workspace, paths,
+    STRV_FOREACH (state, &shares->record->sealed)
+        add_unless_missing(shares, paths,
                            string_format("%s/mounts/%s/%s", state, share->key, leaf));
-    add_unless_missing(workspace, paths, share_state_path(workspace, share, leaf));
+    add_unless_missing(shares, paths, share_state_path(shares, share, leaf));
 }
 
 /* The path was free of links when the policy passed it, and must still lead to the same place. */

@@ -265,22 +265,22 @@ static int write_rules(const struct survey *project, struct survey *rules, struc
     return share_mask_replace(rules, "attributes", &attributes, err);
 }
 
-static struct survey *survey_of(const struct workspace *workspace, struct survey *surveys,
+static struct survey *survey_of(const struct shares *shares, struct survey *surveys,
                                 enum share_role role)
 {
-    const struct share *share = share_find(workspace, role);
-    return share ? &surveys[share - workspace->shares] : NULL;
+    const struct share *share = share_find(shares, role);
+    return share ? &surveys[share - shares->items] : NULL;
 }
 
-int share_git_adapt(const struct workspace *workspace, struct survey *surveys, struct err *err)
+int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err)
 {
-    struct survey *project = survey_of(workspace, surveys, SHARE_PROJECT);
-    struct survey *rules = survey_of(workspace, surveys, SHARE_RULES);
+    struct survey *project = survey_of(shares, surveys, SHARE_PROJECT);
+    struct survey *rules = survey_of(shares, surveys, SHARE_RULES);
     struct err trouble = {0};
     if (!project)
         return 0;
     STRV_FOREACH (link, &project->repositories)
-        if (adapt_checkout(project, survey_of(workspace, surveys, SHARE_REPOSITORY), link, &trouble,
+        if (adapt_checkout(project, survey_of(shares, surveys, SHARE_REPOSITORY), link, &trouble,
                            err) < 0)
             return -1;
     if (trouble.number) {

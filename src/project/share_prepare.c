@@ -17,15 +17,14 @@
 #define COVERS_MAX 5000 /* each is a mount */
 
 /* Makes a directory for the sandbox's root, unless it exists. */
-static int make_owned(const struct workspace *workspace, const char *path, mode_t mode,
-                      struct err *err)
+static int make_owned(const struct shares *shares, const char *path, mode_t mode, struct err *err)
 {
-    int store = workspace->store->fd;
+    int store = shares->store->fd;
     AUTO_FREE char *parent = path_parent(path);
     if (file_make_dirs(store, parent, 0700, err) < 0)
         return -1;
     if ((mkdirat(store, path, mode) < 0 && errno != EEXIST) ||
-        fchownat(store, path, workspace->uid, workspace->gid, AT_SYMLINK_NOFOLLOW) < 0)
+        fchownat(store, path, shares->uid, shares->gid, AT_SYMLINK_NOFOLLOW) < 0)
         return err_errno(err, NULL, "cannot make '%s' in the store", path);
     return 0;
 }
@@ -47,7 +46,7 @@ static int add_to_mask(const struct survey *survey, const char *path, mode_t mod
         return errno == EEXIST ? 0 : -1;
     AUTO_FREE char *parent = path_parent(path);
     copy_times(survey, parent);
-    return fchownat(survey->mask, path, survey->workspace->uid, survey->workspace->gid, 0);
+    return fchownat(survey->mask, path, survey->shares->uid, survey->shares->gid, 0);
 }
 
 static int add_with_parents(struct survey *survey, const char *path, mode_t mode, struct err *err)
@@ -116,28 +115,28 @@ static bool is_hidden(const char *path, mode_t mode, void *opaque)
             bsearch(path, hidden->items, hidden->count, sizeof path, compare_path));
 }
 
-/* The copy appears by rename, after its census. */
+/* The copy appears by rename, after its host index. */
 static int pin(struct survey *survey, struct err *err)
 {
-    const struct workspace *workspace = survey->workspace;
+    const struct shares *shares = survey->shares;
     const struct share *share = survey->share;
-    int store = workspace->store->fd;
-    AUTO_FREE char *scratch = share_scratch_path(workspace, share, "");
-    AUTO_FREE char *pinned = share_state_path(workspace, share, "pinned");
+    int store = shares->store->fd;
+    AUTO_FREE char *scratch = share_scratch_path(shares, share, "");
+    AUTO_FREE char *pinned = share_state_path(shares, share, "pinned");
     AUTO_CLOSE int parent = share_open_stored(store, scratch, err);
     if (parent < 0)
         return -1;
     struct pinning pinning = {.hidden = &share->found.hidden};
-    hide_rules_init(&pinning.rules, &workspace->record->settings.mounts, share->spec.source,
+    hide_rules_init(&pinning.rules, &shares->record->settings.mounts, share->spec.source,
                     share->spec.target);
-    struct tree_copy_options options = {true, workspace->uid, workspace->gid, is_hidden, &pinning};
+    struct tree_copy_options options = {true, shares->uid, shares->gid, is_hidden, &pinning};
     int result = tree_copy(survey->source, parent, "draft", &options, err);
     hide_rules_done(&pinning.rules);
     if (result < 0 && err->number == EACCES)
         err_hint(err, "Make it readable, or leave it out with --hide.");
     if (result < 0 || (share->role == SHARE_PROJECT && changes_settle(survey, err) < 0))
         return -1;
-    if ((workspace->record->persistent && syncfs(store) < 0) ||
+    if ((shares->record->persistent && syncfs(store) < 0) ||
         renameat(parent, "draft", store, pinned) < 0)
         return err_errno(err, NULL, "cannot keep the copy of '%s'", share->spec.source);
     return 0;
@@ -145,41 +144,41 @@ static int pin(struct survey *survey, struct err *err)
 
 static int prepare_layers(struct survey *survey, struct err *err)
 {
-    const struct workspace *workspace = survey->workspace;
+    const struct shares *shares = survey->shares;
     const struct share *share = survey->share;
-    AUTO_FREE char *upper = share_state_path(workspace, share, "upper");
-    AUTO_FREE char *work = share_scratch_path(workspace, share, "work");
+    AUTO_FREE char *upper = share_state_path(shares, share, "upper");
+    AUTO_FREE char *work = share_scratch_path(shares, share, "work");
     struct stat status;
     if (fstat(survey->source, &status) < 0)
         return err_errno(err, NULL, "cannot examine '%s'", share->spec.source);
-    if (make_owned(workspace, upper, status.st_mode & 01777, err) < 0 ||
-        make_owned(workspace, work, 0700, err) < 0)
+    if (make_owned(shares, upper, status.st_mode & 01777, err) < 0 ||
+        make_owned(shares, work, 0700, err) < 0)
         return -1;
     if (share->spec.mode == MODE_OVERLAY)
         return share->role == SHARE_PROJECT ? changes_settle(survey, err) : 0;
 
     AUTO_STRV struct strv pinned = {0};
-    share_state_paths(workspace, share, "pinned", &pinned);
+    share_state_paths(shares, share, "pinned", &pinned);
     if (pinned.count == 0) {
         if (pin(survey, err) < 0)
             return -1;
-        strv_add_owned(&pinned, share_state_path(workspace, share, "pinned"));
+        strv_add_owned(&pinned, share_state_path(shares, share, "pinned"));
     }
     fd_close(&survey->lower);
-    survey->lower = share_open_stored(workspace->store->fd, pinned.items[0], err);
+    survey->lower = share_open_stored(shares->store->fd, pinned.items[0], err);
     return survey->lower < 0 ? -1 : 0;
 }
 
 static int prepare(struct survey *survey, struct err *err)
 {
-    const struct workspace *workspace = survey->workspace;
+    const struct shares *shares = survey->shares;
     struct share *share = survey->share;
     share_findings_done(&share->found);
     if (share->role == SHARE_CACHE)
-        return make_owned(workspace, share->spec.source, 01777, err);
-    AUTO_FREE char *mask = share_scratch_path(workspace, share, "mask");
-    if (make_owned(workspace, mask, 0755, err) < 0 ||
-        (survey->mask = share_open_stored(workspace->store->fd, mask, err)) < 0)
+        return make_owned(shares, share->spec.source, 01777, err);
+    AUTO_FREE char *mask = share_scratch_path(shares, share, "mask");
+    if (make_owned(shares, mask, 0755, err) < 0 ||
+        (survey->mask = share_open_stored(shares->store->fd, mask, err)) < 0)
         return -1;
     if (!share_is_host(share))
         return 0;
@@ -199,28 +198,25 @@ static int prepare(struct survey *survey, struct err *err)
     return 0;
 }
 
-int share_prepare_all(struct workspace *workspace, struct err *err)
+int share_prepare_all(struct shares *shares, struct err *err)
 {
-    AUTO_FREE char *scratch = record_path(workspace->record->id, "mounts");
-    AUTO_FREE struct survey *surveys = memory_resize(NULL, workspace->count, sizeof *surveys);
-    int result = file_remove_tree(workspace->store->fd, scratch, err);
-    for (size_t i = 0; i < workspace->count; i++) {
-        surveys[i] = (struct survey){.workspace = workspace,
-                                     .share = &workspace->shares[i],
-                                     .source = -1,
-                                     .lower = -1,
-                                     .mask = -1};
+    AUTO_FREE char *scratch = record_path(shares->record->id, "mounts");
+    AUTO_FREE struct survey *surveys = memory_resize(NULL, shares->count, sizeof *surveys);
+    int result = file_remove_tree(shares->store->fd, scratch, err);
+    for (size_t i = 0; i < shares->count; i++) {
+        surveys[i] = (struct survey){
+            .shares = shares, .share = &shares->items[i], .source = -1, .lower = -1, .mask = -1};
         if (result == 0)
             result = prepare(&surveys[i], err);
     }
     if (result == 0)
-        result = share_git_adapt(workspace, surveys, err);
-    for (struct survey *survey = surveys; survey < surveys + workspace->count; survey++) {
+        result = share_git_adapt(shares, surveys, err);
+    for (struct survey *survey = surveys; survey < surveys + shares->count; survey++) {
         fd_close(&survey->source);
         fd_close(&survey->lower);
         fd_close(&survey->mask);
         strv_done(&survey->repositories);
-        buf_done(&survey->census.items);
+        buf_done(&survey->host_index.items);
     }
     return result;
 }

@@ -1,6 +1,6 @@
-/* One pass over a host tree: what to hide, what to guard, the census, and the watches. Every start
- * waits for it, so it reads directories and examines no file. A tree that is bound writable is as
- * hostile as the sandbox. */
+/* One pass over a host tree: what to hide, what to guard, the host index, and the watches. Every
+ * start waits for it, so it reads directories and examines no file. A tree that is bound writable
+ * is as hostile as the sandbox. */
 #include "cowfold/project/share.h"
 
 #include <dirent.h>
@@ -33,7 +33,7 @@ struct scan {
     char *buffer;
     struct strv queue; /* of directories, of which the first `done` have been read */
     size_t done;
-    bool counts; /* whether a census is taken */
+    bool counts; /* whether a host index is taken */
     bool local;  /* the filesystem has lasting inode numbers, and tells us of every change */
     bool top_is_local;
     int64_t watches;
@@ -72,7 +72,7 @@ static int64_t watch_allowance(void)
 /* Comes before the directory is read, so that no change falls between the two. */
 static void watch(struct scan *scan, int dir)
 {
-    int *instance = &scan->survey->workspace->watch;
+    int *instance = &scan->survey->shares->watch;
     enum mount_mode mode = scan->share->spec.mode;
     if (*instance < 0 || mode == MODE_COPY)
         return;
@@ -175,7 +175,7 @@ static unsigned char type_of(int dir, const struct dirent *entry)
 static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
 {
     size_t length = scan->path.length;
-    uint64_t hash = ledger_hash(LEDGER_HASH_START, buf_text(&scan->path));
+    uint64_t hash = text_hash(TEXT_HASH_START, buf_text(&scan->path));
     ssize_t got;
     while ((got = fd_read_directory(dir, scan->buffer, BUFFER_SIZE)) > 0)
         for (ssize_t at = 0; at < got;) {
@@ -195,8 +195,8 @@ static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
                 strv_add(subdirs, scan->path.data);
             buf_truncate(&scan->path, length);
             if (scan->counts)
-                census_add(&scan->survey->census, ledger_hash(hash, name),
-                           scan->local ? entry->d_ino : INODE_UNKNOWN);
+                host_index_add(&scan->survey->host_index, text_hash(hash, name),
+                               scan->local ? entry->d_ino : INODE_UNKNOWN);
         }
     if (got < 0 && errno != ENOENT)
         return err_errno(scan->err, NULL, "cannot list '%s/%s'", scan->share->spec.source,
@@ -253,21 +253,21 @@ static void forget_results(void *context)
     struct scan *scan = context;
     share_findings_done(&scan->share->found);
     strv_done(&scan->survey->repositories);
-    buf_done(&scan->survey->census.items);
+    buf_done(&scan->survey->host_index.items);
     scan->watches = 0;
 }
 
-/* A line of JSON, a NUL, and then the census. */
+/* A line of JSON, a NUL, and then the host index. */
 static void pack_results(void *context, struct buf *out)
 {
     const struct scan *scan = context;
     const struct survey *survey = scan->survey;
     AUTO_JSON cJSON *results = share_findings_to_json(&scan->share->found);
     json_add_strings(results, "repositories", &survey->repositories);
-    json_add_integer(results, "watches", survey->workspace->watch < 0 ? -1 : scan->watches);
+    json_add_integer(results, "watches", survey->shares->watch < 0 ? -1 : scan->watches);
     AUTO_FREE char *text = json_print(results);
     buf_add(out, text, strlen(text) + 1);
-    buf_add(out, buf_text(&survey->census.items), survey->census.items.length);
+    buf_add(out, buf_text(&survey->host_index.items), survey->host_index.items.length);
 }
 
 static int merge_results(void *context, const struct buf *packed, struct err *err)
@@ -280,10 +280,10 @@ static int merge_results(void *context, const struct buf *packed, struct err *er
         return -1;
     share_findings_add_json(&scan->share->found, results);
     json_strings(results, "repositories", &survey->repositories);
-    buf_add(&survey->census.items, packed->data + length + 1, packed->length - length - 1);
+    buf_add(&survey->host_index.items, packed->data + length + 1, packed->length - length - 1);
     int64_t watches = json_integer(results, "watches", -1);
     if (watches < 0 || (scan->watches += watches) > scan->allowance)
-        fd_close(&survey->workspace->watch);
+        fd_close(&survey->shares->watch);
     return 0;
 }
 
@@ -311,9 +311,9 @@ int share_scan(struct survey *survey, struct err *err)
     if (fstat(survey->source, &status) < 0)
         return err_errno(err, NULL, "cannot examine '%s'", share->spec.source);
     if (S_ISREG(status.st_mode)) {
-        if (inotify_add_watch(survey->workspace->watch, share->spec.source,
+        if (inotify_add_watch(survey->shares->watch, share->spec.source,
                               NAME_EVENTS | IN_MASK_ADD) < 0)
-            fd_close(&survey->workspace->watch);
+            fd_close(&survey->shares->watch);
         return 0;
     }
     AUTO(scan_done)
@@ -322,16 +322,16 @@ int share_scan(struct survey *survey, struct err *err)
                         .buffer = memory_resize(NULL, 1, BUFFER_SIZE),
                         .counts = share->role == SHARE_PROJECT && share_is_layered(share),
                         .top_is_local = is_local(survey->source),
-                        .allowance = survey->workspace->watch < 0 ? 0 : watch_allowance(),
+                        .allowance = survey->shares->watch < 0 ? 0 : watch_allowance(),
                         .err = err};
-    hide_rules_init(&scan.rules, &survey->workspace->record->settings.mounts, share->spec.source,
+    hide_rules_init(&scan.rules, &survey->shares->record->settings.mounts, share->spec.source,
                     share->spec.target);
-    census_start(&survey->census, survey->workspace->epoch);
+    host_index_start(&survey->host_index, survey->shares->epoch);
     if (scan_all(&scan) < 0)
         return -1;
     AUTO_STRV struct strv run_by_host = {0};
     if (share->spec.mode == MODE_RW &&
-        hazard_find_indirect(survey->workspace, share, &run_by_host, err) < 0)
+        unsafe_path_find_indirect(survey->shares, share, &run_by_host, err) < 0)
         return -1;
     STRV_FOREACH (path, &run_by_host)
         guard(&scan, path);

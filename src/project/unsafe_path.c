@@ -54,7 +54,7 @@ static const char *const repository_records[] = {
     "*HEAD",   "*MSG",        "MERGE_*",  "AUTO_MERGE",   "rr-cache", "gc.*",
     "shallow", "description", "branches", "sharedindex.*"};
 
-static const char *hazard_of_name(const char *path)
+static const char *reason_of_name(const char *path)
 {
     AUTO_STRV struct strv parts = {0};
     strv_split(&parts, path, "/\\");
@@ -148,12 +148,12 @@ static int add_configured(const struct search *search, const char *git_dir)
     return 0;
 }
 
-int hazard_find_indirect(const struct workspace *workspace, const struct share *share,
-                         struct strv *paths, struct err *err)
+int unsafe_path_find_indirect(const struct shares *shares, const struct share *share,
+                              struct strv *paths, struct err *err)
 {
     const struct search search = {share->spec.source, paths, err};
     const struct share *repository =
-        share->role == SHARE_PROJECT ? share_find(workspace, SHARE_REPOSITORY) : NULL;
+        share->role == SHARE_PROJECT ? share_find(shares, SHARE_REPOSITORY) : NULL;
     AUTO_FREE char *git_dir =
         repository ? string_copy(repository->spec.source) : path_join(search.top, ".git");
     AUTO_FREE char *hooks = path_join(git_dir, "hooks");
@@ -162,34 +162,35 @@ int hazard_find_indirect(const struct workspace *workspace, const struct share *
         list_if_present(search.top, &entries, err) < 0)
         return -1;
     STRV_FOREACH (entry, &entries)
-        if (hazard_of_name(entry) && add_with_entries(&search, entry, false) < 0)
+        if (reason_of_name(entry) && add_with_entries(&search, entry, false) < 0)
             return -1;
     return 0;
 }
 
-int hazards_init(struct hazards *hazards, const struct changes *changes, struct err *err)
+int unsafe_paths_init(struct unsafe_paths *unsafe, const struct changes *changes, struct err *err)
 {
-    *hazards = (struct hazards){.host = changes->stack.layers[0]};
+    *unsafe = (struct unsafe_paths){.host = changes->stack.layers[0]};
     STRV_FOREACH (hidden, &changes->project->found.hidden) {
         AUTO_FREE char *target = NULL;
-        if (path_follow(changes->project->spec.source, hidden, &target, &hazards->veils, err) < 0)
+        if (path_follow(changes->project->spec.source, hidden, &target, &unsafe->hidden_links,
+                        err) < 0)
             return -1;
     }
-    return hazard_find_indirect(changes->workspace, changes->project, &hazards->indirect, err);
+    return unsafe_path_find_indirect(changes->shares, changes->project, &unsafe->indirect, err);
 }
 
-void hazards_done(struct hazards *hazards)
+void unsafe_paths_done(struct unsafe_paths *unsafe)
 {
-    strv_done(&hazards->indirect);
-    strv_done(&hazards->veils);
+    strv_done(&unsafe->indirect);
+    strv_done(&unsafe->hidden_links);
 }
 
-static const char *hazard_of_path(const struct hazards *hazards, const char *path)
+static const char *reason_of_path(const struct unsafe_paths *unsafe, const char *path)
 {
-    STRV_FOREACH (indirect, &hazards->indirect)
+    STRV_FOREACH (indirect, &unsafe->indirect)
         if (path_within(path, indirect))
             return INDIRECT;
-    return hazard_of_name(path);
+    return reason_of_name(path);
 }
 
 /* After a name that might itself be a link, `..` could lead anywhere. */
@@ -206,7 +207,8 @@ static bool climbs_late(const char *link)
     return false;
 }
 
-static const char *hazard_of_link(const struct hazards *hazards, const char *path, const char *link)
+static const char *reason_of_link(const struct unsafe_paths *unsafe, const char *path,
+                                  const char *link)
 {
     static const char outward[] = "it is a link that leads out of the project";
     AUTO_FREE char *parent = path_parent(path);
@@ -216,19 +218,19 @@ static const char *hazard_of_link(const struct hazards *hazards, const char *pat
         return outward;
     /* The way may pass through a link of the host's own. */
     AUTO_CLOSE int fd =
-        fd_open_resolved(hazards->host, *target ? target : ".", O_PATH, 0, RESOLVE_BENEATH);
+        fd_open_resolved(unsafe->host, *target ? target : ".", O_PATH, 0, RESOLVE_BENEATH);
     if (fd < 0 && errno == EXDEV)
         return outward;
     if (fd < 0 && !path_is_absent(errno))
         return "it is a link that could not be followed";
-    STRV_FOREACH (indirect, &hazards->indirect)
+    STRV_FOREACH (indirect, &unsafe->indirect)
         if (path_within(indirect, path))
             return INDIRECT;
-    return hazard_of_path(hazards, target) ? "it is a link to something that the host runs" : NULL;
+    return reason_of_path(unsafe, target) ? "it is a link to something that the host runs" : NULL;
 }
 
 /* Git obeys the configuration of any directory that looks like a repository, whatever its name. */
-static bool completes_repository(const struct hazards *hazards, const struct change *change)
+static bool completes_repository(const struct unsafe_paths *unsafe, const struct change *change)
 {
     static const char *const signs[] = {"refs", "commondir"};
     const char *name = path_name(change->path);
@@ -240,26 +242,27 @@ static bool completes_repository(const struct hazards *hazards, const struct cha
         return !S_ISDIR(change->after.status.st_mode);
     for (size_t i = 0; i < COUNT(signs); i++)
         if (strcasecmp(name, signs[i]) == 0)
-            return path_status(hazards->host, head, &status) == 0 || !path_is_absent(errno);
+            return path_status(unsafe->host, head, &status) == 0 || !path_is_absent(errno);
     return false;
 }
 
-const char *hazard_of(const struct hazards *hazards, const struct change *change, const char *link)
+const char *unsafe_path_reason(const struct unsafe_paths *unsafe, const struct change *change,
+                               const char *link)
 {
     mode_t mode = change->after.status.st_mode;
-    const char *reason = hazard_of_path(hazards, change->path);
-    if (!reason && strv_contains(&hazards->veils, change->path))
+    const char *reason = reason_of_path(unsafe, change->path);
+    if (!reason && strv_contains(&unsafe->hidden_links, change->path))
         return "a hidden link leads through it, to a file that would no longer be hidden";
     if (reason || !mode)
         return reason;
     if (S_ISREG(mode) && (mode & (S_ISUID | S_ISGID)))
         return "it is setuid or setgid";
-    if (completes_repository(hazards, change))
+    if (completes_repository(unsafe, change))
         return "it can make its directory a git repository, whose settings git runs";
-    return link ? hazard_of_link(hazards, change->path, link) : NULL;
+    return link ? reason_of_link(unsafe, change->path, link) : NULL;
 }
 
-size_t hazard_repository_length(const char *path)
+size_t unsafe_path_repository_length(const char *path)
 {
     const char *at = path;
     while (*at && !path_within(at, ".git"))

@@ -2,14 +2,14 @@
 
 #include <string.h>
 
-bool wire_unpack(const struct wire_spawn *spawn, char *strings, char **slots,
-                 struct wire_command *command)
+bool init_unpack(const struct init_spawn *spawn, char *strings, char **slots,
+                 struct init_command *command)
 {
     size_t arguments_end = 2 + (size_t)spawn->argument_count;
     size_t count = arguments_end + spawn->variable_count;
     char *end = strings + spawn->size;
     char **slot = slots;
-    if (spawn->argument_count == 0 || count + 3 > WIRE_STRINGS_MAX)
+    if (spawn->argument_count == 0 || count + 3 > INIT_STRINGS_MAX)
         return false;
     for (size_t i = 0; i < count; i++) {
         char *nul = memchr(strings, '\0', (size_t)(end - strings));
@@ -21,6 +21,6 @@ bool wire_unpack(const struct wire_spawn *spawn, char *strings, char **slots,
         strings = nul + 1;
     }
     slot[0] = slot[1] = NULL;
-    *command = (struct wire_command){slots[0], slots[1], slots + 2, slots + arguments_end + 1};
+    *command = (struct init_command){slots[0], slots[1], slots + 2, slots + arguments_end + 1};
     return true;
 }

@@ -41,14 +41,6 @@ char *image_config_path(const char *id)
     return string_format("blobs/%s", id + strlen(DIGEST_PREFIX));
 }
 
-uint64_t image_name_hash(const char *name)
-{
-    uint64_t hash = 0xcbf29ce484222325; /* FNV-1a */
-    for (; *name; name++)
-        hash = (hash ^ (unsigned char)*name) * 0x100000001b3;
-    return hash;
-}
-
 static char *entry_path(const char *name)
 {
     AUTO_FREE char *flat = string_copy(name);
@@ -57,7 +49,8 @@ static char *entry_path(const char *name)
     if (strlen(flat) <= FILE_NAME_KEPT)
         return string_format("images/%s", flat);
     /* Too long for a file name. Readers compare the name inside, so a collision finds nothing. */
-    return string_format("images/%.*s=%016" PRIx64, FILE_NAME_KEPT, flat, image_name_hash(name));
+    return string_format("images/%.*s=%016" PRIx64, FILE_NAME_KEPT, flat,
+                         text_hash(TEXT_HASH_START, name));
 }
 
 static const char *entry_key(const cJSON *entry)

@@ -3,7 +3,7 @@
 #include "cowfold/base/text.h"
 #include "cowfold/linux/privileges.h"
 
-void quota_expand_size(struct limit_settings *limits)
+void limits_expand_size(struct limit_settings *limits)
 {
     static const struct {
         const char *name;
@@ -26,12 +26,12 @@ static void wanted(const struct limit_settings *limits, bool used[CONTROLLERS])
     used[CONTROLLER_PIDS] = limits->pids > 0;
 }
 
-void quota_controllers(const struct record *record, bool used[CONTROLLERS])
+void limits_controllers(const struct record *record, bool used[CONTROLLERS])
 {
     wanted(&record->settings.limits, used);
 }
 
-int quota_capabilities(const struct settings *settings, uint64_t *capabilities, struct err *err)
+int limits_capabilities(const struct settings *settings, uint64_t *capabilities, struct err *err)
 {
     uint64_t kept = PRIVILEGES_DEFAULT;
     STRV_FOREACH (name, &settings->hardening.cap_drop) {
@@ -57,11 +57,11 @@ static int enforce(struct cgroup_host *host, const struct idmap *map, struct rec
     bool *enforced[] = {&record->enforced.memory, &record->enforced.cpu, &record->enforced.pids};
     AUTO_STRV struct strv lacking = {0};
     uint64_t capabilities = 0;
-    if (quota_capabilities(&record->settings, &capabilities, err) < 0)
+    if (limits_capabilities(&record->settings, &capabilities, err) < 0)
         return -1;
     /* RLIMIT_NPROC counts each user id apart, so it is a true limit only where there is one. */
     bool one_user = idmap_is_single(map) || !(capabilities & CAPABILITY(CAP_SETUID));
-    quota_controllers(record, used);
+    limits_controllers(record, used);
     for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
         const char *name = cgroup_controller_name(controller);
         if (used[controller])
@@ -86,13 +86,13 @@ static int enforce(struct cgroup_host *host, const struct idmap *map, struct rec
     return 0;
 }
 
-int quota_settle(struct cgroup_host *host, const struct idmap *map,
-                 const struct limit_settings *defaults, struct record *record,
-                 struct strv *warnings, struct err *err)
+int limits_settle(struct cgroup_host *host, const struct idmap *map,
+                  const struct limit_settings *defaults, struct record *record,
+                  struct strv *warnings, struct err *err)
 {
     struct limit_settings *limits = &record->settings.limits;
     bool required[CONTROLLERS] = {false};
-    quota_expand_size(limits);
+    limits_expand_size(limits);
     if (!text_equal(limits->rule, "best-effort"))
         wanted(limits, required);
     limits->memory = limits->memory ? limits->memory : defaults->memory;
@@ -104,8 +104,8 @@ int quota_settle(struct cgroup_host *host, const struct idmap *map,
     return enforce(host, map, record, required, warnings, err);
 }
 
-int quota_renew(struct cgroup_host *host, const struct idmap *map, struct record *record,
-                struct err *err)
+int limits_renew(struct cgroup_host *host, const struct idmap *map, struct record *record,
+                 struct err *err)
 {
     AUTO_STRV struct strv warnings = {0};
     bool binding = !text_equal(record->settings.limits.rule, "best-effort");

@@ -95,14 +95,14 @@ static int run_program(struct tool_call *call, const char *id, const struct comm
     strv_add_all(&job.env, &args->env);
     struct runtime *runtime = &call->session->runtime;
     AUTO_CLOSE int inventory = -1;
-    if (args->report_changes && (inventory = inventory_take(call->task, runtime, id, err)) < 0)
+    if (args->report_changes && (inventory = fs_diff_take(call->task, runtime, id, err)) < 0)
         return -1;
     if (capture_run(call, id, &job, &capture, err) < 0)
         return capture_lacks_program(&capture) ? 1 : -1;
     /* The command has run, so its result is worth more than a failure to list its changes. */
     AUTO_JSON cJSON *changed = inventory < 0 ? NULL
-                                             : inventory_changes(call->task, runtime, id, inventory,
-                                                                 CHANGES_MOST, NULL, err);
+                                             : fs_diff_changes(call->task, runtime, id, inventory,
+                                                               CHANGES_MOST, NULL, err);
     json_move(call->result, changed, "changes");
     if (inventory >= 0)
         json_add_bool(call->result, "changesTruncated",

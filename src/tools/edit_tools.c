@@ -185,7 +185,7 @@ static ssize_t rewrite(struct buf *text, struct edit_args *args, struct buf *edi
 static int edit(struct tool_call *call, const char *id, const char *path, struct edit_args *args,
                 struct err *err)
 {
-    struct wire_read_header header = {0};
+    struct init_read_header header = {0};
     AUTO_BUF struct buf text = {0};
     AUTO_BUF struct buf edited = {0};
     AUTO_CAPTURE struct capture capture = {.input = &edited};

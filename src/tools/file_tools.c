@@ -102,7 +102,7 @@ static size_t measure_lines(const struct buf *data, int64_t most, int64_t *count
     return length;
 }
 
-static void add_page(const struct read_args *args, const struct wire_read_header *header,
+static void add_page(const struct read_args *args, const struct init_read_header *header,
                      const struct buf *data, cJSON *result)
 {
     int64_t lines;
@@ -133,7 +133,7 @@ static void add_page(const struct read_args *args, const struct wire_read_header
 static int read_file(struct tool_call *call, void *opaque, struct err *err)
 {
     const struct read_args *args = opaque;
-    struct wire_read_header header = {0};
+    struct init_read_header header = {0};
     AUTO_BUF struct buf data = {0};
     if (args->offset && args->byte_offset)
         return err_set(err, ERR_ARGUMENT, "Pass only one of them.",

@@ -23,5 +23,5 @@ int files_run(const struct tool_call *call, const char *id, const char *operatio
 
 /* Reads at most `most` bytes, starting `lines` lines after `byte`. */
 int files_read(const struct tool_call *call, const char *id, const char *path, int64_t byte,
-               int64_t lines, size_t most, struct wire_read_header *header, struct buf *data,
+               int64_t lines, size_t most, struct init_read_header *header, struct buf *data,
                struct err *err);

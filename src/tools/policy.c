@@ -23,7 +23,7 @@ struct limit_settings policy_most_limits(const struct settings *policy)
     const struct limit_settings *given = &policy->limits;
     struct limit_settings most = {.memory = policy->server.max_memory,
                                   .cpus = policy->server.max_cpus,
-                                  .pids = given->pids ? given->pids : QUOTA_DEFAULT_PROCESSES,
+                                  .pids = given->pids ? given->pids : LIMITS_DEFAULT_PROCESSES,
                                   .disk = given->disk};
     if (!most.memory)
         most.memory = given->memory > MOST_MEMORY ? given->memory : MOST_MEMORY;
@@ -90,7 +90,7 @@ int policy_choose(struct settings *settings, struct limit_settings *limits,
 {
     const struct limit_settings most = policy_most_limits(settings);
     struct limit_settings *chosen = &settings->limits;
-    quota_expand_size(limits);
+    limits_expand_size(limits);
     if (limits->cpus > most.cpus)
         return refuse("cpuLimit", limits->cpus, most.cpus, "--max-cpus", err);
     chosen->cpus = limits->cpus > 0 ? limits->cpus : chosen->cpus;
@@ -148,8 +148,8 @@ static bool hardening_within(const struct settings *policy, const struct setting
     uint64_t allowed = 0;
     uint64_t kept = 0;
     struct err unused;
-    return quota_capabilities(policy, &allowed, &unused) == 0 &&
-           quota_capabilities(settings, &kept, &unused) == 0 && !(kept & ~allowed) &&
+    return limits_capabilities(policy, &allowed, &unused) == 0 &&
+           limits_capabilities(settings, &kept, &unused) == 0 && !(kept & ~allowed) &&
            (!policy->hardening.read_only || settings->hardening.read_only) &&
            (!policy->process.user || text_equal(policy->process.user, settings->process.user));
 }

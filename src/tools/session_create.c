@@ -92,7 +92,7 @@ cJSON *session_make(struct tool_call *call, const struct settings *settings, con
     AUTO_RECORD struct record record = {.server = string_copy(session->id),
                                         .persistent = settings->life.name != NULL};
     settings_copy(settings, &record.settings);
-    if (quota_settle(&runtime->cgroups, &runtime->store.map, &defaults, &record, &warnings, err) <
+    if (limits_settle(&runtime->cgroups, &runtime->store.map, &defaults, &record, &warnings, err) <
             0 ||
         (image ? obtain(call, &(struct pull_request){.reference = image}, &record, &warnings, err)
                : obtain_default(call, &record, &warnings, err)) < 0)

@@ -69,7 +69,7 @@ static void check_settings(const struct settings *settings)
         REQUIRE(strchr(pair, '=') && pair[0] != '=');
     check_mounts(&settings->mounts);
     if (policy_check(settings, &err) < 0 || tool_check_selection(&settings->server, &err) < 0 ||
-        quota_capabilities(settings, &(uint64_t){0}, &err) < 0)
+        limits_capabilities(settings, &(uint64_t){0}, &err) < 0)
         fuzz_check_error(&err);
 }
 
@@ -92,7 +92,7 @@ static void read_files(struct input configuration, struct input variables)
 static void read_flags(struct input lines)
 {
     const struct command command = {
-        .name = "run", .groups = ALL_GROUPS, .flags = receipt_args, .runs_command = true};
+        .name = "run", .groups = ALL_GROUPS, .flags = job_report_args, .runs_command = true};
     AUTO(settings_done) struct settings settings = {0};
     AUTO_STRV struct strv words = {0};
     AUTO_STRV struct strv operands = {0};

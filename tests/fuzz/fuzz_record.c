@@ -65,17 +65,17 @@ static void read_image(const struct store *store, struct input *input)
         REQUIRE(reference_is_digest(image.id) && image.platform);
 }
 
-static void read_ledger(const struct store *store, struct input *input)
+static void read_baseline(const struct store *store, struct input *input)
 {
-    AUTO(ledger_done) struct ledger ledger = {0};
+    AUTO(baseline_done) struct baseline baseline = {0};
     fuzz_write(INSIDE "/census", input_part(input));
     fuzz_write(INSIDE "/ledger", *input);
-    REQUIRE(ledger_read(&ledger, store->fd, "census", "ledger", &(struct err){0}) == 0);
-    ledger_baseline(&ledger, "a/b");
-    for (const char *path; (path = ledger_peek(&ledger));) {
-        size_t before = ledger.cursor;
-        ledger_baseline(&ledger, path);
-        REQUIRE(ledger.cursor > before);
+    REQUIRE(baseline_read(&baseline, store->fd, "census", "ledger", &(struct err){0}) == 0);
+    baseline_find(&baseline, "a/b");
+    for (const char *path; (path = baseline_peek(&baseline));) {
+        size_t before = baseline.cursor;
+        baseline_find(&baseline, path);
+        REQUIRE(baseline.cursor > before);
     }
 }
 
@@ -120,7 +120,7 @@ void fuzz_one(struct input *input)
     if (text_equal(kind, "image"))
         read_image(&store, input);
     else if (text_equal(kind, "ledger"))
-        read_ledger(&store, input);
+        read_baseline(&store, input);
     else if (text_equal(kind, "index"))
         read_index(input);
     else if (text_equal(kind, "journal") && input->length <= 4 * sizeof(struct net_entry))

@@ -47,13 +47,13 @@ int __wrap_inventory_take(struct task *task, struct runtime *runtime, const char
 static cJSON *hear_reports(struct input reports)
 {
     struct process process = PROCESS_NONE;
-    struct wire_report report;
+    struct init_report report;
     AUTO_CLOSE int init = -1;
     REQUIRE(fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &process.report, &init) == 0);
     for (size_t at = 0; at < reports.length && at < 16 * sizeof report; at += sizeof report)
         send(init, reports.data + at,
              reports.length - at < sizeof report ? reports.length - at : sizeof report, 0);
-    send(init, &(struct wire_report){.event = WIRE_EXITED}, sizeof report, 0);
+    send(init, &(struct init_report){.event = INIT_EXITED}, sizeof report, 0);
     while (!process.exited)
         process_update(&process);
     /* The pid is signalled, and the status is the front's own. */

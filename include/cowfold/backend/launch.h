@@ -11,7 +11,7 @@
 struct init {
     pid_t pid;
     int pidfd;   /* for namespace_call too */
-    int control; /* see wire.h */
+    int control; /* see init_protocol.h */
     int proc;    /* the sandbox's own /proc */
 };
 

@@ -47,3 +47,9 @@ char *text_size(int64_t bytes); /* such as "1.5 MiB" */
 
 /* The number of edits between two words, ignoring case, for suggesting a near one. */
 size_t text_distance(const char *left, const char *right);
+
+#define TEXT_HASH_START 0xcbf29ce484222325U
+
+/* Continues a quick hash, which starts at TEXT_HASH_START. The store keeps some, so it never
+ * changes. Two texts may have the same one. */
+uint64_t text_hash(uint64_t hash, const char *text);

@@ -7,15 +7,15 @@
 #include "cowfold/base/memory.h"
 
 /* The zero value has shown nothing yet. */
-struct meter {
+struct progress_bar {
     bool has_bars;
     int64_t next_line; /* when another plain line is due */
 };
 
-#define AUTO_METER AUTO(meter_clear)
+#define AUTO_PROGRESS_BAR AUTO(progress_bar_clear)
 
-void meter_show(struct meter *meter, const char *title, int64_t fetched, int64_t unpacked,
-                int64_t total);
+void progress_bar_show(struct progress_bar *bars, const char *title, int64_t fetched,
+                       int64_t unpacked, int64_t total);
 
 /* Takes the bars off the screen, to make way for other output. */
-void meter_clear(struct meter *meter);
+void progress_bar_clear(struct progress_bar *bars);

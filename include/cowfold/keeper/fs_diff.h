@@ -6,13 +6,13 @@
 #include "cowfold/keeper/keeper.h"
 
 /* In a front: notes the first moment, in the memfd that it returns. */
-int inventory_take(struct task *task, struct runtime *runtime, const char *id, struct err *err);
+int fs_diff_take(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 
 /* Returns `changes`, at most `limit` of {path, kind, type}, and `changesTruncated`. Paths are
  * relative to /workspace beneath it, and absolute elsewhere. A directory is named only if nothing
  * in it is. What a glob of `except` covers is left out, and an absolute glob covers only absolute
  * paths. `except` may be NULL. */
-cJSON *inventory_changes(struct task *task, struct runtime *runtime, const char *id, int inventory,
-                         int64_t limit, const struct strv *except, struct err *err);
+cJSON *fs_diff_changes(struct task *task, struct runtime *runtime, const char *id, int inventory,
+                       int64_t limit, const struct strv *except, struct err *err);
 
-extern const struct keeper_handler inventory_handlers[];
+extern const struct keeper_handler fs_diff_handlers[];

@@ -8,7 +8,7 @@
 #include "cowfold/base/task.h"
 
 struct network;
-struct workspace;
+struct shares;
 struct process;
 
 /* See disk.h. */
@@ -35,7 +35,7 @@ struct keeper {
     int net_namespace;
     struct rlimit open_files; /* the creator's limit, which the workload gets */
     struct network *network;
-    struct workspace *workspace;
+    struct shares *workspace;
     /* Held to start a command, and by whoever needs an idle sandbox to stay idle across a wait. */
     struct task_lock gate;
     struct process *processes;

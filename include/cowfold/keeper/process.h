@@ -14,9 +14,9 @@ struct process {
     bool exited;
     bool lost; /* with init */
     int exit_code;
-    int64_t resident; /* see wire_report; in bytes */
+    int64_t resident; /* see init_report; in bytes */
     bool failed;      /* it never ran, or a file operation failed */
-    enum wire_step step;
+    enum init_step step;
     int error;
 };
 

@@ -5,13 +5,13 @@
 #include <sched.h>
 #include <sys/types.h>
 
-struct placement {
+struct cpu_affinity {
     pid_t child; /* 0 if nothing was changed */
     cpu_set_t allowed;
 };
 
 /* Keeps the caller on its processor, and a new child on the caller's others, if it has any. */
-struct placement placement_separate(pid_t child);
+struct cpu_affinity cpu_affinity_separate(pid_t child);
 
 /* Gives both their processors back. The child must have started nothing meanwhile. Sets errno. */
-int placement_end(struct placement *placement);
+int cpu_affinity_end(struct cpu_affinity *affinity);

@@ -6,7 +6,7 @@
  *
  *   state/mounts/<key>/upper/    what the sandbox wrote
  *   state/mounts/<key>/pinned/   the tree of mode `copy`, in the oldest state that has the share
- *   state/mounts/project/census, ledger    see ledger.h
+ *   state/mounts/project/census, ledger    see baseline.h
  *   mounts/<key>/mask/           whiteouts or empty files for what is hidden, and git's stand-ins
  *   mounts/<key>/work/           overlayfs's own
  */
@@ -43,15 +43,15 @@ struct share {
     int mount; /* its root in the sandbox, or -1 */
 };
 
-struct workspace {
+struct shares {
     const struct store *store;
     const struct record *record;
-    struct share *shares; /* an outer one comes before those that are mounted in it */
+    struct share *items; /* an outer one comes before those that are mounted in it */
     size_t count;
     /* The sandbox's root, as a worker sees it. */
     uid_t uid;
     gid_t gid;
-    int64_t epoch; /* when the latest survey began: see ledger.h */
+    int64_t epoch; /* when the latest survey began: see baseline.h */
     int watch;     /* inotify, on every host directory; if -1, anything may have changed */
     bool stale;    /* must be mounted afresh, whatever the watch says */
     bool used;     /* a command has started */
@@ -61,20 +61,18 @@ void share_findings_done(struct share_findings *found);
 cJSON *share_findings_to_json(const struct share_findings *found);
 void share_findings_add_json(struct share_findings *found, const cJSON *object);
 
-int share_plan(struct workspace *workspace, struct err *err);
-struct share *share_find(const struct workspace *workspace, enum share_role role);
+int share_plan(struct shares *shares, struct err *err);
+struct share *share_find(const struct shares *shares, enum share_role role);
 bool share_is_layered(const struct share *share);
 bool share_is_host(const struct share *share);
 
 /* Store paths: in the share's live state, and in its scratch directory. */
-char *share_state_path(const struct workspace *workspace, const struct share *share,
-                       const char *leaf);
-char *share_scratch_path(const struct workspace *workspace, const struct share *share,
-                         const char *leaf);
+char *share_state_path(const struct shares *shares, const struct share *share, const char *leaf);
+char *share_scratch_path(const struct shares *shares, const struct share *share, const char *leaf);
 
 /* Adds the store path of `leaf` in each state that has it, oldest first and the live one last. */
-void share_state_paths(const struct workspace *workspace, const struct share *share,
-                       const char *leaf, struct strv *paths);
+void share_state_paths(const struct shares *shares, const struct share *share, const char *leaf,
+                       struct strv *paths);
 
 /* Each opens as O_PATH, following no link. */
 int share_open_source(const struct share *share, struct err *err);
@@ -82,18 +80,18 @@ int share_open_stored(int store, const char *path, struct err *err);
 
 /* A worker's look at one share. */
 struct survey {
-    struct workspace *workspace;
+    struct shares *shares;
     struct share *share;
     int source;
     int lower; /* the tree that the sandbox sees: the source, or its pinned copy */
     int mask;
     struct strv repositories; /* each .git, be it a directory or a file */
-    struct census census;
+    struct host_index host_index;
 };
 
 /* In a worker: surveys every share and prepares its layers. Fills each share's `found`, and closes
  * the watch if it cannot cover every directory. */
-int share_prepare_all(struct workspace *workspace, struct err *err);
+int share_prepare_all(struct shares *shares, struct err *err);
 
 /* Reads every directory of the source once, and examines no file. */
 int share_scan(struct survey *survey, struct err *err);
@@ -109,8 +107,8 @@ int share_git_locate(const char *project, char **repository, struct strv *warnin
                      struct err *err);
 
 /* Makes git work on what the sandbox sees. `surveys` has one entry for each share. */
-int share_git_adapt(const struct workspace *workspace, struct survey *surveys, struct err *err);
+int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err);
 
 /* `init` is a pidfd. After a failure, some shares may be mounted. */
-int share_mount_all(struct workspace *workspace, int init, struct err *err);
-int share_unmount_all(struct workspace *workspace, int init, struct err *err);
+int share_mount_all(struct shares *shares, int init, struct err *err);
+int share_unmount_all(struct shares *shares, int init, struct err *err);

@@ -48,9 +48,6 @@ int image_remove(const struct store *store, const cJSON *entry, struct err *err)
 /* The path in the store of the configuration with this id. */
 char *image_config_path(const char *id);
 
-/* A quick number for a name. Two names may have the same one. */
-uint64_t image_name_hash(const char *name);
-
 /* Deletes the layers and configurations that no entry, sandbox or snapshot needs, after waiting for
  * pulls to end. Returns how many layers went. */
 int image_sweep(const struct store *store, struct err *err);

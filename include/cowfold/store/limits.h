@@ -5,23 +5,23 @@
 #include "cowfold/store/record.h"
 
 /* Where no pids cgroup applies, RLIMIT_NPROC does, and this is its default. */
-#define QUOTA_DEFAULT_PROCESSES 4096
+#define LIMITS_DEFAULT_PROCESSES 4096
 
 /* Replaces a --size with the memory and CPUs that it stands for, where those are not set. */
-void quota_expand_size(struct limit_settings *limits);
+void limits_expand_size(struct limit_settings *limits);
 
 /* Fills in the record's limits from `defaults` and sets record->enforced. Under the rule `auto`, a
  * limit that was asked for and cannot be enforced is an error, and a default is a warning. */
-int quota_settle(struct cgroup_host *host, const struct idmap *map,
-                 const struct limit_settings *defaults, struct record *record,
-                 struct strv *warnings, struct err *err);
+int limits_settle(struct cgroup_host *host, const struct idmap *map,
+                  const struct limit_settings *defaults, struct record *record,
+                  struct strv *warnings, struct err *err);
 
 /* For a restart: refuses if a limit that held before no longer can. */
-int quota_renew(struct cgroup_host *host, const struct idmap *map, struct record *record,
-                struct err *err);
+int limits_renew(struct cgroup_host *host, const struct idmap *map, struct record *record,
+                 struct err *err);
 
 /* Which controllers the record's limits need. */
-void quota_controllers(const struct record *record, bool used[CONTROLLERS]);
+void limits_controllers(const struct record *record, bool used[CONTROLLERS]);
 
 /* The capabilities that root in the sandbox keeps. Fails for a --cap-drop that names none. */
-int quota_capabilities(const struct settings *settings, uint64_t *capabilities, struct err *err);
+int limits_capabilities(const struct settings *settings, uint64_t *capabilities, struct err *err);

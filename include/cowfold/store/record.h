@@ -28,7 +28,7 @@ struct record {
     struct settings settings; /* GROUPS_SANDBOX, with defaults filled in */
     struct image image;
     struct strv sealed;  /* earlier state/ directories, now read-only: store paths, oldest first */
-    char *moving;        /* where state/ must go before the next boot: see seal.c */
+    char *moving;        /* where state/ must go before the next boot: see keeper/snapshots.c */
     char *snapshot;      /* the one that it was forked from; in a snapshot's record, its own name */
     char *unsynced;      /* in a snapshot's record: the boot in which it is not yet on the disk */
     struct strv cgroups; /* absolute paths */

@@ -69,7 +69,7 @@ static unsigned filter_traits(const struct launch *launch)
 __attribute__((noreturn)) static void child_fail(int control, const char *action,
                                                  const char *object)
 {
-    struct wire_launched failure = {.error = errno ? errno : EIO};
+    struct init_launched failure = {.error = errno ? errno : EIO};
     snprintf(failure.action, sizeof failure.action, "%s", action);
     snprintf(failure.object, sizeof failure.object, "%s", object);
     fd_send(control, &failure, sizeof failure, NULL, 0);
@@ -79,10 +79,10 @@ __attribute__((noreturn)) static void child_fail(int control, const char *action
 /* The keeper's own stdio is /dev/null, so init holds nothing of whoever started it. */
 static int child_arrange(int control, int *program)
 {
-    *program = fcntl(*program, F_DUPFD_CLOEXEC, WIRE_CONTROL_FD + 1);
-    if (*program < 0 || fd_arrange((int[]){0, 1, 2, control}, WIRE_CONTROL_FD + 1) < 0)
+    *program = fcntl(*program, F_DUPFD_CLOEXEC, INIT_CONTROL_FD + 1);
+    if (*program < 0 || fd_arrange((int[]){0, 1, 2, control}, INIT_CONTROL_FD + 1) < 0)
         return -1;
-    return fd_close_others((int[]){WIRE_CONTROL_FD, *program}, 2);
+    return fd_close_others((int[]){INIT_CONTROL_FD, *program}, 2);
 }
 
 /* Each of the keeper's two words is a byte. The end of the file instead means that it has died. */
@@ -101,7 +101,7 @@ __attribute__((noreturn)) static void child_run(const struct launch *launch, int
     /* First, so that the death of the keeper is the end of file that it should be. */
     if (child_arrange(control, &program) < 0)
         child_fail(control, "close", "descriptors");
-    control = WIRE_CONTROL_FD;
+    control = INIT_CONTROL_FD;
     spawn_reset_signals();
     /* Here and not in the clone, so that the keeper goes on meanwhile. */
     if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0 ||
@@ -190,19 +190,19 @@ int launch_connect(const struct launch *launch, int network, const struct init *
 {
     const struct cgroup *cgroup = launch->cgroup;
     int64_t pids = launch->record->settings.limits.pids;
-    struct wire_setup setup = {.filter_traits = filter_traits(launch),
+    struct init_setup setup = {.filter_traits = filter_traits(launch),
                                .join_count = (uint32_t)cgroup->join_count};
-    if (quota_capabilities(&launch->record->settings, &setup.capabilities, err) < 0)
+    if (limits_capabilities(&launch->record->settings, &setup.capabilities, err) < 0)
         return -1;
     /* This limit counts init too. */
     if (!cgroup->paths[CONTROLLER_PIDS])
-        setup.process_limit = pids ? (uint64_t)pids + 1 : QUOTA_DEFAULT_PROCESSES;
+        setup.process_limit = pids ? (uint64_t)pids + 1 : LIMITS_DEFAULT_PROCESSES;
     if (tell(init, "", 1, &network, 1, err) < 0)
         return -1;
     return tell(init, &setup, sizeof setup, cgroup->joins, cgroup->join_count, err);
 }
 
-static const char *failure_hint(const struct wire_launched *failure)
+static const char *failure_hint(const struct init_launched *failure)
 {
     if (text_equal(failure->object, "the overlay") && failure->error != EPERM)
         return "The kernel must have overlayfs, and the store a local filesystem with extended "
@@ -218,7 +218,7 @@ static const char *failure_hint(const struct wire_launched *failure)
 
 int launch_finish(struct init *init, struct err *err)
 {
-    struct wire_launched launched;
+    struct init_launched launched;
     if (fd_receive(init->control, &launched, sizeof launched, &init->proc, 1) != sizeof launched)
         return err_set(err, ERR_SYSTEM, "Run `cowfold doctor`.",
                        "the sandbox's init died as it started");
