@@ -12,7 +12,7 @@ import pytest
 from harness import as_identity, every_identity
 from harness.archives import busybox_layer, docker_archive, file, layer, oci_archive
 from harness.engine import Engine
-from harness.manual import examples, run_script
+from harness.manual import examples, run_script, run_transcript
 from harness.projects import Project
 from harness.session import CHECKOUT
 
@@ -38,11 +38,15 @@ def test_the_transcript_in_the_readme(cowfold):
     cowfold.delegate_cgroups()
     (transcript,) = examples("README", "console", "At the command line")
     project = Project(cowfold, {"notes.txt": "teh\n"})
-    uuid = re.compile(r"[0-9a-f-]{36}")
-    for command, shown in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", transcript, re.M):
-        output = run_script(cowfold, f"exec {command}", project, 137 if "killed" in shown else 0)
-        assert uuid.sub("ID", output) == uuid.sub("ID", shown), command
+    assert [status for status in run_transcript(cowfold, transcript, project) if status] == [137]
     assert (project / "notes.txt").read_text() == "the\n"
+
+
+@as_identity("root", "user")
+@pytest.mark.parametrize("page", ["cowfold.1", "cowfold-network.7", "cowfold-workspace.7"])
+def test_the_transcripts_of_a_page_in_order(cowfold, page):
+    project = Project(cowfold, {"notes.txt": "teh\n", "src/add.c": "int a;\n", ".env": "KEY=1\n"})
+    run_transcript(cowfold, "".join(examples(page, "console")), project)
 
 
 def test_the_client_entries(cowfold):
