@@ -22,6 +22,9 @@ struct child {
 /* Confines the process and becomes the command. */
 __attribute__((noreturn)) void init_child_run(struct child *child);
 
+/* Sends the keeper a message, with a descriptor unless `fd` is NULL. */
+int init_child_report(const struct child *child, struct init_report message, const int *fd);
+
 /* Reports the step and errno, and exits. */
 __attribute__((noreturn)) void init_child_fail(const struct child *child, enum init_step step);
 

@@ -12,18 +12,6 @@
 #include "cowfold/linux/filter.h"
 #include "init.h"
 
-static int report(const struct child *child, struct init_report message, const int *fd)
-{
-    return fd_send(child->report, &message, sizeof message, fd, fd ? 1 : 0) < 0 ? -1 : 0;
-}
-
-void init_child_fail(const struct child *child, enum init_step step)
-{
-    int error = errno;
-    report(child, (struct init_report){INIT_FAILED, step, error, 0}, NULL);
-    _exit(step != STEP_EXEC ? 125 : error == ENOENT ? 127 : 126);
-}
-
 static int join_cgroups(const struct child *child)
 {
     if (child->setup->filter_traits & FILTER_CLONE3)
@@ -41,7 +29,9 @@ static int mark(const struct child *child)
     if (unshare(CLONE_NEWCGROUP) < 0)
         return -1;
     AUTO_CLOSE int marker = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC);
-    return marker < 0 ? -1 : report(child, (struct init_report){.event = INIT_MARKED}, &marker);
+    return marker < 0
+               ? -1
+               : init_child_report(child, (struct init_report){.event = INIT_MARKED}, &marker);
 }
 
 static int confine(const struct child *child)
@@ -67,7 +57,7 @@ static int open_terminal(const struct child *child, uid_t owner)
         ioctl(terminal, TIOCSWINSZ, &size) < 0 || fchown(terminal, owner, (gid_t)-1) < 0 ||
         fd_arrange((int[]){terminal, terminal, terminal}, 3) < 0)
         return -1;
-    return report(child, (struct init_report){.event = INIT_OPENED}, &master);
+    return init_child_report(child, (struct init_report){.event = INIT_OPENED}, &master);
 }
 
 /* A failure shows when the directory is entered. */
