@@ -8,7 +8,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "cowfold/proto/gateway.h"
+#include "cowfold/linux/gateway_filter.h"
 
 #define NOBODY 65534
 

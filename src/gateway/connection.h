@@ -1,10 +1,9 @@
-/* One connection of the sandbox, from its arrival to its end. */
+/* The two sides of one connection of the sandbox, whatever its protocol. */
 #pragma once
 
 #include "cowfold/linux/tcp.h"
 #include "destination.h"
 
-#define CONNECTIONS_MAX 512
 #define GREETING_MS 60000 /* for a TLS handshake, or the head of the first request */
 
 struct connection {
@@ -17,8 +16,8 @@ struct connection {
     bool delivered;   /* it is off the journal's count of those that are sending */
 };
 
-/* Takes one off the journal's count of undecided connections once the destination is judged. */
-void connection_serve(struct gateway *gateway, int client, bool ipv6, bool has_room);
+/* Takes it off the journal's count of those that are sending. The client's socket stays open. */
+void connection_done(struct connection *connection);
 
 /* Sets connection->server, unless it is set. `tunnel` is as for destination_dial. */
 int connection_dial(struct connection *connection, bool tunnel, struct err *err);

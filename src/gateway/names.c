@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cowfold/proto/gateway.h"
+#include "cowfold/spec/gateway_address.h"
 
 #define NAMES_MAX 16384
 

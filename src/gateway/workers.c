@@ -4,10 +4,11 @@
 #include <string.h>
 #include <sys/epoll.h>
 
-#include "connection.h"
 #include "cowfold/base/fd.h"
+#include "cowfold/base/task.h"
 #include "cowfold/proto/gateway.h"
 #include "dns.h"
+#include "serve.h"
 
 #define THREADS_MAX (CONNECTIONS_MAX + 64) /* the rest are for lookups and refusals */
 #define IDLE_MAX 16
@@ -70,7 +71,7 @@ static void take_connection(struct workers *workers, uint32_t index)
         return;
     }
     bool has_room = ++workers->connections <= CONNECTIONS_MAX;
-    connection_serve(workers->gateway, client, index == GATEWAY_LISTENER_V6, has_room);
+    serve_connection(workers->gateway, client, index == GATEWAY_LISTENER_V6, has_room);
     workers->connections--;
 }
 

@@ -47,7 +47,7 @@ int main(int argc, char **argv)
              &SCMP_CMP(conditional[i].argument, SCMP_CMP_MASKED_EQ, conditional[i].mask,
                        conditional[i].value));
     program_append(&program, target, filter);
-    puts("#include \"cowfold/proto/gateway.h\"\nconst struct sock_fprog gateway_filter =");
+    puts("#include \"cowfold/linux/gateway_filter.h\"\nconst struct sock_fprog gateway_filter =");
     program_print(&program);
     puts(";");
     return fflush(stdout) != 0;

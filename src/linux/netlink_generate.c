@@ -28,7 +28,7 @@
 #include <linux/rtnetlink.h>
 
 #include "cowfold/linux/tcp.h"
-#include "cowfold/proto/gateway.h"
+#include "cowfold/spec/gateway_address.h"
 
 #define TABLE "cowfold"
 #define PRIORITY (-100)

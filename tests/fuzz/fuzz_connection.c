@@ -6,8 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../src/gateway/connection.h"
+#include "../../src/gateway/destination.h"
 #include "../../src/gateway/names.h"
+#include "../../src/gateway/serve.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "fuzz.h"
@@ -205,7 +206,7 @@ void fuzz_one(struct input *input)
         dialled_address = names_address_of(gateway->names, place->host);
     dialled_port = place->port;
 
-    connection_serve(gateway, accepted, false, true);
+    serve_connection(gateway, accepted, false, true);
     fd_close(&server_end);
     /* Each ends with an error if its peer left something unread. */
     file_read_fd(server, "", GIB, &sent, &(struct err){0});

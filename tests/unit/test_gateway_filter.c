@@ -17,7 +17,7 @@
 
 #include "cowfold/base/memory.h"
 #include "cowfold/base/spawn.h"
-#include "cowfold/proto/gateway.h"
+#include "cowfold/linux/gateway_filter.h"
 
 /* The arguments are harmless: without the filter, each call would succeed or fail otherwise. */
 static const long refused[][5] = {

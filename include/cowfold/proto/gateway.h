@@ -8,12 +8,7 @@
  * with its certificate authority, if it needs one, and the keeper then sends the sockets. */
 #pragma once
 
-#include <linux/filter.h>
-
-#define GATEWAY_ADDRESS "198.18.0.1" /* the sandbox's own */
-#define GATEWAY_ADDRESS_V6 "::1"
-#define GATEWAY_HOST_ADDRESS "198.18.0.2" /* NET_HOST_NAME's; other names get those that follow */
-#define GATEWAY_PORT 53
+#include "cowfold/spec/gateway_address.h"
 
 /* The descriptors that the gateway starts with. It exits when the first closes. */
 enum {
@@ -28,5 +23,3 @@ enum gateway_socket {
     GATEWAY_LISTENER_V6, /* absent unless a rule names an IPv6 address */
     GATEWAY_SOCKETS,
 };
-
-extern const struct sock_fprog gateway_filter;
