@@ -41,7 +41,7 @@ with_musl = -nostdlib $(MUSL)/rcrt1.o $(MUSL)/crti.o $(1) $(MUSL)/libc.a -lgcc $
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %_generate.c,$(wildcard $(1))))
 CORE := $(call objects,$(patsubst %,src/%/*.c,base spec linux layer git store proto project backend \
 	backend/native keeper client tools mcp cli))
-IMAGE := $(call objects,rootfs-tools/*.c)
+IMAGE := $(call objects,rootfs-tools/*.c rootfs-tools/*/*.c)
 GATEWAY := $(call objects,src/gateway/*.c)
 INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
 	$(wildcard src/init/*.c src/proto/init_protocol.c src/linux/privileges.c src/linux/filter.c \

@@ -12,9 +12,9 @@
 #include "cowfold/base/text.h"
 #include "cowfold/spec/platform.h"
 #include "cowfold/spec/reference.h"
-#include "export.h"
-#include "fetch.h"
-#include "import.h"
+#include "oci/export.h"
+#include "oci/import.h"
+#include "registry/pull.h"
 
 #define ORDER_FD 3
 

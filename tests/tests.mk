@@ -77,7 +77,7 @@ fixtures: $(FIXTURE_IMAGES) $(SDK_CLIENTS)
 
 $(FIXTURE_IMAGES): $(COWFOLD_FIXTURES)/%.tar:
 	@mkdir -p $(@D)
-	$(AS_ROOT) rootfs-tools/build-$*.sh $@
+	$(AS_ROOT) rootfs-tools/scripts/build-$*.sh $@
 
 $(SDK_CLIENTS): tests/clients/package-lock.json
 	cd tests/clients && npm ci --ignore-scripts --no-audit --no-fund

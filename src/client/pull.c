@@ -1,5 +1,5 @@
 /* The helper gets its order as JSON on descriptor 3 and any archive as its stdin, and answers in
- * lines of JSON: see rootfs-tools/report.h. */
+ * lines of JSON: see rootfs-tools/events.h. */
 #include "cowfold/client/pull.h"
 
 #include <errno.h>

@@ -9,9 +9,9 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "../../rootfs-tools/pack.h"
-#include "../../rootfs-tools/tar.h"
-#include "../../rootfs-tools/unpack.h"
+#include "../../rootfs-tools/layer/pack.h"
+#include "../../rootfs-tools/layer/tar.h"
+#include "../../rootfs-tools/layer/unpack.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"

@@ -6,8 +6,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "../../rootfs-tools/import.h"
-#include "../../rootfs-tools/unpacker.h"
+#include "../../rootfs-tools/layer/unpacker.h"
+#include "../../rootfs-tools/oci/import.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/store/image.h"

@@ -2,8 +2,8 @@
  * platform, and a registry's WWW-Authenticate and Location headers. */
 #include <string.h>
 
-#include "../../rootfs-tools/challenge.h"
-#include "../../rootfs-tools/http.h"
+#include "../../rootfs-tools/registry/challenge.h"
+#include "../../rootfs-tools/registry/http.h"
 #include "cowfold/spec/platform.h"
 #include "cowfold/spec/reference.h"
 #include "fuzz.h"

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../rootfs-tools/digest.h"
+#include "../../rootfs-tools/layer/digest.h"
 
 #define BLOCK 512
 #define NAME_SIZE 100

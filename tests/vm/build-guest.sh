@@ -21,7 +21,7 @@ runtime_libraries() {
 unpack_system() {
     local packages
     mapfile -t packages < <(grep -v '^#' "$here/packages.txt" && runtime_libraries)
-    "$here/../../rootfs-tools/build-debian.sh" "$work/image.tar" "${packages[@]}"
+    "$here/../../rootfs-tools/scripts/build-debian.sh" "$work/image.tar" "${packages[@]}"
     skopeo --insecure-policy copy --quiet "oci-archive:$work/image.tar" "oci:$work/image:guest"
     umoci raw unpack --image "$work/image:guest" "$root"
 }

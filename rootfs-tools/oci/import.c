@@ -5,11 +5,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "bundle.h"
+#include "../layer/decompress.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/spec/platform.h"
-#include "decompress.h"
 #include "install.h"
+#include "saved_image.h"
 
 #define IMAGES_MAX 256
 #define CHUNK_SIZE (256 * KIB)

@@ -1,7 +1,7 @@
 /* Puts an image into the store: all of it, or nothing. */
 #pragma once
 
-#include "errand.h"
+#include "../image_job.h"
 #include "manifest.h"
 
 /* Where an image's layers come from. */

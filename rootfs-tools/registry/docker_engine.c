@@ -1,19 +1,19 @@
-#include "engine.h"
+#include "docker_engine.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "../layer/unpack.h"
+#include "../oci/import.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/text.h"
 #include "cowfold/spec/platform.h"
 #include "credentials.h"
 #include "http.h"
-#include "import.h"
-#include "route.h"
-#include "unpack.h"
+#include "transport.h"
 
 #define DEFAULT_HOST "unix:///var/run/docker.sock"
 #define ENGINE_HINT "Start the engine, or name it with DOCKER_HOST or --docker-host."

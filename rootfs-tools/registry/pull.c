@@ -1,12 +1,12 @@
-#include "fetch.h"
+#include "pull.h"
 
 #include <string.h>
 
+#include "../oci/install.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/store/image.h"
+#include "docker_engine.h"
 #include "download.h"
-#include "engine.h"
-#include "install.h"
 
 static int pull_from(struct errand *errand, const struct reference *reference, const char *mirror,
                      cJSON *entries, struct err *err)

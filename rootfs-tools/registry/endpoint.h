@@ -2,8 +2,8 @@
  * to it and to the hosts that it sends us to. */
 #pragma once
 
+#include "../image_job.h"
 #include "cowfold/spec/reference.h"
-#include "errand.h"
 #include "http.h"
 
 struct endpoint {

@@ -1,4 +1,4 @@
-#include "bundle.h"
+#include "saved_image.h"
 
 #include <archive_entry.h>
 #include <errno.h>
@@ -9,10 +9,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "../layer/tar.h"
+#include "../layer/unpack.h"
 #include "cowfold/base/fd.h"
 #include "install.h"
-#include "tar.h"
-#include "unpack.h"
 
 #define MEMBERS_MAX 65536
 #define MEMBER_PATH_MAX 256 /* the names that matter are digests */

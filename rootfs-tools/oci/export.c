@@ -4,12 +4,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../layer/tar.h"
+#include "../layer/unpack.h"
+#include "../layer/unpacker.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/store/image.h"
 #include "manifest.h"
-#include "tar.h"
-#include "unpack.h"
-#include "unpacker.h"
 
 #define MEDIA "application/vnd.oci.image."
 #define CHUNK_SIZE (256 * KIB)

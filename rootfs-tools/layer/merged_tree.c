@@ -1,4 +1,4 @@
-#include "view.h"
+#include "merged_tree.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -1,7 +1,7 @@
 /* Writes an image as an OCI archive that also has the manifest.json of `docker save`. */
 #pragma once
 
-#include "errand.h"
+#include "../image_job.h"
 
 /* `image` holds image_fields. Its layers may be any directories of overlayfs in the store. They are
  * packed anew, so the result has an id of its own. */

@@ -6,7 +6,7 @@
 
 #include "cowfold/base/clock.h"
 #include "cowfold/base/text.h"
-#include "route.h"
+#include "transport.h"
 
 #define HUB_HOST "registry-1.docker.io"
 #define REDIRECTS_MAX 10

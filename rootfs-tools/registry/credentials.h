@@ -1,7 +1,7 @@
 /* Registry credentials, from where `podman login` and `docker login` put them. */
 #pragma once
 
-#include "errand.h"
+#include "../image_job.h"
 
 #define HUB_SERVER "https://index.docker.io/v1/" /* Docker's key for docker.io */
 

@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "../oci/install.h"
 #include "cowfold/base/fd.h"
-#include "install.h"
 
 #define WORKERS 4
 #define CHUNK_SIZE (256 * KIB)

@@ -1,7 +1,7 @@
 /* The files of a saved image: a directory, or a tar that is read in place. */
 #pragma once
 
-#include "errand.h"
+#include "../image_job.h"
 
 struct bundle_member {
     char *path;

@@ -2,8 +2,8 @@
  * cowfold touches an engine. */
 #pragma once
 
+#include "../image_job.h"
 #include "cowfold/spec/reference.h"
-#include "errand.h"
 
 /* Has the engine pull the image if need be, and imports its export. */
 int engine_fetch(struct errand *errand, const struct reference *reference, cJSON *entries,

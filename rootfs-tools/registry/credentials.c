@@ -11,7 +11,7 @@
 #include "cowfold/base/task.h"
 #include "cowfold/base/text.h"
 #include "cowfold/spec/reference.h"
-#include "route.h"
+#include "transport.h"
 
 #define HELPER_TIMEOUT 60000 /* it may be asking for a passphrase */
 #define HELPER_OUTPUT_MAX (256 * KIB)

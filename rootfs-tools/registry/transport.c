@@ -1,4 +1,4 @@
-#include "route.h"
+#include "transport.h"
 
 #include <fcntl.h>
 #include <netdb.h>

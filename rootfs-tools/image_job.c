@@ -1,4 +1,4 @@
-#include "errand.h"
+#include "image_job.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,8 +16,8 @@
 #include "cowfold/base/uuid.h"
 #include "cowfold/spec/platform.h"
 #include "cowfold/store/image.h"
-#include "manifest.h"
-#include "unpacker.h"
+#include "layer/unpacker.h"
+#include "oci/manifest.h"
 
 #define PROGRESS_FILE "progress"
 #define CLAIM_INTERVAL 20

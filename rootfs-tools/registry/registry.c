@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "decompress.h"
+#include "../layer/decompress.h"
 
 /* With any less, a registry answers 404 or converts to schema 1. */
 #define ACCEPT_MANIFESTS                                                                           \

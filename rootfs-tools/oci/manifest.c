@@ -3,9 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "../layer/decompress.h"
 #include "cowfold/spec/platform.h"
 #include "cowfold/store/image.h"
-#include "decompress.h"
 
 #define NESTING_MAX 8
 #define VALUES_MAX 100000 /* each takes some 100 bytes of memory */

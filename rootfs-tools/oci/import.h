@@ -1,7 +1,7 @@
 /* Images from an OCI layout, an OCI archive or a `docker save` archive. */
 #pragma once
 
-#include "errand.h"
+#include "../image_job.h"
 
 enum import_mode {
     IMPORT_ALL, /* each under its own names; or, given a name, just one under that name */

@@ -13,8 +13,8 @@
 #include "cowfold/base/text.h"
 #include "cowfold/layer/overlay.h"
 #include "layer_file.h"
+#include "merged_tree.h"
 #include "tar.h"
-#include "view.h"
 
 #define OPEN_FLAGS (O_RDONLY | O_NONBLOCK | O_NOCTTY)
 

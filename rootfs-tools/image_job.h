@@ -3,7 +3,7 @@
 
 #include "cowfold/spec/pull_settings.h"
 #include "cowfold/store/store.h"
-#include "report.h"
+#include "events.h"
 
 struct errand {
     struct store store;

@@ -1,9 +1,9 @@
 /* Indexes, manifests and configurations, wherever they come from. */
 #pragma once
 
+#include "../layer/digest.h"
 #include "cowfold/base/json.h"
 #include "cowfold/base/text.h"
-#include "digest.h"
 
 #define DOCUMENT_SIZE_MAX (4 * MIB)
 #define FOREIGN_HINT                                                                               \

@@ -8,13 +8,13 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "../layer/unpack.h"
+#include "../layer/unpacker.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/uuid.h"
 #include "cowfold/store/image.h"
-#include "unpack.h"
-#include "unpacker.h"
 
 #define SIZE_XATTR "user.cowfold.size" /* on a layer's root, which no sandbox sees */
 #define EXPANSION_ALLOWANCE (512 * MIB)

@@ -2,8 +2,8 @@
  * after passing failures, and takes up a broken transfer where it stopped. */
 #pragma once
 
+#include "../oci/manifest.h"
 #include "login.h"
-#include "manifest.h"
 
 struct registry {
     struct endpoint endpoint;

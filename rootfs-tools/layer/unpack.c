@@ -11,8 +11,8 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
 #include "layer_file.h"
+#include "merged_tree.h"
 #include "tar.h"
-#include "view.h"
 
 #define EARLY_WRITEBACK (256 * KIB)
 
