@@ -17,49 +17,49 @@ static void emit(const cJSON *event)
     fd_write_all(STDOUT_FILENO, line, strlen(line));
 }
 
-static void emit_progress(struct report *report)
+static void emit_progress(struct events *events)
 {
-    if (!report->title || clock_now() < report->next_due)
+    if (!events->title || clock_now() < events->next_due)
         return;
-    report->next_due = clock_now() + INTERVAL;
+    events->next_due = clock_now() + INTERVAL;
     AUTO_JSON cJSON *event = json_object();
-    json_add_string(event, "progress", report->title);
-    json_add_integer(event, "fetched", report->progress.fetched);
-    json_add_integer(event, "unpacked", report->progress.unpacked);
-    json_add_integer(event, "total", report->progress.total);
+    json_add_string(event, "progress", events->title);
+    json_add_integer(event, "fetched", events->progress.fetched);
+    json_add_integer(event, "unpacked", events->progress.unpacked);
+    json_add_integer(event, "total", events->progress.total);
     emit(event);
-    if (report->shared >= 0 && lseek(report->shared, 0, SEEK_SET) == 0)
-        fd_write_all(report->shared, &report->progress, sizeof report->progress);
+    if (events->shared >= 0 && lseek(events->shared, 0, SEEK_SET) == 0)
+        fd_write_all(events->shared, &events->progress, sizeof events->progress);
 }
 
-void report_begin(struct report *report, const char *title, int64_t total, int64_t delay)
+void events_begin_progress(struct events *events, const char *title, int64_t total, int64_t delay)
 {
-    pthread_mutex_lock(&report->lock);
-    string_set(&report->title, title);
-    report->progress = (struct progress){.total = total};
-    report->next_due = clock_now() + delay;
-    emit_progress(report);
-    pthread_mutex_unlock(&report->lock);
+    pthread_mutex_lock(&events->lock);
+    string_set(&events->title, title);
+    events->progress = (struct progress){.total = total};
+    events->next_due = clock_now() + delay;
+    emit_progress(events);
+    pthread_mutex_unlock(&events->lock);
 }
 
-void report_advance(struct report *report, int64_t fetched, int64_t unpacked)
+void events_add_progress(struct events *events, int64_t fetched, int64_t unpacked)
 {
-    pthread_mutex_lock(&report->lock);
-    report->progress.fetched += fetched;
-    report->progress.unpacked += unpacked;
-    emit_progress(report);
-    pthread_mutex_unlock(&report->lock);
+    pthread_mutex_lock(&events->lock);
+    events->progress.fetched += fetched;
+    events->progress.unpacked += unpacked;
+    emit_progress(events);
+    pthread_mutex_unlock(&events->lock);
 }
 
-void report_set(struct report *report, const struct progress *progress)
+void events_set_progress(struct events *events, const struct progress *progress)
 {
-    pthread_mutex_lock(&report->lock);
-    report->progress = *progress;
-    emit_progress(report);
-    pthread_mutex_unlock(&report->lock);
+    pthread_mutex_lock(&events->lock);
+    events->progress = *progress;
+    emit_progress(events);
+    pthread_mutex_unlock(&events->lock);
 }
 
-void report_log(struct report *report, enum log_level level, const char *format, ...)
+void events_log(struct events *events, enum log_level level, const char *format, ...)
 {
     char text[1536];
     va_list arguments;
@@ -69,12 +69,12 @@ void report_log(struct report *report, enum log_level level, const char *format,
     AUTO_JSON cJSON *event = json_object();
     json_add_string(event, "log", text);
     json_add_integer(event, "level", level);
-    pthread_mutex_lock(&report->lock);
+    pthread_mutex_lock(&events->lock);
     emit(event);
-    pthread_mutex_unlock(&report->lock);
+    pthread_mutex_unlock(&events->lock);
 }
 
-void report_end(struct report *report, const cJSON *entries, const struct err *err)
+void events_end(struct events *events, const cJSON *entries, const struct err *err)
 {
     AUTO_JSON cJSON *event = json_object();
     if (entries)
@@ -82,5 +82,5 @@ void report_end(struct report *report, const cJSON *entries, const struct err *e
     else
         json_add(event, "error", json_from_err(err));
     emit(event);
-    string_set(&report->title, NULL);
+    string_set(&events->title, NULL);
 }

@@ -18,7 +18,7 @@ struct progress {
     int64_t total;
 };
 
-struct report {
+struct events {
     pthread_mutex_t lock;
     char *title;
     struct progress progress;
@@ -27,11 +27,11 @@ struct report {
 };
 
 /* Starts counting anew. Nothing is shown for `delay` milliseconds. */
-void report_begin(struct report *report, const char *title, int64_t total, int64_t delay);
-void report_advance(struct report *report, int64_t fetched, int64_t unpacked);
-void report_set(struct report *report, const struct progress *progress);
+void events_begin_progress(struct events *events, const char *title, int64_t total, int64_t delay);
+void events_add_progress(struct events *events, int64_t fetched, int64_t unpacked);
+void events_set_progress(struct events *events, const struct progress *progress);
 
-PRINTF(3) void report_log(struct report *report, enum log_level level, const char *format, ...);
+PRINTF(3) void events_log(struct events *events, enum log_level level, const char *format, ...);
 
 /* The outcome: `entries`, or `err` if that is NULL. */
-void report_end(struct report *report, const cJSON *entries, const struct err *err);
+void events_end(struct events *events, const cJSON *entries, const struct err *err);

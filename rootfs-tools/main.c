@@ -1,5 +1,5 @@
 /* cowfold-image: the helper that pulls, imports and exports images, so that cowfold itself starts
- * without the libraries for HTTP, TLS and archives. src/sandbox/pull.c is the other end. */
+ * without the libraries for HTTP, TLS and archives. src/client/pull.c is the other end. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -27,25 +27,25 @@ static cJSON *read_order(struct err *err)
     return json_parse_own(buf_text(&text), text.length, err);
 }
 
-static int configure(struct errand *errand, const cJSON *order, struct err *err)
+static int configure(struct image_job *job, const cJSON *order, struct err *err)
 {
     /* Work goes on when a call is cancelled, but not when the whole front is gone. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0 ||
         getppid() != json_integer(order, "parent", 0))
         return err_set(err, ERR_CANCELLED, "Try again.", "cowfold has ended");
     int64_t patience = json_integer(order, "patience", 0);
-    errand->deadline = patience ? clock_now() + patience : 0;
-    errand->public_only = json_bool(order, "publicOnly");
-    errand->settings =
+    job->deadline = patience ? clock_now() + patience : 0;
+    job->public_only = json_bool(order, "publicOnly");
+    job->settings =
         (struct pull_settings){.max_size = 64 * GIB, .max_files = 4000000, .max_expansion = 200};
     if (args_apply(pull_settings_args, json_get(order, "settings"), ARGS_FROM_RECORD,
-                   &errand->settings, err) < 0)
+                   &job->settings, err) < 0)
         return -1;
-    errand->platform = platform_parse(errand->settings.platform, err);
-    return errand->platform ? store_open(json_string(order, "store"), &errand->store, err) : -1;
+    job->platform = platform_parse(job->settings.platform, err);
+    return job->platform ? store_open(json_string(order, "store"), &job->store, err) : -1;
 }
 
-static int obey(struct errand *errand, const cJSON *order, cJSON *entries, struct err *err)
+static int obey(struct image_job *job, const cJSON *order, cJSON *entries, struct err *err)
 {
     const char *action = json_string(order, "action");
     const char *reference = json_string(order, "reference");
@@ -54,13 +54,13 @@ static int obey(struct errand *errand, const cJSON *order, cJSON *entries, struc
     enum import_mode mode = text_equal(action, "import") ? IMPORT_ALL : IMPORT_ONE;
     if (mode == IMPORT_ALL && name && reference_parse_name(name, &checked, err) < 0)
         return -1;
-    if (errand_prepare(errand, err) < 0)
+    if (image_job_prepare(job, err) < 0)
         return -1;
     if (text_equal(action, "pull"))
-        return fetch_image(errand, reference, entries, err);
+        return pull_image(job, reference, entries, err);
     if (text_equal(action, "export"))
-        return export_image(errand, json_get(order, "image"), STDIN_FILENO, err);
-    if (import_images(errand, STDIN_FILENO, mode, name, entries, err) < 0)
+        return export_image(job, json_get(order, "image"), STDIN_FILENO, err);
+    if (import_images(job, STDIN_FILENO, mode, name, entries, err) < 0)
         return err_prefix(err, "cannot import '%s'", reference);
     return 0;
 }
@@ -83,19 +83,19 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);
     allow_descriptors();
-    struct errand errand = {.store.fd = -1,
+    struct image_job job = {.store.fd = -1,
                             .staging = -1,
                             .unpacker = -1,
                             .claims = -1,
                             .layers = -1,
-                            .report = {.lock = PTHREAD_MUTEX_INITIALIZER, .shared = -1}};
+                            .events = {.lock = PTHREAD_MUTEX_INITIALIZER, .shared = -1}};
     struct err err = {0};
     AUTO_JSON cJSON *order = read_order(&err);
     AUTO_JSON cJSON *entries = json_array();
     bool succeeded =
-        order && configure(&errand, order, &err) == 0 && obey(&errand, order, entries, &err) == 0;
+        order && configure(&job, order, &err) == 0 && obey(&job, order, entries, &err) == 0;
     /* First, so that the store is tidy by the time the front goes on. */
-    errand_done(&errand);
-    report_end(&errand.report, succeeded ? entries : NULL, &err);
+    image_job_done(&job);
+    events_end(&job.events, succeeded ? entries : NULL, &err);
     return !succeeded;
 }

@@ -1,7 +1,7 @@
 /* A new layer over those beneath it, seen as overlayfs will show them, with a current directory.
  *
  * This is what keeps an archive inside its layer. Links are followed here, as text, within the
- * view. The kernel only ever gets one name in an open directory, or a path whose directories are
+ * tree. The kernel only ever gets one name in an open directory, or a path whose directories are
  * known to be real ones.
  *
  * Failures are -1 with errno set. */
@@ -14,9 +14,9 @@
 
 #include "cowfold/store/image.h"
 
-#define VIEW_DEPTH_MAX 512
+#define MERGED_TREE_DEPTH_MAX 512
 
-struct view_level {
+struct merged_tree_level {
     int fd;        /* the directory in the new layer, or -1 while it has none */
     size_t length; /* of its path */
     bool setgid;
@@ -25,45 +25,46 @@ struct view_level {
     size_t lower_count;
 };
 
-struct view {
+struct merged_tree {
     const int *lowers; /* their roots, lowest first */
     int64_t made;      /* directories that no entry asked for */
-    int64_t room;      /* see view_charge */
+    int64_t room;      /* see merged_tree_charge */
     bool has_copies;
     bool root_hidden;
     char path[PATH_MAX];
     size_t depth;
-    struct view_level levels[VIEW_DEPTH_MAX + 1];
+    struct merged_tree_level levels[MERGED_TREE_DEPTH_MAX + 1];
 };
 
-#define AUTO_VIEW AUTO(view_release)
+#define AUTO_MERGED_TREE AUTO(merged_tree_release)
 
-struct view *view_new(int root, const int *lowers, size_t count, int64_t room);
-void view_release(struct view **view);
+struct merged_tree *merged_tree_new(int root, const int *lowers, size_t count, int64_t room);
+void merged_tree_release(struct merged_tree **tree);
 
 /* Changes to a directory, given from the root. It need not exist, and nothing is made. */
-int view_enter(struct view *view, const char *path);
+int merged_tree_enter(struct merged_tree *tree, const char *path);
 
 /* The current directory in the new layer, made if need be with the attributes that it has below.
- * The view keeps the descriptor. */
-int view_directory(struct view *view);
+ * The tree keeps the descriptor. */
+int merged_tree_directory(struct merged_tree *tree);
 
 /* Removes what the new layer has under `name`, if anything. */
-int view_clear(struct view *view, const char *name);
+int merged_tree_clear(struct merged_tree *tree, const char *name);
 
-/* Makes `name` a directory, unless it is one, and changes to it. Returns as view_directory. */
-int view_make_directory(struct view *view, const char *name);
+/* Makes `name` a directory if it is none, and changes to it. Returns as merged_tree_directory. */
+int merged_tree_make_directory(struct merged_tree *tree, const char *name);
 
 /* Takes from `room` bytes that come from elsewhere than the tar: copies and holes. Past the end it
  * fails with EFBIG, leaving `room` negative. */
-int view_charge(struct view *view, int64_t bytes);
+int merged_tree_charge(struct merged_tree *tree, int64_t bytes);
 
-/* Brings the file `name` into the new layer if it is in a lower one. Returns as view_directory. */
-int view_copy_up(struct view *view, const char *name);
+/* Brings the file `name` into the new layer if it is in a lower one. Returns as
+ * merged_tree_directory. */
+int merged_tree_copy_up(struct merged_tree *tree, const char *name);
 
 /* Counts `name` as the new layer's own from now on. Returns 1 if it was such a copy. */
-int view_adopt(struct view *view, const char *name);
+int merged_tree_adopt(struct merged_tree *tree, const char *name);
 
 /* Hide what lower layers have under `name`, or under any name in the current directory. */
-int view_hide(struct view *view, const char *name);
-int view_hide_all(struct view *view);
+int merged_tree_hide(struct merged_tree *tree, const char *name);
+int merged_tree_hide_all(struct merged_tree *tree);

@@ -74,7 +74,7 @@ static int add_member(struct packer *packer, int dir, const char *name, const ch
     return tar_add(packer->tar, entry, has_data ? fd : -1, packer->err);
 }
 
-/* NOLINTBEGIN(misc-no-recursion): no deeper than VIEW_DEPTH_MAX. */
+/* NOLINTBEGIN(misc-no-recursion): no deeper than MERGED_TREE_DEPTH_MAX. */
 static int add_children(struct packer *packer, int dir, const char *parent, int depth);
 
 static int add_child(struct packer *packer, int dir, const char *parent, const char *name,
@@ -82,7 +82,7 @@ static int add_child(struct packer *packer, int dir, const char *parent, const c
 {
     AUTO_FREE char *path = string_format("%s%s", parent, name);
     struct stat status;
-    if (depth > VIEW_DEPTH_MAX || strlen(path) >= PATH_MAX || text_after(name, TAR_WHITEOUT))
+    if (depth > MERGED_TREE_DEPTH_MAX || strlen(path) >= PATH_MAX || text_after(name, TAR_WHITEOUT))
         return err_set(packer->err, ERR_ARGUMENT, "Remove or rename it.",
                        "a layer cannot hold the path '%.300s'", path);
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)

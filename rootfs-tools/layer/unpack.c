@@ -18,7 +18,7 @@
 
 struct work {
     struct unpack *unpack;
-    struct view *view;
+    struct merged_tree *tree;
     struct stream *stream;
     struct archive *tar;
     struct archive_entry *entry;
@@ -150,7 +150,7 @@ static int write_data(struct work *work, int fd)
         sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     int64_t size = archive_entry_size(work->entry);
     /* Holes count towards the size limit, because whoever copies the file may fill them. */
-    if (view_charge(work->view, size - written) < 0)
+    if (merged_tree_charge(work->tree, size - written) < 0)
         return -1;
     return size != end ? ftruncate(fd, size) : 0;
 }
@@ -160,12 +160,12 @@ static int make_file(struct work *work, int dir, const char *name)
     const int flags = O_WRONLY | O_CREAT | O_EXCL | O_NOFOLLOW | O_CLOEXEC;
     const struct attributes wanted = attributes_of(work);
     AUTO_CLOSE int fd = openat(dir, name, flags, wanted.mode & 0777);
-    if (fd < 0 && errno == EEXIST && view_clear(work->view, name) == 0)
+    if (fd < 0 && errno == EEXIST && merged_tree_clear(work->tree, name) == 0)
         fd = openat(dir, name, flags, wanted.mode & 0777);
     if (fd < 0 || write_data(work, fd) < 0)
         return -1;
     /* In this order: writing and chown clear the setuid bits and the capabilities. */
-    bool owned = !wanted.uid && !wanted.gid && !work->view->levels[work->view->depth].setgid;
+    bool owned = !wanted.uid && !wanted.gid && !work->tree->levels[work->tree->depth].setgid;
     if ((!owned && fchown(fd, wanted.uid, wanted.gid) < 0) ||
         ((wanted.mode & 07000) && fchmod(fd, wanted.mode) < 0))
         return -1;
@@ -176,10 +176,10 @@ static int make_file(struct work *work, int dir, const char *name)
 static int make_directory(struct work *work, const char *name)
 {
     const struct attributes wanted = attributes_of(work);
-    int fd = view_make_directory(work->view, name);
+    int fd = merged_tree_make_directory(work->tree, name);
     if (fd < 0 || fchown(fd, wanted.uid, wanted.gid) < 0 || fchmod(fd, wanted.mode) < 0)
         return -1;
-    struct view_level *level = &work->view->levels[work->view->depth];
+    struct merged_tree_level *level = &work->tree->levels[work->tree->depth];
     level->modified = wanted.times[1];
     level->setgid = wanted.mode & S_ISGID;
     return clear_xattrs(fd) < 0 ? -1 : set_xattrs(work, fd);
@@ -192,7 +192,7 @@ static int make_link_or_fifo(struct work *work, int dir, const char *name)
     bool is_link = archive_entry_filetype(work->entry) == AE_IFLNK;
     if (is_link && (!target || !*target))
         return refuse(work, "a symbolic link has no target");
-    if (view_clear(work->view, name) < 0 ||
+    if (merged_tree_clear(work->tree, name) < 0 ||
         (is_link ? symlinkat(target, dir, name) : mkfifoat(dir, name, wanted.mode & 0777)) < 0 ||
         fchownat(dir, name, wanted.uid, wanted.gid, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
@@ -216,18 +216,21 @@ static int make_hard_link(struct work *work, const char *parent, const char *nam
     if (!target || !*target)
         return refuse(work, "a hard link leads outside the layer");
     const char *target_name = split(target, &target_parent);
-    int found =
-        view_enter(work->view, target_parent) < 0 ? -1 : view_copy_up(work->view, target_name);
+    int found = merged_tree_enter(work->tree, target_parent) < 0
+                    ? -1
+                    : merged_tree_copy_up(work->tree, target_name);
     if (found < 0 && errno == ENOENT)
         return refuse(work, "a hard link's target is not in the image");
     AUTO_CLOSE int from = found < 0 ? -1 : fcntl(found, F_DUPFD_CLOEXEC, 0);
-    AUTO_FREE char *from_path = string_copy(work->view->path);
-    int dir = from < 0 || view_enter(work->view, parent) < 0 ? -1 : view_directory(work->view);
-    bool is_itself = text_equal(from_path, work->view->path) && text_equal(target_name, name);
-    if (dir < 0 || (!is_itself && (view_clear(work->view, name) < 0 ||
+    AUTO_FREE char *from_path = string_copy(work->tree->path);
+    int dir = from < 0 || merged_tree_enter(work->tree, parent) < 0
+                  ? -1
+                  : merged_tree_directory(work->tree);
+    bool is_itself = text_equal(from_path, work->tree->path) && text_equal(target_name, name);
+    if (dir < 0 || (!is_itself && (merged_tree_clear(work->tree, name) < 0 ||
                                    linkat(from, target_name, dir, name, 0) < 0)))
         return -1;
-    return view_adopt(work->view, name) < 0 ? -1 : 0;
+    return merged_tree_adopt(work->tree, name) < 0 ? -1 : 0;
 }
 
 static int apply_whiteout(struct work *work, const char *parent, const char *name)
@@ -236,11 +239,11 @@ static int apply_whiteout(struct work *work, const char *parent, const char *nam
     if (!*hidden || text_equal(hidden, ".") || text_equal(hidden, ".."))
         return refuse(work, "a whiteout names no file");
     /* Beneath a file there is nothing to hide. */
-    if (view_enter(work->view, parent) < 0)
+    if (merged_tree_enter(work->tree, parent) < 0)
         return errno == ENOTDIR ? 0 : -1;
     if (text_equal(name, TAR_OPAQUE))
-        return view_hide_all(work->view);
-    return view_hide(work->view, hidden);
+        return merged_tree_hide_all(work->tree);
+    return merged_tree_hide(work->tree, hidden);
 }
 
 static int apply_entry(struct work *work)
@@ -257,10 +260,10 @@ static int apply_entry(struct work *work)
         return apply_whiteout(work, parent, name);
     if (archive_entry_hardlink(work->entry))
         return make_hard_link(work, parent, name);
-    int dir = view_enter(work->view, parent) < 0 ? -1 : view_directory(work->view);
+    int dir = merged_tree_enter(work->tree, parent) < 0 ? -1 : merged_tree_directory(work->tree);
     if (dir < 0)
         return -1;
-    if (strlen(work->view->path) + 1 + strlen(name) >= PATH_MAX) {
+    if (strlen(work->tree->path) + 1 + strlen(name) >= PATH_MAX) {
         errno = ENAMETOOLONG;
         return -1;
     }
@@ -274,7 +277,7 @@ static int apply_entry(struct work *work)
         return make_link_or_fifo(work, dir, name);
     default:
         /* No device is made, but it still takes the place of what was there. */
-        return view_clear(work->view, name) < 0 ? -1 : view_hide(work->view, name);
+        return merged_tree_clear(work->tree, name) < 0 ? -1 : merged_tree_hide(work->tree, name);
     }
 }
 
@@ -284,7 +287,7 @@ static int explain(struct work *work)
     const char *path = archive_entry_pathname(work->entry);
     if (work->explained)
         return err_prefix(work->err, "'%.200s'", path ? path : "");
-    if (work->view->room < 0)
+    if (work->tree->room < 0)
         return unpack_too_large(work->err);
     bool is_damage =
         number == ENAMETOOLONG || number == ELOOP || number == ENOTDIR || number == EISDIR;
@@ -313,8 +316,8 @@ static int apply_entries(struct work *work)
             return refuse(work, archive_error_string(work->tar));
         if (check_real(work, 0) < 0 || apply_entry(work) < 0)
             return explain(work);
-        unpack->files = entries + work->view->made;
-        unpack->charged = unpack->bytes_left - work->view->room;
+        unpack->files = entries + work->tree->made;
+        unpack->charged = unpack->bytes_left - work->tree->room;
         if (unpack->files > unpack->files_left)
             return err_set(work->err, ERR_POLICY,
                            "If you trust the image, raise --max-image-files.",
@@ -324,9 +327,9 @@ static int apply_entries(struct work *work)
 
 int unpack_layer(struct unpack *unpack, struct stream *stream, int root, struct err *err)
 {
-    AUTO_VIEW struct view *view =
-        view_new(root, unpack->lowers, unpack->lower_count, unpack->bytes_left);
+    AUTO_MERGED_TREE struct merged_tree *tree =
+        merged_tree_new(root, unpack->lowers, unpack->lower_count, unpack->bytes_left);
     AUTO_TAR_READER struct archive *tar = memory_check(archive_read_new());
-    struct work work = {.unpack = unpack, .view = view, .stream = stream, .tar = tar, .err = err};
+    struct work work = {.unpack = unpack, .tree = tree, .stream = stream, .tar = tar, .err = err};
     return apply_entries(&work);
 }

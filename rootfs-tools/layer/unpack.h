@@ -13,7 +13,7 @@ struct unpack {
 
     /* Counted on the way. */
     int64_t files;
-    int64_t charged;        /* bytes that the tar does not hold: see view_charge */
+    int64_t charged;        /* bytes that the tar does not hold: see merged_tree_charge */
     int64_t squashed;       /* entries whose owner does not exist, and which root got */
     int64_t xattrs_dropped; /* that the filesystem would not take */
 };

@@ -16,7 +16,7 @@
 
 struct export
 {
-    struct errand *errand;
+    struct image_job *job;
     struct archive *tar;
     struct strv diff_ids; /* the layers are plain, so these are their digests too */
     int64_t size;
@@ -46,7 +46,7 @@ static int64_t spool_tar(struct export *export, int pipe, int spool, char sum[DI
         if (got < 0 || fd_write_all(spool, chunk, (size_t)got) < 0)
             return err_errno(err, NULL, "cannot pack a layer in the store");
         export->size += got;
-        if (export->size > export->errand->settings.max_size)
+        if (export->size > export->job->settings.max_size)
             return unpack_too_large(err);
         digest_add(&digest, chunk, (size_t)got);
     }
@@ -57,24 +57,24 @@ static int64_t spool_tar(struct export *export, int pipe, int spool, char sum[DI
 /* A member's header states its digest and size, so the layer goes to a file first. */
 static int add_layer(struct export *export, const char *path, cJSON *layers, struct err *err)
 {
-    const struct errand *errand = export->errand;
+    const struct image_job *job = export->job;
     struct unpacker_reply reply;
     AUTO_CLOSE int ours = -1, theirs = -1;
-    AUTO_CLOSE int root = fd_open_beneath(errand->store.fd, path, O_PATH | O_DIRECTORY, 0);
+    AUTO_CLOSE int root = fd_open_beneath(job->store.fd, path, O_PATH | O_DIRECTORY, 0);
     if (root < 0 || fd_pipe(&ours, &theirs) < 0)
         return err_errno(err, NULL, "cannot open '%s' in the store", path);
-    AUTO_CLOSE int spool = errand_spool(errand, err);
-    if (spool < 0 || unpacker_ask(errand->unpacker, UNPACKER_BEGIN, -1, err) < 0 ||
-        unpacker_ask(errand->unpacker, UNPACKER_STACK, root, err) < 0)
+    AUTO_CLOSE int spool = image_job_spool(job, err);
+    if (spool < 0 || unpacker_ask(job->unpacker, UNPACKER_BEGIN, -1, err) < 0 ||
+        unpacker_ask(job->unpacker, UNPACKER_STACK, root, err) < 0)
         return -1;
-    unpacker_send(errand->unpacker, &(struct unpacker_order){.verb = UNPACKER_PACK}, theirs);
+    unpacker_send(job->unpacker, &(struct unpacker_order){.verb = UNPACKER_PACK}, theirs);
     fd_close(&theirs);
     char digest[DIGEST_SIZE] = DIGEST_PREFIX;
     int64_t size = spool_tar(export, ours, spool, digest, err);
-    if (size < 0 || unpacker_receive(errand->unpacker, &reply, err) < 0)
+    if (size < 0 || unpacker_receive(job->unpacker, &reply, err) < 0)
         return -1;
     /* A tree is renamed before it is deleted, so one that is still in its place was read whole. */
-    if (faccessat(errand->store.fd, path, F_OK, 0) < 0)
+    if (faccessat(job->store.fd, path, F_OK, 0) < 0)
         return err_errno(err, "Do not remove it meanwhile.", "a layer went during the export");
     bool is_new = !strv_contains(&export->diff_ids, digest);
     strv_add(&export->diff_ids, digest);
@@ -115,10 +115,10 @@ static cJSON *make_config(const struct export *export, const cJSON *image)
     AUTO_FREE char *path = reference_is_digest(id) ? image_config_path(id) : NULL;
     /* It may have been removed, while a snapshot kept the layers. */
     AUTO_JSON cJSON *original =
-        path ? json_read_file(export->errand->store.fd, path, DOCUMENT_SIZE_MAX, &(struct err){0})
+        path ? json_read_file(export->job->store.fd, path, DOCUMENT_SIZE_MAX, &(struct err){0})
              : NULL;
     AUTO_STRV struct strv parts = {0};
-    strv_split(&parts, platform ? platform : export->errand->platform, "/");
+    strv_split(&parts, platform ? platform : export->job->platform, "/");
     cJSON *config = json_object();
     json_add_string(config, "created", json_string(original, "created"));
     json_add_string(config, "os", parts.items[0]);
@@ -192,10 +192,10 @@ static int add_image(struct export *export, const cJSON *image, struct err *err)
     return tar_finish(export->tar, err);
 }
 
-int export_image(struct errand *errand, const cJSON *image, int out, struct err *err)
+int export_image(struct image_job *job, const cJSON *image, int out, struct err *err)
 {
     AUTO_TAR_WRITER struct archive *tar = tar_new_writer(out, err);
-    struct export export = {.errand = errand, .tar = tar};
+    struct export export = {.job = job, .tar = tar};
     int result = tar ? add_image(&export, image, err) : -1;
     strv_done(&export.diff_ids);
     return result;

@@ -5,4 +5,4 @@
 
 /* `image` holds image_fields. Its layers may be any directories of overlayfs in the store. They are
  * packed anew, so the result has an id of its own. */
-int export_image(struct errand *errand, const cJSON *image, int out, struct err *err);
+int export_image(struct image_job *job, const cJSON *image, int out, struct err *err);

@@ -14,7 +14,7 @@
 #define IMAGES_MAX 256
 #define CHUNK_SIZE (256 * KIB)
 
-/* One image of a bundle, as its list describes it. */
+/* One image of an archive or a layout, as its list describes it. */
 struct listed {
     cJSON *description; /* an item of manifest.json, or an index of the descriptors of one name */
     struct strv labels; /* whole names, or bare tags */
@@ -22,8 +22,8 @@ struct listed {
 };
 
 struct import {
-    struct errand *errand;
-    struct bundle bundle;
+    struct image_job *job;
+    struct saved_image saved;
     bool is_docker;
     struct listed images[IMAGES_MAX];
     size_t count;
@@ -39,7 +39,7 @@ static void import_release(struct import **address)
         strv_done(&import->images[i].labels);
         manifest_done(&import->images[i].manifest);
     }
-    bundle_close(&import->bundle);
+    saved_image_close(&import->saved);
     free(import);
 }
 
@@ -55,13 +55,13 @@ static int read_blob(void *source, const struct blob *blob, bool is_manifest, st
 {
     AUTO_FREE char *path = blob_path(blob);
     (void)is_manifest;
-    return bundle_read(source, path, out, err);
+    return saved_image_read(source, path, out, err);
 }
 
 static bool has_blob(void *source, const struct blob *blob)
 {
     AUTO_FREE char *path = blob_path(blob);
-    return bundle_has(source, path);
+    return saved_image_has(source, path);
 }
 
 static int send_layer(void *source, size_t layer, int pipe, struct err *err)
@@ -72,7 +72,7 @@ static int send_layer(void *source, size_t layer, int pipe, struct err *err)
     AUTO_FREE char *chunk = memory_new(CHUNK_SIZE);
     AUTO_DIGEST struct digest digest = {0};
     struct extent extent = {.fd = -1};
-    if (bundle_find(&import->bundle, path, &extent, err) < 0)
+    if (saved_image_find(&import->saved, path, &extent, err) < 0)
         return -1;
     AUTO_CLOSE int fd = extent.fd;
     if (extent.size != blob->size)
@@ -89,7 +89,7 @@ static int send_layer(void *source, size_t layer, int pipe, struct err *err)
         if (*blob->digest)
             digest_add(&digest, chunk, (size_t)got);
         fd_write_all(pipe, chunk, (size_t)got);
-        report_advance(&import->errand->report, got, got);
+        events_add_progress(&import->job->events, got, got);
     }
     digest_finish(&digest, import->sent);
     return 0;
@@ -153,10 +153,10 @@ static int list_descriptor(struct import *import, const cJSON *descriptor, struc
 static int list_images(struct import *import, struct err *err)
 {
     /* Docker 25 writes both, and its index.json may be empty. */
-    import->is_docker = bundle_has(&import->bundle, "manifest.json");
+    import->is_docker = saved_image_has(&import->saved, "manifest.json");
     const char *path = import->is_docker ? "manifest.json" : "index.json";
     AUTO_BUF struct buf text = {0};
-    if (bundle_read(&import->bundle, path, &text, err) < 0)
+    if (saved_image_read(&import->saved, path, &text, err) < 0)
         return -1;
     AUTO_JSON cJSON *document = manifest_parse(&text, path, err);
     if (!document)
@@ -190,13 +190,13 @@ static int read_docker_item(struct import *import, struct listed *listed, struct
     json_strings(listed->description, "Layers", &paths);
     if (!config)
         return err_set(err, ERR_ARGUMENT, DAMAGED_HINT, "manifest.json names no configuration");
-    if (bundle_read(&import->bundle, config, &manifest->config, err) < 0 ||
+    if (saved_image_read(&import->saved, config, &manifest->config, err) < 0 ||
         check_named_digest(config, &manifest->config, err) < 0 ||
         manifest_set_layer_count(manifest, (int)paths.count, err) < 0)
         return -1;
     for (size_t i = 0; i < paths.count; i++) {
         struct extent extent = {.fd = -1};
-        if (bundle_find(&import->bundle, paths.items[i], &extent, err) < 0)
+        if (saved_image_find(&import->saved, paths.items[i], &extent, err) < 0)
             return -1;
         fd_close(&extent.fd);
         manifest->layers[i] =
@@ -207,9 +207,9 @@ static int read_docker_item(struct import *import, struct listed *listed, struct
 
 static int read_manifest(struct import *import, struct listed *listed, struct err *err)
 {
-    const struct errand *errand = import->errand;
-    const struct documents documents = {read_blob, has_blob, &import->bundle, errand->platform,
-                                        !errand->settings.platform};
+    const struct image_job *job = import->job;
+    const struct documents documents = {read_blob, has_blob, &import->saved, job->platform,
+                                        !job->settings.platform};
     if (import->is_docker)
         return read_docker_item(import, listed, err);
     return manifest_resolve(&documents, listed->description, &listed->manifest, err);
@@ -263,38 +263,38 @@ static struct listed *pick(struct import *import, enum import_mode mode, const c
 static int install_all(struct import *import, struct listed *images, size_t count,
                        enum import_mode mode, cJSON *entries, struct err *err)
 {
-    const struct supply supply = {.send = send_layer,
-                                  .verify = verify_layer,
-                                  .source = import,
-                                  .title = "Importing",
-                                  .is_local = true,
-                                  .check_stored = mode == IMPORT_ALL};
+    const struct layer_source source = {.send = send_layer,
+                                        .verify = verify_layer,
+                                        .context = import,
+                                        .title = "Importing",
+                                        .is_local = true,
+                                        .check_stored = mode == IMPORT_ALL};
     for (size_t i = 0; i < count; i++) {
         import->current = &images[i].manifest;
         if (read_manifest(import, &images[i], err) < 0) {
             if (count == 1 || err->code != ERR_NOT_FOUND)
                 return -1;
-            report_log(&import->errand->report, LOG_WARNING, "skipped an entry: %s", err->cause);
-        } else if (install_stage(import->errand, import->current, &supply, err) < 0) {
+            events_log(&import->job->events, LOG_WARNING, "skipped an entry: %s", err->cause);
+        } else if (install_stage(import->job, import->current, &source, err) < 0) {
             return -1;
         }
     }
     for (size_t i = 0; i < count; i++)
         if (images[i].manifest.platform &&
-            install_commit(import->errand, &images[i].manifest, entries, err) < 0)
+            install_commit(import->job, &images[i].manifest, entries, err) < 0)
             return -1;
     return entries->child ? 0 : -1;
 }
 
-int import_images(struct errand *errand, int fd, enum import_mode mode, const char *name,
+int import_images(struct image_job *job, int fd, enum import_mode mode, const char *name,
                   cJSON *entries, struct err *err)
 {
     AUTO(import_release) struct import *import = memory_new(sizeof *import);
     AUTO_REFERENCE struct reference given = {0};
-    import->errand = errand;
-    import->bundle.fd = -1;
+    import->job = job;
+    import->saved.fd = -1;
     if ((mode == IMPORT_ALL && name && reference_parse(name, &given, err) < 0) ||
-        bundle_open(errand, fd, &import->bundle, err) < 0 || list_images(import, err) < 0)
+        saved_image_open(job, fd, &import->saved, err) < 0 || list_images(import, err) < 0)
         return -1;
     if (mode == IMPORT_ALL && !name) {
         for (size_t i = 0; i < import->count; i++)

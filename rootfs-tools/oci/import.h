@@ -9,5 +9,5 @@ enum import_mode {
 };
 
 /* Of several images, `name` picks the one that has it. Adds to `entries` what was stored. */
-int import_images(struct errand *errand, int fd, enum import_mode mode, const char *name,
+int import_images(struct image_job *job, int fd, enum import_mode mode, const char *name,
                   cJSON *entries, struct err *err);

@@ -21,9 +21,9 @@
 #define LOCAL_PROGRESS_DELAY 2000
 
 struct staging {
-    struct errand *errand;
+    struct image_job *job;
     const struct manifest *manifest;
-    const struct supply *supply;
+    const struct layer_source *source;
     struct strv chain;
     char draft[UUID_SIZE]; /* the name of the layer being unpacked, until it is verified */
     struct unpacker_reply sum;
@@ -43,72 +43,71 @@ static void chain_ids(const struct manifest *manifest, struct strv *chain)
     }
 }
 
-/* A layer that is stored, or that this errand has staged. */
-static int open_layer(const struct errand *errand, const char *name)
+/* A layer that is stored, or that this job has staged. */
+static int open_layer(const struct image_job *job, const char *name)
 {
-    int fd = fd_open_beneath(errand->layers, name, O_DIRECTORY, 0);
-    return fd >= 0 ? fd : fd_open_beneath(errand->staging, name, O_DIRECTORY, 0);
+    int fd = fd_open_beneath(job->layers, name, O_DIRECTORY, 0);
+    return fd >= 0 ? fd : fd_open_beneath(job->staging, name, O_DIRECTORY, 0);
 }
 
 static size_t first_missing(const struct staging *staging)
 {
     size_t index = 0;
     for (; index < staging->chain.count; index++) {
-        AUTO_CLOSE int fd = open_layer(staging->errand, staging->chain.items[index]);
+        AUTO_CLOSE int fd = open_layer(staging->job, staging->chain.items[index]);
         if (fd < 0)
             break;
     }
     return index;
 }
 
-/* Errands that lack the same layer lack the same lowest one, so one claim covers all that they
- * share. An errand only waits while it has no such claim, which rules out a deadlock. */
+/* Jobs that lack the same layer lack the same lowest one, so one claim covers all that they
+ * share. A job only waits while it has no such claim, which rules out a deadlock. */
 static ssize_t claim_missing(const struct staging *staging, struct err *err)
 {
     for (;;) {
         size_t first = first_missing(staging);
         /* A registry that a call chose could name a popular layer, and then never send it. */
-        if (first == staging->chain.count || staging->supply->is_local ||
-            staging->errand->public_only)
+        if (first == staging->chain.count || staging->source->is_local || staging->job->public_only)
             return (ssize_t)first;
-        if (errand_claim(staging->errand, staging->chain.items[first], err) < 0)
+        if (image_job_claim(staging->job, staging->chain.items[first], err) < 0)
             return -1;
         if (first_missing(staging) == first)
             return (ssize_t)first;
-        errand_release(staging->errand, staging->chain.items[first]);
+        image_job_release(staging->job, staging->chain.items[first]);
     }
 }
 
-int64_t install_expansion_limit(const struct errand *errand, int64_t size)
+int64_t install_expansion_limit(const struct image_job *job, int64_t size)
 {
-    return EXPANSION_ALLOWANCE + size * errand->settings.max_expansion;
+    return EXPANSION_ALLOWANCE + size * job->settings.max_expansion;
 }
 
 static int read_layer(struct staging *staging, size_t index, enum unpacker_verb verb,
                       struct unpacker_reply *reply, struct err *err)
 {
-    const struct errand *errand = staging->errand;
-    const struct supply *supply = staging->supply;
+    const struct image_job *job = staging->job;
+    const struct layer_source *source = staging->source;
     struct unpacker_order order = {
         .verb = verb,
-        .bytes_left = errand->settings.max_size - staging->sum.bytes,
-        .expansion_limit = install_expansion_limit(errand, staging->manifest->layers[index].size),
-        .files_left = errand->settings.max_files - staging->sum.files};
+        .bytes_left = job->settings.max_size - staging->sum.bytes,
+        .expansion_limit = install_expansion_limit(job, staging->manifest->layers[index].size),
+        .files_left = job->settings.max_files - staging->sum.files};
     memcpy(order.name, staging->draft, sizeof order.name);
     AUTO_CLOSE int theirs = -1;
     AUTO_CLOSE int ours = -1;
     if (fd_pipe(&theirs, &ours) < 0)
         return err_errno(err, NULL, "cannot make a pipe");
     fcntl(ours, F_SETPIPE_SZ, (int)MIB);
-    unpacker_send(errand->unpacker, &order, theirs);
+    unpacker_send(job->unpacker, &order, theirs);
     fd_close(&theirs);
-    int sent = supply->send(supply->source, index, ours, err);
+    int sent = source->send(source->context, index, ours, err);
     fd_close(&ours);
     struct err complaint;
-    bool unpacked = unpacker_receive(errand->unpacker, reply, &complaint) == 0;
+    bool unpacked = unpacker_receive(job->unpacker, reply, &complaint) == 0;
     /* If the digest is wrong, that is the cause of any damage that the unpacker met. */
     if (sent < 0 || ((unpacked || complaint.code == ERR_ARGUMENT) &&
-                     supply->verify(supply->source, index, err) < 0))
+                     source->verify(source->context, index, err) < 0))
         return -1;
     if (!unpacked) {
         *err = complaint;
@@ -121,16 +120,16 @@ static int read_layer(struct staging *staging, size_t index, enum unpacker_verb 
 static int stack_layer(struct staging *staging, size_t index, struct err *err)
 {
     struct unpacker_reply reply;
-    if (staging->supply->check_stored && read_layer(staging, index, UNPACKER_HASH, &reply, err) < 0)
+    if (staging->source->check_stored && read_layer(staging, index, UNPACKER_HASH, &reply, err) < 0)
         return -1;
-    AUTO_CLOSE int fd = open_layer(staging->errand, staging->chain.items[index]);
-    return unpacker_ask(staging->errand->unpacker, UNPACKER_STACK, fd, err);
+    AUTO_CLOSE int fd = open_layer(staging->job, staging->chain.items[index]);
+    return unpacker_ask(staging->job->unpacker, UNPACKER_STACK, fd, err);
 }
 
 static int stage_layer(struct staging *staging, size_t index, struct err *err)
 {
     struct unpacker_reply reply = {0};
-    int dir = staging->errand->staging;
+    int dir = staging->job->staging;
     uuid_generate(staging->draft);
     if (read_layer(staging, index, UNPACKER_UNPACK, &reply, err) < 0)
         return -1;
@@ -140,40 +139,40 @@ static int stage_layer(struct staging *staging, size_t index, struct err *err)
     staging->sum.files += reply.files;
     staging->sum.squashed += reply.squashed;
     staging->sum.xattrs_dropped += reply.xattrs_dropped;
-    AUTO_CLOSE int fd = open_layer(staging->errand, staging->chain.items[index]);
+    AUTO_CLOSE int fd = open_layer(staging->job, staging->chain.items[index]);
     fsetxattr(fd, SIZE_XATTR, &reply.bytes, sizeof reply.bytes, 0);
     return 0;
 }
 
 static void warn_of_losses(const struct staging *staging)
 {
-    struct errand *errand = staging->errand;
+    struct image_job *job = staging->job;
     if (staging->sum.squashed)
-        report_log(&errand->report, LOG_WARNING,
+        events_log(&job->events, LOG_WARNING,
                    "%" PRId64 " of the image's files have an owner or group above %u, the highest "
                    "id here, and belong to root instead",
-                   staging->sum.squashed, idmap_count(&errand->store.map.uids) - 1);
+                   staging->sum.squashed, idmap_count(&job->store.map.uids) - 1);
     if (staging->sum.xattrs_dropped)
-        report_log(&errand->report, LOG_WARNING,
+        events_log(&job->events, LOG_WARNING,
                    "%" PRId64 " of the image's extended attributes could not be stored",
                    staging->sum.xattrs_dropped);
 }
 
 static int stage_from(struct staging *staging, size_t first, struct err *err)
 {
-    struct errand *errand = staging->errand;
-    const struct supply *supply = staging->supply;
+    struct image_job *job = staging->job;
+    const struct layer_source *source = staging->source;
     size_t count = staging->chain.count;
     int64_t total = 0;
-    for (size_t i = supply->check_stored ? 0 : first; i < count; i++)
+    for (size_t i = source->check_stored ? 0 : first; i < count; i++)
         total += staging->manifest->layers[i].size;
-    if (total > errand->settings.max_size)
+    if (total > job->settings.max_size)
         return unpack_too_large(err);
-    report_begin(&errand->report, supply->title, total,
-                 supply->is_local ? LOCAL_PROGRESS_DELAY : 0);
-    if (supply->begin && supply->begin(supply->source, first, err) < 0)
+    events_begin_progress(&job->events, source->title, total,
+                          source->is_local ? LOCAL_PROGRESS_DELAY : 0);
+    if (source->begin && source->begin(source->context, first, err) < 0)
         return -1;
-    if (unpacker_ask(errand->unpacker, UNPACKER_BEGIN, -1, err) < 0)
+    if (unpacker_ask(job->unpacker, UNPACKER_BEGIN, -1, err) < 0)
         return -1;
     for (size_t i = 0; i < count; i++)
         if ((i < first ? stack_layer : stage_layer)(staging, i, err) < 0)
@@ -182,34 +181,34 @@ static int stage_from(struct staging *staging, size_t first, struct err *err)
     return 0;
 }
 
-int install_stage(struct errand *errand, const struct manifest *manifest,
-                  const struct supply *supply, struct err *err)
+int install_stage(struct image_job *job, const struct manifest *manifest,
+                  const struct layer_source *source, struct err *err)
 {
-    struct staging staging = {.errand = errand, .manifest = manifest, .supply = supply};
+    struct staging staging = {.job = job, .manifest = manifest, .source = source};
     chain_ids(manifest, &staging.chain);
     ssize_t first = claim_missing(&staging, err);
     int result = first < 0 ? -1 : 0;
-    if (first >= 0 && ((size_t)first < staging.chain.count || supply->check_stored))
+    if (first >= 0 && ((size_t)first < staging.chain.count || source->check_stored))
         result = stage_from(&staging, (size_t)first, err);
     if (result < 0 && first >= 0 && (size_t)first < staging.chain.count)
-        errand_release(errand, staging.chain.items[first]);
+        image_job_release(job, staging.chain.items[first]);
     strv_done(&staging.chain);
     return result;
 }
 
 /* The files reach the disk before their directory has its name, so that a layer which is there
  * after a power cut is whole. */
-static int store_layers(const struct errand *errand, const struct strv *chain, struct err *err)
+static int store_layers(const struct image_job *job, const struct strv *chain, struct err *err)
 {
     bool synced = false;
     STRV_FOREACH (name, chain) {
-        if (faccessat(errand->layers, name, F_OK, 0) == 0)
+        if (faccessat(job->layers, name, F_OK, 0) == 0)
             continue;
-        if (!synced && syncfs(errand->staging) < 0)
+        if (!synced && syncfs(job->staging) < 0)
             return err_errno(err, NULL, "cannot write the layers to disk");
         synced = true;
-        /* If another errand was first, sandboxes may stand on its copy already. */
-        if (renameat2(errand->staging, name, errand->layers, name, RENAME_NOREPLACE) < 0 &&
+        /* If another job was first, sandboxes may stand on its copy already. */
+        if (renameat2(job->staging, name, job->layers, name, RENAME_NOREPLACE) < 0 &&
             errno != EEXIST)
             return err_errno(err, NULL, "cannot store a layer");
     }
@@ -248,7 +247,7 @@ static void add_process(cJSON *entry, const cJSON *config)
     json_add_string(entry, "workdir", workdir && *workdir ? workdir : NULL);
 }
 
-static cJSON *make_entry(const struct errand *errand, const struct manifest *manifest,
+static cJSON *make_entry(const struct image_job *job, const struct manifest *manifest,
                          const char *id, const struct strv *chain)
 {
     AUTO_JSON cJSON *config = manifest_parse(&manifest->config, "", &(struct err){0});
@@ -256,7 +255,7 @@ static cJSON *make_entry(const struct errand *errand, const struct manifest *man
     cJSON *layers = json_add(entry, "layers", json_array());
     int64_t total = 0;
     STRV_FOREACH (name, chain) {
-        AUTO_CLOSE int fd = open_layer(errand, name);
+        AUTO_CLOSE int fd = open_layer(job, name);
         int64_t size;
         total += fgetxattr(fd, SIZE_XATTR, &size, sizeof size) == sizeof size ? size : 0;
         json_add_owned(layers, NULL, string_format("layers/%s", name));
@@ -270,7 +269,7 @@ static cJSON *make_entry(const struct errand *errand, const struct manifest *man
     return entry;
 }
 
-int install_commit(struct errand *errand, const struct manifest *manifest, cJSON *entries,
+int install_commit(struct image_job *job, const struct manifest *manifest, cJSON *entries,
                    struct err *err)
 {
     AUTO_STRV struct strv chain = {0};
@@ -278,16 +277,16 @@ int install_commit(struct errand *errand, const struct manifest *manifest, cJSON
     chain_ids(manifest, &chain);
     digest_of(manifest->config.data, manifest->config.length, id);
     AUTO_FREE char *path = image_config_path(id);
-    if (store_layers(errand, &chain, err) < 0 ||
-        (faccessat(errand->store.fd, path, F_OK, 0) < 0 &&
-         store_replace(&errand->store, path, manifest->config.data, manifest->config.length, true,
+    if (store_layers(job, &chain, err) < 0 ||
+        (faccessat(job->store.fd, path, F_OK, 0) < 0 &&
+         store_replace(&job->store, path, manifest->config.data, manifest->config.length, true,
                        err) < 0))
         return -1;
-    AUTO_JSON cJSON *unnamed = make_entry(errand, manifest, id, &chain);
+    AUTO_JSON cJSON *unnamed = make_entry(job, manifest, id, &chain);
     for (size_t i = 0; i == 0 || i < manifest->names.count; i++) {
         cJSON *entry = json_add(entries, NULL, json_copy(unnamed));
         json_add_string(entry, "name", manifest->names.count ? manifest->names.items[i] : NULL);
-        if (image_add(&errand->store, entry, err) < 0)
+        if (image_add(&job->store, entry, err) < 0)
             return -1;
     }
     return 0;

@@ -21,19 +21,19 @@
 #define KINDS_HINT                                                                                 \
     "Give an OCI layout, an OCI archive or the output of `docker save`: plain, gzip, zstd or xz."
 
-static int spool(struct errand *errand, int input, struct err *err)
+static int spool(struct image_job *job, int input, struct err *err)
 {
     AUTO_DECOMPRESSOR struct decompressor *decompressor = decompressor_new(input);
     AUTO_FREE char *chunk = memory_new(CHUNK_SIZE);
-    AUTO_CLOSE int copy = errand_spool(errand, err);
+    AUTO_CLOSE int copy = image_job_spool(job, err);
     for (int64_t total = 0; copy >= 0;) {
         ssize_t got = decompressor_read(decompressor, chunk, CHUNK_SIZE, err);
         if (got <= 0)
             return got < 0 ? -1 : fd_take(&copy);
         total += got;
-        if (total > errand->settings.max_size)
+        if (total > job->settings.max_size)
             return unpack_too_large(err);
-        if (total > install_expansion_limit(errand, decompressor_consumed(decompressor)))
+        if (total > install_expansion_limit(job, decompressor_consumed(decompressor)))
             return unpack_expands_too_far(err);
         if (fd_write_all(copy, chunk, (size_t)got) < 0)
             return err_errno(err, NULL, "cannot copy the archive into the store");
@@ -50,7 +50,7 @@ static char *link_target(struct archive_entry *entry, const char *path)
     return tar_clean_path(joined);
 }
 
-static void add_member(struct bundle *bundle, struct archive_entry *entry, int64_t offset)
+static void add_member(struct saved_image *saved, struct archive_entry *entry, int64_t offset)
 {
     AUTO_FREE char *path = tar_clean_path(archive_entry_pathname(entry));
     AUTO_FREE char *target = path ? link_target(entry, path) : NULL;
@@ -58,14 +58,14 @@ static void add_member(struct bundle *bundle, struct archive_entry *entry, int64
     if (!path || strlen(path) > MEMBER_PATH_MAX ||
         (target ? strlen(target) > MEMBER_PATH_MAX : !is_file))
         return;
-    bundle->members[bundle->count++] =
-        (struct bundle_member){TAKE(path), TAKE(target), offset, archive_entry_size(entry)};
+    saved->members[saved->count++] =
+        (struct saved_image_member){TAKE(path), TAKE(target), offset, archive_entry_size(entry)};
 }
 
 static int compare_paths(const void *left, const void *right)
 {
-    return strcmp(((const struct bundle_member *)left)->path,
-                  ((const struct bundle_member *)right)->path);
+    return strcmp(((const struct saved_image_member *)left)->path,
+                  ((const struct saved_image_member *)right)->path);
 }
 
 struct source {
@@ -94,9 +94,9 @@ static la_ssize_t read_block(struct archive *tar, void *opaque, const void **blo
     return got < 0 ? -1 : skip_bytes(tar, source, got);
 }
 
-static int list_members(struct bundle *bundle, struct err *err)
+static int list_members(struct saved_image *saved, struct err *err)
 {
-    struct source source = {.rest = {bundle->fd, 0, lseek(bundle->fd, 0, SEEK_END)}};
+    struct source source = {.rest = {saved->fd, 0, lseek(saved->fd, 0, SEEK_END)}};
     AUTO_TAR_READER struct archive *tar = memory_check(archive_read_new());
     struct archive_entry *entry;
     archive_read_support_format_tar(tar);
@@ -104,7 +104,7 @@ static int list_members(struct bundle *bundle, struct err *err)
         return err_errno(err, NULL, "cannot read it");
     if (archive_read_open2(tar, &source, NULL, read_block, skip_bytes, NULL) != ARCHIVE_OK)
         return err_set(err, ERR_ARGUMENT, KINDS_HINT, "it is not a tar archive");
-    bundle->members = memory_new(MEMBERS_MAX * sizeof *bundle->members);
+    saved->members = memory_new(MEMBERS_MAX * sizeof *saved->members);
     for (int outcome, seen = 0; (outcome = tar_next(tar, &source.bound, &entry)) != ARCHIVE_EOF;) {
         if (source.bound.passed)
             return tar_headers_too_large(err);
@@ -113,42 +113,42 @@ static int list_members(struct bundle *bundle, struct err *err)
         if (++seen > MEMBERS_MAX)
             return err_set(err, ERR_POLICY, KINDS_HINT,
                            "the archive has more members than the limit of %d", MEMBERS_MAX);
-        add_member(bundle, entry, archive_filter_bytes(tar, 0));
+        add_member(saved, entry, archive_filter_bytes(tar, 0));
     }
-    qsort(bundle->members, bundle->count, sizeof *bundle->members, compare_paths);
+    qsort(saved->members, saved->count, sizeof *saved->members, compare_paths);
     return 0;
 }
 
-int bundle_open(struct errand *errand, int fd, struct bundle *bundle, struct err *err)
+int saved_image_open(struct image_job *job, int fd, struct saved_image *saved, struct err *err)
 {
     struct stat status;
     unsigned char magic[DECOMPRESS_MAGIC_SIZE] = {0};
     if (fstat(fd, &status) < 0)
         return err_errno(err, NULL, "cannot read it");
-    bundle->is_directory = S_ISDIR(status.st_mode);
-    bool in_place = bundle->is_directory ||
+    saved->is_directory = S_ISDIR(status.st_mode);
+    bool in_place = saved->is_directory ||
                     (S_ISREG(status.st_mode) && lseek(fd, 0, SEEK_CUR) == 0 &&
                      pread(fd, magic, sizeof magic, 0) >= 0 && !decompress_is_needed(magic));
-    bundle->fd = in_place ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : spool(errand, fd, err);
-    if (bundle->fd < 0)
+    saved->fd = in_place ? fcntl(fd, F_DUPFD_CLOEXEC, 0) : spool(job, fd, err);
+    if (saved->fd < 0)
         return in_place ? err_errno(err, NULL, "cannot read it") : -1;
-    if (!bundle->is_directory && list_members(bundle, err) < 0)
+    if (!saved->is_directory && list_members(saved, err) < 0)
         return -1;
-    if (!bundle_has(bundle, "manifest.json") && !bundle_has(bundle, "index.json"))
+    if (!saved_image_has(saved, "manifest.json") && !saved_image_has(saved, "index.json"))
         return err_set(err, ERR_ARGUMENT, KINDS_HINT,
                        "it has neither manifest.json nor index.json, so it is truncated or not a "
                        "saved image");
     return 0;
 }
 
-void bundle_close(struct bundle *bundle)
+void saved_image_close(struct saved_image *saved)
 {
-    for (size_t i = 0; i < bundle->count; i++) {
-        free(bundle->members[i].path);
-        free(bundle->members[i].target);
+    for (size_t i = 0; i < saved->count; i++) {
+        free(saved->members[i].path);
+        free(saved->members[i].target);
     }
-    free(bundle->members);
-    fd_close(&bundle->fd);
+    free(saved->members);
+    fd_close(&saved->fd);
 }
 
 static int missing(const char *path, struct err *err)
@@ -173,19 +173,19 @@ static int find_in_directory(int dir, const char *path, struct extent *extent, s
     return 0;
 }
 
-int bundle_find(const struct bundle *bundle, const char *path, struct extent *extent,
-                struct err *err)
+int saved_image_find(const struct saved_image *saved, const char *path, struct extent *extent,
+                     struct err *err)
 {
-    if (bundle->is_directory)
-        return find_in_directory(bundle->fd, path, extent, err);
+    if (saved->is_directory)
+        return find_in_directory(saved->fd, path, extent, err);
     AUTO_FREE char *clean = tar_clean_path(path);
-    struct bundle_member key = {.path = clean};
+    struct saved_image_member key = {.path = clean};
     for (int links = 0; key.path && links <= LINKS_MAX; links++) {
-        const struct bundle_member *member =
-            bsearch(&key, bundle->members, bundle->count, sizeof key, compare_paths);
+        const struct saved_image_member *member =
+            bsearch(&key, saved->members, saved->count, sizeof key, compare_paths);
         if (member && !member->target) {
-            *extent = (struct extent){fcntl(bundle->fd, F_DUPFD_CLOEXEC, 0), member->offset,
-                                      member->size};
+            *extent =
+                (struct extent){fcntl(saved->fd, F_DUPFD_CLOEXEC, 0), member->offset, member->size};
             return extent->fd < 0 ? err_errno(err, NULL, "cannot read it") : 0;
         }
         key.path = member ? member->target : NULL;
@@ -193,18 +193,19 @@ int bundle_find(const struct bundle *bundle, const char *path, struct extent *ex
     return missing(path, err);
 }
 
-bool bundle_has(const struct bundle *bundle, const char *path)
+bool saved_image_has(const struct saved_image *saved, const char *path)
 {
     struct extent extent = {.fd = -1};
-    bool found = bundle_find(bundle, path, &extent, &(struct err){0}) == 0;
+    bool found = saved_image_find(saved, path, &extent, &(struct err){0}) == 0;
     fd_close(&extent.fd);
     return found;
 }
 
-int bundle_read(const struct bundle *bundle, const char *path, struct buf *out, struct err *err)
+int saved_image_read(const struct saved_image *saved, const char *path, struct buf *out,
+                     struct err *err)
 {
     struct extent extent = {.fd = -1};
-    if (bundle_find(bundle, path, &extent, err) < 0)
+    if (saved_image_find(saved, path, &extent, err) < 0)
         return -1;
     AUTO_CLOSE int fd = extent.fd;
     if (extent.size > DOCUMENT_SIZE_MAX)

@@ -3,17 +3,17 @@
 
 #include "../image_job.h"
 
-struct bundle_member {
+struct saved_image_member {
     char *path;
     char *target; /* for a link: the path that it leads to */
     int64_t offset;
     int64_t size;
 };
 
-struct bundle {
+struct saved_image {
     int fd;
     bool is_directory;
-    struct bundle_member *members; /* in order of path */
+    struct saved_image_member *members; /* in order of path */
     size_t count;
 };
 
@@ -26,13 +26,14 @@ struct extent {
 
 /* A pipe or a compressed file is copied to the store's disk first: the list of what is in it may
  * come last. */
-int bundle_open(struct errand *errand, int fd, struct bundle *bundle, struct err *err);
-void bundle_close(struct bundle *bundle);
+int saved_image_open(struct image_job *job, int fd, struct saved_image *saved, struct err *err);
+void saved_image_close(struct saved_image *saved);
 
 /* The caller closes the extent's descriptor. */
-int bundle_find(const struct bundle *bundle, const char *path, struct extent *extent,
-                struct err *err);
-bool bundle_has(const struct bundle *bundle, const char *path);
+int saved_image_find(const struct saved_image *saved, const char *path, struct extent *extent,
+                     struct err *err);
+bool saved_image_has(const struct saved_image *saved, const char *path);
 
 /* Reads a file of at most DOCUMENT_SIZE_MAX bytes. */
-int bundle_read(const struct bundle *bundle, const char *path, struct buf *out, struct err *err);
+int saved_image_read(const struct saved_image *saved, const char *path, struct buf *out,
+                     struct err *err);

@@ -84,7 +84,7 @@ static int read_entry(const cJSON *entry, struct credentials *found, struct err 
 }
 
 /* Returns the helper's exit status. */
-static int run_helper(const struct errand *errand, const char *program, const char *server,
+static int run_helper(const struct image_job *job, const char *program, const char *server,
                       struct buf *output, struct err *err)
 {
     AUTO_CLOSE int question = -1, asking = -1, answer = -1, answering = -1;
@@ -97,7 +97,7 @@ static int run_helper(const struct errand *errand, const char *program, const ch
     if (pid < 0)
         return -1;
     fd_close(&answering);
-    int64_t deadline = clock_deadline(errand->deadline ? HELPER_TIMEOUT / 12 : HELPER_TIMEOUT);
+    int64_t deadline = clock_deadline(job->deadline ? HELPER_TIMEOUT / 12 : HELPER_TIMEOUT);
     ssize_t got;
     while ((got = task_read(NULL, answer, buf_reserve(output, 4096), 4096, deadline)) > 0 &&
            output->length < HELPER_OUTPUT_MAX)
@@ -108,7 +108,7 @@ static int run_helper(const struct errand *errand, const char *program, const ch
 }
 
 /* What a helper prints may be secret, so none of it is quoted. */
-static int ask_helper(const struct errand *errand, const char *helper, const char *registry,
+static int ask_helper(const struct image_job *job, const char *helper, const char *registry,
                       struct credentials *found, struct err *err)
 {
     AUTO_FREE char *program = string_format("docker-credential-%s", helper);
@@ -116,7 +116,7 @@ static int ask_helper(const struct errand *errand, const char *helper, const cha
     if (strchr(helper, '/'))
         return err_set(err, ERR_ARGUMENT, NULL, "'%.100s' is not the name of a helper", helper);
     int status = run_helper(
-        errand, program, text_equal(registry, REFERENCE_HUB) ? HUB_SERVER : registry, &output, err);
+        job, program, text_equal(registry, REFERENCE_HUB) ? HUB_SERVER : registry, &output, err);
     if (status < 0 || (status == 1 && strcasestr(buf_text(&output), "not found")))
         return status < 0 ? -1 : 0;
     AUTO_JSON cJSON *answer = json_parse(buf_text(&output), output.length, err);
@@ -138,7 +138,7 @@ static bool are_usable(const struct credentials *credentials)
     return credentials->identity_token || (credentials->user && credentials->password);
 }
 
-static int search_file(struct errand *errand, const char *path, const char *registry,
+static int search_file(struct image_job *job, const char *path, const char *registry,
                        const char *repository, struct credentials *found, struct err *err)
 {
     AUTO_JSON cJSON *file = json_read_file(AT_FDCWD, path, 4 * MIB, err);
@@ -148,8 +148,8 @@ static int search_file(struct errand *errand, const char *path, const char *regi
         cJSON_GetStringValue(longest_match(json_get(file, "credHelpers"), registry, repository));
     if (!helper)
         helper = json_string(file, "credsStore");
-    if (helper && *helper && ask_helper(errand, helper, registry, found, err) < 0)
-        report_log(&errand->report, LOG_WARNING, "no credentials from the helper: %s", err->cause);
+    if (helper && *helper && ask_helper(job, helper, registry, found, err) < 0)
+        events_log(&job->events, LOG_WARNING, "no credentials from the helper: %s", err->cause);
     if (are_usable(found))
         return 0;
     credentials_done(found);
@@ -159,15 +159,16 @@ static int search_file(struct errand *errand, const char *path, const char *regi
     return 0;
 }
 
-int credentials_find(struct errand *errand, const char *registry, const char *repository,
+int credentials_find(struct image_job *job, const char *registry, const char *repository,
                      struct credentials *credentials, struct err *err)
 {
     AUTO_STRV struct strv paths = {0};
-    AUTO_FREE char *runtime = route_user_path("XDG_RUNTIME_DIR", NULL, "containers/auth.json");
-    AUTO_FREE char *config = route_user_path("XDG_CONFIG_HOME", ".config", "containers/auth.json");
-    AUTO_FREE char *docker = route_user_path("DOCKER_CONFIG", ".docker", "config.json");
-    STRV_ADD(&paths, errand->settings.auth_file);
-    if (!errand->settings.auth_file) {
+    AUTO_FREE char *runtime = transport_user_path("XDG_RUNTIME_DIR", NULL, "containers/auth.json");
+    AUTO_FREE char *config =
+        transport_user_path("XDG_CONFIG_HOME", ".config", "containers/auth.json");
+    AUTO_FREE char *docker = transport_user_path("DOCKER_CONFIG", ".docker", "config.json");
+    STRV_ADD(&paths, job->settings.auth_file);
+    if (!job->settings.auth_file) {
         STRV_ADD(&paths, getenv("REGISTRY_AUTH_FILE"));
         /* MCP clients do not pass XDG_RUNTIME_DIR on. */
         if (runtime)
@@ -180,12 +181,11 @@ int credentials_find(struct errand *errand, const char *registry, const char *re
         STRV_ADD(&paths, docker);
     }
     STRV_FOREACH (path, &paths) {
-        bool failed = search_file(errand, path, registry, repository, credentials, err) < 0;
-        if (failed && errand->settings.auth_file)
+        bool failed = search_file(job, path, registry, repository, credentials, err) < 0;
+        if (failed && job->settings.auth_file)
             return -1;
         if (failed && err->code != ERR_NOT_FOUND)
-            report_log(&errand->report, LOG_WARNING, "ignoring a file of credentials: %s",
-                       err->cause);
+            events_log(&job->events, LOG_WARNING, "ignoring a file of credentials: %s", err->cause);
         if (are_usable(credentials))
             break;
         credentials_done(credentials);

@@ -18,5 +18,5 @@ struct credentials {
 void credentials_done(struct credentials *credentials);
 
 /* A helper or a default file that fails is only warned of, because the image may be public. */
-int credentials_find(struct errand *errand, const char *registry, const char *repository,
+int credentials_find(struct image_job *job, const char *registry, const char *repository,
                      struct credentials *credentials, struct err *err);

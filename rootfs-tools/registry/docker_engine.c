@@ -19,7 +19,7 @@
 #define ENGINE_HINT "Start the engine, or name it with DOCKER_HOST or --docker-host."
 
 struct engine {
-    struct errand *errand;
+    struct image_job *job;
     const struct reference *reference;
     const char *name; /* the image, as the engine knows it */
     CURL *curl;
@@ -49,11 +49,11 @@ static bool is_there(const char *path)
 static int load_tls(struct http_tls *tls, struct err *err)
 {
     const char *variable = getenv("DOCKER_CERT_PATH") ? "DOCKER_CERT_PATH" : "DOCKER_CONFIG";
-    AUTO_FREE char *authority = route_user_path(variable, ".docker", "ca.pem");
-    AUTO_FREE char *certificate = route_user_path(variable, ".docker", "cert.pem");
+    AUTO_FREE char *authority = transport_user_path(variable, ".docker", "ca.pem");
+    AUTO_FREE char *certificate = transport_user_path(variable, ".docker", "cert.pem");
     if (is_there(certificate)) {
         tls->certificate = TAKE(certificate);
-        tls->key = route_user_path(variable, ".docker", "key.pem");
+        tls->key = transport_user_path(variable, ".docker", "key.pem");
     }
     tls->only_roots = is_there(authority);
     return tls->only_roots ? file_read(AT_FDCWD, authority, 16 * MIB, &tls->roots, err) : 0;
@@ -61,7 +61,7 @@ static int load_tls(struct http_tls *tls, struct err *err)
 
 static int locate(struct engine *engine, struct err *err)
 {
-    const char *host = engine->errand->settings.docker_host;
+    const char *host = engine->job->settings.docker_host;
     const char *verify = getenv("DOCKER_TLS_VERIFY");
     if (!host)
         host = getenv("DOCKER_HOST");
@@ -136,7 +136,7 @@ static int check_stored(struct engine *engine, struct err *err)
     AUTO_FREE char *platform =
         platform_make(json_string(image, "Os"), json_string(image, "Architecture"),
                       json_string(image, "Variant"));
-    return errand_check_platform(engine->errand, platform, err);
+    return image_job_check_platform(engine->job, platform, err);
 }
 
 static int read_event(const struct buf *line, size_t length, struct err *err)
@@ -164,7 +164,7 @@ static int watch_pull(void *receiver, const struct http_response *response, cons
             return -1;
         buf_drop_front(line, (size_t)(end - line->data) + 1);
     }
-    report_advance(&engine->errand->report, 0, 0);
+    events_add_progress(&engine->job->events, 0, 0);
     return line->length > MIB ? err_set(err, ERR_SYSTEM, ENGINE_HINT, "that is no engine") : 0;
 }
 
@@ -172,7 +172,7 @@ static int add_credentials(struct engine *engine, struct strv *headers, struct e
 {
     AUTO_CREDENTIALS struct credentials found = {0};
     const char *registry = engine->reference->registry;
-    if (credentials_find(engine->errand, registry, engine->reference->repository, &found, err) < 0)
+    if (credentials_find(engine->job, registry, engine->reference->repository, &found, err) < 0)
         return -1;
     if (!found.origin)
         return 0;
@@ -203,10 +203,10 @@ static int pull(struct engine *engine, struct err *err)
     /* Without it, the engine pulls every tag. */
     http_add_field(&path, "tag", reference->tag ? reference->tag : reference->digest);
     http_add_field(&path, "platform",
-                   engine->errand->settings.platform ? engine->errand->platform : NULL);
+                   engine->job->settings.platform ? engine->job->platform : NULL);
     if (add_credentials(engine, &headers, err) < 0)
         return -1;
-    report_begin(&engine->errand->report, "The Docker engine is pulling", 0, 0);
+    events_begin_progress(&engine->job->events, "The Docker engine is pulling", 0, 0);
     const struct http_request request = {
         .headers = headers, .post = "", .sink = watch_pull, .may_idle = true};
     if (call(engine, path.data, request, &response, err) < 0)
@@ -220,11 +220,11 @@ static int keep_export(void *receiver, const struct http_response *response, con
     struct engine *engine = receiver;
     (void)response;
     engine->spooled += (int64_t)length;
-    if (engine->spooled > engine->errand->settings.max_size)
+    if (engine->spooled > engine->job->settings.max_size)
         return unpack_too_large(err);
     if (fd_write_all(engine->spool, data, length) < 0)
         return err_errno(err, NULL, "cannot copy the image into the store");
-    report_advance(&engine->errand->report, (int64_t)length, 0);
+    events_add_progress(&engine->job->events, (int64_t)length, 0);
     return 0;
 }
 
@@ -232,21 +232,21 @@ static int export(struct engine *engine, struct err *err)
 {
     AUTO_RESPONSE struct http_response response = {0};
     AUTO_FREE char *path = string_format("/images/%s/get", engine->name);
-    engine->spool = errand_spool(engine->errand, err);
-    report_begin(&engine->errand->report, "Copying from the Docker engine", 0, 0);
+    engine->spool = image_job_spool(engine->job, err);
+    events_begin_progress(&engine->job->events, "Copying from the Docker engine", 0, 0);
     const struct http_request request = {.sink = keep_export, .may_idle = true};
     if (engine->spool < 0 || call(engine, path, request, &response, err) < 0)
         return -1;
     return lseek(engine->spool, 0, SEEK_SET) < 0 ? err_errno(err, NULL, "cannot read it back") : 0;
 }
 
-int engine_fetch(struct errand *errand, const struct reference *reference, cJSON *entries,
-                 struct err *err)
+int docker_engine_pull(struct image_job *job, const struct reference *reference, cJSON *entries,
+                       struct err *err)
 {
     /* By its short name, Podman also finds what it built as localhost/NAME. */
     const char *brief = text_after(reference->name, REFERENCE_HUB "/library/");
     AUTO(engine_done)
-    struct engine engine = {.errand = errand,
+    struct engine engine = {.job = job,
                             .reference = reference,
                             .name = brief && !strchr(brief, '/') ? brief : reference->name,
                             .curl = http_new(),
@@ -255,10 +255,10 @@ int engine_fetch(struct errand *errand, const struct reference *reference, cJSON
         return -1;
     bool has_it = check_stored(&engine, err) == 0;
     /* An engine follows a registry's redirects wherever they lead, so a call may not choose one. */
-    bool may_pull = !errand->public_only || text_equal(reference->registry, REFERENCE_HUB);
+    bool may_pull = !job->public_only || text_equal(reference->registry, REFERENCE_HUB);
     if (!has_it && !may_pull)
         return err_hint(err, "The operator can let the engine pull it with --allow-image.");
-    if (may_pull && (!has_it || text_equal(errand->settings.policy, "always"))) {
+    if (may_pull && (!has_it || text_equal(job->settings.policy, "always"))) {
         /* An image that was built there cannot be pulled, and need not be. */
         bool pulled = pull(&engine, err) == 0;
         if (pulled ? check_stored(&engine, err) < 0 : !has_it)
@@ -266,5 +266,5 @@ int engine_fetch(struct errand *errand, const struct reference *reference, cJSON
     }
     if (export(&engine, err) < 0)
         return -1;
-    return import_images(errand, engine.spool, IMPORT_ALL, reference->name, entries, err);
+    return import_images(job, engine.spool, IMPORT_ALL, reference->name, entries, err);
 }

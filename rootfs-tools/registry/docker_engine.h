@@ -6,5 +6,5 @@
 #include "cowfold/spec/reference.h"
 
 /* Has the engine pull the image if need be, and imports its export. */
-int engine_fetch(struct errand *errand, const struct reference *reference, cJSON *entries,
-                 struct err *err);
+int docker_engine_pull(struct image_job *job, const struct reference *reference, cJSON *entries,
+                       struct err *err);

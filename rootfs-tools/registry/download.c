@@ -27,7 +27,7 @@ struct download {
 
 struct downloads {
     struct registry *registry;
-    struct errand *errand;
+    struct image_job *job;
     const struct manifest *manifest;
     struct download *layers;
     atomic_size_t next;
@@ -48,14 +48,14 @@ static int keep(void *receiver, const char *data, size_t length, struct err *err
     pthread_mutex_unlock(&all->lock);
     pthread_cond_broadcast(&all->changed);
     digest_add(&download->digest, data, length);
-    report_advance(&all->errand->report, (int64_t)length, 0);
+    events_add_progress(&all->job->events, (int64_t)length, 0);
     return 0;
 }
 
 static int fetch(struct download *download, CURL *curl, const struct blob *blob, struct err *err)
 {
     char actual[DIGEST_SIZE];
-    download->fd = errand_spool(download->all->errand, err);
+    download->fd = image_job_spool(download->all->job, err);
     if (download->fd < 0 ||
         registry_fetch_blob(download->all->registry, curl, blob, keep, download, err) < 0)
         return -1;
@@ -71,7 +71,7 @@ static void *work(void *opaque)
          !all->registry->endpoint.stop && (i = all->next++) < all->manifest->layer_count;) {
         struct download *download = &all->layers[i];
         if (download->original != download) {
-            report_advance(&all->errand->report, all->manifest->layers[i].size, 0);
+            events_add_progress(&all->job->events, all->manifest->layers[i].size, 0);
             continue;
         }
         bool failed = fetch(download, curl, &all->manifest->layers[i], &download->failure) < 0;
@@ -96,7 +96,7 @@ static int begin(void *source, size_t first, struct err *err)
         all->layers[same].last_use = i;
     }
     all->next = first;
-    all->errand->deadline = 0;
+    all->job->deadline = 0;
     for (; all->worker_count < WORKERS && first + all->worker_count < all->manifest->layer_count;
          all->worker_count++) {
         errno = pthread_create(&all->workers[all->worker_count], NULL, work, all);
@@ -131,7 +131,7 @@ static int send_layer(void *source, size_t layer, int pipe, struct err *err)
                               (size_t)(left < CHUNK_SIZE ? left : CHUNK_SIZE), 0);
         if (sent <= 0)
             return errno == EPIPE ? 0 : err_errno(err, NULL, "cannot read it back");
-        report_advance(&all->errand->report, 0, sent);
+        events_add_progress(&all->job->events, 0, sent);
     }
 }
 
@@ -151,16 +151,19 @@ int download_stage(struct registry *registry, const struct manifest *manifest, s
     AUTO_FREE struct download *layers = memory_new((manifest->layer_count + 1) * sizeof *layers);
     AUTO_FREE char *title = string_format("Pulling %s", registry->endpoint.reference->name);
     struct downloads all = {.registry = registry,
-                            .errand = registry->endpoint.errand,
+                            .job = registry->endpoint.job,
                             .manifest = manifest,
                             .layers = layers,
                             .lock = PTHREAD_MUTEX_INITIALIZER,
                             .changed = PTHREAD_COND_INITIALIZER};
-    const struct supply supply = {
-        .begin = begin, .send = send_layer, .verify = verify_layer, .source = &all, .title = title};
+    const struct layer_source source = {.begin = begin,
+                                        .send = send_layer,
+                                        .verify = verify_layer,
+                                        .context = &all,
+                                        .title = title};
     for (size_t i = 0; i < manifest->layer_count; i++)
         layers[i] = (struct download){.all = &all, .fd = -1};
-    int result = install_stage(all.errand, manifest, &supply, err);
+    int result = install_stage(all.job, manifest, &source, err);
     registry->endpoint.stop = true;
     for (size_t i = 0; i < all.worker_count; i++)
         pthread_join(all.workers[i], NULL);

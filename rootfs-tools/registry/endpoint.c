@@ -15,7 +15,7 @@
 #define PAUSE_MAX 60000
 #define PAUSE_STEP 20
 
-int endpoint_open(struct endpoint *endpoint, struct errand *errand,
+int endpoint_open(struct endpoint *endpoint, struct image_job *job,
                   const struct reference *reference, const char *mirror, struct err *err)
 {
     const char *server = mirror ? mirror : reference->registry;
@@ -35,19 +35,19 @@ int endpoint_open(struct endpoint *endpoint, struct errand *errand,
     strv_add(&names, reference->repository);
     AUTO_FREE char *joined = strv_join(&names, "/");
     AUTO_FREE char *base = string_format("%.*s/%s/", (int)(path - text), text, joined);
-    endpoint->errand = errand;
+    endpoint->job = job;
     endpoint->reference = reference;
     endpoint->is_mirror = mirror;
     if (!http_url_parse(NULL, base, &endpoint->base))
         return err_set(err, ERR_ARGUMENT, "Write it as HOST[:PORT], or a mirror as https://HOST.",
                        "the %s is not a valid address", mirror ? "mirror" : "registry");
     const char *authority = endpoint->base.authority;
-    endpoint->is_insecure = route_is_insecure(&errand->settings, authority) ||
-                            (!mirror && route_is_insecure(&errand->settings, reference->registry));
+    endpoint->is_insecure = transport_is_insecure(&job->settings, authority) ||
+                            (!mirror && transport_is_insecure(&job->settings, reference->registry));
     endpoint->may_be_plain = endpoint->is_insecure && !has_scheme;
-    return route_load_tls(&errand->settings,
-                          text_equal(authority, HUB_HOST) ? REFERENCE_HUB : authority,
-                          &endpoint->tls, err);
+    return transport_load_tls(&job->settings,
+                              text_equal(authority, HUB_HOST) ? REFERENCE_HUB : authority,
+                              &endpoint->tls, err);
 }
 
 void endpoint_close(struct endpoint *endpoint)
@@ -79,20 +79,20 @@ static enum http_outcome exchange(struct endpoint *endpoint, CURL *curl,
                                   struct http_request *request, bool is_verified,
                                   struct http_response *response, struct err *err)
 {
-    const struct errand *errand = endpoint->errand;
+    const struct image_job *job = endpoint->job;
     const struct http_url *url = request->url;
     request->tls = &endpoint->tls;
     request->trusts_anyone = endpoint_owns(endpoint, url)
                                  ? endpoint->is_insecure
-                                 : route_is_insecure(&errand->settings, url->authority);
+                                 : transport_is_insecure(&job->settings, url->authority);
     /* A mirror is the operator's choice, not the caller's. */
-    request->public_only = errand->public_only && !endpoint->is_mirror;
-    request->deadline = endpoint->answered ? 0 : errand->deadline;
+    request->public_only = job->public_only && !endpoint->is_mirror;
+    request->deadline = endpoint->answered ? 0 : job->deadline;
     request->stop = &endpoint->stop;
     if (url->is_plain && !endpoint->base.is_plain && !request->trusts_anyone && !is_verified)
         return err_set(err, ERR_POLICY, "If that is meant, name it with --insecure-registry.",
                        "%s sends us to %s without TLS", endpoint->base.authority, url->authority);
-    if (route_choose_proxy(&errand->settings, request, err) < 0)
+    if (transport_choose_proxy(&job->settings, request, err) < 0)
         return HTTP_FAILED;
     return http_exchange(curl, request, response, err);
 }
@@ -175,12 +175,12 @@ bool endpoint_back_off(struct endpoint *endpoint, struct backoff *backoff,
     if (retry_after(response) >= 0)
         pause = retry_after(response) * 1000;
     int64_t end = clock_now() + pause;
-    int64_t deadline = endpoint->errand->deadline;
+    int64_t deadline = endpoint->job->deadline;
     /* Behind a mirror there is the registry itself, which is better than a wait. */
     int tries = endpoint->is_mirror ? TRIES_MAX / 2 : TRIES_MAX;
     if (++backoff->failures >= tries || pause > PAUSE_MAX || (deadline && end > deadline))
         return false;
-    report_log(&endpoint->errand->report, pause > 2000 ? LOG_WARNING : LOG_INFO,
+    events_log(&endpoint->job->events, pause > 2000 ? LOG_WARNING : LOG_INFO,
                "a request to %s failed; trying again in %.1f s", endpoint->base.authority,
                (double)pause / 1000);
     while (!endpoint->stop && clock_now() < end)

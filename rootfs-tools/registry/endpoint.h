@@ -7,7 +7,7 @@
 #include "http.h"
 
 struct endpoint {
-    struct errand *errand;
+    struct image_job *job;
     const struct reference *reference;
     struct http_url base; /* .../v2/REPOSITORY/ */
     bool is_mirror;
@@ -24,7 +24,7 @@ struct backoff {
 };
 
 /* `mirror` is a URL, or NULL for the reference's own registry. */
-int endpoint_open(struct endpoint *endpoint, struct errand *errand,
+int endpoint_open(struct endpoint *endpoint, struct image_job *job,
                   const struct reference *reference, const char *mirror, struct err *err);
 void endpoint_close(struct endpoint *endpoint);
 

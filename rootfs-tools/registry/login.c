@@ -139,7 +139,7 @@ static int renew(struct login *login, struct endpoint *endpoint, CURL *curl,
         if (text_after(header, "www-authenticate="))
             challenge_add(&login->challenge, text_after(header, "www-authenticate="));
     if (!login->searched &&
-        credentials_find(endpoint->errand, account_host(endpoint), endpoint->reference->repository,
+        credentials_find(endpoint->job, account_host(endpoint), endpoint->reference->repository,
                          &login->credentials, err) < 0)
         return -1;
     login->searched = true;

@@ -8,18 +8,18 @@
 #include "docker_engine.h"
 #include "download.h"
 
-static int pull_from(struct errand *errand, const struct reference *reference, const char *mirror,
+static int pull_from(struct image_job *job, const struct reference *reference, const char *mirror,
                      cJSON *entries, struct err *err)
 {
     AUTO_REGISTRY(registry);
     AUTO_MANIFEST struct manifest manifest = {0};
     strv_add(&manifest.names, reference->name);
-    if (registry_open(&registry, errand, reference, mirror, err) < 0 ||
+    if (registry_open(&registry, job, reference, mirror, err) < 0 ||
         registry_resolve(&registry, &manifest, err) < 0 ||
-        errand_check_platform(errand, manifest.platform, err) < 0 ||
+        image_job_check_platform(job, manifest.platform, err) < 0 ||
         download_stage(&registry, &manifest, err) < 0)
         return -1;
-    return install_commit(errand, &manifest, entries, err);
+    return install_commit(job, &manifest, entries, err);
 }
 
 /* The URL in [REGISTRY=]URL, if that is a mirror of this registry. */
@@ -32,61 +32,60 @@ static const char *mirror_of(const char *setting, const char *registry)
     return matches ? setting + length + 1 : NULL;
 }
 
-static int pull_natively(struct errand *errand, const struct reference *reference, cJSON *entries,
+static int pull_natively(struct image_job *job, const struct reference *reference, cJSON *entries,
                          struct err *err)
 {
-    int64_t patience = errand->deadline - clock_now();
-    STRV_FOREACH (setting, &errand->settings.mirrors) {
+    int64_t patience = job->deadline - clock_now();
+    STRV_FOREACH (setting, &job->settings.mirrors) {
         const char *mirror = mirror_of(setting, reference->registry);
         if (!mirror)
             continue;
-        if (pull_from(errand, reference, mirror, entries, err) == 0)
+        if (pull_from(job, reference, mirror, entries, err) == 0)
             return 0;
-        report_log(&errand->report, LOG_WARNING, "a mirror failed: %s", err->cause);
-        if (errand->deadline)
-            errand->deadline = clock_now() + patience;
+        events_log(&job->events, LOG_WARNING, "a mirror failed: %s", err->cause);
+        if (job->deadline)
+            job->deadline = clock_now() + patience;
     }
-    return pull_from(errand, reference, NULL, entries, err);
+    return pull_from(job, reference, NULL, entries, err);
 }
 
-/* The entry that another errand has stored, if it will do. */
-static cJSON *find_stored(const struct errand *errand, const char *name, const char *asked_at)
+/* The entry that another job has stored, if it will do. */
+static cJSON *find_stored(const struct image_job *job, const char *name, const char *asked_at)
 {
-    AUTO_JSON cJSON *entry = image_find(&errand->store, name, &(struct err){0});
+    AUTO_JSON cJSON *entry = image_find(&job->store, name, &(struct err){0});
     const char *stored_at = json_string(entry, "storedAt");
     if (!stored_at ||
-        errand_check_platform(errand, json_string(entry, "platform"), &(struct err){0}) < 0)
+        image_job_check_platform(job, json_string(entry, "platform"), &(struct err){0}) < 0)
         return NULL;
-    bool is_stale =
-        text_equal(errand->settings.policy, "always") && strcmp(stored_at, asked_at) <= 0;
+    bool is_stale = text_equal(job->settings.policy, "always") && strcmp(stored_at, asked_at) <= 0;
     return is_stale ? NULL : TAKE(entry);
 }
 
-static int fall_back(struct errand *errand, const struct reference *reference, cJSON *entries,
+static int fall_back(struct image_job *job, const struct reference *reference, cJSON *entries,
                      struct err *err)
 {
     struct err native = *err;
-    report_log(&errand->report, LOG_WARNING, "%s; trying the Docker engine", native.cause);
-    if (engine_fetch(errand, reference, entries, err) == 0)
+    events_log(&job->events, LOG_WARNING, "%s; trying the Docker engine", native.cause);
+    if (docker_engine_pull(job, reference, entries, err) == 0)
         return 0;
     return err_prefix(err, "%.300s; and the Docker fallback failed", native.cause);
 }
 
-int fetch_image(struct errand *errand, const char *text, cJSON *entries, struct err *err)
+int pull_image(struct image_job *job, const char *text, cJSON *entries, struct err *err)
 {
     AUTO_REFERENCE struct reference reference = {0};
     AUTO_FREE char *asked_at = clock_iso8601(clock_wall());
     if (reference_parse(text, &reference, err) < 0)
         return -1;
-    if (errand_claim(errand, reference.name, err) < 0)
+    if (image_job_claim(job, reference.name, err) < 0)
         return err_prefix(err, "cannot pull %s", reference.name);
-    if (json_add(entries, NULL, find_stored(errand, reference.name, asked_at)))
+    if (json_add(entries, NULL, find_stored(job, reference.name, asked_at)))
         return 0;
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return err_set(err, ERR_SYSTEM, NULL, "cannot start libcurl");
-    int result = pull_natively(errand, &reference, entries, err);
+    int result = pull_natively(job, &reference, entries, err);
     /* An engine is no way around a limit or a policy. */
-    if (result < 0 && errand->settings.docker_fallback && err->code != ERR_POLICY)
-        result = fall_back(errand, &reference, entries, err);
+    if (result < 0 && job->settings.docker_fallback && err->code != ERR_POLICY)
+        result = fall_back(job, &reference, entries, err);
     return result < 0 ? err_prefix(err, "cannot pull %s", reference.name) : 0;
 }

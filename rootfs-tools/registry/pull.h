@@ -4,4 +4,4 @@
 #include "../image_job.h"
 
 /* Adds the image's entry to `entries`. */
-int fetch_image(struct errand *errand, const char *reference, cJSON *entries, struct err *err);
+int pull_image(struct image_job *job, const char *reference, cJSON *entries, struct err *err);

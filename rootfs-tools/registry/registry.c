@@ -36,11 +36,11 @@ enum verdict {
     VERDICT_PAUSE, /* and `err` says why, in case it was the last try */
 };
 
-int registry_open(struct registry *registry, struct errand *errand,
+int registry_open(struct registry *registry, struct image_job *job,
                   const struct reference *reference, const char *mirror, struct err *err)
 {
     registry->curl = http_new();
-    return endpoint_open(&registry->endpoint, errand, reference, mirror, err);
+    return endpoint_open(&registry->endpoint, job, reference, mirror, err);
 }
 
 void registry_close(struct registry *registry)
@@ -255,6 +255,6 @@ int registry_resolve(struct registry *registry, struct manifest *manifest, struc
         digest_check("the manifest", stated, manifest->digest, err) < 0)
         return -1;
     const struct documents documents = {
-        .read = read_document, .source = registry, .platform = registry->endpoint.errand->platform};
+        .read = read_document, .source = registry, .platform = registry->endpoint.job->platform};
     return manifest_resolve(&documents, document, manifest, err);
 }

@@ -17,11 +17,11 @@ struct registry {
 /* Gets each byte of a blob once, in order. */
 typedef int registry_sink(void *receiver, const char *data, size_t length, struct err *err);
 
-int registry_open(struct registry *registry, struct errand *errand,
+int registry_open(struct registry *registry, struct image_job *job,
                   const struct reference *reference, const char *mirror, struct err *err);
 void registry_close(struct registry *registry);
 
-/* Finds the image that the reference means on the errand's platform. */
+/* Finds the image that the reference means on the job's platform. */
 int registry_resolve(struct registry *registry, struct manifest *manifest, struct err *err);
 
 /* Any thread may call this with a handle of its own. The caller checks the digest. */

@@ -16,7 +16,7 @@ static const char *variable(const char *name)
     return value && *value ? value : NULL;
 }
 
-char *route_user_path(const char *name, const char *in_home, const char *path)
+char *transport_user_path(const char *name, const char *in_home, const char *path)
 {
     if (variable(name))
         return string_format("%s/%s", variable(name), path);
@@ -32,7 +32,7 @@ static bool in_range(const char *host, const char *pattern)
            address_in_range(&address, &range);
 }
 
-bool route_is_insecure(const struct pull_settings *settings, const char *authority)
+bool transport_is_insecure(const struct pull_settings *settings, const char *authority)
 {
     AUTO_FREE char *host = reference_host(authority);
     STRV_FOREACH (named, &settings->insecure_registries) {
@@ -73,12 +73,13 @@ static int add_directory(const char *directory, struct http_tls *tls, struct err
     return 0;
 }
 
-int route_load_tls(const struct pull_settings *settings, const char *authority,
-                   struct http_tls *tls, struct err *err)
+int transport_load_tls(const struct pull_settings *settings, const char *authority,
+                       struct http_tls *tls, struct err *err)
 {
     AUTO_STRV struct strv parents = {0};
-    AUTO_FREE char *podman = route_user_path("XDG_CONFIG_HOME", ".config", "containers/certs.d");
-    AUTO_FREE char *docker = route_user_path("DOCKER_CONFIG", ".docker", "certs.d");
+    AUTO_FREE char *podman =
+        transport_user_path("XDG_CONFIG_HOME", ".config", "containers/certs.d");
+    AUTO_FREE char *docker = transport_user_path("DOCKER_CONFIG", ".docker", "certs.d");
     strv_add_all(&parents, &settings->certs_dirs);
     STRV_ADD(&parents, podman);
     STRV_ADD(&parents, docker);
@@ -143,8 +144,8 @@ static bool resolves_to_public(const char *host)
     return is_public;
 }
 
-int route_choose_proxy(const struct pull_settings *settings, struct http_request *request,
-                       struct err *err)
+int transport_choose_proxy(const struct pull_settings *settings, struct http_request *request,
+                           struct err *err)
 {
     const struct http_url *url = request->url;
     const char *proxy = url->is_plain ? either(settings->proxy, "HTTP_PROXY", "http_proxy")

@@ -80,11 +80,11 @@ void fuzz_one(struct input *input)
     AUTO_JSON cJSON *entries = json_array();
     AUTO_CLOSE int layers = scratch_directory(store, "layers");
     AUTO_CLOSE int staging = scratch_directory(store, "tmp");
-    struct errand errand = {
+    struct image_job job = {
         .store = {.fd = store, .path = (char[]){INSIDE}},
         .settings = {.max_size = 65536 * GIB, .max_files = 1000, .max_expansion = 100000},
         .platform = (char[]){"linux/arm/v7"},
-        .report = {.lock = PTHREAD_MUTEX_INITIALIZER, .shared = -1},
+        .events = {.lock = PTHREAD_MUTEX_INITIALIZER, .shared = -1},
         .staging = staging,
         .unpacker = staging,
         .claims = -1,
@@ -96,13 +96,13 @@ void fuzz_one(struct input *input)
     AUTO_CLOSE int archive = fuzz_file(tar.data, tar.length);
     if (reference_path(name) || reference_id(name) || strchr(name, '@'))
         return;
-    int result = import_images(&errand, archive, IMPORT_ALL, *name ? name : NULL, entries, &err);
-    string_set(&errand.report.title, NULL);
+    int result = import_images(&job, archive, IMPORT_ALL, *name ? name : NULL, entries, &err);
+    string_set(&job.events.title, NULL);
     scratch_check_canary();
     if (result < 0)
         fuzz_check_error(&err);
-    AUTO_JSON cJSON *stored = image_list(&errand.store, &err);
+    AUTO_JSON cJSON *stored = image_list(&job.store, &err);
     REQUIRE(stored && (result == 0) == (stored->child != NULL));
     cJSON_ArrayForEach (entry, entries)
-        check_entry(&errand.store, entry);
+        check_entry(&job.store, entry);
 }
