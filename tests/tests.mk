@@ -12,7 +12,7 @@
 # make lint             every static check; FILES='...' checks only those files
 # make bench            cowfold beside its peers; BENCH_ARGS='start mcp' picks topics
 # make bench-vm         what cgroup v2 and a systemd scope add to a start, in the guest
-# make fixtures         the images and clients that tests use, cached in COWFOLD_FIXTURES
+# make fixtures         the images, clients and last release that tests use; see COWFOLD_FIXTURES
 
 .PHONY: setup fixtures test test-unit test-integration test-vm test-fleet test-arm64
 .PHONY: test-clone test-deb test-fresh bench bench-vm guest arm64
@@ -72,8 +72,9 @@ endif
 
 FIXTURE_IMAGES := $(COWFOLD_FIXTURES)/busybox.tar $(COWFOLD_FIXTURES)/debian.tar
 SDK_CLIENTS := tests/clients/node_modules/.package-lock.json
+RELEASE := $(COWFOLD_FIXTURES)/release-$(file <tests/integration/upgrade/release)
 
-fixtures: $(FIXTURE_IMAGES) $(SDK_CLIENTS)
+fixtures: $(FIXTURE_IMAGES) $(SDK_CLIENTS) $(RELEASE)
 
 $(FIXTURE_IMAGES): $(COWFOLD_FIXTURES)/%.tar:
 	@mkdir -p $(@D)
@@ -81,6 +82,10 @@ $(FIXTURE_IMAGES): $(COWFOLD_FIXTURES)/%.tar:
 
 $(SDK_CLIENTS): tests/clients/package-lock.json
 	cd tests/clients && npm ci --ignore-scripts --no-audit --no-fund
+
+$(RELEASE): $(COWFOLD_FIXTURES)/release-%:
+	@mkdir -p $(@D)
+	@tests/setup/build-release.sh $* $@
 
 # The name holds a checksum of the recipe, so that a cached guest is never out of date.
 fixture_from = $(COWFOLD_FIXTURES)/$(1)-$(firstword $(shell { tests/setup/group.sh build; \
