@@ -143,5 +143,5 @@ def test_mcp_config_prints_no_inherited_secret_and_no_broken_entry(cowfold):
     bash = cowfold("mcp-config", "cursor", "--tools", "bash", cwd=Project(cowfold)).json()
     assert not any("--project" in word for word in bash["mcpServers"]["cowfold"]["args"])
     assert "claude-code" in cowfold.refuse("mcp-config", "claudecode")
-    cowfold.refuse("mcp-config", "cursor", "--project", "missing", expect=2)
-    cowfold.refuse("mcp-config", "cursor", "--tools", "nonsense", expect=2)
+    assert "'missing'" in cowfold.refuse("mcp-config", "cursor", "--project", "missing", expect=2)
+    assert "'nonsense'" in cowfold.refuse("mcp-config", "cursor", "--tools", "nonsense", expect=2)

@@ -142,8 +142,9 @@ def test_a_copy_that_is_killed_leaves_no_draft(cowfold, machine):
 
 def test_bad_operands(cowfold):
     cowfold.create("--name", "box")
-    for operands in [("a", "b"), ("box:a", "box:b"), ("box:a", "-"), ("./box:a", "b")]:
-        cowfold.refuse("cp", *operands, expect=2)
+    for *operands, cause in [("a", "b", "neither of"), ("box:a", "box:b", "each of"),
+                             ("box:a", "-", "archives"), ("./box:a", "b", "neither of")]:
+        assert cause in cowfold.refuse("cp", *operands, expect=2)
     assert "box" in cowfold.refuse("cp", "bix:a", "b")
     cowfold.exec("box", "mkdir -p $(yes d | head -n 300 | tr '\\n' /)")
     assert "deep" in cowfold.refuse("cp", "box:d", "deep")

@@ -70,7 +70,7 @@ def test_logs(cowfold, server):
     assert follower.stdout.read().split() == [b"%d" % n for n in range(1, 200001)]
     assert follower.wait(10) == 0
     assert "web" in cowfold.refuse("logs", "box", "wbe")
-    cowfold.refuse("logs", "box", "../record")
+    assert "not a valid process name" in cowfold.refuse("logs", "box", "../record")
     cowfold("stop", "box")
     assert cowfold("logs", "-f", "box", "web").stdout.endswith("\n200000\n")
     head = cowfold.spawn("logs", "box", "web")
@@ -102,5 +102,5 @@ def test_an_unknown_or_ambiguous_name_lists_the_candidates(cowfold):
         assert "alpha" in cowfold.refuse(command[0], "alhpa", *command[1:], expect=expect)
         stderr = cowfold.refuse(command[0], made[0], *command[1:], expect=expect)
         assert made in stderr and pair[0] in stderr
-    cowfold.refuse("rm", "-f", made[0])
+    assert "is ambiguous" in cowfold.refuse("rm", "-f", made[0])
     cowfold("rm", "-f", "alhpa")

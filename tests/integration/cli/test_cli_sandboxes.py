@@ -41,8 +41,8 @@ def test_an_ambiguous_prefix_is_refused(cowfold):
     initials = []
     while len(set(initials)) == len(initials):
         initials.append(cowfold.create()[0])
-    cowfold.refuse("rm", initials[-1])
-    cowfold.refuse("rm", "", expect=None)
+    assert "is ambiguous" in cowfold.refuse("rm", initials[-1])
+    assert "no sandbox ''" in cowfold.refuse("rm", "")
     assert len(cowfold("ls", "--json").json()) == len(initials)
 
 

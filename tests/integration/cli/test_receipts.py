@@ -93,7 +93,8 @@ def test_a_cancelled_job_and_one_that_never_starts_have_reports(cowfold, machine
     assert not path.exists()
     process.terminate()
     assert process.wait(10) == 143 == json.loads(path.read_text())["exitCode"]
-    cowfold.refuse("run", "--report", path, "--pull", "never", "absent", expect=125)
+    stderr = cowfold.refuse("run", "--report", path, "--pull", "never", "absent", expect=125)
+    assert "no stored image 'absent'" in stderr
     report = json.loads(path.read_text())
     assert report["exitCode"] == 125 and "absent" in report["error"]
     assert sorted(os.listdir(cowfold.home)) == ["report.json", "store"]

@@ -70,9 +70,15 @@ def test_tools_work_for_an_image_that_is_not_root(cowfold, build):
 
 
 def test_accounts_are_never_read_through_a_link_to_the_host(cowfold, build, tmp_path):
-    (tmp_path / "passwd").write_text("canary:x:77:77::/:/bin/sh\n")
-    build(symlink("etc/passwd", tmp_path / "passwd"))
-    cowfold.refuse("run", "-u", "canary", "app", "id", expect=125)
+    passwd = tmp_path / "passwd"
+    passwd.write_text("canary:x:77:77::/:/bin/sh\napp:x:78:78::/:/bin/sh\n")
+    link = symlink("etc/passwd", passwd)
+    for entries in [link], [link, file(str(passwd)[1:], "app:x:1000:1000::/:/bin/sh\n")]:
+        build(*entries)
+        stderr = cowfold.refuse("run", "-u", "canary", "app", "id", expect=125)
+        assert "no such user or group as 'canary'" in stderr
+    # The link is followed, to the image's own file of that name.
+    assert cowfold.sh("id -u", "-u", "app", image="app") == "1000\n"
 
 
 def test_image_without_etc_or_a_shell(cowfold, build):

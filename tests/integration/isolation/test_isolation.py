@@ -138,15 +138,28 @@ def test_init_cannot_be_inspected_or_killed(cowfold):
     script = """for name in exe environ mem fd/0 fd/3 root/bin/sh; do
             (exec </proc/1/$name) 2>/dev/null && echo opened $name
         done
-        for name in KILL TERM INT HUP STOP SEGV; do kill -$name 1; done; kill -KILL -1; true"""
-    assert cowfold.exec(sandbox, script, expect=None) == ""
+        for name in KILL TERM INT HUP STOP SEGV; do kill -$name 1; done
+        kill -KILL -1; echo tried"""
+    assert cowfold.exec(sandbox, script) == "tried\n"
     assert cowfold.exec(sandbox, "echo alive") == "alive\n"
 
 
-def test_a_working_directory_cannot_be_one_of_inits_descriptors(cowfold):
+def test_a_working_directory_cannot_be_one_of_inits_descriptors(cowfold, machine):
+    def reason(path):
+        stderr = cowfold.refuse("exec", "-w", path, sandbox, "true", expect=125)
+        cause = stderr.splitlines()[0]
+        assert cause.startswith(f"cowfold: cannot enter the working directory '{path}': ")
+        return cause.rpartition(": ")[2]
+
     sandbox = cowfold.create("-m", "64m")
-    for number in range(3, 16):
-        cowfold.refuse("exec", "-w", f"/proc/self/fd/{number}", sandbox, "true", expect=125)
+    (init,) = machine.processes("cowfold-init")
+    held = [int(name) for name in os.listdir(f"/proc/{init.pid}/fd")]
+    # Such links are followed, so a descriptor of a directory would be entered.
+    assert cowfold.exec(sandbox, "pwd -P", "-w", "/proc/self/root/tmp") == "/tmp\n"
+    assert {reason(f"/proc/1/fd/{number}") for number in held} == {"Permission denied"}
+    # A command's own descriptors come after those that it has from init.
+    assert {reason(f"/proc/self/fd/{number}") for number in range(3, max(held) + 16)} == {
+        "Not a directory", "No such file or directory"}
 
 
 @every_identity
@@ -259,8 +272,8 @@ def test_a_linked_mount_point_leaves_the_outside_alone(cowfold, tmp_path, name):
     cowfold("image", "import", oci_archive(tmp_path / "linked.tar", layers), "linked")
 
     script = f"ls /dev/null /proc/version /sys/kernel >&2 || exit 9; cat /{name} /{name}/hosts"
-    result = cowfold("run", "-w", "/workspace/made", "linked", "sh", "-c", script, expect=None)
-    assert result.code in (1, 125) and "canary" not in result.stdout
+    result = cowfold("run", "-w", "/workspace/made", "linked", "sh", "-c", script, expect=1)
+    assert "/proc/version" in result.stderr and "canary" not in result.stdout
     assert os.listdir(outside) == ["hosts"] and (outside / "hosts").read_text() == "canary"
     assert stat.S_IMODE(outside.stat().st_mode) == 0o777 and outside.stat().st_uid == 0
 

@@ -175,9 +175,16 @@ def test_one_sandbox_running_out_leaves_another_alone(server):
 @pytest.mark.guest
 @as_identity("root", "user")
 def test_a_workload_cannot_lift_its_limits(limited):
-    lift = ("for file in $(find /sys/fs/cgroup -name '*.max' -o -name '*limit_in_bytes'); do "
-            "echo max >$file || echo -1 >$file; done; echo -1000 >/proc/self/oom_score_adj; ")
-    run(limited, lift + allocate(64), "-m", "32m", expect=KILLED)
+    lift = """for file in $(find /sys/fs/cgroup -name '*.max' -o -name '*limit_in_bytes'); do
+            { echo max >$file || echo -1 >$file; } 2>&1 && echo lifted $file
+        done
+        echo -1000 >/proc/self/oom_score_adj; cat /proc/self/oom_score_adj; """
+    result = run(limited, lift + allocate(64), "-m", "32m", "--pids-limit", "50", expect=KILLED)
+    *attempts, adjustment = result.stdout.splitlines()
+    assert [line for line in attempts if not line.endswith(": Read-only file system")] == []
+    assert re.search(r"/memory\.(max|limit_in_bytes):", result.stdout)
+    assert "/pids.max:" in result.stdout
+    assert int(adjustment) >= 0 and "lack of memory" in result.stderr
 
 
 @pytest.mark.guest

@@ -65,7 +65,8 @@ def test_the_command_line_reaches_a_servers_sandbox(cowfold, server):
     cowfold.exec(sandbox, "echo shared >note")
     assert server.sh("cat note") == "shared\n"
     cowfold("rm", sandbox)
-    server.refuse("execute_command", sandboxId=sandbox, command="true")
+    refusal = server.refuse("execute_command", sandboxId=sandbox, command="true")
+    assert f"no sandbox '{sandbox}'" in refusal["message"]
     assert server.call("list_sandboxes")["activeSandboxes"] == []
 
 

@@ -1,5 +1,6 @@
 """Sandboxes that last: names, stopping and starting again, timeouts, labels and gc."""
 
+import json
 import os
 import signal
 import time
@@ -18,6 +19,16 @@ def listed(cowfold, *options):
 
 def seen(server, **arguments):
     return {row["name"] for row in server.call("list_sandboxes", **arguments)["activeSandboxes"]}
+
+
+def age(cowfold, sandbox, minutes):
+    """Moves back the stored times at which a sandbox was made and stopped."""
+    directory = cowfold.store / "sandboxes" / sandbox
+    record = json.loads((directory / "record").read_text())
+    record["created"] -= minutes * 60_000
+    (directory / "record").write_text(json.dumps(record))
+    stopped = directory.stat().st_mtime - minutes * 60
+    os.utime(directory, (stopped, stopped))
 
 
 def kill_keeper(machine):
@@ -83,7 +94,8 @@ def test_limits_hold_again_after_a_restart(cowfold):
 def test_stop_removes_a_sandbox_that_cannot_start_again(cowfold, server):
     sandbox = server.create()
     cowfold("stop", sandbox)
-    server.refuse("execute_command", sandboxId=sandbox, command="true")
+    refusal = server.refuse("execute_command", sandboxId=sandbox, command="true")
+    assert f"no sandbox '{sandbox}'" in refusal["message"]
     assert not listed(cowfold)
 
 
@@ -116,24 +128,27 @@ def test_only_a_sandbox_with_nothing_running_is_idle(cowfold, machine):
 
 @pytest.mark.parametrize("option", ["--ttl", "--idle-timeout"])
 def test_a_stopped_sandbox_expires_too(cowfold, option):
-    cowfold("stop", cowfold.create("--name", "old", option, f"{0.4 * SLOWDOWN}s"))
+    sandbox = cowfold.create("--name", "old", option, "1h")
+    cowfold("stop", sandbox)
+    age(cowfold, sandbox, minutes=55)
     assert listed(cowfold) == {"old": "stopped"}
-    time.sleep(0.45 * SLOWDOWN)
-    assert cowfold("exec", "old", "true", expect=125).stderr and not listed(cowfold)
+    age(cowfold, sandbox, minutes=5)
+    assert "no sandbox 'old'" in cowfold.refuse("exec", "old", "true", expect=125)
+    assert not listed(cowfold)
 
 
 @as_identity("root", "user")
 def test_gc_removes_what_matches_every_filter(cowfold):
     old = cowfold.create("--name", "old", "--label", "team=a")
-    time.sleep(SLOWDOWN)
+    age(cowfold, old, minutes=60)
     ids = {name: cowfold.create("--name", name, "--label", f"team={team}", "--label", "ci=a=b")
            for name, team in [("busy", "a"), ("idle", "a"), ("stopped", "a"), ("other", "ab")]}
-    assert cowfold("gc", "--older-than", f"{SLOWDOWN}s").stdout.split() == [old]
+    assert cowfold("gc", "--older-than", "1h").stdout.split() == [old]
     cowfold.exec("busy", "sleep 600 >/dev/null 2>&1 &")
     cowfold("stop", "stopped")
     assert set(listed(cowfold, "--label", "team=ab", "--label", "ci=a=b")) == {"other"}
     assert cowfold("gc").stdout == cowfold("gc", "--label", "team=").stdout == ""
-    cowfold.refuse("gc", "--label", "", expect=2)
+    assert "KEY=VALUE" in cowfold.refuse("gc", "--label", "", expect=2)
     assert cowfold("gc", "--idle", "--label", "team=a").stdout.split() == \
         [ids["idle"], ids["stopped"]]
     assert cowfold("gc", "--label", "team=a").stdout.split() == [ids["busy"]]
@@ -157,5 +172,5 @@ def test_a_server_sees_only_named_sandboxes_that_fit_its_policy(cowfold):
     assert seen(server) == {"fits", "narrower"} and seen(server, labels={"a": "b"}) == {"fits"}
     for tool, arguments in [("execute_command", {"command": "true"}), ("destroy_sandbox", {})]:
         assert "no sandbox" in server.refuse(tool, sandboxId="wider", **arguments)["message"]
-    server.refuse("create_sandbox", name="wider")
+    assert "is taken" in server.refuse("create_sandbox", name="wider")["message"]
     assert len(listed(cowfold)) == 10

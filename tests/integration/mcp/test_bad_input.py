@@ -43,26 +43,35 @@ def test_bad_options_of_run(cowfold, options, named):
     assert files_of(cowfold) == before
 
 
-@pytest.mark.parametrize("arguments", [
-    ["frobnicate"], ["create"], ["create", "-m"], ["create", "-m", "lots", "busybox"], ["rm"],
-    ["ls", "--bogus"], ["ls", "extra"], ["image"], ["image", "import"], ["mcp", "--bogus"],
-], ids=" ".join)
-def test_bad_usage_exits_2(cowfold, arguments):
-    cowfold.refuse(*arguments, expect=2)
+@pytest.mark.parametrize("command, cause", [
+    ("frobnicate", "unknown command 'frobnicate'"),
+    ("create", "create needs more arguments"),
+    ("create -m", "--memory needs a value"),
+    ("create -m lots busybox", "--memory must be a size"),
+    ("rm", "rm needs more arguments"),
+    ("ls --bogus", "unknown option '--bogus'"),
+    ("ls extra", "unexpected argument 'extra'"),
+    ("image", "a command is missing"),
+    ("image import", "import needs more arguments"),
+    ("mcp --bogus", "unknown option '--bogus'"),
+])
+def test_bad_usage_exits_2(cowfold, command, cause):
+    assert cause in cowfold.refuse(*command.split(), expect=2)
 
 
 def test_errors_never_carry_control_characters_to_the_terminal(cowfold):
     name = "a\x1b[2J\x07\r\x9b\ncowfold: forged"
-    for arguments in [["rm", name], ["run", name], ["run", "busybox", name], [name]]:
-        stderr = cowfold.refuse(*arguments, expect=None)
+    for command, code in [(["rm"], 1), (["run"], 125), (["run", "busybox"], 127), ([], 2)]:
+        stderr = cowfold.refuse(*command, name, expect=code)
+        assert r"'a\x1b[2J\x07" in stderr
         assert not re.search("[\x1b\x07\r\x9b]|^cowfold: forged", stderr, re.M), stderr
 
 
 def test_a_sandbox_name_is_never_a_path(cowfold, server):
     sandbox = server.create()
     for name in ["..", ".", "../layers", f"../sandboxes/{sandbox}", f"{sandbox}/"]:
-        cowfold.refuse("rm", name, expect=None)
-        server.refuse("destroy_sandbox", sandboxId=name)
+        assert f"no sandbox '{name}'" in cowfold.refuse("rm", name)
+        assert f"no sandbox '{name}'" in server.refuse("destroy_sandbox", sandboxId=name)["message"]
     assert server.sh("echo alive", sandboxId=sandbox) == "alive\n"
 
 
@@ -136,20 +145,32 @@ def call_text(tool, arguments):
             f'{{"name":"{tool}","arguments":{arguments}}}}}\n').encode()
 
 
+def refusal_in(reply):
+    """Returns the code and message of a protocol error, or None and the message of a tool's."""
+    if "error" in reply:
+        return reply["error"]["code"], reply["error"]["message"]
+    assert reply["result"]["isError"], reply
+    return None, json.loads(reply["result"]["content"][0]["text"])["message"]
+
+
 def test_ambiguous_json_is_refused_under_the_requests_id(server):
-    for arguments in ['{"command":"touch a","command":"touch b"}',
-                      '{"command":"touch a","timeoutMs":1e999}',
-                      '{"COMMAND":"touch a"}', '["touch a"]']:
+    for arguments, expected, cause in [
+        ('{"command":"touch a","command":"touch b"}', PARSE_ERROR, "duplicate key 'command'"),
+        ('{"command":"touch a","timeoutMs":1e999}', None, "timeoutMs must be a whole number"),
+        ('{"COMMAND":"touch a"}', None, "unknown argument 'COMMAND'"),
+        ('["touch a"]', INVALID_PARAMS, "an object of arguments"),
+    ]:
         server.write(call_text("execute_command", arguments))
-        reply = server.reply("raw", timeout=5)
-        assert "error" in reply or reply["result"]["isError"], arguments
+        code, message = refusal_in(server.reply("raw", timeout=5))
+        assert code == expected and cause in message, arguments
     assert server.sh("ls") == ""
 
 
 def test_a_lone_surrogate_does_not_lose_the_request(server):
     server.write(call_text("write_file", '{"path":"note","content":"a\\ud800b"}'))
-    assert "result" in server.reply("raw", timeout=5)
-    assert server.sh("cat note; true") in ("", "a\ufffdb")
+    assert not server.reply("raw", timeout=5)["result"].get("isError")
+    # In hex, since the output of a command would show U+FFFD for any bad bytes in the file.
+    assert bytes.fromhex(server.sh("xxd -p note")) == "a\ufffdb".encode()
 
 
 def test_an_endless_line_is_refused_and_skipped(server):
@@ -162,13 +183,12 @@ def test_an_endless_line_is_refused_and_skipped(server):
 
 
 def test_deep_nesting_and_many_keys_are_answered_quickly(server):
-    for depth in [30, 900, 100000]:
+    for depth, cause in [(30, "path must be a string"), (900, "64 deep"), (100000, "64 deep")]:
         server.write(call_text("read_file", f'{{"path":{"[" * depth}{"]" * depth}}}'))
-        reply = server.take()
-        assert "error" in reply or reply["result"]["isError"]
-    server.refuse("read_file", **{f"key{n}": n for n in range(100000)})
-    server.call_raw("execute_command", {"command": "true",
-                                        "env": {f"A{n}": "" for n in range(100000)}})
+        assert cause in refusal_in(server.take())[1]
+    keys = {f"key{n}": "" for n in range(100000)}
+    assert "unknown argument 'key0'" in server.refuse("read_file", **keys)["message"]
+    assert "at most 4096" in server.refuse("execute_command", command="true", env=keys)["message"]
     assert server.cpu_seconds() < 5 * SLOWDOWN
 
 
@@ -215,8 +235,10 @@ def test_a_command_too_long_for_exec(server):
 
 def test_a_tool_call_cannot_name_a_host_path_as_an_image(server, session):
     archive = session.archive("busybox")
-    for image in [f"oci-archive:{archive}", f"docker-archive:{archive}", str(archive), "oci:/"]:
-        server.refuse("create_sandbox", image=image)
+    for image in [f"oci-archive:{archive}", f"docker-archive:{archive}", "oci:/"]:
+        assert "cannot use a host path" in server.refuse("create_sandbox", image=image)["message"]
+    refusal = server.refuse("create_sandbox", image=str(archive))
+    assert "not an image reference" in refusal["message"]
     assert len(server.cowfold("image", "ls", "--json").json()) == 1
 
 

@@ -105,7 +105,8 @@ def test_working_dir(server):
     assert server.sh("pwd", workingDir="/workspace/sub dir/deeper") == "/workspace/sub dir/deeper\n"
     assert "missing" in server.refuse("execute_command", command="pwd",
                                       workingDir="missing")["message"]
-    server.refuse("execute_command", command="pwd", workingDir="../etc")
+    refusal = server.refuse("execute_command", command="pwd", workingDir="../etc")
+    assert "leads outside /workspace" in refusal["message"]
 
 
 @every_identity
