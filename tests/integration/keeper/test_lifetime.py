@@ -54,9 +54,10 @@ def test_servers_do_not_see_each_others_sandboxes(cowfold, server):
     sandbox = server.create()
     other = cowfold.mcp("--default-image", "busybox")
     assert other.call("list_sandboxes")["activeSandboxes"] == []
-    other.refuse("execute_command", sandboxId=sandbox, command="touch intruder")
-    other.refuse("write_file", sandboxId=sandbox, path="intruder", content="")
-    other.refuse("destroy_sandbox", sandboxId=sandbox)
+    for tool, arguments in [("execute_command", {"command": "touch intruder"}),
+                            ("write_file", {"path": "intruder", "content": ""}),
+                            ("destroy_sandbox", {})]:
+        assert "no sandbox" in other.refuse(tool, sandboxId=sandbox, **arguments)["message"]
     assert server.sh("ls") == ""
 
 
@@ -171,6 +172,7 @@ def test_a_server_outlives_its_sandbox(server, machine, victim):
     assert outcome.get("error") or outcome["exitCode"] == 137
     server.refuse("execute_command", sandboxId=sandbox, command="true")
     wait_until(lambda: not server.call("list_sandboxes")["activeSandboxes"], "it is unlisted")
+    assert sandbox in server.refuse("execute_command", sandboxId=sandbox, command="true")["message"]
     assert server.sh("echo fresh") == "fresh\n"
 
 
