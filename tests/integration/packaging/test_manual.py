@@ -6,6 +6,7 @@ those of cowfold-fleet(7) by fleet_*.py.
 
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -15,9 +16,14 @@ from harness.engine import Engine
 from harness.manual import examples, run_script, run_transcript
 from harness.projects import Project
 from harness.session import CHECKOUT
+from test_install import make
 
 pytest_plugins = ["harness.network", "harness.pulling"]
 pytestmark = pytest.mark.images()
+
+TUTORIAL = "cowfold-tutorial.7"
+PAGES_WITH_TRANSCRIPTS = [page.stem for page in sorted(CHECKOUT.glob("man/*.md"))
+                          if "```console" in page.read_text() and page.stem != TUTORIAL]
 
 
 def store_node_image(cowfold, name, script):
@@ -43,10 +49,49 @@ def test_the_transcript_in_the_readme(cowfold):
 
 
 @as_identity("root", "user")
-@pytest.mark.parametrize("page", ["cowfold.1", "cowfold-network.7", "cowfold-workspace.7"])
+@pytest.mark.parametrize("page", PAGES_WITH_TRANSCRIPTS)
 def test_the_transcripts_of_a_page_in_order(cowfold, page):
     project = Project(cowfold, {"notes.txt": "teh\n", "src/add.c": "int a;\n", ".env": "KEY=1\n"})
     run_transcript(cowfold, "".join(examples(page, "console")), project)
+
+
+def let_an_agent_work(cowfold, project):
+    """Starts the server from the entry that the reader saved, and makes the tutorial's calls."""
+    entry = json.loads((project / ".mcp.json").read_text())["mcpServers"]["cowfold"]
+    assert entry["command"] == str(cowfold.binary) and entry["args"][0] == "mcp"
+    server = cowfold.mcp(*entry["args"][1:])
+    (calls,) = examples(TUTORIAL, "json")
+    results = [server.call(call["name"], **call["arguments"])
+               for call in map(json.loads, calls.splitlines())]
+    assert [result["stdout"] for result in results if "stdout" in result] == ["Hello, world\n"]
+    server.close()
+
+
+def play_the_agent(cowfold, project):
+    run_script(cowfold, *examples(TUTORIAL, "sh", "LET THE AGENT WORK"), project)
+
+
+@every_identity
+@pytest.mark.parametrize("work", [let_an_agent_work, play_the_agent])
+def test_the_tutorial(cowfold, work):
+    def follow(*sections, cwd=None):
+        blocks = [block for name in sections for block in examples(TUTORIAL, "console", name)]
+        run_transcript(cowfold, "".join(blocks), cwd)
+        followed.extend(blocks)
+
+    # The goal `setup` is left out: it installs packages, which only `make test-fresh` can try.
+    assert examples(TUTORIAL, "sh", "INSTALL") == ["make setup install PREFIX=~/.local\n"]
+    make("install", cowfold.home, PREFIX="~/.local")
+    subprocess.run(["chown", "-R", cowfold.identity.login, cowfold.home], check=True)
+    cowfold.binary = cowfold.home / ".local/bin/cowfold"
+
+    followed, project = [], cowfold.home / "greeter"
+    follow("INSTALL", "RUN A COMMAND", "MAKE A PROJECT", "SEE WHAT A SANDBOX CAN DO TO IT",
+           "CONNECT AN AGENT")
+    work(cowfold, project)
+    follow("REVIEW THE CHANGE", "APPLY IT", cwd=project)
+    assert followed == examples(TUTORIAL, "console")
+    assert not (project / ".envrc").exists() and cowfold("ls", "--json").json() == []
 
 
 def test_the_client_entries(cowfold):
