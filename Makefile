@@ -23,13 +23,16 @@ LINK = $(CC) $(CFLAGS) -Wl,-z,relro,-z,now,--as-needed,--gc-sections $(LDFLAGS)
 # pkg-config is asked only when a recipe runs, so that `make setup all` works on a bare machine.
 libraries = $(shell $(PKG_CONFIG) --libs $(1))
 has_isal = $(shell $(PKG_CONFIG) --exists libisal 2>/dev/null && echo yes)
-FEATURES = $(if $(has_isal),-DHAVE_ISAL)
+# The library that reads HTTP for the gateway: llhttp where the system has it, or http_parser.
+HTTP_PARSER ?= $(shell $(PKG_CONFIG) --atleast-version=9 libllhttp 2>/dev/null && echo llhttp || \
+	echo http_parser)
+FEATURES = $(if $(has_isal),-DHAVE_ISAL) $(if $(filter llhttp,$(HTTP_PARSER)),-DHAVE_LLHTTP)
 # Each shared library adds to every launch, and libcap only gives names: its archive will do.
 LIBCAP = $(if $(filter /%,$(shell $(CC) -print-file-name=libcap.a)),-l:libcap.a,$(call libraries,libcap))
 CORE_LIBRARIES = $(call libraries,libcjson) $(LIBCAP)
 IMAGE_LIBRARIES = $(call libraries,libarchive libcurl libssl libcrypto libzstd liblzma zlib \
 	$(if $(has_isal),libisal)) -pthread
-GATEWAY_LIBRARIES = $(call libraries,libssl libcrypto libcares libmnl) -lhttp_parser -pthread
+GATEWAY_LIBRARIES = $(call libraries,libssl libcrypto libcares libmnl) -l$(HTTP_PARSER) -pthread
 
 # Init is static, because it runs among the image's libraries. Each launch copies it and each command
 # forks it, so it is built on musl where that is installed: a tenth of the size, a millisecond sooner.
@@ -70,6 +73,11 @@ $(BUILD)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	@echo cc $<
 	@$(COMPILE) $(SANITIZERS) -c -o $@ $<
+
+# Another choice of library compiles its one user again.
+$(BUILD)/obj/src/gateway/parser.o: $(BUILD)/obj/uses-$(HTTP_PARSER)
+$(BUILD)/obj/uses-$(HTTP_PARSER):
+	@mkdir -p $(@D) && rm -f $(@D)/uses-* && touch $@
 
 $(BUILD)/static/%.o: %.c
 	@mkdir -p $(@D)

@@ -6,6 +6,7 @@
 #                       PYTEST_ARGS as above; GUEST_COMMAND='...' runs one shell command instead
 # make test-fleet       a real OpenSSH server and a real two-node Slurm; PYTEST_ARGS as above
 # make test-arm64       cross-compiles, then runs unit tests and sandboxes in an emulated guest
+# make test-llhttp      the network's tests, with the gateway built on llhttp from Debian 13
 # make test-clone       clones the last commit by URL, installs it, and uses it from elsewhere
 # make test-deb         checks the package with lintian, then installs and uses it in a fresh root
 # make test-fresh       the README's two commands, on the last commit, in a fresh root; slow
@@ -15,7 +16,7 @@
 # make fixtures         the images, clients and last release that tests use; see COWFOLD_FIXTURES
 
 .PHONY: setup fixtures test test-unit test-integration test-vm test-fleet test-arm64
-.PHONY: test-clone test-deb test-fresh bench bench-vm guest arm64
+.PHONY: test-llhttp test-clone test-deb test-fresh bench bench-vm guest arm64
 
 COWFOLD_FIXTURES ?= build/fixtures
 PYTEST_WORKERS ?= 2
@@ -37,6 +38,7 @@ SETUP_GROUPS_unit-tests := test
 SETUP_GROUPS_test-vm := test guest
 SETUP_GROUPS_test-fleet := test fleet
 SETUP_GROUPS_test-arm64 := test guest arm64
+SETUP_GROUPS_test-llhttp := test llhttp
 SETUP_GROUPS_test-clone := test
 SETUP_GROUPS_test-deb := test deb
 SETUP_GROUPS_test-fresh := test
@@ -51,7 +53,7 @@ SETUP_GROUPS_lint := lint
 SETUP_GROUPS_bench := test bench
 SETUP_GROUPS_bench-vm := test guest
 SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm test-fleet test-arm64 \
-	deb lint bench fuzz)
+	test-llhttp deb lint bench fuzz)
 SETUP := tests/setup/install.sh $(sort build $(foreach goal,$(SETUP_FOR),$(SETUP_GROUPS_$(goal))))
 
 setup:
@@ -135,6 +137,15 @@ test-fleet: programs fixtures
 
 test-arm64: arm64
 	$(AS_ROOT) tests/arm64/run.sh $(ARM64) build/arm64
+
+LLHTTP := $(abspath $(COWFOLD_FIXTURES))/llhttp
+
+$(LLHTTP):
+	tests/setup/fetch-llhttp.sh $@
+
+test-llhttp: $(LLHTTP)
+	$(MAKE) test-integration BUILD=$(BUILD)/llhttp HTTP_PARSER=llhttp CPPFLAGS='-isystem $<' \
+		LDFLAGS=-L$< PYTEST_FILES=tests/integration/network
 
 test-clone: $(COWFOLD_FIXTURES)/busybox.tar
 	+tests/fresh/clone.sh $<

@@ -3,7 +3,6 @@
  * and only then does the client get the refusal. */
 #include "http.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <string.h>
 
@@ -11,7 +10,6 @@
 #include "explain.h"
 #include "tls.h"
 
-#define HEADERS_MAX 256 /* the parser itself stops a head at 80 KiB */
 #define INPUT_SIZE ((size_t)32 << 10)
 #define LINGER_MS 1000
 #define SWITCHING "HTTP/1.1 101"
@@ -20,11 +18,8 @@ struct session {
     struct tcp_stream stream;
     struct tcp_stream *client;
     struct connection *connection;
-    http_parser parser;
+    struct parser *parser;
     struct request request;
-    struct buf name; /* of the header that is being read */
-    struct buf value;
-    bool in_value;
     struct buf output;
     bool refused;
     struct buf answer; /* what the client has yet to hear of the refusal */
@@ -32,13 +27,16 @@ struct session {
 
 static void session_done(struct session *session)
 {
-    buf_done(&session->request.url);
-    strv_done(&session->request.names);
-    strv_done(&session->request.values);
-    buf_done(&session->name);
-    buf_done(&session->value);
+    parser_free(session->parser);
     buf_done(&session->output);
     buf_done(&session->answer);
+}
+
+static const char *status_name(enum http_status status)
+{
+    if (status == HTTP_STATUS_BAD_GATEWAY)
+        return "Bad Gateway";
+    return status == HTTP_STATUS_FORBIDDEN ? "Forbidden" : "Bad Request";
 }
 
 static void refuse(struct session *session, enum http_status status, const char *reason)
@@ -49,7 +47,7 @@ static void refuse(struct session *session, enum http_status status, const char 
     buf_format(&session->answer,
                "HTTP/1.1 %d %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
                "Connection: close\r\n\r\n%s",
-               status, http_status_str(status), strlen(body), body);
+               status, status_name(status), strlen(body), body);
 }
 
 static void refuse_and_log(struct session *session, enum http_status status, const struct err *err)
@@ -60,105 +58,43 @@ static void refuse_and_log(struct session *session, enum http_status status, con
     refuse(session, status, event.hint);
 }
 
-static int on_begin(http_parser *parser)
+static bool on_head(void *opaque, const struct request_head *head)
 {
-    struct session *session = parser->data;
-    buf_truncate(&session->request.url, 0);
-    strv_done(&session->request.names);
-    strv_done(&session->request.values);
-    return 0;
-}
-
-static int on_url(http_parser *parser, const char *data, size_t length)
-{
-    buf_add(&((struct session *)parser->data)->request.url, data, length);
-    return 0;
-}
-
-static int end_header(struct session *session)
-{
-    if (!session->in_value)
-        return 0;
-    session->in_value = false;
-    /* The parser keeps the blanks after a value, which are no part of it. */
-    struct buf *value = &session->value;
-    while (value->length && isblank((unsigned char)value->data[value->length - 1]))
-        buf_truncate(value, value->length - 1);
-    bool clean = net_header_is_value(value->data, value->length);
-    strv_add_owned(&session->request.names, buf_take(&session->name));
-    strv_add_owned(&session->request.values, buf_take(value));
-    return clean && session->request.names.count <= HEADERS_MAX ? 0 : -1;
-}
-
-static int on_name(http_parser *parser, const char *data, size_t length)
-{
-    struct session *session = parser->data;
-    int result = end_header(session);
-    buf_add(&session->name, data, length);
-    return result;
-}
-
-static int on_value(http_parser *parser, const char *data, size_t length)
-{
-    struct session *session = parser->data;
-    session->in_value = true;
-    buf_add(&session->value, data, length);
-    return 0;
-}
-
-static int on_head(http_parser *parser)
-{
-    struct session *session = parser->data;
+    struct session *session = opaque;
     struct request *request = &session->request;
-    if (end_header(session) < 0 || request->websocket)
-        return -1;
+    if (request->websocket)
+        return false;
+    request->head = head;
     enum http_status status = request_rewrite(session->connection, request, &session->output);
     request->first = false;
-    if (status == HTTP_STATUS_OK)
-        return 0;
-    refuse(session, status, request->refusal.hint);
-    return -1;
+    if (status != HTTP_STATUS_OK)
+        refuse(session, status, request->refusal.hint);
+    return status == HTTP_STATUS_OK;
 }
 
-/* Chunks are framed afresh, without their extensions and trailers. */
-static int on_body(http_parser *parser, const char *data, size_t length)
+/* Chunks are framed afresh. */
+static void on_body(void *opaque, const struct request_head *head, const char *data, size_t length)
 {
-    struct buf *output = &((struct session *)parser->data)->output;
-    bool chunk = (parser->flags & F_CHUNKED) && length > 0;
-    if (chunk)
+    struct buf *output = &((struct session *)opaque)->output;
+    if (head->chunked)
         buf_format(output, "%zx\r\n", length);
     buf_add(output, data, length);
-    if (chunk)
+    if (head->chunked)
         buf_add_string(output, "\r\n");
-    return 0;
 }
 
-static int on_end(http_parser *parser)
+static void on_end(void *opaque, const struct request_head *head)
 {
-    struct session *session = parser->data;
-    if (parser->flags & F_CHUNKED)
-        buf_add_string(&session->output, "0\r\n\r\n");
-    return end_header(session);
+    if (head->chunked)
+        buf_add_string(&((struct session *)opaque)->output, "0\r\n\r\n");
 }
 
-static const http_parser_settings callbacks = {
-    .on_message_begin = on_begin,
-    .on_url = on_url,
-    .on_header_field = on_name,
-    .on_header_value = on_value,
-    .on_headers_complete = on_head,
-    .on_body = on_body,
-    .on_message_complete = on_end,
-};
+static const struct parser_events events = {on_head, on_body, on_end};
 
 /* Returns false for bytes that are not HTTP. */
 static bool parse(struct session *session, const char *data, size_t length)
 {
-    http_parser *parser = &session->parser;
-    /* The parser stops after any request to upgrade, also one whose header was dropped. */
-    for (size_t done = 0; done < length && parser->http_errno == HPE_OK;)
-        done += http_parser_execute(parser, &callbacks, data + done, length - done);
-    return parser->http_errno == HPE_OK || session->refused;
+    return parser_feed(session->parser, data, length) || session->refused;
 }
 
 static void refuse_malformed(struct session *session)
@@ -168,7 +104,7 @@ static void refuse_malformed(struct session *session)
             "For another protocol, the operator can allow the server's address, or a port other "
             "than 80 and 443.",
             "this is not HTTP, or its head is malformed or too large (%s)",
-            http_errno_name(session->parser.http_errno));
+            parser_fault(session->parser));
     refuse_and_log(session, HTTP_STATUS_BAD_REQUEST, &err);
 }
 
@@ -304,10 +240,9 @@ enum http_outcome http_serve(struct connection *connection, struct tcp_stream *c
         .stream = {client->socket, session_read, session_write, session_finish, .buffers = true},
         .client = client,
         .connection = connection,
-        .request = {.parser = &session.parser, .flags = flags, .first = true},
+        .request = {.flags = flags, .first = true},
     };
-    http_parser_init(&session.parser, HTTP_REQUEST);
-    session.parser.data = &session;
+    session.parser = parser_new(&events, &session);
 
     enum http_outcome outcome = read_first_head(&session);
     if (outcome != HTTP_SERVED)

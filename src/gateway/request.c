@@ -13,13 +13,13 @@ static int malformed(struct err *err, const char *what)
 }
 
 /* The value of a header, or NULL. */
-static const char *find(const struct request *request, const char *name, size_t *count)
+static const char *find(const struct request_head *head, const char *name, size_t *count)
 {
     const char *value = NULL;
     *count = 0;
-    for (size_t i = 0; i < request->names.count; i++)
-        if (strcasecmp(request->names.items[i], name) == 0) {
-            value = request->values.items[i];
+    for (size_t i = 0; i < head->names.count; i++)
+        if (strcasecmp(head->names.items[i], name) == 0) {
+            value = head->values.items[i];
             ++*count;
         }
     return value;
@@ -28,23 +28,23 @@ static const char *find(const struct request *request, const char *name, size_t 
 /* Refuses whatever a server could split into requests in another way than the parser did. */
 static int check_form(const struct request *request, struct err *err)
 {
-    const http_parser *parser = request->parser;
-    const char *url = buf_text(&request->url);
+    const struct request_head *head = request->head;
+    const char *url = buf_text(&head->url);
     size_t count;
-    const char *encoding = find(request, "Transfer-Encoding", &count);
-    if (parser->http_major != 1 || parser->http_minor > 1)
+    const char *encoding = find(head, "Transfer-Encoding", &count);
+    if (head->major != 1 || head->minor > 1)
         return malformed(err, "is not HTTP/1.0 or HTTP/1.1");
-    if (parser->method == HTTP_CONNECT || url[0] != '/')
+    if (text_equal(head->method, "CONNECT") || url[0] != '/')
         return malformed(err, "is one for a proxy");
-    if (parser->method == HTTP_TRACE && (request->flags & HTTP_PROXIED))
+    if (text_equal(head->method, "TRACE") && (request->flags & HTTP_PROXIED))
         return malformed(err, "is a TRACE, whose answer would show the proxy's credentials");
-    if (!net_header_is_value(url, request->url.length) || strchr(url, '\t'))
+    if (!net_header_is_value(url, head->url.length) || strchr(url, '\t'))
         return malformed(err, "has a control character in its URL");
-    if (encoding && (count > 1 || strcasecmp(encoding, "chunked") != 0 || !parser->http_minor ||
-                     !(parser->flags & F_CHUNKED)))
+    if (encoding &&
+        (count > 1 || strcasecmp(encoding, "chunked") != 0 || !head->minor || !head->chunked))
         return malformed(err, "has a Transfer-Encoding other than chunked");
-    for (size_t i = 0; i < request->names.count; i++)
-        if (!net_header_is_token(request->names.items[i]))
+    for (size_t i = 0; i < head->names.count; i++)
+        if (!net_header_is_token(head->names.items[i]))
             return malformed(err, "has a malformed header name");
     return 0;
 }
@@ -53,7 +53,7 @@ static int check_host(const struct request *request, const struct net_target *ta
                       struct err *err)
 {
     size_t count;
-    const char *host = find(request, "Host", &count);
+    const char *host = find(request->head, "Host", &count);
     if (count > 1)
         return malformed(err, "has two Host headers");
     if (host && !net_target_is_named(target, host))
@@ -63,13 +63,12 @@ static int check_host(const struct request *request, const struct net_target *ta
 
 static int check_guarded(const struct request *request, struct buf *path, struct err *err)
 {
-    const http_parser *parser = request->parser;
-    bool has_body = (parser->flags & F_CHUNKED) ||
-                    ((parser->flags & F_CONTENTLENGTH) && parser->content_length > 0);
-    if (!net_path_normalise(request->url.data, strcspn(request->url.data, "?"), path))
+    const struct request_head *head = request->head;
+    bool has_body = head->chunked || head->length > 0;
+    if (!net_path_normalise(head->url.data, strcspn(head->url.data, "?"), path))
         return malformed(err, "has a malformed or ambiguous path");
     /* A server that expects no body would read it as the next request. */
-    if (has_body && (parser->method == HTTP_GET || parser->method == HTTP_HEAD))
+    if (has_body && (text_equal(head->method, "GET") || text_equal(head->method, "HEAD")))
         return malformed(err, "is a GET or HEAD with a body");
     return 0;
 }
@@ -114,31 +113,31 @@ static void write_head(const struct connection *connection, const struct request
                        const struct net_target *target, struct buf *out)
 {
     const struct net_policy *policy = &connection->gateway->policy;
-    const http_parser *parser = request->parser;
+    const struct request_head *head = request->head;
     bool judged =
         connection->destination.reach == NET_REACH_REQUESTS || gets_secret(policy, target);
     bool proxied = request->flags & HTTP_PROXIED;
     char authority[AUTHORITY_SIZE];
     size_t count;
     explain_authority(target, target->tls ? NET_HTTPS_PORT : NET_HTTP_PORT, authority);
-    buf_format(out, "%s %s%s%s%s HTTP/1.%d\r\n%s", http_method_str(parser->method),
-               proxied ? "http://" : "", proxied ? authority : "", target->path ? target->path : "",
-               target->path ? strchrnul(request->url.data, '?') : request->url.data,
-               parser->http_minor, proxied ? connection->destination.proxy->credentials : "");
-    if (!find(request, "Host", &count))
+    buf_format(out, "%s %s%s%s%s HTTP/1.%d\r\n%s", head->method, proxied ? "http://" : "",
+               proxied ? authority : "", target->path ? target->path : "",
+               target->path ? strchrnul(head->url.data, '?') : head->url.data, head->minor,
+               proxied ? connection->destination.proxy->credentials : "");
+    if (!find(head, "Host", &count))
         buf_format(out, "Host: %s\r\n", authority);
-    for (size_t i = 0; i < request->names.count; i++) {
-        const char *name = request->names.items[i];
+    for (size_t i = 0; i < head->names.count; i++) {
+        const char *name = head->names.items[i];
         if (!is_dropped(request, name, judged) && !injected(policy, target, name))
-            buf_format(out, "%s: %s\r\n", name, request->values.items[i]);
+            buf_format(out, "%s: %s\r\n", name, head->values.items[i]);
     }
     for (size_t i = 0; i < policy->header_count; i++)
         if (injected(policy, target, policy->headers[i].name) == &policy->headers[i])
             buf_format(out, "%s: %s\r\n", policy->headers[i].name, policy->headers[i].value);
-    if (parser->flags & F_CHUNKED)
+    if (head->chunked)
         buf_add_string(out, "Transfer-Encoding: chunked\r\n");
-    else if (parser->flags & F_CONTENTLENGTH)
-        buf_format(out, "Content-Length: %" PRIu64 "\r\n", parser->content_length);
+    else if (head->has_length)
+        buf_format(out, "Content-Length: %" PRIu64 "\r\n", head->length);
     buf_add_string(out, "\r\n");
 }
 
@@ -147,10 +146,10 @@ static void write_head(const struct connection *connection, const struct request
 static bool may_upgrade(const struct request *request, bool limited)
 {
     size_t count;
-    const char *protocol = find(request, "Upgrade", &count);
-    return !limited && request->first && request->parser->upgrade && count == 1 &&
-           strcasecmp(protocol, "websocket") == 0 &&
-           !(request->parser->flags & (F_CHUNKED | F_CONTENTLENGTH));
+    const char *protocol = find(request->head, "Upgrade", &count);
+    return !limited && request->first && request->head->upgrade && count == 1 &&
+           strcasecmp(protocol, "websocket") == 0 && !request->head->chunked &&
+           !request->head->has_length;
 }
 
 enum http_status request_rewrite(struct connection *connection, struct request *request,
@@ -168,7 +167,7 @@ enum http_status request_rewrite(struct connection *connection, struct request *
         return err.code == ERR_POLICY ? HTTP_STATUS_FORBIDDEN : HTTP_STATUS_BAD_REQUEST;
     }
     target.tls = request->flags & HTTP_SECURE;
-    target.method = http_method_str(request->parser->method);
+    target.method = request->head->method;
     target.path = path.data;
     if (limited && net_policy_judge(&gateway->policy, &target) == NET_REACH_NONE) {
         explain_denial(gateway, &target, &request->refusal);

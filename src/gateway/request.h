@@ -2,9 +2,15 @@
  * what was judged. */
 #pragma once
 
-#include <http_parser.h>
-
 #include "connection.h"
+#include "parser.h"
+
+enum http_status {
+    HTTP_STATUS_OK = 200,
+    HTTP_STATUS_BAD_REQUEST = 400,
+    HTTP_STATUS_FORBIDDEN = 403,
+    HTTP_STATUS_BAD_GATEWAY = 502,
+};
 
 enum http_flag {
     HTTP_SECURE = 1 << 0,  /* the gateway has ended TLS */
@@ -13,12 +19,9 @@ enum http_flag {
 };
 
 struct request {
-    const http_parser *parser; /* which has just completed the head */
+    const struct request_head *head;
     unsigned flags;
     bool first; /* on its connection */
-    struct buf url;
-    struct strv names;
-    struct strv values;
     /* Results. */
     bool websocket;
     struct net_event refusal;

@@ -186,7 +186,8 @@ def test_other_protocols_pass_whoever_speaks_first(box, internet):
     internet.tcp(lambda client: (client.sendall(b"220 hello\r\n"), echo(client)), 25)
     on_web_port = internet.tcp(echo, 443)
     sandbox = box(*(f"--allow=example.test:{port}" for port in (5432, 25, 80, 443)))
-    for message in ("\0\0\0\x08\x04\xd2\x16/", "GET key\r\n", "\x16 is no handshake"):
+    for message in ("\0\0\0\x08\x04\xd2\x16/", "GET key\r\n", "\x16 is no handshake",
+                    "OPTIONS rtsp://example.test/ RTSP/1.0\r\n\r\n", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"):
         assert sandbox.send("example.test", 5432, message) == message
     assert sandbox.send("example.test", 25, 0.3, "EHLO\r\n") == "220 hello\r\nEHLO\r\n"
     assert "not HTTP" in sandbox.send("example.test", 443, "\0\0\0\0")

@@ -127,6 +127,24 @@ def test_blanks_after_a_header_are_no_part_of_it(box, internet):
     assert [each.body for each in web.requests] == [b"ab"]
 
 
+def test_a_loosely_written_head_reaches_the_server_in_strict_form(box, internet):
+    heard = []
+    internet.names["example.test"] = [SERVER]
+    internet.tcp(lambda client: heard.append(client.makefile("rb").read()), 80)
+    loose = "\r\nGET /a HTTP/1.1\r\nHost:example.test\r\nEmpty:\r\nX:  1\r\n\r\n"
+    sandbox = box("--allow", "example.test")
+    sandbox.send("example.test", 80, loose)
+    sandbox.send("example.test", 80, *(piece for byte in loose for piece in (byte, 0.001)))
+    assert heard == [request("/a", "Empty: ", "X: 1").encode()] * 2
+
+
+def test_a_later_request_s_head_is_bounded_too(box, internet):
+    web = internet.web("example.test")
+    large, larger = (request("/", *[f"X: {'x' * 1000}"] * count) for count in (70, 90))
+    answer = box("--allow", "example.test").send("example.test", 80, large * 2 + larger)
+    assert len(web.requests) == 2 and "too large" in answer
+
+
 def test_tls_is_ended_only_for_guarded_hosts(box, internet):
     internet.web("example.test", "a.example.test")
     sandbox = box("--allow", "https://example.test/", "--allow", "a.example.test",
