@@ -155,6 +155,17 @@ void explain_refusal(struct gateway *gateway, const struct net_target *target,
     record(gateway, &made, event);
 }
 
+int explain_http2(bool guarded, struct err *err)
+{
+    return err_set(err, ERR_POLICY,
+                   guarded
+                       ? "Use HTTP/1.1, or the operator can --allow the whole host and give it "
+                         "no --inject-header."
+                       : "Use HTTP/1.1 or TLS, or the operator can --allow the server's address.",
+                   "the program speaks only HTTP/2, as gRPC does, and the gateway can check only "
+                   "HTTP/1 requests");
+}
+
 int explain_other_name(const struct net_target *target, const char *field, const char *claimed,
                        struct err *err)
 {

@@ -20,6 +20,10 @@ void explain_denial(struct gateway *gateway, const struct net_target *target,
 void explain_refusal(struct gateway *gateway, const struct net_target *target,
                      const struct err *reason, struct net_event *event);
 
+/* Fills in the reason for a client that speaks only HTTP/2 where requests must be read: because of
+ * a URL prefix or a header if `guarded`, or else to check their Host. Returns -1. */
+int explain_http2(bool guarded, struct err *err);
+
 /* Fills in the reason for a connection that calls its server by another name. Returns -1. */
 int explain_other_name(const struct net_target *target, const char *field, const char *claimed,
                        struct err *err);

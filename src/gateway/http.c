@@ -12,6 +12,7 @@
 
 #define INPUT_SIZE ((size_t)32 << 10)
 #define LINGER_MS 1000
+#define HTTP2_PREFACE "PRI * HTTP/2"
 #define SWITCHING "HTTP/1.1 101"
 
 struct session {
@@ -100,7 +101,11 @@ static bool parse(struct session *session, const char *data, size_t length)
 static void refuse_malformed(struct session *session)
 {
     struct err err;
-    err_set(&err, ERR_ARGUMENT,
+    if (text_after(buf_text(&session->connection->early), HTTP2_PREFACE))
+        explain_http2(session->request.flags & HTTP_GUARDED, &err);
+    else
+        err_set(
+            &err, ERR_ARGUMENT,
             "For another protocol, the operator can allow the server's address, or a port other "
             "than 80 and 443.",
             "this is not HTTP, or its head is malformed or too large (%s)",

@@ -30,7 +30,7 @@ struct hello {
     struct err *err;
     bool goes_on; /* to a whole handshake */
     bool seen;
-    bool disagrees;
+    bool refused;
 };
 
 static int fail(struct err *err, const char *action)
@@ -57,6 +57,16 @@ static bool holds_one_name(const unsigned char *extension, size_t length)
            ((size_t)extension[3] << 8 | extension[4]) == length - SERVER_NAME_OFFSET;
 }
 
+/* Each protocol in the list comes after its length. */
+static bool offers_only_http2(SSL *ssl)
+{
+    const unsigned char *list;
+    size_t length;
+    return SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_application_layer_protocol_negotiation, &list,
+                                     &length) &&
+           memmem(list, length, "\002h2", 3) && !memmem(list, length, "\010http/1.", 8);
+}
+
 static int read_hello(SSL *ssl, int *alert, void *unused)
 {
     struct hello *hello = SSL_get_app_data(ssl);
@@ -67,13 +77,18 @@ static int read_hello(SSL *ssl, int *alert, void *unused)
     if (SSL_client_hello_get0_ext(ssl, TLSEXT_TYPE_server_name, &extension, &length)) {
         size_t skip = length < SERVER_NAME_OFFSET ? length : SERVER_NAME_OFFSET;
         AUTO_FREE char *claimed = string_copy_n((const char *)extension + skip, length - skip);
-        hello->disagrees = !holds_one_name(extension, length) || strlen(claimed) != length - skip ||
-                           !net_target_is_named(hello->target, claimed);
-        if (hello->disagrees)
+        hello->refused = !holds_one_name(extension, length) || strlen(claimed) != length - skip ||
+                         !net_target_is_named(hello->target, claimed);
+        if (hello->refused)
             explain_other_name(hello->target, "TLS server name", claimed, hello->err);
     }
     *alert = SSL_AD_UNRECOGNIZED_NAME;
-    return hello->goes_on && !hello->disagrees ? SSL_CLIENT_HELLO_SUCCESS : SSL_CLIENT_HELLO_ERROR;
+    if (hello->goes_on && !hello->refused && offers_only_http2(ssl)) {
+        hello->refused = true;
+        explain_http2(true, hello->err);
+        *alert = SSL_AD_NO_APPLICATION_PROTOCOL;
+    }
+    return hello->goes_on && !hello->refused ? SSL_CLIENT_HELLO_SUCCESS : SSL_CLIENT_HELLO_ERROR;
 }
 
 static SSL_CTX *new_context(void)
@@ -125,7 +140,7 @@ int tls_check_hello(int client, const struct net_target *target, struct buf *hel
                        "the TLS handshake is too slow or long");
     if (!found.seen)
         return fail(err, "the TLS handshake cannot be read");
-    return found.disagrees ? -1 : 0;
+    return found.refused ? -1 : 0;
 }
 
 struct authority *tls_authority_new(const char *roots, struct err *err)
@@ -253,7 +268,7 @@ int tls_accept(struct authority *authority, int client, const struct net_target 
         reason == SSL_R_SSLV3_ALERT_CERTIFICATE_UNKNOWN)
         return err_set(err, ERR_POLICY, "Point the program at /etc/cowfold/ca-bundle.pem.",
                        "the program does not trust the sandbox's certificate authority");
-    return found.disagrees ? -1 : fail(err, "the TLS handshake failed");
+    return found.refused ? -1 : fail(err, "the TLS handshake failed");
 }
 
 static bool expect_identity(SSL *ssl, const struct net_target *target)

@@ -28,7 +28,7 @@ int tls_check_hello(int client, const struct net_target *target, struct buf *hel
                     int64_t deadline, struct err *err);
 
 /* Shakes hands with the sandbox as `target`. ERR_POLICY is as above, or a client that does not
- * trust the authority. */
+ * trust the authority or offers only HTTP/2. */
 int tls_accept(struct authority *authority, int client, const struct net_target *target,
                struct tls_stream *tls, int64_t deadline, struct err *err);
 

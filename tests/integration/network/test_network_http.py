@@ -145,6 +145,26 @@ def test_a_later_request_s_head_is_bounded_too(box, internet):
     assert len(web.requests) == 2 and "too large" in answer
 
 
+@pytest.mark.parametrize("rule, scheme, remedy", [
+    ("https://example.test/", "https", "the whole host"),
+    ("http://example.test/", "http", "the whole host"),
+    ("example.test", "http", "the server's address"),
+])
+def test_a_client_with_only_http2_is_told_so(box, internet, rule, scheme, remedy):
+    web = internet.web("example.test")
+    hint = box("--allow", rule).denied(
+        f"node -e 'require(\"http2\").connect(\"{scheme}://example.test\").request()'")
+    assert "only HTTP/2" in hint and remedy in hint and "port" not in hint
+    assert web.connections == 0
+
+
+def test_http2_is_offered_to_the_server_where_tls_passes_through(box, internet):
+    web = internet.web("example.test")
+    result = box("--allow", "example.test").run(
+        "openssl s_client -alpn h2 -connect example.test:443 </dev/null")
+    assert "denied" not in result.stderr and web.connections == 1
+
+
 def test_tls_is_ended_only_for_guarded_hosts(box, internet):
     internet.web("example.test", "a.example.test")
     sandbox = box("--allow", "https://example.test/", "--allow", "a.example.test",
