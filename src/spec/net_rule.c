@@ -18,10 +18,15 @@ static const struct preset {
     const char *name;
     const char *rules;
 } presets[] = {
-    {"@npm", "registry.npmjs.org registry.yarnpkg.com"},
+    {"@npm", "registry.npmjs.org registry.yarnpkg.com repo.yarnpkg.com"},
     {"@pypi", "pypi.org files.pythonhosted.org"},
     {"@crates", "crates.io index.crates.io static.crates.io"},
-    {"@go", "proxy.golang.org sum.golang.org"},
+    /* The proxy redirects large modules to its bucket, on a host where anyone can have one. */
+    {"@go",
+     "proxy.golang.org sum.golang.org https://storage.googleapis.com/proxy-golang-org-prod/"},
+    {"@maven", "repo.maven.apache.org repo1.maven.org"},
+    {"@rubygems", "rubygems.org index.rubygems.org"},
+    {"@conda", "conda.anaconda.org repo.anaconda.com"},
     {"@apt", "deb.debian.org security.debian.org archive.ubuntu.com *.archive.ubuntu.com "
              "security.ubuntu.com ports.ubuntu.com"},
     {"@apk", "dl-cdn.alpinelinux.org"},
@@ -155,7 +160,7 @@ static void add_preset(struct net_rules *rules, const struct preset *preset)
     strv_split(&texts, preset->rules, " ");
     STRV_FOREACH (text, &texts) {
         struct net_rule rule = {.preset = true};
-        if (net_authority_parse(text, &rule))
+        if (!parse_rule(text, &rule))
             append(rules, &rule);
     }
 }
@@ -232,7 +237,7 @@ const char *net_rule_preset_for(const char *name)
         AUTO_RULES struct net_rules rules = {0};
         add_preset(&rules, &presets[i]);
         for (size_t each = 0; each < rules.count; each++)
-            if (net_rule_has_name(&rules.items[each], name))
+            if (!rules.items[each].path && net_rule_has_name(&rules.items[each], name))
                 return presets[i].name;
     }
     return NULL;

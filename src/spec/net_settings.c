@@ -15,7 +15,7 @@ const struct arg net_settings_args[] = {
              "then allowlist. bridge means public."},
     {OPTION("allow", ARG_LIST, allow), .value = "RULE",
      .help = "Allow a HOST[:PORT], *.DOMAIN, address, CIDR, URL prefix or preset (@npm @pypi "
-             "@crates @go @apt @apk @github)."},
+             "@crates @go @maven @rubygems @conda @apt @apk @github)."},
     {OPTION("allow-methods", ARG_STRING, methods), .value = "LIST",
      .help = "The methods that URL prefixes allow; GET,HEAD unless set."},
     {OPTION("inject-header", ARG_LIST, headers), .value = "'PREFIX NAME: VALUE'",

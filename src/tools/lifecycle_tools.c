@@ -40,7 +40,7 @@ static const struct arg create_args[] = {
      .help = "Narrows the server's network."},
     {ARG("allow", ARG_LIST, struct create_args, allow),
      .help = "Reach only these: host, host:port, *.domain, URL prefix, or @npm @pypi @crates @go "
-             "@apt @apk @github."},
+             "@maven @rubygems @conda @apt @apk @github."},
     {ARG("ports", ARG_LIST, struct create_args, ports), .flags = ARG_INTEGERS,
      .help = "Ports to publish on the host's loopback."},
     {ARG("name", ARG_STRING, struct create_args, life.name),

@@ -40,7 +40,7 @@ void net_rules_done(struct net_rules *rules);
 int net_rules_add(struct net_rules *rules, const char *text, struct err *err);
 int net_rules_add_all(struct net_rules *rules, const struct strv *texts, struct err *err);
 
-/* The preset that holds `name`, such as "@npm", or NULL. */
+/* The preset that holds the whole host `name`, such as "@npm", or NULL. */
 const char *net_rule_preset_for(const char *name);
 
 bool net_rule_has_name(const struct net_rule *rule, const char *name);

@@ -22,7 +22,8 @@ from . import linux
 
 HOST, HOST_V6 = "203.0.113.1", "2001:db8::1"
 SERVER, SERVER_V6, OTHER_SERVER = "203.0.113.10", "2001:db8::10", "203.0.113.20"
-CERTIFIED = f"DNS:example.test,DNS:*.example.test,DNS:registry.npmjs.org,IP:{SERVER}"
+CERTIFIED = ("DNS:example.test,DNS:*.example.test,DNS:registry.npmjs.org,"
+             f"DNS:storage.googleapis.com,IP:{SERVER}")
 RECORD_TYPES = {1: socket.AF_INET, 28: socket.AF_INET6}
 
 

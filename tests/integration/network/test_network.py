@@ -3,7 +3,9 @@
 import hashlib
 import json
 import random
+import re
 import time
+from pathlib import Path
 
 import pytest
 
@@ -162,6 +164,30 @@ def test_a_preset_allows_its_hosts_and_a_denial_suggests_it(box, internet):
     internet.web("registry.npmjs.org")
     assert "--allow @npm" in box("--allow", "@pypi").denied("curl https://registry.npmjs.org/")
     assert box("--allow", "@NPM").sh("curl -fsS https://registry.npmjs.org/") == "ok"
+
+
+def test_the_presets_are_those_of_the_manual_and_the_help(cowfold, box, internet):
+    page = (Path(__file__).parents[3] / "man/cowfold-network.7.md").read_text()
+    rows = dict(re.findall(r"^\| `(@\w+)` \| (.*) \|$", page, re.MULTILINE))
+    tools = json.dumps(cowfold.mcp().request("tools/list"))
+    for text in (cowfold.refuse("run", "--allow", "@x", "host", "true", expect=125),
+                 cowfold("run", "--help").stdout, tools):
+        assert re.search(r"@npm(\s+@\w+)+", text)[0].split() == list(rows)
+    for preset, row in rows.items():
+        hosts = re.findall(r"(?:^|, )([\w-]+\.[\w.-]+)", row)
+        internet.names.update({host: [SERVER] for host in hosts})
+        found = cowfold("run", "--allow", preset, "host", "getent", "hosts", *hosts).stdout
+        assert found.split()[1::2] == hosts != []
+
+
+def test_the_go_preset_opens_only_the_proxy_s_bucket(box, internet):
+    web = internet.web("storage.googleapis.com")
+    sandbox = box("--allow", "@go")
+    module = "/proxy-golang-org-prod/a1-example.test:m-v1.0.0.zip?Signature=a%2Bb%3D"
+    assert sandbox.sh(f"curl -fsS 'https://storage.googleapis.com{module}'") == "ok"
+    assert "@go" not in sandbox.denied("curl -f https://storage.googleapis.com/another/")
+    assert "@go" not in box("--allow", "@npm").denied("curl https://storage.googleapis.com/")
+    assert web.paths == [module]
 
 
 @pytest.mark.parametrize("http, https", [(80, 443), (8080, 8443)])
