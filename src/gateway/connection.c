@@ -8,8 +8,10 @@ int connection_dial(struct connection *connection, bool tunnel, struct err *err)
     const struct destination *destination = &connection->destination;
     if (connection->server >= 0)
         return 0;
+    struct net_target logged = destination->target;
+    logged.name = *destination->name ? destination->name : NULL;
     if (destination->reach != NET_REACH_REQUESTS)
-        explain_allowed(connection->gateway, &destination->target);
+        explain_allowed(connection->gateway, &logged);
     connection->server = destination_dial(connection->gateway, destination, tunnel, err);
     /* A server that is down is the sandbox's own business. A proxy is hidden from it. */
     if (connection->server < 0 && destination->proxy)

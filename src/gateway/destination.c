@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "answers.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/linux/netlink.h"
 #include "cowfold/linux/tcp.h"
@@ -9,10 +10,12 @@
 #include "names.h"
 
 #define DIAL_MS 30000
-#define STAGGER_MS 250 /* before the next address is tried as well, as in RFC 8305 */
+#define STAGGER_MS 250   /* before the next address is tried as well, as in RFC 8305 */
+#define PATIENCE_MS 2000 /* the same, when the sandbox chose the first address itself */
 
-int destination_resolve(struct gateway *gateway, const struct net_target *target,
-                        struct addresses *found, struct err *err)
+/* Finds none if that is left to the host's proxy. */
+static int resolve(struct gateway *gateway, const struct net_target *target,
+                   struct addresses *found, struct err *err)
 {
     if (!proxy_for(gateway->proxies, target))
         return resolver_find(gateway->resolver, target->name, found, err);
@@ -30,6 +33,44 @@ static bool is_own_public_address(struct gateway *gateway, const struct address 
     bool has_no_route = own < 0 && (errno == ENETUNREACH || errno == EHOSTUNREACH);
     pthread_mutex_unlock(&gateway->routes_lock);
     return own != 0 && !has_no_route;
+}
+
+/* Whether all is allowed there, and nothing depends on whether it is reached by name. */
+static bool is_wide_open(const struct gateway *gateway, const struct net_target *target)
+{
+    const struct net_policy *policy = &gateway->policy;
+    for (size_t i = 0; i < policy->header_count; i++)
+        if (net_policy_injects(&policy->headers[i], target))
+            return false;
+    return policy->public && !policy->narrowed && !proxies_are_used(gateway->proxies);
+}
+
+static bool can_go_by_address(struct gateway *gateway, const struct net_target *target,
+                              const struct addresses *found)
+{
+    bool has_v4 = false;
+    if (!is_wide_open(gateway, target))
+        return false;
+    for (const struct address *each = found->items; each < found->items + found->count; each++) {
+        if (!address_is_public(each) || is_own_public_address(gateway, each) ||
+            !is_wide_open(gateway, &(struct net_target){.address = each}))
+            return false;
+        has_v4 |= address_is_v4(each);
+    }
+    return has_v4;
+}
+
+int destination_look_up(struct gateway *gateway, const char *name, struct addresses *given,
+                        struct err *err)
+{
+    const struct net_target target = {.name = name};
+    if (resolve(gateway, &target, given, err) < 0)
+        return -1;
+    if (can_go_by_address(gateway, &target, given))
+        answers_add(gateway->answers, name, given);
+    else
+        *given = (struct addresses){.items = {names_address_of(gateway->names, name)}, .count = 1};
+    return 0;
 }
 
 /* Keeps the addresses that go furthest, and of one sort, so that the first can stand for all when
@@ -73,6 +114,9 @@ bool destination_admit(struct gateway *gateway, const struct address *address, u
     } else {
         destination->addresses = (struct addresses){.items = {*address}, .count = 1};
         judge_addresses(gateway, destination);
+        if (destination->reach == NET_REACH_ALL &&
+            answers_find(gateway->answers, address, destination->name, &destination->addresses))
+            judge_addresses(gateway, destination);
     }
     return is_allowed(gateway, destination);
 }
@@ -82,7 +126,7 @@ bool destination_settle(struct gateway *gateway, struct destination *destination
     const struct net_target *target = &destination->target;
     struct err err;
     if (target->name) {
-        if (destination_resolve(gateway, target, &destination->addresses, &err) < 0) {
+        if (resolve(gateway, target, &destination->addresses, &err) < 0) {
             explain_refusal(gateway, target, &err, NULL);
             return false;
         }
@@ -112,7 +156,7 @@ static int harvest(struct pollfd *attempts, size_t count, size_t *pending)
     return -1;
 }
 
-static int dial_any(const struct addresses *addresses, uint16_t port)
+static int dial_any(const struct addresses *addresses, uint16_t port, int64_t head_start)
 {
     struct pollfd attempts[ADDRESSES_MAX];
     int64_t deadline = clock_deadline(DIAL_MS);
@@ -128,8 +172,8 @@ static int dial_any(const struct addresses *addresses, uint16_t port)
             pending++;
         }
         bool last = started == addresses->count;
-        if (task_poll(NULL, attempts, started, last ? deadline : clock_deadline(STAGGER_MS)) < 1 &&
-            last) {
+        int64_t next = clock_deadline(started == 1 ? head_start : STAGGER_MS);
+        if (task_poll(NULL, attempts, started, last ? deadline : next) < 1 && last) {
             errno = ETIMEDOUT;
             break;
         }
@@ -146,7 +190,7 @@ static int dial_proxy(struct gateway *gateway, const struct proxy *proxy, struct
     if (proxy->host.kind == NET_HOST_EXACT &&
         resolver_find(gateway->resolver, proxy->host.name, &addresses, err) < 0)
         return err_prefix(err, "the host's proxy");
-    int socket = dial_any(&addresses, proxy->host.port);
+    int socket = dial_any(&addresses, proxy->host.port, STAGGER_MS);
     if (socket < 0)
         return err_errno(err, "Check https_proxy and http_proxy.",
                          "cannot connect to the host's proxy");
@@ -159,7 +203,8 @@ int destination_dial(struct gateway *gateway, const struct destination *destinat
     char authority[AUTHORITY_SIZE];
     explain_authority(&destination->target, 0, authority);
     if (!destination->proxy) {
-        int socket = dial_any(&destination->addresses, destination->target.port);
+        int socket = dial_any(&destination->addresses, destination->target.port,
+                              destination->target.name ? STAGGER_MS : PATIENCE_MS);
         if (socket < 0)
             return err_errno(err, "Check that the host can reach it.", "cannot connect to %s",
                              authority);

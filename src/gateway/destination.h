@@ -8,15 +8,16 @@
 
 struct destination {
     struct net_target target; /* its name and address point into this struct */
-    char name[NET_NAME_SIZE];
+    char name[NET_NAME_SIZE]; /* if the target has none, one for the log, or empty */
     struct addresses addresses;
     const struct proxy *proxy; /* NULL for a direct connection */
     enum net_reach reach;
 };
 
-/* Finds the addresses of an allowed name, or none if that is left to the host's proxy. */
-int destination_resolve(struct gateway *gateway, const struct net_target *target,
-                        struct addresses *found, struct err *err);
+/* Finds what the sandbox is told for an allowed name: its real addresses if connecting to them
+ * comes to the same as connecting to the name, and otherwise a placeholder from names.h. */
+int destination_look_up(struct gateway *gateway, const char *name, struct addresses *given,
+                        struct err *err);
 
 /* Starts a destination from the address that the sandbox connected to, and judges it as far as is
  * possible without waiting. A denial is logged, and is false. */

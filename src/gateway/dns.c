@@ -1,46 +1,39 @@
 #include "dns.h"
 
 #include <arpa/nameser.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "cowfold/base/text.h"
 #include "cowfold/linux/tcp.h"
 #include "destination.h"
 #include "explain.h"
-#include "names.h"
+#include "records.h"
 
 #define FLAG_RESPONSE 0x80 /* in the header's third byte */
 #define FLAG_OPCODE 0x78
+#define FLAG_TRUNCATED 0x02
 #define FLAG_RECURSION_DESIRED 0x01
 #define FLAG_RECURSION_AVAILABLE 0x80 /* in its fourth */
-#define QUESTION_COUNT 4              /* offsets in it */
-#define ANSWER_COUNT 6
-#define TTL_SECONDS 60
 #define IDLE_MS 10000
 
 struct question {
     char name[NET_NAME_SIZE]; /* empty if it is no host name */
-    bool wants_address;
+    unsigned type;            /* 0 in a class other than the internet's */
     size_t end;
 };
 
-static unsigned number_at(const uint8_t *bytes)
-{
-    return (unsigned)bytes[0] << 8 | bytes[1];
-}
-
 /* Returns where the name ends, or 0. The answer repeats the question alone, so the name must not
  * point to anything else. c-ares would follow a pointer, and end a name at a label that is NUL. */
-static size_t read_name(const struct dns_message *message, char name[NET_NAME_SIZE])
+static size_t read_name(const struct dns_query *query, char name[NET_NAME_SIZE])
 {
-    const uint8_t *bytes = message->bytes;
+    const uint8_t *bytes = query->bytes;
     char text[NS_MAXCDNAME];
     size_t length = 0;
     size_t at = NS_HFIXEDSZ;
     bool hides_dot = false;
-    for (size_t label; at < message->length && (label = bytes[at]) != 0; at += 1 + label) {
-        if (label > NS_MAXLABEL || at + label >= message->length ||
-            length + label + 1 >= sizeof text)
+    for (size_t label; at < query->length && (label = bytes[at]) != 0; at += 1 + label) {
+        if (label > NS_MAXLABEL || at + label >= query->length || length + label + 1 >= sizeof text)
             return 0;
         hides_dot |= memchr(bytes + at + 1, '.', label) != NULL;
         memcpy(text + length, bytes + at + 1, label);
@@ -49,78 +42,131 @@ static size_t read_name(const struct dns_message *message, char name[NET_NAME_SI
     }
     if (hides_dot || !net_name_parse(text, length, name))
         name[0] = '\0';
-    return at < message->length ? at + 1 : 0;
+    return at < query->length ? at + 1 : 0;
 }
 
-static bool parse_question(const struct dns_message *message, struct question *question)
+static bool parse_question(const struct dns_query *query, struct question *question)
 {
-    const uint8_t *bytes = message->bytes;
-    size_t name_end = read_name(message, question->name);
-    if ((bytes[2] & FLAG_OPCODE) || number_at(bytes + QUESTION_COUNT) != 1 || !name_end)
+    const uint8_t *bytes = query->bytes;
+    size_t name_end = read_name(query, question->name);
+    if ((bytes[2] & FLAG_OPCODE) || records_number_at(bytes + DNS_QUESTION_COUNT) != 1 || !name_end)
         return false;
     question->end = name_end + NS_QFIXEDSZ;
-    if (question->end > message->length)
+    if (question->end > query->length)
         return false;
     const uint8_t *fixed = bytes + question->end - NS_QFIXEDSZ;
-    question->wants_address = number_at(fixed) == ns_t_a && number_at(fixed + 2) == ns_c_in;
+    question->type = records_number_at(fixed + 2) == ns_c_in ? records_number_at(fixed) : 0;
     return true;
 }
 
-static ns_rcode look_up(struct gateway *gateway, const struct question *question,
-                        struct address *address)
+static ns_rcode code_for(const struct err *err)
 {
-    const char *name = question->name;
-    const struct net_target target = {.name = name};
-    if (!*name)
-        return ns_r_nxdomain;
-    if (net_name_is_localhost(name))
-        return address_parse("127.0.0.1", address) ? ns_r_noerror : ns_r_servfail;
-    /* The host's name always resolves, so that a denial can name the port. */
-    if (net_policy_judge(&gateway->policy, &target) == NET_REACH_NONE &&
-        !text_equal(name, NET_HOST_NAME)) {
-        if (question->wants_address)
-            explain_denial(gateway, &target, NULL);
-        return ns_r_nxdomain;
-    }
-    if (!question->wants_address)
-        return ns_r_noerror;
-    struct addresses found;
+    return err->code == ERR_NOT_FOUND ? ns_r_nxdomain : ns_r_servfail;
+}
+
+static ns_rcode add_addresses(struct gateway *gateway, const char *name, struct buf *answer)
+{
+    struct addresses given = {.count = 1};
     struct err err;
-    if (destination_resolve(gateway, &target, &found, &err) < 0)
-        return err.code == ERR_NOT_FOUND ? ns_r_nxdomain : ns_r_servfail;
-    *address = names_address_of(gateway->names, name);
+    if (net_name_is_localhost(name))
+        address_parse("127.0.0.1", given.items);
+    else if (destination_look_up(gateway, name, &given, &err) < 0)
+        return code_for(&err);
+    for (size_t i = 0; i < given.count; i++) {
+        size_t length;
+        const uint8_t *bytes = address_bytes(&given.items[i], &length);
+        if (address_is_v4(&given.items[i]))
+            records_add(answer, ns_t_a, bytes, length);
+    }
     return ns_r_noerror;
 }
 
-static void add_answer(struct dns_message *message, const struct address *address)
+/* Programs ask these in passing and do well without: what an address is called, and apt, before
+ * each download, whether a web server is elsewhere. */
+static bool is_incidental(const char *name)
 {
-    /* A pointer to the question's name; type; class; time to live; length. */
-    static const uint8_t record[] = {0xc0, NS_HFIXEDSZ, 0, ns_t_a,      0, ns_c_in,
-                                     0,    0,           0, TTL_SECONDS, 0, NS_INADDRSZ};
-    size_t length;
-    uint8_t *end = mempcpy(message->bytes + message->length, record, sizeof record);
-    memcpy(end, address_bytes(address, &length), NS_INADDRSZ);
-    message->length += sizeof record + NS_INADDRSZ;
-    message->bytes[ANSWER_COUNT + 1] = 1;
+    return net_name_is_beneath(name, "arpa") || text_after(name, "_http._tcp.") ||
+           text_after(name, "_https._tcp.");
 }
 
-bool dns_answer(struct gateway *gateway, struct dns_message *message)
+static bool reverses_public_address(const char *name)
 {
-    uint8_t *header = message->bytes;
-    if (message->length < NS_HFIXEDSZ || (header[2] & FLAG_RESPONSE))
+    char parts[4][4];
+    char text[sizeof parts];
+    int end = 0;
+    struct address address;
+    if (sscanf(name, "%3[0-9].%3[0-9].%3[0-9].%3[0-9].in-addr.arpa%n", parts[3], parts[2], parts[1],
+               parts[0], &end) != 4 ||
+        name[end])
+        return false;
+    snprintf(text, sizeof text, "%s.%s.%s.%s", parts[0], parts[1], parts[2], parts[3]);
+    return address_parse(text, &address) && address_is_public(&address);
+}
+
+static bool is_for_the_resolver(const struct gateway *gateway, const char *name)
+{
+    if (net_name_is_localhost(name) || text_equal(name, NET_HOST_NAME))
+        return false;
+    /* Reverse lookups would list the machines of the host's private network. */
+    if (net_name_is_beneath(name, "arpa") && !reverses_public_address(name))
+        return false;
+    /* A host behind a proxy may have no resolver that answers, and each question would stall. */
+    return !is_incidental(name) || !proxy_for(gateway->proxies, &(struct net_target){.name = name});
+}
+
+static ns_rcode add_records(struct gateway *gateway, const struct question *question,
+                            struct buf *answer)
+{
+    AUTO_BUF struct buf reply = {0};
+    struct err err;
+    if (resolver_ask(gateway->resolver, question->name, question->type, &reply, &err) < 0)
+        return code_for(&err);
+    return !reply.length || records_relay(answer, question->type, &reply) ? ns_r_noerror
+                                                                          : ns_r_servfail;
+}
+
+static ns_rcode look_up(struct gateway *gateway, const struct question *question,
+                        struct buf *answer)
+{
+    const char *name = question->name;
+    const struct net_target target = {.name = name};
+    bool relayed = records_are_relayed(question->type);
+    if (!*name)
+        return ns_r_nxdomain;
+    /* The host's name always resolves, so that a denial can name the port. */
+    if (net_policy_judge(&gateway->policy, &target) == NET_REACH_NONE &&
+        !net_name_is_localhost(name) && !text_equal(name, NET_HOST_NAME)) {
+        if (question->type == ns_t_a || (relayed && !is_incidental(name)))
+            explain_denial(gateway, &target, NULL);
+        return ns_r_nxdomain;
+    }
+    if (question->type == ns_t_a)
+        return add_addresses(gateway, name, answer);
+    return relayed && is_for_the_resolver(gateway, name) ? add_records(gateway, question, answer)
+                                                         : ns_r_noerror;
+}
+
+bool dns_answer(struct gateway *gateway, const struct dns_query *query, size_t limit,
+                struct buf *answer)
+{
+    if (query->length < NS_HFIXEDSZ || (query->bytes[2] & FLAG_RESPONSE))
         return false;
     struct question question = {0};
-    struct address address = {0};
-    bool parsed = parse_question(message, &question);
-    ns_rcode code = parsed ? look_up(gateway, &question, &address) : ns_r_formerr;
+    bool parsed = parse_question(query, &question);
+    buf_add(answer, query->bytes, parsed ? question.end : NS_HFIXEDSZ);
+    memset(answer->data + DNS_QUESTION_COUNT, 0, NS_HFIXEDSZ - DNS_QUESTION_COUNT);
+    records_put_number(answer->data + DNS_QUESTION_COUNT, parsed);
 
-    header[2] = FLAG_RESPONSE | (header[2] & (FLAG_OPCODE | FLAG_RECURSION_DESIRED));
-    header[3] = (uint8_t)(FLAG_RECURSION_AVAILABLE | code);
-    memset(header + QUESTION_COUNT, 0, NS_HFIXEDSZ - QUESTION_COUNT);
-    header[QUESTION_COUNT + 1] = parsed;
-    message->length = parsed ? question.end : NS_HFIXEDSZ;
-    if (code == ns_r_noerror && question.wants_address)
-        add_answer(message, &address);
+    size_t bare = answer->length;
+    ns_rcode code = parsed ? look_up(gateway, &question, answer) : ns_r_formerr;
+    bool truncated = code == ns_r_noerror && answer->length > limit;
+    if (truncated || code != ns_r_noerror) {
+        buf_truncate(answer, bare);
+        records_put_number(answer->data + DNS_ANSWER_COUNT, 0);
+    }
+    answer->data[2] = (char)(FLAG_RESPONSE | (truncated ? FLAG_TRUNCATED : 0) |
+                             (query->bytes[2] & (FLAG_OPCODE | FLAG_RECURSION_DESIRED)));
+    answer->data[3] = (char)(FLAG_RECURSION_AVAILABLE | code);
     return true;
 }
 
@@ -137,18 +183,20 @@ static bool read_exactly(int client, uint8_t *data, size_t length, int64_t deadl
 
 void dns_serve(struct gateway *gateway, int client)
 {
-    struct dns_message message;
-    uint8_t framed[2 + sizeof message.bytes];
-    while (read_exactly(client, framed, 2, clock_deadline(IDLE_MS))) {
-        message.length = number_at(framed);
-        if (message.length > DNS_QUERY_MAX ||
-            !read_exactly(client, message.bytes, message.length, clock_deadline(IDLE_MS)) ||
-            !dns_answer(gateway, &message))
+    struct dns_query query;
+    uint8_t length[2];
+    while (read_exactly(client, length, sizeof length, clock_deadline(IDLE_MS))) {
+        AUTO_BUF struct buf answer = {0};
+        AUTO_BUF struct buf framed = {0};
+        query.length = records_number_at(length);
+        if (query.length > DNS_QUERY_MAX ||
+            !read_exactly(client, query.bytes, query.length, clock_deadline(IDLE_MS)) ||
+            !dns_answer(gateway, &query, DNS_MESSAGE_MAX, &answer))
             return;
-        framed[0] = (uint8_t)(message.length >> 8);
-        framed[1] = (uint8_t)message.length;
-        memcpy(framed + 2, message.bytes, message.length);
-        if (task_write(NULL, client, framed, 2 + message.length, clock_deadline(IDLE_MS)) < 0)
+        records_put_number(length, answer.length);
+        buf_add(&framed, length, sizeof length);
+        buf_add(&framed, answer.data, answer.length);
+        if (task_write(NULL, client, framed.data, framed.length, clock_deadline(IDLE_MS)) < 0)
             return;
     }
 }

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "answers.h"
 #include "confine.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/linux/netlink.h"
@@ -54,6 +55,7 @@ static int prepare(struct gateway *gateway, struct err *err)
     if (gateway->routes < 0)
         return err_errno(err, NULL, "cannot ask the kernel for the host's addresses");
     gateway->names = names_new();
+    gateway->answers = answers_new();
     gateway->journal = net_journal_map(GATEWAY_FD_JOURNAL, true, err);
     gateway->resolver = gateway->journal ? resolver_new(err) : NULL;
     gateway->proxies = gateway->resolver ? proxies_new(json_get(setup, "proxy"), err) : NULL;

@@ -1,5 +1,5 @@
-/* Each name that the sandbox looks up gets an address of its own in 198.18.0.0/15. That is how the
- * gateway knows the name behind a connection, whatever its protocol. */
+/* Where the name matters, one that the sandbox looks up gets a placeholder of its own in
+ * 198.18.0.0/15. That is how the gateway knows the name behind a connection of any protocol. */
 #pragma once
 
 #include "cowfold/spec/net_rule.h"

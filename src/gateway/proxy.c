@@ -85,11 +85,15 @@ static bool is_listed(const struct net_rule *entry, const struct net_target *tar
                             net_name_is_beneath(target->name, entry->name));
 }
 
+bool proxies_are_used(const struct proxies *proxies)
+{
+    return proxies->https.host.port && !proxies->all_direct;
+}
+
 const struct proxy *proxy_for(const struct proxies *proxies, const struct net_target *target)
 {
     const struct proxy *proxy = target->port == NET_HTTP_PORT ? &proxies->http : &proxies->https;
-    if (!proxy->host.port || proxies->all_direct ||
-        (target->address && !address_is_public(target->address)))
+    if (!proxies_are_used(proxies) || (target->address && !address_is_public(target->address)))
         return NULL;
     for (size_t i = 0; i < proxies->direct.count; i++)
         if (is_listed(&proxies->direct.items[i], target))

@@ -11,6 +11,8 @@ struct proxy {
 /* `variables` holds whichever of http_proxy, https_proxy and no_proxy are set. */
 struct proxies *proxies_new(const cJSON *variables, struct err *err);
 
+bool proxies_are_used(const struct proxies *proxies);
+
 /* NULL when `target` is reached directly. */
 const struct proxy *proxy_for(const struct proxies *proxies, const struct net_target *target);
 

@@ -3,6 +3,7 @@
 #include <sys/select.h>
 
 #include <ares.h>
+#include <arpa/nameser.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
@@ -48,6 +49,7 @@ struct resolver {
 
 struct query {
     struct addresses *found;
+    struct buf *reply;
     int status;
     bool done;
 };
@@ -121,7 +123,7 @@ bool resolver_find_local(const struct resolver *resolver, const char *name, stru
     return found->count > 0;
 }
 
-static void take_answer(void *opaque, int status, int timeouts, struct ares_addrinfo *answer)
+static void take_addresses(void *opaque, int status, int timeouts, struct ares_addrinfo *answer)
 {
     struct query *query = opaque;
     struct address address;
@@ -134,6 +136,16 @@ static void take_answer(void *opaque, int status, int timeouts, struct ares_addr
         if (address_from_socket(node->ai_addr, &address, NULL))
             add_address(query->found, &address);
     ares_freeaddrinfo(answer);
+}
+
+static void take_reply(void *opaque, int status, int timeouts, unsigned char *reply, int length)
+{
+    struct query *query = opaque;
+    (void)timeouts;
+    query->done = true;
+    query->status = status;
+    if (status == ARES_SUCCESS)
+        buf_add(query->reply, reply, (size_t)length);
 }
 
 /* Newer c-ares prefers a thread of its own, which would watch files. */
@@ -159,30 +171,44 @@ static void drive(ares_channel channel)
     ares_process_fd(channel, ARES_SOCKET_BAD, ARES_SOCKET_BAD);
 }
 
-static int ask_servers(struct resolver *resolver, const char *name, struct addresses *found)
+static ares_channel borrow_channel(struct resolver *resolver)
 {
     TEMP_FAILURE_RETRY(sem_wait(&resolver->available));
     pthread_mutex_lock(&resolver->lock);
     ares_channel channel = resolver->channels[--resolver->channel_count];
     pthread_mutex_unlock(&resolver->lock);
+    return channel;
+}
 
+/* Waits for the query's end, and gives the channel back. */
+static int finish_query(struct resolver *resolver, ares_channel channel, const struct query *query)
+{
+    while (!query->done)
+        drive(channel);
+    pthread_mutex_lock(&resolver->lock);
+    resolver->channels[resolver->channel_count++] = channel;
+    pthread_mutex_unlock(&resolver->lock);
+    sem_post(&resolver->available);
+    return query->status;
+}
+
+static int ask_servers(struct resolver *resolver, const char *name, struct addresses *found)
+{
     /* Sorting would connect a socket to each address before it has been judged. */
     const struct ares_addrinfo_hints hints = {.ai_flags = ARES_AI_NOSORT, .ai_family = AF_UNSPEC};
     struct query query = {.found = found};
-    ares_getaddrinfo(channel, name, NULL, &hints, take_answer, &query);
-    while (!query.done)
-        drive(channel);
+    ares_channel channel = borrow_channel(resolver);
+    ares_getaddrinfo(channel, name, NULL, &hints, take_addresses, &query);
+    return finish_query(resolver, channel, &query);
+}
 
+static void add_cached(struct resolver *resolver, const char *name, const struct addresses *found)
+{
     pthread_mutex_lock(&resolver->lock);
-    resolver->channels[resolver->channel_count++] = channel;
-    if (found->count) {
-        struct cached *cached = &resolver->cache[resolver->next_cached++ % CACHE_SIZE];
-        *cached = (struct cached){.addresses = *found, .expiry = clock_deadline(CACHE_MS)};
-        snprintf(cached->name, sizeof cached->name, "%s", name);
-    }
+    struct cached *cached = &resolver->cache[resolver->next_cached++ % CACHE_SIZE];
+    *cached = (struct cached){.addresses = *found, .expiry = clock_deadline(CACHE_MS)};
+    snprintf(cached->name, sizeof cached->name, "%s", name);
     pthread_mutex_unlock(&resolver->lock);
-    sem_post(&resolver->available);
-    return query.status;
 }
 
 static bool find_cached(struct resolver *resolver, const char *name, struct addresses *found)
@@ -203,10 +229,27 @@ int resolver_find(struct resolver *resolver, const char *name, struct addresses 
     if (find_cached(resolver, name, found) || resolver_find_local(resolver, name, found))
         return 0;
     int status = ask_servers(resolver, name, found);
-    if (found->count)
+    if (found->count) {
+        add_cached(resolver, name, found);
         return 0;
+    }
     bool missing = status == ARES_SUCCESS || status == ARES_ENOTFOUND || status == ARES_ENODATA;
     return err_set(err, missing ? ERR_NOT_FOUND : ERR_SYSTEM, "Check that the host can resolve it.",
                    "cannot resolve %s: %s", name,
                    missing ? "it has no address" : ares_strerror(status));
+}
+
+int resolver_ask(struct resolver *resolver, const char *name, unsigned type, struct buf *reply,
+                 struct err *err)
+{
+    struct query query = {.reply = reply};
+    ares_channel channel = borrow_channel(resolver);
+    ares_query(channel, name, ns_c_in, (int)type, take_reply, &query);
+    int status = finish_query(resolver, channel, &query);
+    if (status == ARES_SUCCESS || status == ARES_ENODATA ||
+        resolver_find_local(resolver, name, &(struct addresses){0}))
+        return 0;
+    return err_set(err, status == ARES_ENOTFOUND ? ERR_NOT_FOUND : ERR_SYSTEM,
+                   "Check that the host can resolve it.", "cannot resolve %s: %s", name,
+                   ares_strerror(status));
 }

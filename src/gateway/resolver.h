@@ -19,3 +19,8 @@ bool resolver_find_local(const struct resolver *resolver, const char *name,
 /* A name without an address is ERR_NOT_FOUND. */
 int resolver_find(struct resolver *resolver, const char *name, struct addresses *found,
                   struct err *err);
+
+/* Asks the name servers for records of one type. `reply` gets their message, or stays empty if the
+ * name has no such record. A name that does not exist is ERR_NOT_FOUND. */
+int resolver_ask(struct resolver *resolver, const char *name, unsigned type, struct buf *reply,
+                 struct err *err);

@@ -14,6 +14,7 @@ struct gateway {
     int routes; /* a netlink socket in the host's network */
     pthread_mutex_t routes_lock;
     struct names *names;
+    struct answers *answers;
     struct resolver *resolver;
     struct proxies *proxies;
     struct authority *authority; /* NULL unless the policy ends TLS */

@@ -46,15 +46,16 @@ static int watch(const struct workers *workers, int operation, uint32_t index)
 static void take_lookup(struct workers *workers)
 {
     int socket = workers->sockets[GATEWAY_LOOKUPS];
-    struct dns_message message;
+    struct dns_query query;
+    AUTO_BUF struct buf answer = {0};
     struct sockaddr_storage peer;
     socklen_t peer_length = sizeof peer;
     ssize_t got =
-        recvfrom(socket, message.bytes, DNS_QUERY_MAX, 0, (struct sockaddr *)&peer, &peer_length);
+        recvfrom(socket, query.bytes, DNS_QUERY_MAX, 0, (struct sockaddr *)&peer, &peer_length);
     watch(workers, EPOLL_CTL_MOD, GATEWAY_LOOKUPS);
-    message.length = got < 0 ? 0 : (size_t)got;
-    if (dns_answer(workers->gateway, &message))
-        sendto(socket, message.bytes, message.length, 0, (struct sockaddr *)&peer, peer_length);
+    query.length = got < 0 ? 0 : (size_t)got;
+    if (dns_answer(workers->gateway, &query, DNS_DATAGRAM_MAX, &answer))
+        sendto(socket, answer.data, answer.length, 0, (struct sockaddr *)&peer, peer_length);
 }
 
 static void take_connection(struct workers *workers, uint32_t index)

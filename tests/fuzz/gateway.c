@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "../../src/gateway/answers.h"
 #include "../../src/gateway/names.h"
 #include "../../src/gateway/proxy.h"
 #include "../../src/gateway/resolver.h"
@@ -9,19 +10,39 @@
 
 int __wrap_resolver_find(struct resolver *resolver, const char *name, struct addresses *found,
                          struct err *err);
+int __wrap_resolver_ask(struct resolver *resolver, const char *name, unsigned type,
+                        struct buf *reply, struct err *err);
 int __wrap_netlink_is_own_address(int socket, const struct address *address);
+
+struct input gateway_resolver_reply;
+
+/* A lookup is a message to whoever serves the name. */
+static int check_lookup(const char *name, struct err *err)
+{
+    REQUIRE(text_equal(name, "whole.example") || text_equal(name, "prefix.example") ||
+            text_ends_with(name, ".wild.example") || text_equal(name, NET_HOST_NAME));
+    return strstr(name, "missing") ? err_set(err, ERR_NOT_FOUND, "Use another.", "it is unknown")
+                                   : 0;
+}
 
 int __wrap_resolver_find(struct resolver *resolver, const char *name, struct addresses *found,
                          struct err *err)
 {
     (void)resolver;
-    /* A lookup is a message to whoever serves the name. */
-    REQUIRE(text_equal(name, "whole.example") || text_equal(name, "prefix.example") ||
-            text_ends_with(name, ".wild.example") || text_equal(name, NET_HOST_NAME));
-    if (strstr(name, "missing"))
-        return err_set(err, ERR_NOT_FOUND, "Use another.", "it has no address");
     found->count = address_parse("203.0.113.1", found->items);
-    return 0;
+    return check_lookup(name, err);
+}
+
+int __wrap_resolver_ask(struct resolver *resolver, const char *name, unsigned type,
+                        struct buf *reply, struct err *err)
+{
+    (void)resolver, (void)type;
+    /* With no room to spare, so that a read past the end is seen. */
+    size_t length = gateway_resolver_reply.length;
+    if (length)
+        *reply = (struct buf){memcpy(memory_new(length), gateway_resolver_reply.data, length),
+                              length, length};
+    return check_lookup(name, err);
 }
 
 int __wrap_netlink_is_own_address(int socket, const struct address *address)
@@ -42,6 +63,7 @@ static void prepare(struct gateway *gateway)
     args_done(net_settings_args, &settings);
     gateway->journal = memory_new(sizeof *gateway->journal);
     gateway->names = names_new();
+    gateway->answers = answers_new();
     gateway->proxies = proxies_new(NULL, &err);
 }
 

@@ -104,12 +104,16 @@ class Server:
 
 
 class Internet(contextlib.ExitStack):
-    """`names` maps a name to its addresses, and `queries` lists the names that were asked for."""
+    """`names` maps a name to its addresses, and `queries` lists the names that were asked for.
+
+    `records` maps (name, type) to a list of (type, data), which is the whole answer to that.
+    """
 
     def __init__(self, machine):
         super().__init__()
         self.machine = machine
         self.names = {}
+        self.records = {}
         self.queries = []
 
     def __enter__(self):
@@ -128,7 +132,8 @@ class Internet(contextlib.ExitStack):
            "link set dev near up")
         name_server = socket.socket(type=socket.SOCK_DGRAM)
         name_server.bind(("127.0.0.1", 53))
-        self._run(self._answer_queries, name_server)
+        self._run(self._answer_datagrams, name_server)
+        self.tcp(self._answer_stream, 53, "127.0.0.1")
         return self
 
     @property
@@ -202,20 +207,30 @@ class Internet(contextlib.ExitStack):
         thread.start()
         self.callback(stop)
 
-    def _answer_queries(self, name_server):
+    def _answer_datagrams(self, name_server):
         while (received := name_server.recvfrom(512))[0]:
-            query, peer = received
-            labels, end = [], 12
-            while query[end]:
-                labels.append(query[end + 1:end + 1 + query[end]].decode().lower())
-                end += 1 + query[end]
-            name, kind = ".".join(labels), query[end + 2]
-            self.queries.append(name)
-            found = [socket.inet_pton(family(address), address)
-                     for address in self.names.get(name, [])
-                     if family(address) == RECORD_TYPES.get(kind)]
-            flags = 0x8180 if name in self.names else 0x8183
-            name_server.sendto(
-                query[:2] + struct.pack("!5H", flags, 1, len(found), 0, 0) + query[12:end + 5]
-                + b"".join(struct.pack("!3HIH", 0xc00c, kind, 1, 0, len(packed)) + packed
-                           for packed in found), peer)
+            name_server.sendto(self._answer(received[0], 512), received[1])
+
+    def _answer_stream(self, client):
+        with client.makefile("rb") as stream:
+            while length := stream.read(2):
+                answer = self._answer(stream.read(int.from_bytes(length, "big")), 65535)
+                client.sendall(struct.pack("!H", len(answer)) + answer)
+
+    def _answer(self, query, limit):
+        labels, end = [], 12
+        while query[end]:
+            labels.append(query[end + 1:end + 1 + query[end]].decode().lower())
+            end += 1 + query[end]
+        name, kind = ".".join(labels), int.from_bytes(query[end + 1:end + 3], "big")
+        self.queries.append(name)
+        found = self.records.get((name, kind)) or [
+            (kind, socket.inet_pton(family(address), address))
+            for address in self.names.get(name, []) if family(address) == RECORD_TYPES.get(kind)]
+        flags = 0x8180 if found or name in self.names else 0x8183
+        records = b"".join(struct.pack("!3HIH", 0xc00c, each, 1, 0, len(data)) + data
+                           for each, data in found)
+        if end + 5 + len(records) > limit:
+            flags, found, records = flags | 0x200, [], b""
+        return (query[:2] + struct.pack("!5H", flags, 1, len(found), 0, 0) + query[12:end + 5]
+                + records)

@@ -81,6 +81,14 @@ def echo(client):
         client.sendall(data)
 
 
+def resolve(sandbox, *questions):
+    """Has Node ask each (name, type). Returns the records for each, or the error's code."""
+    return json.loads(sandbox.sh("node", input=f"""
+Promise.all({json.dumps(questions)}.map(
+    question => require("dns").promises.resolve(...question).catch(error => error.code))
+).then(all => console.log(JSON.stringify(all)))"""))
+
+
 def request(path, *headers, host="example.test", method="GET", body=""):
     return "\r\n".join([f"{method} {path} HTTP/1.1", f"Host: {host}", *headers, "", body])
 

@@ -168,7 +168,7 @@ def test_a_preset_allows_its_hosts_and_a_denial_suggests_it(box, internet):
 
 def test_the_presets_are_those_of_the_manual_and_the_help(cowfold, box, internet):
     page = (Path(__file__).parents[3] / "man/cowfold-network.7.md").read_text()
-    rows = dict(re.findall(r"^\| `(@\w+)` \| (.*) \|$", page, re.MULTILINE))
+    rows = dict(re.findall(r"^\| `(@[a-z]+)` \| (.*) \|$", page, re.MULTILINE))
     tools = json.dumps(cowfold.mcp().request("tools/list"))
     for text in (cowfold.refuse("run", "--allow", "@x", "host", "true", expect=125),
                  cowfold("run", "--help").stdout, tools):
@@ -213,7 +213,8 @@ def test_other_protocols_pass_whoever_speaks_first(box, internet):
     on_web_port = internet.tcp(echo, 443)
     sandbox = box(*(f"--allow=example.test:{port}" for port in (5432, 25, 80, 443)))
     for message in ("\0\0\0\x08\x04\xd2\x16/", "GET key\r\n", "\x16 is no handshake",
-                    "OPTIONS rtsp://example.test/ RTSP/1.0\r\n\r\n", "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"):
+                    "OPTIONS rtsp://example.test/ RTSP/1.0\r\n\r\n",
+                    "PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"):
         assert sandbox.send("example.test", 5432, message) == message
     assert sandbox.send("example.test", 25, 0.3, "EHLO\r\n") == "220 hello\r\nEHLO\r\n"
     assert "not HTTP" in sandbox.send("example.test", 443, "\0\0\0\0")

@@ -15,7 +15,7 @@ import pytest
 
 from harness import as_identity, linux, wait_until
 from harness.internet import OTHER_SERVER, SERVER, SERVER_V6
-from harness.network import as_root_and_user, echo
+from harness.network import as_root_and_user, echo, resolve
 
 pytest_plugins = ["harness.network"]
 pytestmark = pytest.mark.images()
@@ -95,7 +95,7 @@ for peer in peers:
     peer.close()
 print(any(echoes(socket.socket()) for _ in range(500)))
 """)
-    assert result.stdout.split() == ["512", "198.18.0.3", "True"]
+    assert result.stdout.split() == ["512", SERVER, "True"]
     assert "512 connections" in result.stderr and held.connections == 513
 
 
@@ -211,6 +211,15 @@ def test_connections_go_through_the_host_s_proxy(box, internet, proxy):
     sandbox.denied("curl https://other.example/")
     assert "TRACE" in sandbox.denied("curl -f -X TRACE example.test")
     assert proxy.connections == 4
+
+
+def test_behind_a_proxy_a_name_stays_a_name_and_apt_s_probe_does_not_wait(box, internet, proxy):
+    direct = internet.web("a.direct.test", "example.test")
+    sandbox = box(env={"https_proxy": "http://localhost:3128", "no_proxy": ".direct.test"})
+    assert sandbox.sh("curl -fsS a.direct.test https://example.test/") == "okok"
+    assert [head.split()[1] for head in proxy.requests] == ["example.test:443"]
+    assert resolve(sandbox, ("_http._tcp.example.test", "SRV")) == ["ENODATA"]
+    assert set(internet.queries) == {"a.direct.test"} and len(direct.requests) == 2
 
 
 def test_the_proxy_options_serve_where_a_client_strips_the_variables(box, internet, proxy):
