@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "../layer/decompress.h"
+#include "artifact.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/spec/platform.h"
 #include "install.h"
@@ -24,6 +25,7 @@ struct listed {
 struct import {
     struct image_job *job;
     struct saved_image saved;
+    struct documents documents;
     bool is_docker;
     struct listed images[IMAGES_MAX];
     size_t count;
@@ -31,14 +33,18 @@ struct import {
     char sent[DIGEST_SIZE]; /* the digest of the layer last sent */
 };
 
+static void listed_done(struct listed *listed)
+{
+    json_release(&listed->description);
+    strv_done(&listed->labels);
+    manifest_done(&listed->manifest);
+}
+
 static void import_release(struct import **address)
 {
     struct import *import = TAKE(*address);
-    for (size_t i = 0; i < import->count; i++) {
-        json_release(&import->images[i].description);
-        strv_done(&import->images[i].labels);
-        manifest_done(&import->images[i].manifest);
-    }
+    for (size_t i = 0; i < import->count; i++)
+        listed_done(&import->images[i]);
     saved_image_close(&import->saved);
     free(import);
 }
@@ -131,7 +137,7 @@ static int list_descriptor(struct import *import, const cJSON *descriptor, struc
     const char *label = whole ? whole : tag;
     const cJSON *platform = json_get(descriptor, "platform");
     struct listed *listed = NULL;
-    if (!manifest_may_be_image(descriptor))
+    if (!artifact_entry_may_be_image(descriptor))
         return 0;
     for (size_t i = 0; i < import->count && !listed; i++) {
         const struct strv *labels = &import->images[i].labels;
@@ -168,6 +174,8 @@ static int list_images(struct import *import, struct err *err)
     cJSON_ArrayForEach (item, items)
         if ((import->is_docker ? list_docker_item : list_descriptor)(import, item, err) < 0)
             return -1;
+    if (!import->count && cJSON_GetArraySize(items) > 0)
+        return artifact_refuse("index", err);
     return import->count ? 0 : err_set(err, ERR_ARGUMENT, DAMAGED_HINT, "%s lists no image", path);
 }
 
@@ -207,12 +215,34 @@ static int read_docker_item(struct import *import, struct listed *listed, struct
 
 static int read_manifest(struct import *import, struct listed *listed, struct err *err)
 {
-    const struct image_job *job = import->job;
-    const struct documents documents = {read_blob, has_blob, &import->saved, job->platform,
-                                        !job->settings.platform};
     if (import->is_docker)
         return read_docker_item(import, listed, err);
-    return manifest_resolve(&documents, listed->description, &listed->manifest, err);
+    return manifest_resolve(&import->documents, listed->description, &listed->manifest, err);
+}
+
+/* Artifacts go before an image is picked, so that they do not count as a choice. Any other fault
+ * waits until that image is wanted. */
+static int drop_artifacts(struct import *import, enum import_mode mode, struct err *err)
+{
+    const struct documents unused = import->documents;
+    size_t kept = 0;
+    if (import->is_docker || import->count == 1)
+        return 0;
+    for (size_t i = 0; i < import->count; i++) {
+        struct listed listed = import->images[i];
+        bool is_artifact = read_manifest(import, &listed, err) < 0 && err->code == ERR_NOT_FOUND;
+        manifest_done(&listed.manifest);
+        if (is_artifact && mode == IMPORT_ALL)
+            events_log(&import->job->events, LOG_WARNING, "skipped an entry: %s", err->cause);
+        if (is_artifact)
+            listed_done(&listed);
+        else
+            import->images[kept++] = listed;
+    }
+    /* Those that are kept will be read again. */
+    import->documents = unused;
+    import->count = kept;
+    return kept ? 0 : -1;
 }
 
 /* A bare word in a layout is a tag, of no repository in particular. */
@@ -271,19 +301,14 @@ static int install_all(struct import *import, struct listed *images, size_t coun
                                         .check_stored = mode == IMPORT_ALL};
     for (size_t i = 0; i < count; i++) {
         import->current = &images[i].manifest;
-        if (read_manifest(import, &images[i], err) < 0) {
-            if (count == 1 || err->code != ERR_NOT_FOUND)
-                return -1;
-            events_log(&import->job->events, LOG_WARNING, "skipped an entry: %s", err->cause);
-        } else if (install_stage(import->job, import->current, &source, err) < 0) {
+        if (read_manifest(import, &images[i], err) < 0 ||
+            install_stage(import->job, import->current, &source, err) < 0)
             return -1;
-        }
     }
     for (size_t i = 0; i < count; i++)
-        if (images[i].manifest.platform &&
-            install_commit(import->job, &images[i].manifest, entries, err) < 0)
+        if (install_commit(import->job, &images[i].manifest, entries, err) < 0)
             return -1;
-    return entries->child ? 0 : -1;
+    return 0;
 }
 
 int import_images(struct image_job *job, int fd, enum import_mode mode, const char *name,
@@ -293,8 +318,14 @@ int import_images(struct image_job *job, int fd, enum import_mode mode, const ch
     AUTO_REFERENCE struct reference given = {0};
     import->job = job;
     import->saved.fd = -1;
+    import->documents = (struct documents){.read = read_blob,
+                                           .has = has_blob,
+                                           .source = &import->saved,
+                                           .platform = job->platform,
+                                           .or_any_platform = !job->settings.platform};
     if ((mode == IMPORT_ALL && name && reference_parse(name, &given, err) < 0) ||
-        saved_image_open(job, fd, &import->saved, err) < 0 || list_images(import, err) < 0)
+        saved_image_open(job, fd, &import->saved, err) < 0 || list_images(import, err) < 0 ||
+        drop_artifacts(import, mode, err) < 0)
         return -1;
     if (mode == IMPORT_ALL && !name) {
         for (size_t i = 0; i < import->count; i++)

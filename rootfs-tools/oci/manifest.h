@@ -37,6 +37,7 @@ struct documents {
     void *source;
     const char *platform;
     bool or_any_platform;
+    int passed_over; /* artifacts so far, in all the searches of this source */
 };
 
 void manifest_done(struct manifest *manifest);
@@ -44,14 +45,10 @@ void manifest_done(struct manifest *manifest);
 /* Parses a document. `what` names it. */
 cJSON *manifest_parse(const struct buf *text, const char *what, struct err *err);
 
-/* False for an entry of an index that is an attestation, or of a type that OCI says to pass over.
- */
-bool manifest_may_be_image(const cJSON *descriptor);
-
-/* Follows a manifest or an index down to the image for the platform. ERR_NOT_FOUND if it holds
- * something else than an image, such as a signature. */
-int manifest_resolve(const struct documents *documents, const cJSON *document,
-                     struct manifest *manifest, struct err *err);
+/* Follows a manifest or an index down to the image for the platform, passing over artifacts.
+ * ERR_NOT_FOUND if it holds nothing else. */
+int manifest_resolve(struct documents *documents, const cJSON *document, struct manifest *manifest,
+                     struct err *err);
 
 /* Makes room for the layers. */
 int manifest_set_layer_count(struct manifest *manifest, int count, struct err *err);

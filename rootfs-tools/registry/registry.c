@@ -254,7 +254,7 @@ int registry_resolve(struct registry *registry, struct manifest *manifest, struc
     if (reference_is_digest(stated) && json_integer(document, "schemaVersion", 2) != 1 &&
         digest_check("the manifest", stated, manifest->digest, err) < 0)
         return -1;
-    const struct documents documents = {
+    struct documents documents = {
         .read = read_document, .source = registry, .platform = registry->endpoint.job->platform};
     return manifest_resolve(&documents, document, manifest, err);
 }
