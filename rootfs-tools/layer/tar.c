@@ -2,13 +2,15 @@
 
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 
 #define CHUNK_SIZE (64 * KIB)
-#define HEADERS_SIZE_MAX MIB
+#define HOLE_SIZE_MIN (64 * MIB)
+#define HOLES_MAX 8192 /* each takes at most 40 bytes of the headers */
 
 void tar_release_reader(struct archive **tar)
 {
@@ -44,7 +46,7 @@ int tar_next(struct archive *tar, struct tar_bound *bound, struct archive_entry 
     /* Content that nobody has read is no header. */
     if (archive_file_count(tar) > 0 && archive_read_data_skip(tar) < ARCHIVE_WARN)
         return ARCHIVE_FATAL;
-    bound->end = archive_filter_bytes(tar, 0) + HEADERS_SIZE_MAX;
+    bound->end = archive_filter_bytes(tar, 0) + TAR_HEADERS_SIZE_MAX;
     int outcome = archive_read_next_header(tar, entry);
     bound->end = 0;
     return bound->passed ? ARCHIVE_FATAL : outcome;
@@ -84,18 +86,78 @@ struct archive_entry *tar_new_entry(const char *path, int64_t size)
     return entry;
 }
 
-int tar_add(struct archive *tar, struct archive_entry *entry, int fd, struct err *err)
+/* libarchive 3.6 cuts a sparse file's path down to the two fields of an old header, of 155 and 100
+ * bytes, and the file would land in another place. */
+static bool fits_old_header(const char *path)
 {
-    char chunk[CHUNK_SIZE];
-    /* A name that is not ASCII gets a warning in the C locale, and is written as its bytes. */
-    if (archive_write_header(tar, entry) < ARCHIVE_WARN)
-        return write_failed(tar, err);
-    for (ssize_t got; fd >= 0 && (got = fd_read_full(fd, chunk, sizeof chunk)) != 0;) {
-        if (got < 0)
+    const char *slash = memrchr(path, '/', strnlen(path, 150));
+    return strlen(slash ? slash : path) <= 95;
+}
+
+int64_t tar_mark_holes(struct archive_entry *entry, int fd)
+{
+    const int64_t size = archive_entry_size(entry);
+    const int64_t least = size / HOLES_MAX > HOLE_SIZE_MIN ? size / HOLES_MAX : HOLE_SIZE_MIN;
+    int64_t start = 0; /* of the run of data that is not marked yet */
+    int64_t total = 0;
+    if (size < least || !fits_old_header(archive_entry_pathname(entry)))
+        return 0;
+    for (int64_t data = 0; data < size;) {
+        int64_t hole = lseek(fd, data, SEEK_HOLE);
+        data = hole < 0 ? -1 : lseek(fd, hole, SEEK_DATA);
+        if (data < 0 && (hole < 0 || errno != ENXIO))
+            return -1;
+        data = data < 0 ? size : data;
+        if (data - hole < least)
+            continue;
+        if (hole > start)
+            archive_entry_sparse_add_entry(entry, start, hole - start);
+        total += data - hole;
+        start = data;
+    }
+    if (total > 0)
+        archive_entry_sparse_add_entry(entry, start, size - start);
+    return total;
+}
+
+/* libarchive wants to be handed the bytes of a hole, only to count them. */
+static int pass_hole(struct archive *tar, int64_t length, struct err *err)
+{
+    AUTO_FREE char *zeros = length > 0 ? memory_new(MIB) : NULL;
+    for (; length > 0; length -= MIB)
+        if (archive_write_data(tar, zeros, (size_t)(length < MIB ? length : MIB)) < 0)
+            return write_failed(tar, err);
+    return 0;
+}
+
+static int copy_data(struct archive *tar, struct archive_entry *entry, int fd, int64_t offset,
+                     int64_t end, struct err *err)
+{
+    UNZEROED char chunk[CHUNK_SIZE];
+    for (ssize_t got; offset < end; offset += got) {
+        got = pread(fd, chunk, (size_t)(end - offset < CHUNK_SIZE ? end - offset : CHUNK_SIZE),
+                    offset);
+        errno = got == 0 ? EIO : errno;
+        if (got <= 0)
             return err_errno(err, NULL, "cannot read '%.300s'", archive_entry_pathname(entry));
         if (archive_write_data(tar, chunk, (size_t)got) != got)
             return write_failed(tar, err);
     }
+    return 0;
+}
+
+int tar_add(struct archive *tar, struct archive_entry *entry, int fd, struct err *err)
+{
+    /* A name that is not ASCII gets a warning in the C locale, and is written as its bytes. */
+    if (archive_write_header(tar, entry) < ARCHIVE_WARN)
+        return write_failed(tar, err);
+    if (archive_entry_sparse_reset(entry) == 0)
+        return fd < 0 ? 0 : copy_data(tar, entry, fd, 0, archive_entry_size(entry), err);
+    for (la_int64_t end = 0, offset, length;
+         archive_entry_sparse_next(entry, &offset, &length) == ARCHIVE_OK; end = offset + length)
+        if (pass_hole(tar, offset - end, err) < 0 ||
+            copy_data(tar, entry, fd, offset, offset + length, err) < 0)
+            return -1;
     return 0;
 }
 

@@ -6,9 +6,11 @@
 #include <stdbool.h>
 
 #include "cowfold/base/memory.h"
+#include "cowfold/base/text.h"
 
 #define TAR_WHITEOUT ".wh."
 #define TAR_OPAQUE ".wh..wh..opq"
+#define TAR_HEADERS_SIZE_MAX MIB /* of one member */
 
 #define AUTO_TAR_READER AUTO(tar_release_reader)
 #define AUTO_TAR_WRITER AUTO(tar_release_writer)
@@ -38,6 +40,10 @@ int tar_headers_too_large(struct err *err);
 
 struct archive *tar_new_writer(int fd, struct err *err);
 struct archive_entry *tar_new_entry(const char *path, int64_t size); /* of a plain file */
+
+/* Makes the entry sparse if the file has large holes, which not every tool that handles layers can
+ * keep. Returns their size, or -1 with errno set. */
+int64_t tar_mark_holes(struct archive_entry *entry, int fd);
 
 /* Adds a member, whose data is read from `fd` unless that is negative. */
 int tar_add(struct archive *tar, struct archive_entry *entry, int fd, struct err *err);

@@ -13,15 +13,15 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/store/image.h"
-#include "pack.h"
 #include "unpack.h"
 
 struct state {
     const struct idmap *map;
     int socket;
     int staging;
-    int layers[IMAGE_LAYERS_MAX];
+    int layers[MOUNTS_LAYERS_MAX]; /* a snapshot may have more than an image */
     size_t count;
+    struct pack_counts packed;
 };
 
 static int confine(const struct state *state, struct err *err)
@@ -44,7 +44,7 @@ static int confine(const struct state *state, struct err *err)
 
 static int push_layer(struct state *state, int *fd, struct err *err)
 {
-    if (*fd < 0 || state->count == IMAGE_LAYERS_MAX)
+    if (*fd < 0 || state->count == COUNT(state->layers))
         return err_errno(err, NULL, "cannot open a layer");
     state->layers[state->count++] = fd_take(fd);
     return 0;
@@ -59,6 +59,8 @@ static int unpack_into(struct state *state, const struct unpacker_order *order,
                             .gid_count = idmap_count(&state->map->gids),
                             .bytes_left = order->bytes_left,
                             .files_left = order->files_left};
+    if (state->count >= IMAGE_LAYERS_MAX)
+        return err_set(&reply->err, ERR_POLICY, NULL, "there are too many layers beneath it");
     AUTO_CLOSE int root = mkdirat(state->staging, order->name, 0755) < 0
                               ? -1
                               : fd_open_beneath(state->staging, order->name, O_DIRECTORY, 0);
@@ -90,13 +92,21 @@ static int read_layer(struct state *state, const struct unpacker_order *order, i
     return length < 0 ? -1 : reply->bytes > order->bytes_left ? unpack_too_large(&reply->err) : 0;
 }
 
+static int pack_top(struct state *state, size_t fold, int out, struct unpacker_reply *reply)
+{
+    const struct pack pack = {state->layers, state->count, fold, &state->packed};
+    int result = pack_layer(&pack, out, &reply->err);
+    reply->packed = state->packed;
+    return result;
+}
+
 static int obey(struct state *state, const struct unpacker_order *order, int *fd,
                 struct unpacker_reply *reply)
 {
     if (order->verb == UNPACKER_STACK)
         return push_layer(state, fd, &reply->err);
     if (order->verb == UNPACKER_PACK)
-        return pack_layer(state->count ? state->layers[state->count - 1] : -1, *fd, &reply->err);
+        return pack_top(state, order->fold, *fd, reply);
     if (order->verb != UNPACKER_BEGIN)
         return read_layer(state, order, *fd, reply);
     while (state->count > 0)
@@ -156,6 +166,7 @@ int unpacker_receive(int unpacker, struct unpacker_reply *reply, struct err *err
     if (TEMP_FAILURE_RETRY(recv(unpacker, reply, sizeof *reply, 0)) != sizeof *reply)
         return err_set(err, ERR_SYSTEM, "Try again.", "the process that unpacks layers was killed");
     reply->diff_id[DIGEST_SIZE - 1] = '\0';
+    reply->packed.first_dropped[sizeof reply->packed.first_dropped - 1] = '\0';
     if (!reply->failed)
         return 0;
     *err = reply->err;

@@ -6,13 +6,14 @@
 #include "cowfold/base/uuid.h"
 #include "cowfold/linux/idmap.h"
 #include "digest.h"
+#include "pack.h"
 
 enum unpacker_verb {
     UNPACKER_BEGIN,  /* another image: forget the layers so far */
     UNPACKER_STACK,  /* the descriptor is a stored layer, to go on top of those so far */
     UNPACKER_UNPACK, /* the descriptor is a pipe with a layer, to go into the directory `name` */
     UNPACKER_HASH,   /* the same, but only to learn its digest */
-    UNPACKER_PACK,   /* the descriptor is a pipe for a tar of the top layer */
+    UNPACKER_PACK,   /* the descriptor is a pipe for a tar of the top `fold` layers */
 };
 
 struct unpacker_order {
@@ -21,6 +22,7 @@ struct unpacker_order {
     int64_t bytes_left;
     int64_t expansion_limit; /* in bytes */
     int64_t files_left;
+    size_t fold;
 };
 
 struct unpacker_reply {
@@ -31,6 +33,7 @@ struct unpacker_reply {
     int64_t files;
     int64_t squashed;
     int64_t xattrs_dropped;
+    struct pack_counts packed; /* so far */
 };
 
 /* Returns its socket. */

@@ -1,11 +1,11 @@
 #include "export.h"
 
 #include <fcntl.h>
+#include <inttypes.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "../layer/tar.h"
-#include "../layer/unpack.h"
 #include "../layer/unpacker.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/store/image.h"
@@ -20,6 +20,7 @@ struct export
     struct archive *tar;
     struct strv diff_ids; /* the layers are plain, so these are their digests too */
     int64_t size;
+    struct pack_counts packed;
 };
 
 static char *blob_path(const char *digest)
@@ -47,35 +48,51 @@ static int64_t spool_tar(struct export *export, int pipe, int spool, char sum[DI
             return err_errno(err, NULL, "cannot pack a layer in the store");
         export->size += got;
         if (export->size > export->job->settings.max_size)
-            return unpack_too_large(err);
+            return err_set(err, ERR_POLICY, "Copy the large files out with `cowfold cp` instead.",
+                           "the archive would be larger than the limit of %" PRId64 " GiB",
+                           export->job->settings.max_size / GIB);
         digest_add(&digest, chunk, (size_t)got);
     }
     digest_finish(&digest, sum);
-    return lseek(spool, 0, SEEK_SET) < 0 ? err_errno(err, NULL, "cannot read a layer back") : size;
+    return size;
 }
 
-/* A member's header states its digest and size, so the layer goes to a file first. */
-static int add_layer(struct export *export, const char *path, cJSON *layers, struct err *err)
+static int stack_layer(const struct image_job *job, const char *path, struct err *err)
+{
+    AUTO_CLOSE int root = fd_open_beneath(job->store.fd, path, O_PATH | O_DIRECTORY, 0);
+    if (root < 0)
+        return err_errno(err, NULL, "cannot open '%s' in the store", path);
+    return unpacker_ask(job->unpacker, UNPACKER_STACK, root, err);
+}
+
+/* Adds `count` directories as one layer. A member's header states its digest and size, so the layer
+ * goes to a file first. */
+static int add_layer(struct export *export, char *const *paths, size_t count, cJSON *layers,
+                     struct err *err)
 {
     const struct image_job *job = export->job;
     struct unpacker_reply reply;
     AUTO_CLOSE int ours = -1, theirs = -1;
-    AUTO_CLOSE int root = fd_open_beneath(job->store.fd, path, O_PATH | O_DIRECTORY, 0);
-    if (root < 0 || fd_pipe(&ours, &theirs) < 0)
-        return err_errno(err, NULL, "cannot open '%s' in the store", path);
+    for (size_t i = 0; i < count; i++)
+        if (stack_layer(job, paths[i], err) < 0)
+            return -1;
+    if (fd_pipe(&ours, &theirs) < 0)
+        return err_errno(err, NULL, "cannot make a pipe");
     AUTO_CLOSE int spool = image_job_spool(job, err);
-    if (spool < 0 || unpacker_ask(job->unpacker, UNPACKER_BEGIN, -1, err) < 0 ||
-        unpacker_ask(job->unpacker, UNPACKER_STACK, root, err) < 0)
+    if (spool < 0)
         return -1;
-    unpacker_send(job->unpacker, &(struct unpacker_order){.verb = UNPACKER_PACK}, theirs);
+    unpacker_send(job->unpacker, &(struct unpacker_order){.verb = UNPACKER_PACK, .fold = count},
+                  theirs);
     fd_close(&theirs);
     char digest[DIGEST_SIZE] = DIGEST_PREFIX;
     int64_t size = spool_tar(export, ours, spool, digest, err);
     if (size < 0 || unpacker_receive(job->unpacker, &reply, err) < 0)
         return -1;
+    export->packed = reply.packed;
     /* A tree is renamed before it is deleted, so one that is still in its place was read whole. */
-    if (faccessat(job->store.fd, path, F_OK, 0) < 0)
-        return err_errno(err, "Do not remove it meanwhile.", "a layer went during the export");
+    for (size_t i = 0; i < count; i++)
+        if (faccessat(job->store.fd, paths[i], F_OK, 0) < 0)
+            return err_errno(err, "Do not remove it meanwhile.", "a layer went during the export");
     bool is_new = !strv_contains(&export->diff_ids, digest);
     strv_add(&export->diff_ids, digest);
     json_add(layers, NULL, descriptor(MEDIA "layer.v1.tar", digest, size));
@@ -181,8 +198,10 @@ static int add_image(struct export *export, const cJSON *image, struct err *err)
     json_add_string(manifest, "mediaType", MEDIA "manifest.v1+json");
     cJSON *layers = json_add(manifest, "layers", json_array());
     json_strings(image, "layers", &paths);
-    STRV_FOREACH (path, &paths)
-        if (add_layer(export, path, layers, err) < 0)
+    /* A snapshot may stand on more layers than an image may have. The last takes the rest. */
+    for (size_t i = 0; i < paths.count && i < IMAGE_LAYERS_MAX; i++)
+        if (add_layer(export, paths.items + i, i + 1 < IMAGE_LAYERS_MAX ? 1 : paths.count - i,
+                      layers, err) < 0)
             return -1;
     AUTO_JSON cJSON *config = make_config(export, image);
     if (!json_add(manifest, "config", add_document(export, MEDIA "config.v1+json", config, err)) ||
@@ -192,11 +211,39 @@ static int add_image(struct export *export, const cJSON *image, struct err *err)
     return tar_finish(export->tar, err);
 }
 
+static void warn(const struct export *export)
+{
+    struct events *events = &export->job->events;
+    const struct pull_settings *limits = &export->job->settings;
+    const struct pack_counts *packed = &export->packed;
+    int64_t size = export->size + packed->holes;
+    if (packed->paths_dropped)
+        events_log(events, LOG_WARNING,
+                   "the archive leaves out %" PRId64 " of the paths, which begin with " TAR_WHITEOUT
+                   " or are too long or too deep for an image; the first is '%s'",
+                   packed->paths_dropped, packed->first_dropped);
+    if (packed->xattrs_dropped)
+        events_log(events, LOG_WARNING,
+                   "the archive leaves out %" PRId64 " of the extended attributes, which are too "
+                   "large or have names that a tar cannot carry",
+                   packed->xattrs_dropped);
+    if (size > limits->max_size)
+        events_log(events, LOG_WARNING,
+                   "holes in files count towards an image's size, so import the archive with "
+                   "--max-image-size %" PRId64 "g",
+                   (size + GIB - 1) / GIB);
+    if (packed->files > limits->max_files)
+        events_log(events, LOG_WARNING, "import the archive with --max-image-files %" PRId64,
+                   packed->files);
+}
+
 int export_image(struct image_job *job, const cJSON *image, int out, struct err *err)
 {
     AUTO_TAR_WRITER struct archive *tar = tar_new_writer(out, err);
     struct export export = {.job = job, .tar = tar};
     int result = tar ? add_image(&export, image, err) : -1;
+    if (result == 0)
+        warn(&export);
     strv_done(&export.diff_ids);
     return result;
 }

@@ -4,5 +4,6 @@
 #include "../image_job.h"
 
 /* `image` holds image_fields. Its layers may be any directories of overlayfs in the store. They are
- * packed anew, so the result has an id of its own. */
+ * packed anew, so the result has an id of its own. What an import would refuse is left out, with
+ * a warning. */
 int export_image(struct image_job *job, const cJSON *image, int out, struct err *err);

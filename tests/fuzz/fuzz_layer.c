@@ -155,7 +155,8 @@ static void check_export(const int *layers, size_t top, const struct buf *shown)
     /* Through a link, a directory can get a name that no layer may hold. */
     if (strstr(buf_text(shown), TAR_WHITEOUT))
         return;
-    REQUIRE(pack_layer(layers[top], packed, &err) == 0);
+    const struct pack pack = {layers, top + 1, 1, &(struct pack_counts){0}};
+    REQUIRE(pack_layer(&pack, packed, &err) == 0);
     REQUIRE(lseek(packed, 0, SEEK_SET) == 0 && file_read_fd(packed, "", GIB, &tar, &err) == 0);
     AUTO_CLOSE int root = unpack(&tar, "again", layers, top, GIB);
     REQUIRE(root >= 0);
