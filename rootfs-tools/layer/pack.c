@@ -32,7 +32,7 @@ struct stack {
 
 struct packer {
     const struct pack *pack;
-    struct archive *tar;
+    struct tar_writer *tar;
     struct archive_entry_linkresolver *links;
     struct err *err;
     char scratch[XATTR_LIST_MAX + XATTR_SIZE_MAX];
@@ -250,7 +250,7 @@ int pack_layer(const struct pack *pack, int out, struct err *err)
         return err_set(err, ERR_ARGUMENT, NULL, "cannot fold %zu layers into one", pack->fold);
     for (; roots.count < pack->fold; roots.count++)
         roots.dirs[roots.count] = pack->layers[pack->count - 1 - roots.count];
-    AUTO_TAR_WRITER struct archive *tar = tar_new_writer(out, err);
+    AUTO_TAR_WRITER struct tar_writer *tar = tar_new_writer(out, err);
     if (!tar)
         return -1;
     AUTO_FREE struct packer *packer = memory_new(sizeof *packer);

@@ -1,6 +1,7 @@
 #include "tar.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -12,17 +13,24 @@
 #define HOLE_SIZE_MIN (64 * MIB)
 #define HOLES_MAX 8192 /* each takes at most 40 bytes of the headers */
 
+struct tar_writer {
+    struct archive *archive;
+    int fd; /* borrowed */
+};
+
 void tar_release_reader(struct archive **tar)
 {
     archive_read_free(TAKE(*tar));
 }
 
-void tar_release_writer(struct archive **tar)
+void tar_release_writer(struct tar_writer **tar)
 {
     /* Unless it was finished, it must not get the end marker that would make it look whole. */
-    if (*tar)
-        archive_write_fail(*tar);
-    archive_write_free(TAKE(*tar));
+    if (*tar) {
+        (*tar)->fd = -1;
+        archive_write_free((*tar)->archive);
+    }
+    free(TAKE(*tar));
 }
 
 void tar_release_entry(struct archive_entry **entry)
@@ -58,20 +66,30 @@ int tar_headers_too_large(struct err *err)
                    "the tar headers of a member are larger than the limit of 1 MiB");
 }
 
-static int write_failed(struct archive *tar, struct err *err)
+static int write_failed(struct tar_writer *tar, struct err *err)
 {
-    errno = archive_errno(tar) > 0 ? archive_errno(tar) : EIO;
+    errno = archive_errno(tar->archive) > 0 ? archive_errno(tar->archive) : EIO;
     return err_errno(err, "Check that there is room for it.", "cannot write the archive");
 }
 
-struct archive *tar_new_writer(int fd, struct err *err)
+static la_ssize_t write_block(struct archive *archive, void *tar, const void *data, size_t length)
 {
-    AUTO_TAR_WRITER struct archive *tar = memory_check(archive_write_new());
+    if (fd_write_all(((const struct tar_writer *)tar)->fd, data, length) == 0)
+        return (la_ssize_t)length;
+    archive_set_error(archive, errno, "cannot write");
+    return -1;
+}
+
+struct tar_writer *tar_new_writer(int fd, struct err *err)
+{
+    AUTO_TAR_WRITER struct tar_writer *tar = memory_new(sizeof *tar);
+    *tar = (struct tar_writer){memory_check(archive_write_new()), fd};
     /* Unblocked, so that nothing is held back and nothing is padded. */
-    if (archive_write_set_format_pax_restricted(tar) == ARCHIVE_OK &&
-        archive_write_set_format_option(tar, "pax", "xattrheader", "SCHILY") == ARCHIVE_OK &&
-        archive_write_set_bytes_per_block(tar, 0) == ARCHIVE_OK &&
-        archive_write_open_fd(tar, fd) == ARCHIVE_OK)
+    if (archive_write_set_format_pax_restricted(tar->archive) == ARCHIVE_OK &&
+        archive_write_set_format_option(tar->archive, "pax", "xattrheader", "SCHILY") ==
+            ARCHIVE_OK &&
+        archive_write_set_bytes_per_block(tar->archive, 0) == ARCHIVE_OK &&
+        archive_write_open(tar->archive, tar, NULL, write_block, NULL) == ARCHIVE_OK)
         return TAKE(tar);
     write_failed(tar, err);
     return NULL;
@@ -121,16 +139,16 @@ int64_t tar_mark_holes(struct archive_entry *entry, int fd)
 }
 
 /* libarchive wants to be handed the bytes of a hole, only to count them. */
-static int pass_hole(struct archive *tar, int64_t length, struct err *err)
+static int pass_hole(struct tar_writer *tar, int64_t length, struct err *err)
 {
     AUTO_FREE char *zeros = length > 0 ? memory_new(MIB) : NULL;
     for (; length > 0; length -= MIB)
-        if (archive_write_data(tar, zeros, (size_t)(length < MIB ? length : MIB)) < 0)
+        if (archive_write_data(tar->archive, zeros, (size_t)(length < MIB ? length : MIB)) < 0)
             return write_failed(tar, err);
     return 0;
 }
 
-static int copy_data(struct archive *tar, struct archive_entry *entry, int fd, int64_t offset,
+static int copy_data(struct tar_writer *tar, struct archive_entry *entry, int fd, int64_t offset,
                      int64_t end, struct err *err)
 {
     UNZEROED char chunk[CHUNK_SIZE];
@@ -140,16 +158,16 @@ static int copy_data(struct archive *tar, struct archive_entry *entry, int fd, i
         errno = got == 0 ? EIO : errno;
         if (got <= 0)
             return err_errno(err, NULL, "cannot read '%.300s'", archive_entry_pathname(entry));
-        if (archive_write_data(tar, chunk, (size_t)got) != got)
+        if (archive_write_data(tar->archive, chunk, (size_t)got) != got)
             return write_failed(tar, err);
     }
     return 0;
 }
 
-int tar_add(struct archive *tar, struct archive_entry *entry, int fd, struct err *err)
+int tar_add(struct tar_writer *tar, struct archive_entry *entry, int fd, struct err *err)
 {
     /* A name that is not ASCII gets a warning in the C locale, and is written as its bytes. */
-    if (archive_write_header(tar, entry) < ARCHIVE_WARN)
+    if (archive_write_header(tar->archive, entry) < ARCHIVE_WARN)
         return write_failed(tar, err);
     if (archive_entry_sparse_reset(entry) == 0)
         return fd < 0 ? 0 : copy_data(tar, entry, fd, 0, archive_entry_size(entry), err);
@@ -161,16 +179,17 @@ int tar_add(struct archive *tar, struct archive_entry *entry, int fd, struct err
     return 0;
 }
 
-int tar_add_file(struct archive *tar, const char *path, const void *data, size_t length,
+int tar_add_file(struct tar_writer *tar, const char *path, const void *data, size_t length,
                  struct err *err)
 {
     AUTO_TAR_ENTRY struct archive_entry *entry = tar_new_entry(path, (int64_t)length);
     if (tar_add(tar, entry, -1, err) < 0)
         return -1;
-    return length && archive_write_data(tar, data, length) < 0 ? write_failed(tar, err) : 0;
+    return length && archive_write_data(tar->archive, data, length) < 0 ? write_failed(tar, err)
+                                                                        : 0;
 }
 
-int tar_finish(struct archive *tar, struct err *err)
+int tar_finish(struct tar_writer *tar, struct err *err)
 {
-    return archive_write_close(tar) == ARCHIVE_OK ? 0 : write_failed(tar, err);
+    return archive_write_close(tar->archive) == ARCHIVE_OK ? 0 : write_failed(tar, err);
 }

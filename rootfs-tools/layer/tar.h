@@ -12,12 +12,14 @@
 #define TAR_OPAQUE ".wh..wh..opq"
 #define TAR_HEADERS_SIZE_MAX MIB /* of one member */
 
+struct tar_writer;
+
 #define AUTO_TAR_READER AUTO(tar_release_reader)
 #define AUTO_TAR_WRITER AUTO(tar_release_writer)
 #define AUTO_TAR_ENTRY AUTO(tar_release_entry)
 
 void tar_release_reader(struct archive **tar);
-void tar_release_writer(struct archive **tar);
+void tar_release_writer(struct tar_writer **tar);
 void tar_release_entry(struct archive_entry **entry);
 
 /* A member's path from the root, with no empty name, "." or "..". NULL if it leaves the root. */
@@ -38,7 +40,7 @@ int tar_next(struct archive *tar, struct tar_bound *bound, struct archive_entry 
 /* The refusal once `passed` is set. */
 int tar_headers_too_large(struct err *err);
 
-struct archive *tar_new_writer(int fd, struct err *err);
+struct tar_writer *tar_new_writer(int fd, struct err *err);
 struct archive_entry *tar_new_entry(const char *path, int64_t size); /* of a plain file */
 
 /* Makes the entry sparse if the file has large holes, which not every tool that handles layers can
@@ -46,7 +48,7 @@ struct archive_entry *tar_new_entry(const char *path, int64_t size); /* of a pla
 int64_t tar_mark_holes(struct archive_entry *entry, int fd);
 
 /* Adds a member, whose data is read from `fd` unless that is negative. */
-int tar_add(struct archive *tar, struct archive_entry *entry, int fd, struct err *err);
-int tar_add_file(struct archive *tar, const char *path, const void *data, size_t length,
+int tar_add(struct tar_writer *tar, struct archive_entry *entry, int fd, struct err *err);
+int tar_add_file(struct tar_writer *tar, const char *path, const void *data, size_t length,
                  struct err *err);
-int tar_finish(struct archive *tar, struct err *err);
+int tar_finish(struct tar_writer *tar, struct err *err);

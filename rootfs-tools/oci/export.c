@@ -17,7 +17,7 @@
 struct export
 {
     struct image_job *job;
-    struct archive *tar;
+    struct tar_writer *tar;
     struct strv diff_ids; /* the layers are plain, so these are their digests too */
     int64_t size;
     struct pack_counts packed;
@@ -239,7 +239,7 @@ static void warn(const struct export *export)
 
 int export_image(struct image_job *job, const cJSON *image, int out, struct err *err)
 {
-    AUTO_TAR_WRITER struct archive *tar = tar_new_writer(out, err);
+    AUTO_TAR_WRITER struct tar_writer *tar = tar_new_writer(out, err);
     struct export export = {.job = job, .tar = tar};
     int result = tar ? add_image(&export, image, err) : -1;
     if (result == 0)

@@ -168,7 +168,10 @@ def test_an_export_past_the_size_limit_says_how_to_import_it(cowfold):
     assert "size limit" in refused(cowfold, "image", "import", "s.tar")
     cowfold.exec(sandbox, "for n in 1 2 3 4 5 6 7 8; do truncate -s 8192G $n; done")
     cowfold("snapshot", "create", sandbox, "huge")
-    assert "60 TiB" in cowfold.refuse("image", "export", "snapshot:huge", "huge.tar")
+    failed = cowfold("image", "export", "snapshot:huge", "-", expect=1)
+    # With an end marker, the layers that it had written would pass for a whole tar.
+    whole = (cowfold.home / "s.tar").read_bytes()
+    assert "60 TiB" in failed.stderr and failed.raw and whole.startswith(failed.raw)
 
 
 def test_attributes_that_a_header_cannot_carry_are_left_out(cowfold):
