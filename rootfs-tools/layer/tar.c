@@ -104,12 +104,15 @@ struct archive_entry *tar_new_entry(const char *path, int64_t size)
     return entry;
 }
 
-/* libarchive 3.6 cuts a sparse file's path down to the two fields of an old header, of 155 and 100
- * bytes, and the file would land in another place. */
-static bool fits_old_header(const char *path)
+/* Unless a sparse file's path is ASCII, libarchive 3.6 cuts it down to the two fields of an old
+ * header, of 155 and 100 bytes, and the file would land in another place. */
+static bool sparse_keeps_path(const char *path)
 {
     const char *slash = memrchr(path, '/', strnlen(path, 150));
-    return strlen(slash ? slash : path) <= 95;
+    const char *at = path;
+    while (*at && (unsigned char)*at < 0x80)
+        at++;
+    return !*at || strlen(slash ? slash : path) <= 95;
 }
 
 int64_t tar_mark_holes(struct archive_entry *entry, int fd)
@@ -118,7 +121,7 @@ int64_t tar_mark_holes(struct archive_entry *entry, int fd)
     const int64_t least = size / HOLES_MAX > HOLE_SIZE_MIN ? size / HOLES_MAX : HOLE_SIZE_MIN;
     int64_t start = 0; /* of the run of data that is not marked yet */
     int64_t total = 0;
-    if (size < least || !fits_old_header(archive_entry_pathname(entry)))
+    if (size < least || !sparse_keeps_path(archive_entry_pathname(entry)))
         return 0;
     for (int64_t data = 0; data < size;) {
         int64_t hole = lseek(fd, data, SEEK_HOLE);

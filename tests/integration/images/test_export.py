@@ -148,15 +148,16 @@ def test_large_holes_stay_holes_and_are_no_bomb(cowfold, tmp_path):
 
 
 def test_a_sparse_file_keeps_its_path(cowfold):
-    """The longest that are written as sparse, and one that is not."""
-    paths = ["a" * 94, "b" * 139 + "/" + "c" * 94, "d" * 139 + "/" + "e" * 46 + "/" + "f" * 47,
-             "g" * 200 + "/h"]
+    """The longest that are written as sparse without being ASCII, and one that is not."""
+    paths = ["é" * 47, "b" * 139 + "/" + "é" * 47, "d" * 139 + "/" + "é" * 23 + "/" + "f" * 47,
+             "g" * 255 + "/" + "h" * 255, "é" * 100 + "/i"]
     sandbox = cowfold.create()
     cowfold.exec(sandbox, f"for p in {' '.join(paths)}; do mkdir -p $(dirname $p);"
                  "truncate -s 64M $p; done")
     carry_over(cowfold, sandbox)
     assert (cowfold.home / "s.tar").stat().st_size < 72 << 20
-    assert cowfold.sh("cd /workspace; find * -size +1000", image=IMPORTED).split() == paths
+    found = cowfold.sh("cd /workspace; find * -size +1000", image=IMPORTED)
+    assert sorted(found.split()) == sorted(paths)
 
 
 def test_an_export_past_the_size_limit_says_how_to_import_it(cowfold):
