@@ -17,7 +17,6 @@
 #include "cowfold/spec/platform.h"
 #include "cowfold/store/image.h"
 #include "layer/unpacker.h"
-#include "oci/manifest.h"
 
 #define PROGRESS_FILE "progress"
 #define CLAIM_INTERVAL 20

@@ -5,6 +5,9 @@
 #include "cowfold/store/store.h"
 #include "events.h"
 
+#define FOREIGN_HINT                                                                               \
+    "Use an image for this architecture. --platform stores another, which cannot run."
+
 struct image_job {
     struct store store;
     struct pull_settings settings; /* with the limits filled in */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "../layer/decompress.h"
+#include "../image_job.h"
 #include "artifact.h"
 #include "cowfold/spec/platform.h"
 #include "cowfold/store/image.h"

@@ -6,8 +6,6 @@
 #include "cowfold/base/text.h"
 
 #define DOCUMENT_SIZE_MAX (4 * MIB)
-#define FOREIGN_HINT                                                                               \
-    "Use an image for this architecture. --platform stores another, which cannot run."
 
 struct blob {
     char digest[DIGEST_SIZE]; /* "" in a `docker save` archive, which has only `path` */
