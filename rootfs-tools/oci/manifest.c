@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../layer/decompress.h"
 #include "../image_job.h"
+#include "../layer/decompress.h"
 #include "artifact.h"
 #include "cowfold/spec/platform.h"
 #include "cowfold/store/image.h"
