@@ -6,10 +6,10 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "command.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
-#include "cowfold/cli/cli.h"
 #include "cowfold/proto/channel.h"
 #include "output.h"
 

@@ -1,5 +1,5 @@
 /* From argv to a command's handler, and from its outcome to an exit status. */
-#include "cowfold/cli/cli.h"
+#include "command.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -11,6 +11,7 @@
 #include "config.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
+#include "cowfold/cli/cli.h"
 #include "cowfold/client/job.h"
 #include "cowfold/store/snapshot.h"
 #include "cowfold/tools/policy.h"
@@ -18,30 +19,10 @@
 #include "flags.h"
 #include "help.h"
 
-static const struct command *const families[] = {
+const struct command *const cli_families[] = {
     run_commands,   manage_commands, copy_commands,   changes_commands,  snapshot_commands,
-    image_commands, server_commands, doctor_commands, complete_commands,
+    image_commands, server_commands, doctor_commands, complete_commands, NULL,
 };
-
-const struct command *cli_next_command(const struct command *previous)
-{
-    bool next = !previous;
-    for (size_t i = 0; i < COUNT(families); i++)
-        for (const struct command *command = families[i]; command->name; command++) {
-            if (next)
-                return command;
-            next = command == previous;
-        }
-    return NULL;
-}
-
-const struct command *cli_find_command(const char *name)
-{
-    const struct command *command = cli_next_command(NULL);
-    while (command && !text_equal(command->name, name) && !text_equal(command->alias, name))
-        command = cli_next_command(command);
-    return command;
-}
 
 /* Takes the one or two words of a command's name out of argv. General options may come before. */
 static const struct command *split_command(char **argv, struct buf *name, struct strv *words)
@@ -60,7 +41,7 @@ static const struct command *split_command(char **argv, struct buf *name, struct
             break;
         } else {
             buf_format(name, "%s%s", name->length ? " " : "", *argv);
-            command = cli_find_command(name->data);
+            command = command_find(cli_families, name->data);
         }
     }
     strv_add_array(words, (const char *const *)argv);
@@ -73,7 +54,7 @@ static int explain_no_command(const char *name, bool help)
     AUTO_FREE char *prefix = string_format("%s%s", name, *name ? " " : "");
     bool family = false;
     struct err err;
-    for (const struct command *command = NULL; (command = cli_next_command(command));) {
+    for (const struct command *command = NULL; (command = command_next(cli_families, command));) {
         strv_add(&known, command->name);
         family |= text_after(command->name, prefix) != NULL;
     }
@@ -82,7 +63,7 @@ static int explain_no_command(const char *name, bool help)
         return 0;
     }
     if (family && help) {
-        help_commands(prefix);
+        help_commands(cli_families, prefix);
         return 0;
     }
     /* The second word may be an argument of a first that was mistyped. */
@@ -178,7 +159,7 @@ int cli_main(int argc, char **argv)
 {
     AUTO_BUF struct buf name = {0};
     AUTO_STRV struct strv words = {0};
-    struct invocation invocation = {0};
+    struct invocation invocation = {.families = cli_families};
     const struct command *command = split_command(argv + (argc > 0), &name, &words);
     int status;
     if (command) {

@@ -16,10 +16,11 @@ static void offer(const char *typed, const char *word, const char *description)
 }
 
 /* Offers the next word of each command whose name begins with `family`, such as "image ". */
-static void offer_commands(const char *typed, const char *family)
+static void offer_commands(const struct command *const *families, const char *typed,
+                           const char *family)
 {
     AUTO_STRV struct strv offered = {0};
-    for (const struct command *command = NULL; (command = cli_next_command(command));) {
+    for (const struct command *command = NULL; (command = command_next(families, command));) {
         const char *rest = text_after(command->name, family);
         AUTO_FREE char *word = rest ? string_copy_n(rest, strcspn(rest, " ")) : NULL;
         if (!word || strv_contains(&offered, word))
@@ -125,14 +126,14 @@ static int complete(struct invocation *invocation, struct err *err)
             continue;
         }
         buf_format(&name, "%s", line->items[i]);
-        command = cli_find_command(buf_text(&name));
+        command = command_find(invocation->families, buf_text(&name));
         buf_format(&name, " ");
     }
     strv_add(&words, CURSOR);
     if (command)
         offer_arguments(typed, command, &words, invocation->settings.general.store);
     else
-        offer_commands(typed, buf_text(&name));
+        offer_commands(invocation->families, typed, buf_text(&name));
     return 0;
 }
 

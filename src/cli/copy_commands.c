@@ -3,10 +3,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "command.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
-#include "cowfold/cli/cli.h"
 #include "cowfold/client/job.h"
 #include "cowfold/layer/tree_stream.h"
 #include "cowfold/proto/init_protocol.h"

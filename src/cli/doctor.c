@@ -10,11 +10,11 @@
 #include <sys/xattr.h>
 #include <unistd.h>
 
+#include "command.h"
 #include "config.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/spawn.h"
 #include "cowfold/base/text.h"
-#include "cowfold/cli/cli.h"
 #include "cowfold/client/job.h"
 #include "cowfold/layer/overlay.h"
 #include "cowfold/store/limits.h"

@@ -1,7 +1,7 @@
 /* From a command line to JSON, which argument tables then validate like any other input. */
 #pragma once
 
-#include "cowfold/cli/cli.h"
+#include "command.h"
 
 /* The option with this long name, or with this letter if `name` is NULL. */
 const struct arg *flags_find(const struct command *command, const char *name, char letter);

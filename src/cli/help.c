@@ -60,12 +60,12 @@ void help_command(const struct command *command)
             print_options(group->title, group->args);
 }
 
-void help_commands(const char *prefix)
+void help_commands(const struct command *const *families, const char *prefix)
 {
     puts("Usage: cowfold COMMAND [OPTION...] [ARGUMENT...]\n\n"
          "Disposable Linux sandboxes, with no daemon and no root. Try:\n"
          "  cowfold run host -- sh -c 'echo hello'\n\nCommands:");
-    for (const struct command *command = NULL; (command = cli_next_command(command));)
+    for (const struct command *command = NULL; (command = command_next(families, command));)
         if (text_after(command->name, prefix))
             print_entry(command->name, command->summary);
     puts("\n`cowfold COMMAND --help` lists a command's options, and cowfold(1) is the manual.");

@@ -6,11 +6,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "command.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
-#include "cowfold/cli/cli.h"
 #include "cowfold/client/pull.h"
 #include "cowfold/spec/reference.h"
 #include "cowfold/store/snapshot.h"

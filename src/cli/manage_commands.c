@@ -3,11 +3,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "command.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
-#include "cowfold/cli/cli.h"
 #include "cowfold/store/logfile.h"
 #include "output.h"
 

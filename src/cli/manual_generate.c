@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "command.h"
 #include "cowfold/base/text.h"
-#include "cowfold/cli/cli.h"
 #include "cowfold/tools/tool.h"
 #include "help.h"
 
@@ -36,7 +36,7 @@ static void define(const char *term, const char *text)
 
 static void print_commands(void)
 {
-    for (const struct command *command = NULL; (command = cli_next_command(command));) {
+    for (const struct command *command = NULL; (command = command_next(cli_families, command));) {
         AUTO_BUF struct buf text = {0};
         AUTO_FREE char *term =
             string_format("`%s%s%s`", command->name, command->operands ? " " : "",

@@ -1,4 +1,4 @@
-#include "cowfold/cli/progress_bar.h"
+#include "progress_bar.h"
 
 #include <stdlib.h>
 #include <string.h>

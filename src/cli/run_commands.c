@@ -1,9 +1,9 @@
 /* run, create and exec. */
 #include <stdlib.h>
 
+#include "command.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
-#include "cowfold/cli/cli.h"
 #include "cowfold/store/limits.h"
 #include "job_report.h"
 #include "output.h"

@@ -5,10 +5,10 @@
 #include <string.h>
 #include <strings.h>
 
+#include "command.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
-#include "cowfold/cli/cli.h"
 #include "cowfold/mcp/server.h"
 #include "output.h"
 

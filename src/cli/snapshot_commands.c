@@ -1,6 +1,6 @@
 /* snapshot create, restore, ls and rm. */
+#include "command.h"
 #include "cowfold/base/log.h"
-#include "cowfold/cli/cli.h"
 #include "cowfold/proto/channel.h"
 #include "cowfold/store/snapshot.h"
 #include "output.h"

@@ -9,11 +9,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "../cli/progress_bar.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/spawn.h"
 #include "cowfold/base/text.h"
-#include "cowfold/cli/progress_bar.h"
 #include "cowfold/spec/platform.h"
 #include "cowfold/spec/reference.h"
 

@@ -1,4 +1,4 @@
-#include "cowfold/project/baseline.h"
+#include "baseline.h"
 
 #include <stdlib.h>
 #include <string.h>

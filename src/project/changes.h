@@ -4,6 +4,7 @@
 
 #include "cowfold/layer/tree_diff.h"
 #include "cowfold/project/share.h"
+#include "survey.h"
 
 #define CHANGES_MAX 1000000
 

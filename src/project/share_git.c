@@ -16,6 +16,7 @@
 #include "cowfold/git/git_index.h"
 #include "cowfold/git/utility.h"
 #include "cowfold/layer/tree_diff.h"
+#include "survey.h"
 
 /* A file that is missing or odd only means that git needs no help, so these lookups just find
  * nothing. If it was the host that failed, they also fill `trouble`, for a check at the end. */

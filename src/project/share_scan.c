@@ -19,6 +19,7 @@
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/layer/tree_diff.h"
+#include "survey.h"
 #include "unsafe_path.h"
 
 #define FANOUT_FROM 256

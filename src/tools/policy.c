@@ -3,7 +3,6 @@
 #include "cowfold/base/text.h"
 #include "cowfold/spec/reference.h"
 #include "cowfold/store/limits.h"
-#include "cowfold/tools/pool.h"
 
 #define USUAL_MEMORY (512 * MIB)
 #define USUAL_PIDS 256
@@ -52,6 +51,18 @@ int64_t policy_most_snapshots(const struct settings *policy)
     return policy->server.max_snapshots ? policy->server.max_snapshots : MOST_SNAPSHOTS;
 }
 
+/* A sandbox that was made early must not differ from a new one. */
+static int check_pool(const struct settings *settings, struct err *err)
+{
+    const struct life_settings *life = &settings->life;
+    if (settings->server.pool && (life->name || life->ttl || life->idle_timeout ||
+                                  text_equal(settings->mounts.project_mode, "copy")))
+        return err_set(
+            err, ERR_ARGUMENT, "Leave out one of them.",
+            "--pool does not go with --name, --ttl, --idle-timeout or --project-mode copy");
+    return 0;
+}
+
 int policy_check(const struct settings *policy, struct err *err)
 {
     struct limit_settings most = policy_most_limits(policy);
@@ -61,7 +72,7 @@ int policy_check(const struct settings *policy, struct err *err)
     if (policy->limits.cpus > most.cpus)
         return err_set(err, ERR_ARGUMENT, "Lower one, or raise the other.",
                        "--cpus is above --max-cpus");
-    return pool_check(policy, err) < 0
+    return check_pool(policy, err) < 0
                ? -1
                : reference_check_prefixes(&policy->server.allow_images, err);
 }

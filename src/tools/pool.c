@@ -7,17 +7,6 @@
 #define IDLE_TIME 300000
 #define REFILL_DELAY 20 /* leaves the processors to the first command of the one that was taken */
 
-int pool_check(const struct settings *settings, struct err *err)
-{
-    const struct life_settings *life = &settings->life;
-    if (settings->server.pool && (life->name || life->ttl || life->idle_timeout ||
-                                  text_equal(settings->mounts.project_mode, "copy")))
-        return err_set(
-            err, ERR_ARGUMENT, "Leave out one of them.",
-            "--pool does not go with --name, --ttl, --idle-timeout or --project-mode copy");
-    return 0;
-}
-
 static bool has_room(const struct session *session)
 {
     int64_t ready = cJSON_GetArraySize(session->pool.ready);
@@ -98,13 +87,4 @@ cJSON *pool_take(const struct tool_call *call, const struct settings *settings, 
             return TAKE(description);
     }
     return NULL;
-}
-
-bool pool_holds(const struct session *session, const char *id)
-{
-    const cJSON *description;
-    cJSON_ArrayForEach (description, session->pool.ready)
-        if (text_equal(json_string(description, "sandboxId"), id))
-            return true;
-    return false;
 }

@@ -1,4 +1,4 @@
-/* Which sandboxes a server has, and which one a call means. */
+/* Which sandboxes and snapshots a server has. */
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -7,7 +7,6 @@
 #include "cowfold/base/uuid.h"
 #include "cowfold/store/snapshot.h"
 #include "cowfold/tools/policy.h"
-#include "cowfold/tools/pool.h"
 #include "cowfold/tools/tool.h"
 
 #define END_PATIENCE 1500
@@ -44,9 +43,18 @@ int session_open(struct session *session, struct err *err)
     return 0;
 }
 
+static bool is_pooled(const struct session *session, const char *id)
+{
+    const cJSON *description;
+    cJSON_ArrayForEach (description, session->pool.ready)
+        if (text_equal(json_string(description, "sandboxId"), id))
+            return true;
+    return false;
+}
+
 bool session_sees(const struct session *session, const struct record *record)
 {
-    return (text_equal(record->server, session->id) && !pool_holds(session, record->id)) ||
+    return (text_equal(record->server, session->id) && !is_pooled(session, record->id)) ||
            (record->persistent && record->settings.life.name &&
             policy_admits(session->settings, record) &&
             policy_admits_lifetime(session->settings, &record->settings.life));
@@ -101,41 +109,4 @@ int session_check_snapshot(struct session *session, const char *name, struct err
     return err_set(
         err, ERR_NOT_FOUND, "describe_environment lists them, and snapshot_sandbox takes one.",
         "there is no snapshot '%.100s'%s%s", name, names.count ? "; there are " : "", known);
-}
-
-static char *only_sandbox(struct tool_call *call, struct err *err)
-{
-    struct session *session = call->session;
-    session_forget_gone(session);
-    if (session->sandboxes.count == 1)
-        return string_copy(session->sandboxes.items[0]);
-    if (session->sandboxes.count > 1) {
-        AUTO_FREE char *ids = strv_join(&session->sandboxes, ", ");
-        err_set(err, ERR_ARGUMENT, "Pass sandboxId. list_sandboxes describes each.",
-                "there are several sandboxes: %s", ids);
-        return NULL;
-    }
-    AUTO_JSON cJSON *description = session_create(call, session->settings, NULL, err);
-    /* This call's result is the only place where the model can learn of them. */
-    if (cJSON_GetArraySize(json_get(description, "warnings")) > 0)
-        json_move(call->result, description, "warnings");
-    return string_copy(json_string(description, "sandboxId"));
-}
-
-char *session_sandbox(struct tool_call *call, const char *key, struct err *err)
-{
-    struct session *session = call->session;
-    AUTO_RECORD struct record record = {0};
-    if (key && strv_contains(&session->sandboxes, key) &&
-        record_exists(&session->runtime.store, key))
-        return string_copy(key);
-    if (key)
-        return session_find(session, key, &record, err) < 0 ? NULL : TAKE(record.id);
-    if (task_lock(call->task, &session->default_lock) < 0) {
-        err_errno(err, NULL, "cannot choose a sandbox");
-        return NULL;
-    }
-    char *id = only_sandbox(call, err);
-    task_unlock(&session->default_lock);
-    return id;
 }

@@ -1,4 +1,4 @@
-/* Making a sandbox for a tool call: its image, its limits, and reconnecting by name. */
+/* Making a sandbox for a tool call, from an image that the policy allows. */
 #include <errno.h>
 
 #include "cowfold/base/fd.h"
@@ -8,7 +8,6 @@
 #include "cowfold/store/limits.h"
 #include "cowfold/store/snapshot.h"
 #include "cowfold/tools/policy.h"
-#include "cowfold/tools/pool.h"
 #include "cowfold/tools/tool.h"
 
 #define DEFAULT_IMAGE_PATIENCE 3000
@@ -105,77 +104,5 @@ cJSON *session_make(struct tool_call *call, const struct settings *settings, con
     json_add_bool(description, "reused", false);
     json_add_strings(description, "warnings", &warnings);
     log_line(LOG_INFO, "created sandbox %s from %s", record.id, record.image.name);
-    return description;
-}
-
-static int check_room(struct session *session, struct err *err)
-{
-    size_t most = (size_t)policy_most_sandboxes(session->settings);
-    if (session->sandboxes.count + session->creating >= most)
-        session_forget_gone(session);
-    if (session->sandboxes.count + session->creating >= most)
-        return err_set(err, ERR_POLICY, "Destroy one, or have the operator raise --max-sandboxes.",
-                       "this server already has its limit of %zu sandboxes", most);
-    return 0;
-}
-
-static cJSON *reconnect(struct tool_call *call, const char *name, const char *image,
-                        struct err *err)
-{
-    AUTO_STRV struct strv warnings = {0};
-    strv_add_all(&warnings, &call->session->warnings);
-    struct runtime *runtime = &call->session->runtime;
-    AUTO_RECORD struct record record = {0};
-    if (session_find(call->session, name, &record, err) < 0 ||
-        (!strv_contains(&call->session->sandboxes, record.id) &&
-         check_room(call->session, err) < 0))
-        return NULL;
-    AUTO_CLOSE int started = sandbox_connect(call->task, runtime, record.id, err);
-    if (started < 0)
-        return NULL;
-    cJSON *description = sandbox_describe(call->task, runtime, &record);
-    const char *own = json_string(description, "image");
-    if (image && !text_equal(image, own))
-        strv_format(&warnings, "'%s' exists and keeps its image, %s. Destroy it to start afresh.",
-                    name, own);
-    json_add_bool(description, "reused", true);
-    json_add_strings(description, "warnings", &warnings);
-    return description;
-}
-
-static cJSON *make_or_reconnect(struct tool_call *call, const struct settings *settings,
-                                const char *image, struct err *err)
-{
-    struct session *session = call->session;
-    const char *name = settings->life.name;
-    if (name) {
-        sandbox_collect(&session->runtime);
-        cJSON *description = reconnect(call, name, image, err);
-        if (description || err->code != ERR_NOT_FOUND)
-            return description;
-    }
-    if (check_room(session, err) < 0)
-        return NULL;
-    session->creating++;
-    cJSON *description = pool_take(call, settings, image);
-    if (!description)
-        description = session_make(call, settings, image, err);
-    session->creating--;
-    /* Of two that race for a name, the loser joins the winner. */
-    if (!description && name && err->code == ERR_EXISTS)
-        description = reconnect(call, name, image, &(struct err){0});
-    return description;
-}
-
-cJSON *session_create(struct tool_call *call, const struct settings *settings, const char *image,
-                      struct err *err)
-{
-    struct session *session = call->session;
-    cJSON *description = make_or_reconnect(call, settings, image, err);
-    if (!description)
-        return NULL;
-    const char *id = json_string(description, "sandboxId");
-    if (!strv_contains(&session->sandboxes, id))
-        strv_add(&session->sandboxes, id);
     return description;
 }

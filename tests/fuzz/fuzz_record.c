@@ -3,10 +3,10 @@
  * `journal`. */
 #include <string.h>
 
+#include "../../src/project/baseline.h"
 #include "cowfold/base/path.h"
 #include "cowfold/client/sandbox.h"
 #include "cowfold/git/git_index.h"
-#include "cowfold/project/baseline.h"
 #include "cowfold/proto/net_journal.h"
 #include "cowfold/spec/reference.h"
 #include "cowfold/tools/policy.h"

@@ -6,10 +6,10 @@
 #include <cmocka.h>
 #include <sys/mman.h>
 
+#include "../../src/project/baseline.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
-#include "cowfold/project/baseline.h"
 
 static void a_file_made_after_the_wait_is_younger(void **state)
 {

@@ -12,7 +12,6 @@
  */
 #pragma once
 
-#include "cowfold/project/baseline.h"
 #include "cowfold/spec/hide.h"
 #include "cowfold/store/record.h"
 
@@ -78,36 +77,9 @@ void share_state_paths(const struct shares *shares, const struct share *share, c
 int share_open_source(const struct share *share, struct err *err);
 int share_open_stored(int store, const char *path, struct err *err);
 
-/* A worker's look at one share. */
-struct survey {
-    struct shares *shares;
-    struct share *share;
-    int source;
-    int lower; /* the tree that the sandbox sees: the source, or its pinned copy */
-    int mask;
-    struct strv repositories; /* each .git, be it a directory or a file */
-    struct host_index host_index;
-};
-
 /* In a worker: surveys every share and prepares its layers. Fills each share's `found`, and closes
  * the watch if it cannot cover every directory. */
 int share_prepare_all(struct shares *shares, struct err *err);
-
-/* Reads every directory of the source once, and examines no file. */
-int share_scan(struct survey *survey, struct err *err);
-
-/* Adds to the mask: something that hides `path`, or a file that stands in for it. */
-int share_mask_hide(struct survey *survey, const char *path, struct err *err);
-int share_mask_replace(struct survey *survey, const char *path, const struct buf *content,
-                       struct err *err);
-
-/* In a front: the repository that a project's .git file names, if that names the project in turn.
- * It is NULL, perhaps with a warning, if there is none to mount. */
-int share_git_locate(const char *project, char **repository, struct strv *warnings,
-                     struct err *err);
-
-/* Makes git work on what the sandbox sees. `surveys` has one entry for each share. */
-int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err);
 
 /* `init` is a pidfd. After a failure, some shares may be mounted. */
 int share_mount_all(struct shares *shares, int init, struct err *err);

@@ -4,14 +4,9 @@
 
 #include "cowfold/tools/tool.h"
 
-/* Refuses options under which a sandbox that was made early would differ from a new one. */
-int pool_check(const struct settings *settings, struct err *err);
-
 /* Starts or wakes the task that fills the pool, and that empties it when nobody has come for a
  * while. */
 void pool_fill(struct session *session, struct loop *loop);
 
 /* The description of a ready sandbox, if there is one and the call asks for the default kind. */
 cJSON *pool_take(const struct tool_call *call, const struct settings *settings, const char *image);
-
-bool pool_holds(const struct session *session, const char *id);

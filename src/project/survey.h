@@ -1,0 +1,27 @@
+#pragma once
+/* The steps of share_prepare_all. */
+
+#include "baseline.h"
+#include "cowfold/project/share.h"
+
+/* A worker's look at one share. */
+struct survey {
+    struct shares *shares;
+    struct share *share;
+    int source;
+    int lower; /* the tree that the sandbox sees: the source, or its pinned copy */
+    int mask;
+    struct strv repositories; /* each .git, be it a directory or a file */
+    struct host_index host_index;
+};
+
+/* Reads every directory of the source once, and examines no file. */
+int share_scan(struct survey *survey, struct err *err);
+
+/* Adds to the mask: something that hides `path`, or a file that stands in for it. */
+int share_mask_hide(struct survey *survey, const char *path, struct err *err);
+int share_mask_replace(struct survey *survey, const char *path, const struct buf *content,
+                       struct err *err);
+
+/* Makes git work on what the sandbox sees. `surveys` has one entry for each share. */
+int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err);
