@@ -4,7 +4,7 @@
 
 #include "config.h"
 #include "cowfold/base/text.h"
-#include "cowfold/keeper/workspace.h"
+#include "cowfold/client/mount_policy.h"
 #include "cowfold/store/limits.h"
 #include "cowfold/store/net_secret.h"
 
@@ -33,7 +33,7 @@ int config_resolve(struct settings *settings, struct strv *warnings, struct err 
     export_proxy(&settings->pull);
     if ((settings->life.name && settings_check_name("sandbox", settings->life.name, err) < 0) ||
         config_read_env_files(&settings->process, err) < 0 ||
-        workspace_resolve(settings, warnings, err) < 0 ||
+        mount_policy_resolve(settings, warnings, err) < 0 ||
         limits_capabilities(settings, &(uint64_t){0}, err) < 0 ||
         net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,
                              err) < 0)

@@ -1,5 +1,4 @@
-/* Which host paths an operator may mount, and where. */
-#include "cowfold/keeper/workspace.h"
+
 
 #include <errno.h>
 #include <fcntl.h>
@@ -11,7 +10,10 @@
 
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "cowfold/project/share.h"
+#include "cowfold/client/mount_policy.h"
+#include "cowfold/git/git_files.h"
+#include "cowfold/spec/hide.h"
+#include "cowfold/store/store.h"
 
 #define MOUNTS_MAX 64
 #define NARROWER "Mount only the directory that the work needs."
@@ -284,7 +286,7 @@ static int resolve_project(struct mount_settings *mounts, struct strv *warnings,
         strv_add(warnings, "the project does not belong to your user and primary group, so the "
                            "sandbox cannot change its files: use --project-mode copy");
     AUTO_FREE char *repository = NULL;
-    if (share_git_locate(mounts->project, &repository, warnings, err) < 0)
+    if (git_locate_repository(mounts->project, &repository, warnings, err) < 0)
         return -1;
     if (!repository || resolve_source(mounts, &repository, mode, false, err) == 0)
         string_set(&mounts->project_git, repository);
@@ -310,7 +312,7 @@ static int check_patterns(const struct strv *patterns, struct err *err)
     return 0;
 }
 
-int workspace_resolve(struct settings *settings, struct strv *warnings, struct err *err)
+int mount_policy_resolve(struct settings *settings, struct strv *warnings, struct err *err)
 {
     struct mount_settings *mounts = &settings->mounts;
     AUTO_STRV struct strv taken = {0};

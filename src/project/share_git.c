@@ -12,118 +12,11 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "cowfold/git/git_config.h"
+#include "cowfold/git/git_files.h"
 #include "cowfold/git/git_index.h"
 #include "cowfold/git/utility.h"
 #include "cowfold/layer/tree_diff.h"
 #include "survey.h"
-
-/* A file that is missing or odd only means that git needs no help, so these lookups just find
- * nothing. If it was the host that failed, they also fill `trouble`, for a check at the end. */
-static void note_trouble(const char *path, int number, struct err *trouble)
-{
-    errno = number;
-    if (err_is_host_failure(number))
-        err_errno(trouble, NULL, "cannot read git's '%s'", path);
-}
-
-static bool read_file(int dir, const char *path, int64_t limit, struct buf *out,
-                      struct err *trouble)
-{
-    struct err why = {0};
-    AUTO_CLOSE int fd = tree_node_open(&(struct tree_node){.layer = dir}, path, &why);
-    if (fd >= 0 && file_read_fd(fd, path, (size_t)limit, out, &why) == 0)
-        return true;
-    note_trouble(path, why.number, trouble);
-    return false;
-}
-
-static bool read_file_in(const char *directory, const char *name, int64_t limit, struct buf *out,
-                         struct err *trouble)
-{
-    AUTO_CLOSE int dir = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (dir < 0)
-        note_trouble(directory, errno, trouble);
-    return dir >= 0 && read_file(dir, name, limit, out, trouble);
-}
-
-static mode_t mode_of(int root, const char *path, struct err *trouble)
-{
-    struct stat status = {0};
-    if (path_status(root, path, &status) < 0)
-        note_trouble(path, errno, trouble);
-    return status.st_mode;
-}
-
-static char *resolve_from(const char *base, const char *path, struct err *trouble)
-{
-    AUTO_FREE char *whole = path[0] == '/' ? string_copy(path) : path_join(base, path);
-    char *resolved = realpath(whole, NULL);
-    if (!resolved)
-        note_trouble(whole, errno, trouble);
-    return resolved;
-}
-
-/* Follows a file in `directory` whose one line is `prefix` and a path. */
-static char *follow(const char *directory, const char *name, const char *prefix,
-                    struct err *trouble)
-{
-    AUTO_BUF struct buf text = {0};
-    if (!read_file_in(directory, name, 8 * KIB, &text, trouble))
-        return NULL;
-    buf_truncate(&text, strcspn(buf_text(&text), "\r\n"));
-    const char *path = text_after(buf_text(&text), prefix);
-    return path ? resolve_from(directory, path, trouble) : NULL;
-}
-
-static bool is_submodule_of(const char *git_dir, const char *project, struct err *trouble)
-{
-    AUTO_BUF struct buf text = {0};
-    AUTO_STRV struct strv lines = {0};
-    if (read_file_in(git_dir, "config", MIB, &text, trouble))
-        strv_split(&lines, buf_text(&text), "\n");
-    STRV_FOREACH (line, &lines) {
-        AUTO_FREE char *value = git_config_value(line, "worktree");
-        AUTO_FREE char *tree = value ? resolve_from(git_dir, value, trouble) : NULL;
-        if (text_equal(tree, project))
-            return true;
-    }
-    return false;
-}
-
-/* A project may be hostile, and its .git file can name any directory. So the answer rests only on
- * files outside the project, which must name it in turn. */
-static char *find_repository(const char *project, struct strv *warnings, struct err *trouble)
-{
-    AUTO_FREE char *git_dir = follow(project, ".git", "gitdir: ", trouble);
-    if (!git_dir || path_within(git_dir, project))
-        return NULL;
-    AUTO_FREE char *link = path_join(project, ".git");
-    AUTO_FREE char *back = follow(git_dir, "gitdir", "", trouble);
-    AUTO_FREE char *common =
-        text_equal(back, link) ? follow(git_dir, "commondir", "", trouble) : NULL;
-    if (common && path_within(git_dir, common))
-        return TAKE(common);
-    if (is_submodule_of(git_dir, project, trouble))
-        return TAKE(git_dir);
-    strv_format(warnings,
-                "git will not work in the project: its .git file names '%s', which does not name "
-                "the project in turn (`git worktree repair` mends a moved worktree)",
-                git_dir);
-    return NULL;
-}
-
-int share_git_locate(const char *project, char **repository, struct strv *warnings, struct err *err)
-{
-    struct err trouble = {0};
-    AUTO_FREE char *found = find_repository(project, warnings, &trouble);
-    if (trouble.number) {
-        *err = trouble;
-        return -1;
-    }
-    *repository = TAKE(found);
-    return 0;
-}
 
 /* One working tree of the project. */
 struct checkout {
@@ -131,8 +24,17 @@ struct checkout {
     const char *link;      /* its .git, in the project */
     struct survey *holder; /* the share with its git directory */
     const char *git_dir;   /* in that share */
-    struct err *trouble;
 };
+
+/* Leaves *mode at 0 if there is nothing. */
+static int find_mode(int root, const char *path, mode_t *mode, struct err *err)
+{
+    struct stat status = {0};
+    if (path_status(root, path, &status) < 0 && !path_is_absent(errno))
+        return err_errno(err, NULL, "cannot examine '%s'", path);
+    *mode = status.st_mode;
+    return 0;
+}
 
 static int replace_line(struct survey *survey, const char *path, const char *prefix,
                         const char *top, const char *rest, struct err *err)
@@ -150,7 +52,9 @@ static int drop_worktree_setting(const struct checkout *checkout, struct err *er
     AUTO_BUF struct buf text = {0};
     AUTO_BUF struct buf kept = {0};
     AUTO_STRV struct strv lines = {0};
-    if (!read_file(checkout->holder->lower, path, MIB, &text, checkout->trouble))
+    if (git_file_read(checkout->holder->lower, path, &text, err) < 0)
+        return -1;
+    if (text.length == 0)
         return 0;
     strv_split(&lines, buf_text(&text), "\n");
     STRV_FOREACH (line, &lines) {
@@ -164,10 +68,12 @@ static int drop_worktree_setting(const struct checkout *checkout, struct err *er
 static int relink(const struct checkout *checkout, struct err *err)
 {
     AUTO_FREE char *back = path_join(checkout->git_dir, "gitdir");
+    mode_t mode = 0;
     if (replace_line(checkout->project, checkout->link, "gitdir: ", SHARE_GIT, checkout->git_dir,
-                     err) < 0)
+                     err) < 0 ||
+        find_mode(checkout->holder->lower, back, &mode, err) < 0)
         return -1;
-    if (S_ISREG(mode_of(checkout->holder->lower, back, checkout->trouble)))
+    if (S_ISREG(mode))
         return replace_line(checkout->holder, back, "", WORKSPACE, checkout->link, err);
     return drop_worktree_setting(checkout, err);
 }
@@ -196,9 +102,9 @@ static int excuse_hidden(const struct checkout *checkout, struct err *err)
     STRV_FOREACH (each, &checkout->project->share->found.hidden)
         if (path_within(each, top))
             strv_add(&hidden, path_within(each, top));
-    if (hidden.count == 0 ||
-        !read_file(checkout->holder->lower, path, GIB, &index, checkout->trouble) ||
-        !git_index_assume_unchanged(&index, &hidden, &tracked))
+    if (hidden.count > 0 && git_file_read(checkout->holder->lower, path, &index, err) < 0)
+        return -1;
+    if (index.length == 0 || !git_index_assume_unchanged(&index, &hidden, &tracked))
         return 0;
     if (!share_is_layered(checkout->project->share))
         return show_tracked(checkout->project, top, &tracked, err);
@@ -212,19 +118,22 @@ static int excuse_hidden(const struct checkout *checkout, struct err *err)
 }
 
 static int adapt_checkout(struct survey *project, struct survey *repository, const char *link,
-                          struct err *trouble, struct err *err)
+                          struct err *err)
 {
-    mode_t mode = mode_of(project->lower, link, trouble);
+    mode_t mode = 0;
+    if (find_mode(project->lower, link, &mode, err) < 0)
+        return -1;
     if (!mode)
         return 0;
     AUTO_FREE char *host_link = path_join(project->share->spec.source, link);
     AUTO_FREE char *top = path_parent(host_link);
-    AUTO_FREE char *git_dir =
-        S_ISDIR(mode) ? string_copy(host_link) : follow(top, ".git", "gitdir: ", trouble);
+    AUTO_FREE char *git_dir = S_ISDIR(mode) ? string_copy(host_link) : NULL;
+    if (!git_dir && git_file_follow(top, ".git", "gitdir: ", &git_dir, err) < 0)
+        return -1;
     if (!git_dir)
         return 0;
     struct checkout checkout = {project, link, project,
-                                path_within(git_dir, project->share->spec.source), trouble};
+                                path_within(git_dir, project->share->spec.source)};
     if (!checkout.git_dir && repository) {
         checkout.holder = repository;
         checkout.git_dir = path_within(git_dir, repository->share->spec.source);
@@ -277,16 +186,12 @@ int share_git_adapt(const struct shares *shares, struct survey *surveys, struct 
 {
     struct survey *project = survey_of(shares, surveys, SHARE_PROJECT);
     struct survey *rules = survey_of(shares, surveys, SHARE_RULES);
-    struct err trouble = {0};
+
     if (!project)
         return 0;
     STRV_FOREACH (link, &project->repositories)
-        if (adapt_checkout(project, survey_of(shares, surveys, SHARE_REPOSITORY), link, &trouble,
-                           err) < 0)
+        if (adapt_checkout(project, survey_of(shares, surveys, SHARE_REPOSITORY), link, err) < 0)
             return -1;
-    if (trouble.number) {
-        *err = trouble;
-        return -1;
-    }
+
     return rules ? write_rules(project, rules, err) : 0;
 }

@@ -11,7 +11,7 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "cowfold/git/git_config.h"
+#include "cowfold/git/git_files.h"
 
 #define GIT "it is part of a git repository, whose hooks and settings git runs"
 #define HOOK "git hooks run it"
@@ -108,22 +108,6 @@ static int add_with_entries(const struct search *search, const char *path, bool 
     return 0;
 }
 
-/* One that is missing, or is no regular file, has no lines. */
-static int read_configuration(const char *git_dir, struct strv *lines, struct err *err)
-{
-    AUTO_BUF struct buf text = {0};
-    AUTO_CLOSE int dir = open(git_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (dir < 0)
-        return path_is_absent(errno) ? 0 : err_errno(err, NULL, "cannot open '%s'", git_dir);
-    AUTO_CLOSE int fd = tree_node_open(&(struct tree_node){.layer = dir}, "config", err);
-    if (fd < 0 && (err->code == ERR_ARGUMENT || path_is_absent(err->number)))
-        return 0;
-    if (fd < 0 || file_read_fd(fd, "config", 64 * MIB, &text, err) < 0)
-        return err_prefix(err, "in '%s'", git_dir);
-    strv_split(lines, buf_text(&text), "\r\n");
-    return 0;
-}
-
 static char *configured_path(const char *line, const char *key)
 {
     AUTO_FREE char *value = git_config_value(line, key);
@@ -135,7 +119,7 @@ static char *configured_path(const char *line, const char *key)
 static int add_configured(const struct search *search, const char *git_dir)
 {
     AUTO_STRV struct strv lines = {0};
-    if (read_configuration(git_dir, &lines, search->err) < 0)
+    if (git_file_lines(git_dir, "config", &lines, search->err) < 0)
         return -1;
     STRV_FOREACH (line, &lines) {
         AUTO_FREE char *hooks = configured_path(line, "hooksPath");

@@ -1,6 +1,5 @@
 #include "cowfold/spec/settings.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "cowfold/base/text.h"

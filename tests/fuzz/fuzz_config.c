@@ -6,7 +6,7 @@
 #include "../../src/cli/config.h"
 #include "../../src/cli/flags.h"
 #include "cowfold/base/log.h"
-#include "cowfold/git/git_config.h"
+#include "cowfold/git/git_files.h"
 #include "cowfold/spec/hide.h"
 #include "cowfold/store/limits.h"
 #include "cowfold/tools/policy.h"

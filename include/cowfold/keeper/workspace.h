@@ -5,7 +5,7 @@
 
 /* In a front, once: makes the operator's paths absolute and free of links, and refuses those that
  * no sandbox may have. The store may not exist yet. */
-int workspace_resolve(struct settings *settings, struct strv *warnings, struct err *err);
+int mount_policy_resolve(struct settings *settings, struct strv *warnings, struct err *err);
 
 /* Mounts them in a root that is complete and in which nothing has run. /workspace is a real, empty
  * or image-provided directory. Sets keeper->workspace if it needs one. */

@@ -10,7 +10,7 @@ struct mount_settings {
     bool no_default_hide;
     struct strv volumes;
     struct strv caches;
-    /* Found by workspace_resolve. */
+    /* Found by mount_policy_resolve. */
     char *project_git;   /* the repository of a linked worktree or a submodule */
     struct strv private; /* our store and configuration, which no mount may show */
 };

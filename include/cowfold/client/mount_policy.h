@@ -1,0 +1,8 @@
+#pragma once
+/* Which host paths an operator may mount, and where. */
+
+#include "cowfold/spec/settings.h"
+
+/* Once, in a front: makes the operator's paths absolute and free of links, and refuses those that
+ * no sandbox may have. The store may not exist yet. */
+int mount_policy_resolve(struct settings *settings, struct strv *warnings, struct err *err);
