@@ -152,28 +152,25 @@ static int move_mask_aside(struct assembly *parts, struct err *err)
     return parts->mask < 0 ? -1 : 0;
 }
 
-/* Layers are named by descriptor number, so no host path is spliced into the options. */
-static int overlay(struct assembly *parts, struct err *err)
+static int mount_overlay(struct assembly *parts, struct err *err)
 {
     const struct share *share = parts->share;
     bool holds_store =
         parts->tree >= 0 && path_within(parts->shares->store->path, share->spec.source);
     if (holds_store && move_mask_aside(parts, err) < 0)
         return -1;
-    AUTO_BUF struct buf options = {0};
-    buf_format(&options, "userxattr,index=off,xino=off,%supperdir=%d,workdir=%d,lowerdir=",
-               parts->shares->record->persistent ? "" : "volatile,",
-               parts->layers[parts->count - 1], parts->work);
-    for (size_t i = parts->count - 1; i-- > 0;)
-        buf_format(&options, "%d:", parts->layers[i]);
+    struct overlay overlay = {.lowers = {parts->tree >= 0 ? parts->tree : parts->pinned},
+                              .count = 1,
+                              .upper = parts->layers[parts->count - 1],
+                              .work = parts->work,
+                              .durable = parts->shares->record->persistent,
+                              .live = true};
     if (share->found.hidden.count + share->found.replaced.count > 0)
-        buf_format(&options, "%d:", parts->mask);
-    buf_format(&options, "%d", parts->tree >= 0 ? parts->tree : parts->pinned);
-
+        overlay.lowers[overlay.count++] = parts->mask;
+    for (size_t i = 0; i + 1 < parts->count; i++)
+        overlay.lowers[overlay.count++] = parts->layers[i];
     AUTO_CLOSE int point = make_point(parts->stage, "merged", false);
-    AUTO_FREE char *where = string_format("%d", point);
-    if (point < 0 || chdir("/proc/self/fd") < 0 ||
-        mount("overlay", where, "overlay", MS_NOSUID | MS_NODEV, options.data) < 0)
+    if (point < 0 || mounts_overlay(&overlay, point) < 0)
         return err_errno(err,
                          holds_store ? "Keep the store outside this directory: see --store."
                                      : "Use --project-mode copy, or a mode that binds.",
@@ -273,7 +270,7 @@ static int assemble(void *opaque, struct err *err)
     if (idmap_become_root() < 0 || set_stage(parts) < 0)
         return err_errno(err, NULL, "cannot prepare to mount '%s'", parts->share->spec.target);
     AUTO_CLOSE int tree =
-        share_is_layered(parts->share) ? overlay(parts, err) : bind_tree(parts, err);
+        share_is_layered(parts->share) ? mount_overlay(parts, err) : bind_tree(parts, err);
     if (tree < 0 || attach(parts, tree, err) < 0)
         return -1;
     parts->share->mount = fd_take(&tree);

@@ -109,25 +109,41 @@ static int walk(int root, struct mount_list *list, struct mount_failure *failure
     return 0;
 }
 
-/* overlayfs is given descriptor numbers, relative to /proc/self/fd. So no host path shows in the
- * sandbox's mountinfo, none needs escaping, and 500 layers fit the page that options must. */
 struct overlay_options {
     char text[4096];
     size_t length;
 };
 
-static int add_option(struct overlay_options *options, const char *prefix, int fd)
+static bool add_option(struct overlay_options *options, const char *prefix, int fd)
 {
     size_t room = sizeof options->text - options->length;
-    int length = fd < 0 ? -1 : snprintf(options->text + options->length, room, "%s%d", prefix, fd);
-    if (length < 0)
-        return -1;
-    if ((size_t)length >= room) {
+    size_t length = (size_t)snprintf(options->text + options->length, room, "%s%d", prefix, fd);
+    options->length += length < room ? length : 0;
+    return length < room;
+}
+
+/* overlayfs is given descriptor numbers, relative to /proc/self/fd. So no host path shows in the
+ * sandbox's mountinfo, none needs escaping, and 500 layers fit the page that options must. */
+int mounts_overlay(const struct overlay *overlay, int target)
+{
+    struct overlay_options options = {.length = 0};
+    struct overlay_options where = {.length = 0};
+    options.length = (size_t)snprintf(options.text, sizeof options.text, "userxattr%s%s",
+                                      overlay->live ? ",index=off,xino=off" : "",
+                                      overlay->durable ? "" : ",volatile");
+    bool fits = add_option(&options, ",upperdir=", overlay->upper) &&
+                add_option(&options, ",workdir=", overlay->work) && add_option(&where, "", target);
+    for (size_t i = overlay->count; fits && i-- > 0;)
+        fits =
+            add_option(&options, i + 1 == overlay->count ? ",lowerdir=" : ":", overlay->lowers[i]);
+    if (!fits) {
         errno = E2BIG;
         return -1;
     }
-    options->length += (size_t)length;
-    return 0;
+    if (chdir("/proc/self/fd") < 0)
+        return -1;
+    return mount("overlay", where.text, "overlay", MS_NODEV | (overlay->live ? MS_NOSUID : 0),
+                 options.text);
 }
 
 /* These stay open until the exec. */
@@ -137,20 +153,17 @@ static int open_layer(int dir, const char *path)
 }
 
 struct sources {
-    int layers[MOUNTS_LAYERS_MAX]; /* highest first */
-    size_t count;
+    struct overlay overlay;
     size_t scaffold_index;
-    int upper;
-    int work;
     int stage;
 };
 
-static int open_layers(const struct strv *paths, struct sources *sources,
+static int open_layers(const struct strv *paths, struct overlay *overlay,
                        struct mount_failure *failure)
 {
-    for (size_t i = paths->count; i-- > 0;)
-        if ((sources->layers[sources->count++] = open_layer(AT_FDCWD, paths->items[i])) < 0)
-            return fail(failure, "open the layer", paths->items[i]);
+    STRV_FOREACH (path, paths)
+        if ((overlay->lowers[overlay->count++] = open_layer(AT_FDCWD, path)) < 0)
+            return fail(failure, "open the layer", path);
     return 0;
 }
 
@@ -170,33 +183,18 @@ static int open_sources(struct root_plan *plan, struct sources *sources,
         errno = E2BIG;
         return fail(failure, "stack more than 500", "layers");
     }
-    if (open_layers(&plan->sealed, sources, failure) < 0)
+    struct overlay *overlay = &sources->overlay;
+    if (open_layers(&plan->layers, overlay, failure) < 0)
         return -1;
-    sources->scaffold_index = sources->count++;
-    if (open_layers(&plan->layers, sources, failure) < 0)
+    sources->scaffold_index = overlay->count++;
+    if (open_layers(&plan->sealed, overlay, failure) < 0)
         return -1;
-    sources->upper = open_layer(AT_FDCWD, plan->upper);
-    sources->work = open_layer(AT_FDCWD, plan->work);
+    overlay->upper = open_layer(AT_FDCWD, plan->upper);
+    overlay->work = open_layer(AT_FDCWD, plan->work);
     sources->stage = open_layer(AT_FDCWD, plan->stage);
-    if (sources->upper < 0 || sources->work < 0 || sources->stage < 0)
+    if (overlay->upper < 0 || overlay->work < 0 || sources->stage < 0)
         return fail(failure, "open", plan->stage);
     return open_host_trees(&plan->root, failure) < 0 ? -1 : open_host_trees(&plan->sys, failure);
-}
-
-static int mount_overlay(const struct root_plan *plan, const struct sources *sources, int target)
-{
-    struct overlay_options options = {.length = 0};
-    struct overlay_options where = {.length = 0};
-    if (add_option(&options, plan->durable ? "userxattr,upperdir=" : "userxattr,volatile,upperdir=",
-                   sources->upper) < 0 ||
-        add_option(&options, ",workdir=", sources->work) < 0 || add_option(&where, "", target) < 0)
-        return -1;
-    for (size_t i = 0; i < sources->count; i++)
-        if (add_option(&options, i == 0 ? ",lowerdir=" : ":", sources->layers[i]) < 0)
-            return -1;
-    if (chdir("/proc/self/fd") < 0)
-        return -1;
-    return mount("overlay", where.text, "overlay", MS_NODEV, options.text);
 }
 
 /* Returns the merged root. It and the generated layer live on one private tmpfs. */
@@ -210,15 +208,17 @@ static int merge_layers(struct root_plan *plan, struct sources *sources,
     AUTO_CLOSE int scaffold = open_layer(stage, "scaffold");
     if (walk(scaffold, &plan->scaffold, failure) < 0)
         return -1;
-    sources->layers[sources->scaffold_index] = scaffold;
+    sources->overlay.lowers[sources->scaffold_index] = scaffold;
     AUTO_CLOSE int target = open_layer(stage, "root");
-    int root = mount_overlay(plan, sources, target) < 0 ? -1 : open_layer(stage, "root");
+    int root = target < 0 || mounts_overlay(&sources->overlay, target) < 0
+                   ? -1
+                   : open_layer(stage, "root");
     return root < 0 ? fail(failure, "mount", "the overlay") : root;
 }
 
 int mounts_build_root(struct root_plan *plan, struct mount_failure *failure)
 {
-    struct sources sources = {.count = 0};
+    struct sources sources = {.overlay.durable = plan->durable};
     /* First with the ids of the store's owner, which only they can open. Then with the map's,
      * because overlayfs works with the credentials of whoever mounted it. */
     if (open_sources(plan, &sources, failure) < 0)

@@ -80,3 +80,16 @@ int mounts_attach(int tree, int target);
 
 /* A new detached filesystem. Sets errno. */
 int mounts_new_filesystem(const char *type, const char *const *options, unsigned attributes);
+
+/* An overlay's directories, as descriptors. */
+struct overlay {
+    int lowers[MOUNTS_LAYERS_MAX]; /* lowest first */
+    size_t count;
+    int upper;
+    int work;
+    bool durable; /* whether fsync must reach the disk */
+    bool live;    /* the lowest is a directory of the host, which may change */
+};
+
+/* Mounts it on `target`. Allocates nothing, changes the working directory, and sets errno. */
+int mounts_overlay(const struct overlay *overlay, int target);
