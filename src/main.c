@@ -1,9 +1,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "cowfold/cli/cli.h"
+#include "cowfold/keeper/keeper.h"
 
 int main(int argc, char **argv)
 {
@@ -14,5 +16,7 @@ int main(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     /* An inherited SIG_IGN would make the kernel discard our children's exit statuses. */
     signal(SIGCHLD, SIG_DFL);
-    return cli_main(argc, argv);
+    if (argc > 0 && strcmp(argv[0], KEEPER_NAME) == 0)
+        keeper_main();
+    return cli_main(argc, argv, keeper_main);
 }

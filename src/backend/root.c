@@ -1,7 +1,11 @@
 #include "cowfold/backend/root.h"
 
+#include <errno.h>
+#include <fcntl.h>
 #include <sys/mount.h>
+#include <sys/stat.h>
 
+#include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
@@ -127,4 +131,24 @@ int root_plan(const struct store *store, const struct record *record, const stru
         mounts_rebind(&plan->root, WORKSPACE + 1, 0);
     }
     return text_equal(record->image.id, IMAGE_HOST) ? root_host_plan(store, plan, err) : 0;
+}
+
+static int make_owned_dir(const struct store *store, const char *path, struct err *err)
+{
+    struct stat status = {0};
+    /* One that is still the host's root's was left half made. Any other owner is the sandbox's. */
+    if ((mkdirat(store->fd, path, 0755) < 0 &&
+         (errno != EEXIST || fstatat(store->fd, path, &status, AT_SYMLINK_NOFOLLOW) < 0)) ||
+        (status.st_uid == 0 && idmap_give(&store->map, store->fd, path) < 0))
+        return err_errno(err, NULL, "cannot make '%s' in the store", path);
+    return 0;
+}
+
+int root_make_dirs(const struct store *store, const struct root_plan *plan, struct err *err)
+{
+    AUTO_FREE char *state = path_parent(plan->upper);
+    if (mkdirat(store->fd, state, 0755) < 0 && errno != EEXIST)
+        return err_errno(err, NULL, "cannot make '%s' in the store", state);
+    return make_owned_dir(store, plan->upper, err) < 0 ? -1
+                                                       : make_owned_dir(store, plan->work, err);
 }

@@ -34,14 +34,6 @@ static const char *const trust[] = {
 static const char *const empty_dirs[] = {"home", "mnt",       "opt",     "run",    "srv",
                                          "var",  "var/cache", "var/lib", "var/log"};
 
-void root_host_image(struct image *image)
-{
-    image->name = string_copy(IMAGE_HOST);
-    image->id = string_copy(IMAGE_HOST);
-    STRV_ADD(&image->env, "PATH=" ROOT_PATH, "LANG=C.UTF-8");
-    strv_add(&image->cmd, "/bin/sh");
-}
-
 static int show(struct root_plan *plan, const char *path, struct err *err)
 {
     struct stat status;

@@ -211,3 +211,18 @@ int fd_write_attribute(int dir, const char *path, const char *text)
     AUTO_CLOSE int fd = openat(dir, path, O_WRONLY | O_CLOEXEC);
     return fd < 0 ? -1 : fd_write_all(fd, text, strlen(text));
 }
+
+int fd_output_pipe(int *read_end, int *write_end)
+{
+    /* Opening /dev/stdout checks the pipe's mode, and its owner is nobody that a sandbox knows. */
+    if (fd_pipe(read_end, write_end) < 0 || fchmod(*write_end, 0666) < 0)
+        return -1;
+    return fd_set_nonblocking(*read_end);
+}
+
+int fd_no_input(void)
+{
+    AUTO_CLOSE int empty = -1;
+    AUTO_CLOSE int never_written = -1;
+    return fd_pipe(&empty, &never_written) < 0 || fchmod(empty, 0666) < 0 ? -1 : fd_take(&empty);
+}

@@ -31,6 +31,17 @@ int log_open(const char *level, const char *file, struct err *err)
     return 0;
 }
 
+void log_adopt(enum log_level level, int file)
+{
+    logger.level = level;
+    logger.file = file;
+}
+
+enum log_level log_threshold(void)
+{
+    return logger.level;
+}
+
 int log_file_fd(void)
 {
     return logger.file;

@@ -52,8 +52,8 @@ static int plan_descriptors(posix_spawn_file_actions_t *actions, const int *fds,
     return failure ? failure : posix_spawn_file_actions_addclosefrom_np(actions, count);
 }
 
-pid_t spawn_program(const char *const *argv, const char *const *environment, const int *fds,
-                    size_t count, struct err *err)
+pid_t spawn_as(const char *program, const char *const *argv, const char *const *environment,
+               const int *fds, size_t count, struct err *err)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -69,12 +69,18 @@ pid_t spawn_program(const char *const *argv, const char *const *environment, con
     pid_t pid = -1;
     int failure = plan_descriptors(&actions, fds, (int)count);
     if (!failure)
-        failure = posix_spawnp(&pid, argv[0], &actions, &attributes, (char *const *)argv,
+        failure = posix_spawnp(&pid, program, &actions, &attributes, (char *const *)argv,
                                environment ? (char *const *)environment : environ);
     posix_spawn_file_actions_destroy(&actions);
     posix_spawnattr_destroy(&attributes);
     errno = failure;
     return failure ? err_errno(err, NULL, "cannot start '%s'", argv[0]) : pid;
+}
+
+pid_t spawn_program(const char *const *argv, const char *const *environment, const int *fds,
+                    size_t count, struct err *err)
+{
+    return spawn_as(argv[0], argv, environment, fds, count, err);
 }
 
 int spawn_exit_code(int wait_status)
@@ -99,31 +105,9 @@ void spawn_reset_signals(void)
     sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-int spawn_call(int (*function)(void *argument, struct err *err), void *argument, struct err *err)
+int spawn_open(pid_t pid)
 {
-    AUTO_CLOSE int report = -1;
-    AUTO_CLOSE int child_end = -1;
-    pid_t pid = fd_pipe(&report, &child_end) < 0 ? -1 : fork();
-    if (pid < 0)
-        return err_errno(err, NULL, "cannot start a helper process");
-    if (pid == 0) {
-        if (function(argument, err) >= 0)
-            _exit(0);
-        fd_write_all(child_end, err, sizeof *err);
-        _exit(1);
-    }
-    fd_close(&child_end);
-    struct err reported;
-    bool explained = fd_read_full(report, &reported, sizeof reported) == sizeof reported;
-    int status = spawn_wait(pid);
-    if (explained) {
-        *err = reported;
-        return -1;
-    }
-    if (status != 0)
-        return err_set(err, ERR_SYSTEM, "Try again.", "a helper process ended with status %d",
-                       status);
-    return 0;
+    return (int)syscall(SYS_pidfd_open, pid, 0);
 }
 
 int spawn_signal(int pidfd, int signal)

@@ -39,7 +39,8 @@ struct task {
     struct pollfd *fds;
     size_t count;
     int64_t deadline;
-    const struct task_lock *lock;
+    const struct task_condition *condition;
+    unsigned notices; /* that it had had when the wait began */
     int ready;
 };
 
@@ -147,9 +148,14 @@ static int timeout_until(int64_t deadline)
     return left <= 0 ? 0 : left > INT_MAX ? INT_MAX : (int)left;
 }
 
+static bool is_notified(const struct task *task)
+{
+    return task->condition && task->condition->notices != task->notices;
+}
+
 static int64_t wake_time(const struct task *task)
 {
-    bool due = task->cancelled || task->ready > 0 || (task->lock && !task->lock->held);
+    bool due = task->cancelled || task->ready > 0 || is_notified(task);
     return due ? 0 : task->deadline;
 }
 
@@ -289,15 +295,27 @@ int task_accept(struct task *task, int listener)
     return -1;
 }
 
+int task_await(struct task *task, const struct task_condition *condition, struct pollfd *fds,
+               size_t count, int64_t deadline)
+{
+    task->condition = condition;
+    task->notices = condition->notices;
+    int ready = task_poll(task, fds, count, deadline);
+    bool notified = is_notified(task);
+    task->condition = NULL;
+    return ready < 0 ? -1 : ready + notified;
+}
+
+void task_notify(struct task_condition *condition)
+{
+    condition->notices++;
+}
+
 int task_lock(struct task *task, struct task_lock *lock)
 {
-    while (lock->held || task_cancelled(task)) {
-        task->lock = lock;
-        int result = task_poll(task, NULL, 0, NO_DEADLINE);
-        task->lock = NULL;
-        if (result < 0)
+    while (lock->held || task_cancelled(task))
+        if (task_await(task, &lock->released, NULL, 0, NO_DEADLINE) < 0)
             return -1;
-    }
     lock->held = true;
     return 0;
 }
@@ -305,4 +323,5 @@ int task_lock(struct task *task, struct task_lock *lock)
 void task_unlock(struct task_lock *lock)
 {
     lock->held = false;
+    task_notify(&lock->released);
 }

@@ -10,7 +10,6 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
-#include "cowfold/proto/channel.h"
 #include "output.h"
 
 struct changes_flags {
@@ -34,21 +33,31 @@ static const struct arg apply_args[] = {
     {0},
 };
 
+/* What both commands start from. */
+struct review {
+    struct runtime runtime;
+    struct record record;
+    struct review_request request;
+};
+
+static void review_done(struct review *review)
+{
+    review_request_done(&review->request);
+    record_done(&review->record);
+    runtime_close(&review->runtime);
+}
+
+#define AUTO_REVIEW(name) AUTO(review_done) struct review name = {.runtime = RUNTIME_NONE}
+
 /* Each operand after the sandbox may be meant as a path or as a glob. */
-static cJSON *ask(const struct invocation *invocation, const char *op, int patch, struct err *err)
+static int review_begin(const struct invocation *invocation, struct review *review, struct err *err)
 {
     const struct changes_flags *flags = invocation->flags;
-    AUTO_RUNTIME(runtime);
-    AUTO_RECORD struct record record = {0};
-    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
-        return NULL;
-    AUTO_STRV struct strv choices = {0};
-    strv_add_array(&choices, (const char *const *)invocation->operands.items + 1);
-    AUTO_JSON cJSON *request = channel_request(op);
-    json_add_strings(request, "paths", &choices);
-    json_add_strings(request, "globs", &choices);
-    json_add_bool(request, "unsafe", flags->unsafe);
-    return sandbox_request(NULL, &runtime, record.id, request, &patch, patch >= 0, err);
+    strv_add_array(&review->request.paths, (const char *const *)invocation->operands.items + 1);
+    strv_add_all(&review->request.globs, &review->request.paths);
+    review->request.unsafe = flags->unsafe;
+    return cli_find_sandbox(invocation, invocation->operands.items[0], &review->runtime,
+                            &review->record, err);
 }
 
 static void print_change(const cJSON *change)
@@ -114,10 +123,10 @@ static int print_patch(int *fd, struct err *err)
     return 0;
 }
 
-static void warn_of_patch(const cJSON *reply)
+static void warn_of_patch(const struct changes_reply *reply)
 {
     const cJSON *item;
-    cJSON_ArrayForEach (item, json_get(reply, "changes")) {
+    cJSON_ArrayForEach (item, reply->changes) {
         if (json_bool(item, "conflict"))
             log_line(LOG_WARNING, "the host has changed '%s' too, which the patch would undo",
                      json_string(item, "path"));
@@ -125,7 +134,7 @@ static void warn_of_patch(const cJSON *reply)
             log_line(LOG_WARNING, "'%s' is unsafe: %s", json_string(item, "path"),
                      json_string(item, "unsafe"));
     }
-    cJSON_ArrayForEach (item, json_get(reply, "omitted"))
+    cJSON_ArrayForEach (item, reply->omitted)
         log_line(LOG_WARNING, "the patch leaves out '%s': %s", json_string(item, "path"),
                  json_string(item, "reason"));
 }
@@ -138,49 +147,55 @@ static int diff(struct invocation *invocation, struct err *err)
     AUTO_CLOSE int patch = flags->patch ? memfd_create("patch", MFD_CLOEXEC) : -1;
     if (flags->patch && patch < 0)
         return err_errno(err, NULL, "cannot make room for the patch");
-    AUTO_JSON cJSON *reply = ask(invocation, "changes", patch, err);
-    if (!reply || (flags->patch && print_patch(&patch, err) < 0))
+    AUTO_REVIEW(review);
+    AUTO(changes_reply_done) struct changes_reply reply = {0};
+    if (review_begin(invocation, &review, err) < 0 ||
+        ask_changes(NULL, &review.runtime, review.record.id, &review.request, &patch, &reply, err) <
+            0 ||
+        (flags->patch && print_patch(&patch, err) < 0))
         return -1;
     const cJSON *item;
     if (flags->json)
-        output_json(json_get(reply, "changes"));
+        output_json(reply.changes);
     else if (!flags->patch)
-        cJSON_ArrayForEach (item, json_get(reply, "changes"))
+        cJSON_ArrayForEach (item, reply.changes)
             print_change(item);
     fflush(stdout);
     if (flags->patch)
-        warn_of_patch(reply);
-    cJSON_ArrayForEach (item, json_get(reply, "repositories"))
+        warn_of_patch(&reply);
+    STRV_FOREACH (path, &reply.repositories)
         log_line(LOG_WARNING, "git's own records in '%s' changed too; name that path to list them",
-                 item->valuestring);
-    if (json_integer(reply, "truncated", 0) > 0)
+                 path);
+    if (reply.truncated > 0)
         return err_set(err, ERR_ARGUMENT, "Name the paths to show.",
-                       "%lld more changes are not shown",
-                       (long long)json_integer(reply, "truncated", 0));
+                       "%lld more changes are not shown", (long long)reply.truncated);
     return 0;
 }
 
 static int apply(struct invocation *invocation, struct err *err)
 {
     const struct changes_flags *flags = invocation->flags;
-    AUTO_JSON cJSON *reply = ask(invocation, "apply", -1, err);
-    if (!reply)
+    AUTO_REVIEW(review);
+    AUTO(apply_reply_done) struct apply_reply reply = {0};
+    if (review_begin(invocation, &review, err) < 0 ||
+        ask_apply(NULL, &review.runtime, review.record.id, &review.request, NULL, &reply, err) < 0)
         return -1;
+    AUTO_JSON cJSON *document = flags->json ? message_to_json(apply_reply_fields, &reply) : NULL;
     const cJSON *item;
-    if (flags->json)
-        output_json(reply);
+    if (document)
+        output_json(document);
     else
-        cJSON_ArrayForEach (item, json_get(reply, "applied"))
-            output_line("applied %s", item->valuestring);
+        STRV_FOREACH (path, &reply.applied)
+            output_line("applied %s", path);
     fflush(stdout);
-    cJSON_ArrayForEach (item, json_get(reply, "refused"))
+    cJSON_ArrayForEach (item, reply.refused)
         log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
                  json_string(item, "reason"));
-    if (json_integer(reply, "truncated", 0) > 0)
+    if (reply.truncated > 0)
         log_line(LOG_WARNING,
                  "%lld more paths are not named here; `cowfold diff` shows what is left",
-                 (long long)json_integer(reply, "truncated", 0));
-    if (json_bool(reply, "complete"))
+                 (long long)reply.truncated);
+    if (reply.complete)
         return 0;
     return err_set(
         err, ERR_POLICY,

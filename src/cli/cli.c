@@ -155,11 +155,11 @@ static int invoke(const struct command *command, const struct strv *words,
     return command->runs_command ? EXIT_OURS : usable ? 1 : EXIT_USAGE;
 }
 
-int cli_main(int argc, char **argv)
+int cli_main(int argc, char **argv, keeper_entry *keeper)
 {
     AUTO_BUF struct buf name = {0};
     AUTO_STRV struct strv words = {0};
-    struct invocation invocation = {.families = cli_families};
+    struct invocation invocation = {.families = cli_families, .keeper = keeper};
     const struct command *command = split_command(argv + (argc > 0), &name, &words);
     int status;
     if (command) {

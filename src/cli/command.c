@@ -2,6 +2,7 @@
 #include "command.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
+#include "cowfold/store/collect.h"
 
 const struct command *command_next(const struct command *const *families,
                                    const struct command *previous)
@@ -27,7 +28,7 @@ int cli_open_runtime(const struct invocation *invocation, struct runtime *runtim
 {
     if (runtime_open(runtime, &invocation->settings, err) < 0)
         return -1;
-    sandbox_collect(runtime);
+    collect_all(NULL, &runtime->store);
     return 0;
 }
 

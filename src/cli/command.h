@@ -11,8 +11,9 @@ struct command;
 
 struct invocation {
     const struct command *const *families; /* of every command */
-    struct settings settings;              /* the configuration files, then the flags */
-    void *flags;                           /* the command's own struct */
+    keeper_entry *keeper;
+    struct settings settings; /* the configuration files, then the flags */
+    void *flags;              /* the command's own struct */
     struct strv operands;
     const cJSON *options; /* the flags alone, as typed, under their long names */
     struct strv warnings; /* about the settings */

@@ -102,23 +102,23 @@ static int explain(bool reading, const char *sandbox, const char *path, struct e
                      "%s", what);
 }
 
-static int check_helper(const struct copy *copy, const struct running_job *running, struct err *err)
+static int check_helper(const struct copy *copy, struct running_job *running, struct err *err)
 {
-    AUTO_JSON cJSON *result = job_receive(NULL, running, NULL, err);
-    const cJSON *failure = json_get(result, "failure");
-    if (json_integer(failure, "step", -1) == STEP_FILE) {
+    AUTO_JOB_RESULT struct job_result result = {0};
+    if (job_receive(NULL, running, &result, NULL, err) < 0)
+        return -1;
+    if (result.failure.step == STEP_FILE) {
         char path[PATH_MAX] = "";
         fd_read_full(running->output[1], path, sizeof path - 1);
-        errno = (int)json_integer(failure, "errno", 0);
+        errno = (int)result.failure.error;
         return explain(copy->outward, copy->sandbox, path, err);
     }
-    if (!result || job_check(&copy->job, result, err) < 0)
+    if (job_check(&copy->job, &result, err) < 0)
         return -1;
-    if (json_integer(result, "exitCode", -1) == 0)
+    if (result.exit_code == 0)
         return 0;
     return err_set(err, ERR_SYSTEM, "Check --timeout, and the limits that `cowfold inspect` shows.",
-                   "the copy %s",
-                   json_bool(result, "timedOut") ? "took too long" : "was killed in the sandbox");
+                   "the copy %s", result.timed_out ? "took too long" : "was killed in the sandbox");
 }
 
 static int copy_out(struct copy *copy, struct runtime *runtime, const char *id, struct err *err)
@@ -190,7 +190,9 @@ static int cp(struct invocation *invocation, struct err *err)
         log_fatal(err);
         return EXIT_USAGE;
     }
-    if (cli_find_sandbox(invocation, copy.sandbox, &runtime, &record, err) < 0)
+    /* The stream below would wait for ever for a helper that never starts. */
+    if (cli_find_sandbox(invocation, copy.sandbox, &runtime, &record, err) < 0 ||
+        ask_to_wake(NULL, &runtime, record.id, err) < 0)
         return -1;
     if (copy.outward) {
         STRV_ADD(&copy.job.argv, "send", copy.source, flags->follow ? "follow" : NULL);

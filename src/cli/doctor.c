@@ -13,11 +13,12 @@
 #include "command.h"
 #include "config.h"
 #include "cowfold/base/fd.h"
-#include "cowfold/base/spawn.h"
 #include "cowfold/base/text.h"
+#include "cowfold/base/worker.h"
 #include "cowfold/client/job.h"
+#include "cowfold/client/sandbox.h"
 #include "cowfold/layer/overlay.h"
-#include "cowfold/store/limits.h"
+#include "cowfold/store/collect.h"
 #include "output.h"
 
 #define TRIAL_TIMEOUT 30000
@@ -49,32 +50,29 @@ static void note(struct examination *exam, const char *check, const char *status
 static int trial(struct runtime *runtime, const char *key, const char *value, const char *network,
                  struct err *err)
 {
-    AUTO_RECORD struct record record = {0};
-    AUTO_STRV struct strv warnings = {0};
+    AUTO(settings_done) struct settings settings = {0};
+    const struct sandbox_order order = {.settings = &settings, .image.reference = IMAGE_HOST};
+    AUTO_NEW_SANDBOX(sandbox);
     AUTO_JSON cJSON *options = json_object();
     AUTO_JOB struct job job = {.timeout = TRIAL_TIMEOUT};
+    AUTO_JOB_RESULT struct job_result result = {0};
     AUTO_RUNNING_JOB(running);
     json_add_string(options, "network", network);
     json_add_string(options, key, value);
     STRV_ADD(&job.argv, "/bin/sh", "-c", ":");
-    if (settings_apply(&record.settings, GROUPS_SANDBOX, options, ARGS_FROM_FLAGS, err) < 0 ||
-        config_resolve(&record.settings, &warnings, err) < 0 ||
-        limits_settle(&runtime->cgroups, &runtime->store.map, &(struct limit_settings){0}, &record,
-                      &warnings, err) < 0 ||
-        sandbox_choose_image(NULL, runtime, &(struct pull_request){.reference = IMAGE_HOST},
-                             &record, &warnings, err) < 0)
+    if (settings_apply(&settings, GROUPS_SANDBOX, options, ARGS_FROM_FLAGS, err) < 0 ||
+        config_resolve(&settings, &sandbox.warnings, err) < 0 ||
+        sandbox_plan(NULL, runtime, &order, &sandbox, err) < 0 ||
+        sandbox_create(NULL, runtime, &sandbox, false, err) < 0)
         return -1;
-    AUTO_JSON cJSON *description = sandbox_create(NULL, runtime, &record, err);
-    if (!description)
-        return -1;
-    AUTO_JSON cJSON *result = job_start(NULL, runtime, record.id, &job, -1, &running, err) < 0
-                                  ? NULL
-                                  : job_receive(NULL, &running, NULL, err);
-    int outcome = result ? job_check(&job, result, err) : -1;
-    if (outcome == 0 && json_integer(result, "exitCode", -1) != 0)
+    int outcome = job_start(NULL, runtime, sandbox.record.id, &job, -1, &running, err) < 0 ||
+                          job_receive(NULL, &running, &result, NULL, err) < 0
+                      ? -1
+                      : job_check(&job, &result, err);
+    if (outcome == 0 && result.exit_code != 0)
         outcome = err_set(err, ERR_SYSTEM, "Try `cowfold run host -- sh -c :`.",
                           "a shell failed in the sandbox");
-    sandbox_destroy(NULL, runtime, record.id, &(struct err){0});
+    sandbox_destroy(NULL, runtime, sandbox.record.id, &(struct err){0});
     return outcome;
 }
 
@@ -148,7 +146,8 @@ static void check_namespaces(struct examination *exam)
     const struct store *store = &exam->runtime.store;
     struct idmap map = store->map;
     struct err err;
-    if ((store->fd >= 0 || idmap_detect(&map, &err) == 0) && spawn_call(enter, &map, &err) == 0)
+    if ((store->fd >= 0 || idmap_detect(&map, &err) == 0) &&
+        worker_call(NULL, &(struct worker){enter, .argument = &map}, NULL, &err) == 0)
         note(exam, "namespaces", "ok", "user namespaces can be made", NULL);
     else if (geteuid() == 0 && err.number == EPERM && has_few_ids() && !is_filtered())
         note(exam, "namespaces", "fail", "root of this container has too few ids to give away",
@@ -223,7 +222,7 @@ static void examine(struct examination *exam, const struct settings *settings)
     check_namespaces(exam);
     if (exam->failed)
         return;
-    sandbox_collect(&exam->runtime);
+    collect_all(NULL, &exam->runtime.store);
     check_ids(exam);
     /* Before any keeper shares our cgroup. */
     cgroup_host_prepare(&exam->runtime.cgroups, 0);

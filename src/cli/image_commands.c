@@ -15,6 +15,7 @@
 #include "cowfold/spec/reference.h"
 #include "cowfold/store/snapshot.h"
 #include "output.h"
+#include "progress_bar.h"
 
 struct fetch_flags {
     bool quiet;
@@ -31,7 +32,7 @@ struct prune_flags {
 
 static const struct arg prune_args[] = {
     {ARG("all", ARG_BOOL, struct prune_flags, all), .letter = 'a',
-     .help = "Remove named images too, unless a sandbox or a snapshot stands on them."},
+     .help = "Remove named images too, unless a sandbox or a snapshot uses them."},
     {0},
 };
 
@@ -41,17 +42,13 @@ static const char *title_of(const cJSON *entry)
     return name ? name : json_string(entry, "id");
 }
 
-static void show_nothing(void *listener, int64_t done, int64_t total, const char *message)
-{
-    (void)listener, (void)done, (void)total, (void)message;
-}
-
 static int fetch(const struct invocation *invocation, const char *action, int file, struct err *err)
 {
     const struct fetch_flags *flags = invocation->flags;
     const struct pull_request request = {.reference = invocation->operands.items[0],
                                          .settings = &invocation->settings.pull,
-                                         .progress = flags->quiet ? show_nothing : NULL};
+                                         .progress = flags->quiet ? NULL : progress_bar_show,
+                                         .listener = &(struct progress_bar){0}};
     AUTO_STORE(store);
     if (store_open(invocation->settings.general.store, &store, err) < 0)
         return -1;
@@ -190,7 +187,7 @@ static int find_snapshot(const struct store *store, const char *name, struct ima
     const struct mount_settings *mounts = &snapshot.settings.mounts;
     if (text_equal(snapshot.image.name, IMAGE_HOST))
         log_line(LOG_WARNING,
-                 "'%s' stands on the host image, so the archive has only what the "
+                 "'%s' uses the host image, so the archive has only what the "
                  "sandbox wrote, and not this machine's /usr",
                  name);
     if (mounts->project || mounts->volumes.count || mounts->caches.count)
@@ -346,7 +343,7 @@ const struct command image_commands[] = {
     {.name = "image rm",
      .alias = "rmi",
      .operands = "IMAGE...",
-     .summary = "Remove images. Layers stay while a sandbox stands on them.",
+     .summary = "Remove images. Layers stay while a sandbox uses them.",
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .run = remove_images},

@@ -5,8 +5,7 @@
 #include "cowfold/base/log.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "cowfold/keeper/fs_diff.h"
-#include "cowfold/proto/channel.h"
+#include "cowfold/client/sandbox.h"
 #include "cowfold/proto/net_journal.h"
 
 #define CHANGES_MOST 25000
@@ -15,7 +14,7 @@
 void job_report_done(struct job_report *job_report)
 {
     fd_close(&job_report->dir);
-    fd_close(&job_report->inventory);
+    fd_close(&job_report->files);
     string_set(&job_report->workdir, NULL);
     strv_done(&job_report->lasting);
     json_release(&job_report->document);
@@ -61,7 +60,7 @@ int job_report_start(struct job_report *job_report, struct runtime *runtime,
     for (size_t i = 0; i < COUNT(shared); i++)
         json_move(report, summary, shared[i]);
     if ((job_report->asked->report || job_report->asked->only_write.items) &&
-        (job_report->inventory = fs_diff_take(NULL, runtime, record->id, err)) < 0)
+        (job_report->files = job_note_files(NULL, runtime, record->id, err)) < 0)
         return -1;
     const struct mount_settings *mounts = &record->settings.mounts;
     if (note_lasting(&mounts->volumes, mount_spec_parse_volume, &job_report->lasting, err) < 0 ||
@@ -83,21 +82,10 @@ static void log_gap(struct err *err)
     log_err(err);
 }
 
-static cJSON *ask(const struct job_report *job_report, const char *op)
+static void add_usage(cJSON *report, const struct job_result *result, const struct usage *usage)
 {
-    struct err err;
-    AUTO_JSON cJSON *request = channel_request(op);
-    cJSON *reply =
-        sandbox_request(NULL, job_report->runtime, job_report->id, request, NULL, 0, &err);
-    if (!reply)
-        log_gap(&err);
-    return reply;
-}
-
-static void add_usage(cJSON *report, const cJSON *result, const cJSON *usage)
-{
-    int64_t whole = json_integer(usage, "peakMemoryBytes", 0);
-    int64_t peak = whole ? whole : json_integer(result, "residentBytes", 0);
+    int64_t whole = usage->memory_peak > 0 ? usage->memory_peak : 0;
+    int64_t peak = whole ? whole : result->resident;
     if (peak > 0) {
         json_add_integer(report, "peakMemoryBytes", peak);
         json_add_string(report, "peakMemoryOf", whole ? "sandbox" : "largest process");
@@ -106,11 +94,9 @@ static void add_usage(cJSON *report, const cJSON *result, const cJSON *usage)
         const char *name;
         bool hit;
     } limits[] = {
-        {"timeout", json_bool(result, "timedOut")},
-        {"memory", json_bool(result, "oomKilled") || json_integer(usage, "oomKills", 0) > 0},
-        {"cpu", json_integer(usage, "throttledPeriods", 0) > 0},
-        {"pids", json_integer(usage, "forksRefused", 0) > 0},
-        {"disk", json_bool(result, "diskExceeded")},
+        {"timeout", result->timed_out},  {"memory", result->oom_killed || usage->oom_kills > 0},
+        {"cpu", usage->throttled > 0},   {"pids", usage->forks_refused > 0},
+        {"disk", result->disk_exceeded},
     };
     cJSON *hit = json_add(report, "limitsHit", json_array());
     for (size_t i = 0; i < COUNT(limits); i++)
@@ -155,92 +141,96 @@ static bool is_scratch(const struct job_report *job_report, const char *path)
 }
 
 /* With `except`, scratch files are left out too. */
-static cJSON *list_changes(const struct job_report *job_report, const struct strv *except)
+static void list_changes(const struct job_report *job_report, const struct strv *except,
+                         struct fs_diff_reply *reply)
 {
     struct err err;
-    cJSON *reply = fs_diff_changes(NULL, job_report->runtime, job_report->id, job_report->inventory,
-                                   CHANGES_MOST, except, &err);
-    cJSON *changes = json_get(reply, "changes");
+    const struct fs_diff_request request = {CHANGES_MOST, except ? *except : (struct strv){0}};
+    if (ask_fs_diff(NULL, job_report->runtime, job_report->id, &request, &job_report->files, reply,
+                    &err) < 0)
+        log_gap(&err);
+    cJSON *changes = reply->changes;
     for (cJSON *change = changes ? changes->child : NULL, *next; change; change = next) {
         next = change->next;
         if (is_ours(job_report, change) ||
             (except && is_scratch(job_report, json_string(change, "path"))))
             cJSON_Delete(cJSON_DetachItemViaPointer(changes, change));
     }
-    if (!reply)
-        log_gap(&err);
-    return reply;
 }
 
 static void add_changes(const struct job_report *job_report)
 {
-    AUTO_JSON cJSON *all = list_changes(job_report, NULL);
-    json_move(job_report->document, all, "changes");
-    json_move(job_report->document, all, "changesTruncated");
+    AUTO(fs_diff_reply_done) struct fs_diff_reply all = {0};
+    list_changes(job_report, NULL, &all);
+    if (all.changes)
+        args_to_json(fs_diff_reply_fields, &all, job_report->document);
 }
 
 /* A list of its own, so that no number of allowed changes can cut it short. */
-static cJSON *list_unexpected(const struct job_report *job_report)
+static void list_unexpected(const struct job_report *job_report, struct fs_diff_reply *reply)
 {
     AUTO_STRV struct strv allowed = {0};
     strv_add_all(&allowed, &job_report->asked->only_write);
     if (job_report->lasting.count == 0)
         strv_add(&allowed, SCRATCH);
-    return list_changes(job_report, &allowed);
+    list_changes(job_report, &allowed, reply);
 }
 
 static int apply(const struct job_report *job_report, struct err *err)
 {
-    AUTO_JSON cJSON *request = channel_request("apply");
+    const struct review_request request = {.globs = job_report->asked->apply};
+    AUTO(apply_reply_done) struct apply_reply reply = {0};
     const cJSON *item;
-    json_add_strings(request, "globs", &job_report->asked->apply);
-    AUTO_JSON cJSON *reply =
-        sandbox_request(NULL, job_report->runtime, job_report->id, request, NULL, 0, err);
-    if (!reply)
+    if (ask_apply(NULL, job_report->runtime, job_report->id, &request, NULL, &reply, err) < 0)
         return err_prefix(err, "cannot apply the job's changes");
-    cJSON_ArrayForEach (item, json_get(reply, "refused"))
+    cJSON_ArrayForEach (item, reply.refused)
         log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
                  json_string(item, "reason"));
-    bool none = cJSON_GetArraySize(json_get(reply, "applied")) == 0;
-    json_move(job_report->document, reply, "applied");
-    json_move(job_report->document, reply, "refused");
-    if (!json_bool(reply, "complete"))
+    json_add_strings(job_report->document, "applied", &reply.applied);
+    json_add(job_report->document, "refused", TAKE(reply.refused));
+    if (!reply.complete)
         return err_set(err, ERR_POLICY, "Narrow --apply to the job's artefacts.",
                        "some changes were not applied");
-    if (none)
+    if (reply.applied.count == 0)
         log_line(LOG_WARNING, "no change matches --apply");
     return 0;
 }
 
-int job_report_settle(struct job_report *job_report, const cJSON *result, struct err *err)
+int job_report_settle(struct job_report *job_report, const struct job_result *result,
+                      struct err *err)
 {
     const struct job_report_settings *asked = job_report->asked;
     cJSON *report = job_report->document;
-    int64_t exit_code = json_integer(result, "exitCode", EXIT_OURS);
+    int64_t exit_code = result->exit_code;
     if (!report)
         return 0;
     json_add_owned(report, "finishedAt", clock_iso8601(clock_wall()));
     json_add_integer(report, "durationMs", clock_now() - job_report->started);
     json_add_integer(report, "commandExitCode", exit_code);
-    json_add_bool(report, "timedOut", json_bool(result, "timedOut"));
-    json_add_string(report, "ended", json_string(result, "ended"));
+    json_add_bool(report, "timedOut", result->timed_out);
+    json_add_string(report, "ended", result->ended);
 
     /* First, or a process that the job left could write or connect after we had looked. */
-    AUTO_JSON cJSON *killed = ask(job_report, "kill-all");
-    AUTO_JSON cJSON *state = killed ? ask(job_report, "describe") : NULL;
-    add_usage(report, result, json_get(state, "usage"));
-    if (state)
-        add_connections(report, json_get(state, "connections"),
-                        json_get(killed, "deniedConnections"));
-    if (state && asked->report)
+    AUTO(kill_reply_done) struct kill_reply killed = {0};
+    AUTO(description_done) struct description state = {0};
+    AUTO(fs_diff_reply_done) struct fs_diff_reply unexpected = {0};
+    bool stopped =
+        ask_kill_all(NULL, job_report->runtime, job_report->id, NULL, NULL, &killed, err) == 0 &&
+        ask_describe(NULL, job_report->runtime, job_report->id, NULL, NULL, &state, err) == 0;
+    add_usage(report, result, &state.usage);
+    if (stopped)
+        add_connections(report, state.connections, killed.denials);
+    else
+        log_gap(err);
+    if (stopped && asked->report)
         add_changes(job_report);
-    AUTO_JSON cJSON *unexpected =
-        state && asked->only_write.items ? list_unexpected(job_report) : NULL;
-    if (job_report_judge(asked, unexpected, report, err) < 0)
+    if (stopped && asked->only_write.items)
+        list_unexpected(job_report, &unexpected);
+    if (job_report_judge(asked, &unexpected, report, err) < 0)
         return -1;
     if (exit_code != 0 || asked->apply.count == 0)
         return 0;
-    if (!state)
+    if (!stopped)
         return err_set(err, ERR_SYSTEM, "Run the job again, and let it finish.",
                        "nothing was applied, because the job is not known to have stopped");
     return apply(job_report, err);

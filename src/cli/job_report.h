@@ -31,12 +31,12 @@ struct job_report {
     const char *id;
     char *workdir;
     struct strv lasting; /* the mounts in /tmp, which are no scratch space */
-    int inventory;
+    int files;           /* see job_note_files */
     int64_t started;
 };
 
 #define AUTO_JOB_REPORT(name)                                                                      \
-    AUTO(job_report_done) struct job_report name = {.dir = -1, .inventory = -1}
+    AUTO(job_report_done) struct job_report name = {.dir = -1, .files = -1}
 
 /* Refuses a report that could not be written. */
 int job_report_open(struct job_report *job_report, const struct job_report_settings *asked,
@@ -50,13 +50,14 @@ int job_report_start(struct job_report *job_report, struct runtime *runtime,
 /* Once the job has ended with `result` (job.h): kills what it left running, gathers the evidence,
  * and applies the artefacts. Fails if the job strayed, if that cannot be known, or if an artefact
  * was refused. Without CI options it does nothing. */
-int job_report_settle(struct job_report *job_report, const cJSON *result, struct err *err);
+int job_report_settle(struct job_report *job_report, const struct job_result *result,
+                      struct err *err);
 
 /* Writes the report, if one was asked for, with our exit status. `failure` may be NULL. */
 int job_report_write(struct job_report *job_report, int status, const struct err *failure,
                      struct err *err);
 
-/* The verdict on the changes that no glob covers (inventory.h) and on the report's connections. A
+/* The verdict on the changes that no glob covers  and on the report's connections. A
  * list that is absent or cut short fails its guard. Adds `strays` to the report. */
-int job_report_judge(const struct job_report_settings *asked, const cJSON *unexpected,
-                     cJSON *report, struct err *err);
+int job_report_judge(const struct job_report_settings *asked,
+                     const struct fs_diff_reply *unexpected, cJSON *report, struct err *err);

@@ -18,13 +18,13 @@ static bool is_on_the_way(const struct strv *globs, const cJSON *change)
     return false;
 }
 
-static int judge_changes(const struct strv *globs, const cJSON *unexpected, cJSON *report,
-                         struct err *err)
+static int judge_changes(const struct strv *globs, const struct fs_diff_reply *unexpected,
+                         cJSON *report, struct err *err)
 {
     cJSON *strays = json_add(report, "strays", json_array());
     const cJSON *change;
     size_t count = 0;
-    cJSON_ArrayForEach (change, json_get(unexpected, "changes")) {
+    cJSON_ArrayForEach (change, unexpected->changes) {
         if (is_on_the_way(globs, change))
             continue;
         json_add_string(strays, NULL, json_string(change, "path"));
@@ -36,7 +36,7 @@ static int judge_changes(const struct strv *globs, const cJSON *unexpected, cJSO
         return err_set(err, ERR_POLICY, "If that is expected, add an --only-write for it.",
                        "the job changed '%.300s'%s, which --only-write does not allow",
                        strays->child->valuestring, count > 1 ? " and more" : "");
-    if (!cJSON_IsFalse(json_get(unexpected, "changesTruncated")))
+    if (!unexpected->changes || unexpected->truncated)
         return err_set(err, ERR_POLICY,
                        "Have the job remove its deepest directories, and let it finish.",
                        "--only-write fails, because not all of the job's changes could be listed");
@@ -58,8 +58,8 @@ static int judge_connections(const cJSON *report, struct err *err)
                    denied->child->next ? " and more" : "");
 }
 
-int job_report_judge(const struct job_report_settings *asked, const cJSON *unexpected,
-                     cJSON *report, struct err *err)
+int job_report_judge(const struct job_report_settings *asked,
+                     const struct fs_diff_reply *unexpected, cJSON *report, struct err *err)
 {
     /* A list that the configuration gave empty has `items`, and allows nothing. */
     if (asked->only_write.items && judge_changes(&asked->only_write, unexpected, report, err) < 0)

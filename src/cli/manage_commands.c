@@ -69,19 +69,18 @@ static bool passes(const struct filter_flags *filter, const struct record *recor
            clock_wall() - record->created >= filter->older_than;
 }
 
-/* Oldest first. */
-static cJSON *describe_all(const struct invocation *invocation, struct runtime *runtime,
-                           const struct filter_flags *filter, struct err *err)
+/* Oldest first. With `ids`, only those sandboxes. */
+static cJSON *describe_all(struct runtime *runtime, const struct filter_flags *filter,
+                           const struct strv *ids, struct err *err)
 {
     AUTO(record_list_done) struct record_list records = {0};
-    if (cli_open_runtime(invocation, runtime, err) < 0 ||
-        record_list_read(&runtime->store, &records, err) < 0)
+    if (record_list_read(&runtime->store, &records, err) < 0)
         return NULL;
-    cJSON *rows = json_array();
-    for (size_t i = 0; i < records.count; i++)
-        if (passes(filter, &records.items[i]))
-            json_add(rows, NULL, sandbox_describe(NULL, runtime, &records.items[i]));
-    return rows;
+    for (size_t i = records.count; i-- > 0;)
+        if (!passes(filter, &records.items[i]) ||
+            (ids && ids->count && !strv_contains(ids, records.items[i].id)))
+            record_list_remove(&records, i);
+    return sandbox_describe_all(NULL, runtime, records.items, records.count);
 }
 
 static int ls(struct invocation *invocation, struct err *err)
@@ -93,7 +92,9 @@ static int ls(struct invocation *invocation, struct err *err)
     };
     const struct filter_flags *flags = invocation->flags;
     AUTO_RUNTIME(runtime);
-    AUTO_JSON cJSON *rows = describe_all(invocation, &runtime, flags, err);
+    if (cli_open_runtime(invocation, &runtime, err) < 0)
+        return -1;
+    AUTO_JSON cJSON *rows = describe_all(&runtime, flags, NULL, err);
     cJSON *row;
     if (!rows)
         return -1;
@@ -121,11 +122,11 @@ static int stats(struct invocation *invocation, struct err *err)
     };
     const struct listing_flags *flags = invocation->flags;
     AUTO_RUNTIME(runtime);
-    AUTO_JSON cJSON *all = describe_all(invocation, &runtime, &(struct filter_flags){0}, err);
+
     AUTO_JSON cJSON *rows = json_array();
     cJSON *sandbox;
     AUTO_STRV struct strv chosen = {0};
-    if (!all)
+    if (cli_open_runtime(invocation, &runtime, err) < 0)
         return -1;
     STRV_FOREACH (key, &invocation->operands) {
         char *id = record_resolve(&runtime.store, key, true, err);
@@ -133,9 +134,13 @@ static int stats(struct invocation *invocation, struct err *err)
             return -1;
         strv_add_owned(&chosen, id);
     }
+    AUTO_JSON cJSON *all = describe_all(&runtime, &(struct filter_flags){0}, &chosen, err);
+    if (!all)
+        return -1;
     cJSON_ArrayForEach (sandbox, all) {
-        if (chosen.count && !strv_contains(&chosen, json_string(sandbox, "sandboxId")))
-            continue;
+        if (text_equal(json_string(sandbox, "status"), SANDBOX_NOT_RESPONDING))
+            log_line(LOG_WARNING, "the sandbox %s is not responding",
+                     json_string(sandbox, "sandboxId"));
         cJSON *row = json_add(rows, NULL, json_copy(json_get(sandbox, "usage")));
         if (row) {
             json_move(row, sandbox, "sandboxId");
@@ -222,10 +227,12 @@ static int gc(struct invocation *invocation, struct err *err)
 {
     const struct filter_flags *filter = invocation->flags;
     AUTO_RUNTIME(runtime);
+    if (cli_open_runtime(invocation, &runtime, err) < 0)
+        return -1;
     /* With no filter, only what has crashed or expired goes, so nobody's work is lost. */
     if (!filter->labels.count && !filter->older_than && !filter->idle)
-        return cli_open_runtime(invocation, &runtime, err);
-    AUTO_JSON cJSON *rows = describe_all(invocation, &runtime, filter, err);
+        return 0;
+    AUTO_JSON cJSON *rows = describe_all(&runtime, filter, NULL, err);
     const cJSON *row;
     cJSON_ArrayForEach (row, rows) {
         if (filter->idle && json_integer(row, "idleMs", 0) < 0)

@@ -30,8 +30,8 @@ static void add_bar(struct buf *out, const char *label, int64_t done, int64_t to
     add_row(out, row, columns);
 }
 
-void progress_bar_show(struct progress_bar *bars, const char *title, int64_t fetched,
-                       int64_t unpacked, int64_t total)
+static void show(struct progress_bar *bars, const char *title, int64_t fetched, int64_t unpacked,
+                 int64_t total)
 {
     AUTO_BUF struct buf out = {0};
     AUTO_FREE char *printable = text_printable(title);
@@ -56,9 +56,13 @@ void progress_bar_show(struct progress_bar *bars, const char *title, int64_t fet
     fd_write_all(STDERR_FILENO, out.data, out.length);
 }
 
-void progress_bar_clear(struct progress_bar *bars)
+void progress_bar_show(void *opaque, const struct pull_progress *progress)
 {
-    if (bars->has_bars)
+    struct progress_bar *bars = opaque;
+    if (progress) {
+        show(bars, progress->title, progress->fetched, progress->unpacked, progress->total);
+    } else if (bars->has_bars) {
         fd_write_all(STDERR_FILENO, ERASE_BARS, strlen(ERASE_BARS));
-    bars->has_bars = false;
+        bars->has_bars = false;
+    }
 }

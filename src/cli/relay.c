@@ -155,26 +155,30 @@ static void drain(struct relay *relay)
     }
 }
 
-static cJSON *carry(struct relay *relay, struct err *err)
+static int carry(struct relay *relay, struct job_result *result, struct err *err)
 {
+    struct call *call = &relay->running->call;
     for (;;) {
-        if (turn(relay, relay->running->socket, NO_DEADLINE) <= 0)
+        if (turn(relay, call->socket, call->next_check) <= 0) {
+            if (call_check(call, err) < 0)
+                return -1;
             continue;
+        }
         AUTO_CLOSE int terminal = -1;
-        AUTO_JSON cJSON *message = job_receive(NULL, relay->running, &terminal, err);
-        if (!json_bool(message, "opened")) {
+        int received = job_receive(NULL, relay->running, result, &terminal, err);
+        if (!result->opened) {
             drain(relay);
-            return TAKE(message);
+            return received;
         }
         fd_close(&relay->terminal);
         relay->terminal = fd_take(&terminal);
         if (use_terminal(relay, err) < 0)
-            return NULL;
+            return -1;
     }
 }
 
-cJSON *relay_run(struct runtime *runtime, const char *id, struct job *job,
-                 const struct terminal_settings *terminal, struct err *err)
+int relay_run(const struct relay_target *target, struct job *job,
+              const struct terminal_settings *terminal, struct job_result *result, struct err *err)
 {
     AUTO_RUNNING_JOB(running);
     AUTO(relay_done)
@@ -190,29 +194,26 @@ cJSON *relay_run(struct runtime *runtime, const char *id, struct job *job,
         job->rows = window_size().ws_row;
         job->columns = window_size().ws_col;
     } else if (terminal->interactive) {
-        if (fd_pipe(&input, &relay.input) < 0 || fd_set_nonblocking(relay.input) < 0) {
-            err_errno(err, NULL, "cannot make a pipe");
-            return NULL;
-        }
+        if (fd_pipe(&input, &relay.input) < 0 || fd_set_nonblocking(relay.input) < 0)
+            return err_errno(err, NULL, "cannot make a pipe");
         pump_connect(&relay.pumps[INPUT], STDIN_FILENO, relay.input);
     }
-    if (job_start(NULL, runtime, id, job, input, &running, err) < 0)
-        return NULL;
+    int started = job_start(NULL, target->runtime, target->id, job, input, &running, err);
+    /* If the sandbox has failed to come up, that is the cause. */
+    if ((target->starting && sandbox_await(NULL, target->starting, err) < 0) || started < 0)
+        return -1;
     fd_close(&input);
-    if (catch_signals(&relay) < 0) {
-        err_errno(err, NULL, "cannot catch signals");
-        return NULL;
-    }
+    if (catch_signals(&relay) < 0)
+        return err_errno(err, NULL, "cannot catch signals");
     if (!terminal->tty) {
         pump_connect(&relay.pumps[OUTPUT], running.output[0], STDOUT_FILENO);
         pump_connect(&relay.pumps[ERRORS], running.output[1], STDERR_FILENO);
     }
-    AUTO_JSON cJSON *result = carry(&relay, err);
+    if (carry(&relay, result, err) < 0)
+        return -1;
     errno = relay.pumps[OUTPUT].error;
     /* A reader that has had enough is no failure. A full disk is. */
-    if (result && errno && errno != EPIPE) {
-        err_errno(err, "Check where the output goes.", "cannot write the command's output");
-        return NULL;
-    }
-    return TAKE(result);
+    if (errno && errno != EPIPE)
+        return err_errno(err, "Check where the output goes.", "cannot write the command's output");
+    return 0;
 }

@@ -3,7 +3,13 @@
 #pragma once
 
 #include "cowfold/client/job.h"
+#include "cowfold/client/sandbox.h"
 
-/* Returns the keeper's result (job.h). */
-cJSON *relay_run(struct runtime *runtime, const char *id, struct job *job,
-                 const struct terminal_settings *terminal, struct err *err);
+struct relay_target {
+    struct runtime *runtime;
+    const char *id;
+    struct new_sandbox *starting; /* if it may not be ready yet */
+};
+
+int relay_run(const struct relay_target *target, struct job *job,
+              const struct terminal_settings *terminal, struct job_result *result, struct err *err);

@@ -7,36 +7,35 @@
 #include "cowfold/store/limits.h"
 #include "job_report.h"
 #include "output.h"
+#include "progress_bar.h"
 #include "relay.h"
 
-static int describe_sandbox(struct invocation *invocation, struct runtime *runtime,
-                            struct record *record, struct err *err)
+static int plan_sandbox(struct invocation *invocation, struct runtime *runtime, bool persistent,
+                        struct new_sandbox *sandbox, struct err *err)
 {
-    const struct settings *settings = &invocation->settings;
-    const struct pull_request image = {.reference = invocation->operands.items[0],
-                                       .settings = &settings->pull};
-    settings_copy(settings, &record->settings);
-    /* Limits come first: a refusal should not follow a long pull, and on cgroup v2 we must still be
-     * alone in our cgroup. */
-    if (runtime_open(runtime, settings, err) < 0 ||
-        limits_settle(&runtime->cgroups, &runtime->store.map, &(struct limit_settings){0}, record,
-                      &invocation->warnings, err) < 0)
-        return -1;
-    sandbox_collect(runtime);
-    return sandbox_choose_image(NULL, runtime, &image, record, &invocation->warnings, err);
+    const struct sandbox_order order = {.settings = &invocation->settings,
+                                        .image = {.reference = invocation->operands.items[0],
+                                                  .settings = &invocation->settings.pull,
+                                                  .progress = progress_bar_show,
+                                                  .listener = &(struct progress_bar){0}},
+                                        .persistent = persistent};
+    return cli_open_runtime(invocation, runtime, err) < 0
+               ? -1
+               : sandbox_plan(NULL, runtime, &order, sandbox, err);
 }
 
 static int start_sandbox(const struct invocation *invocation, struct runtime *runtime,
-                         struct record *record, bool ahead, struct err *err)
+                         struct new_sandbox *sandbox, bool early, struct err *err)
 {
     const cJSON *port;
     cli_warn(&invocation->warnings);
-    AUTO_JSON cJSON *description =
-        ahead ? sandbox_begin(runtime, record, err) : sandbox_create(NULL, runtime, record, err);
-    cJSON_ArrayForEach (port, json_get(description, "ports"))
+    cli_warn(&sandbox->warnings);
+    if (sandbox_create(NULL, runtime, sandbox, early, err) < 0)
+        return -1;
+    cJSON_ArrayForEach (port, sandbox->description.ports)
         log_line(LOG_NOTICE, "port %d is at %s", (int)json_integer(port, "port", 0),
                  json_string(port, "url"));
-    return description ? 0 : -1;
+    return 0;
 }
 
 static int choose_command(const struct invocation *invocation, const struct image *image,
@@ -58,24 +57,24 @@ static int choose_command(const struct invocation *invocation, const struct imag
 }
 
 /* Says on stderr what the exit status alone cannot, and returns that status. */
-static int conclude(const cJSON *result)
+static int conclude(const struct job_result *result)
 {
     const cJSON *denial;
-    cJSON_ArrayForEach (denial, json_get(result, "deniedConnections"))
+    cJSON_ArrayForEach (denial, result->denials)
         log_line(LOG_NOTICE, "denied a connection to %s. %s", json_string(denial, "destination"),
                  json_string(denial, "hint"));
-    if (json_bool(result, "timedOut"))
+    if (result->timed_out)
         log_line(LOG_NOTICE, "the command timed out and was killed: see --timeout");
-    if (json_bool(result, "oomKilled"))
+    if (result->oom_killed)
         log_line(LOG_NOTICE, "a process was killed for lack of memory: see --memory");
-    if (json_bool(result, "diskExceeded"))
+    if (result->disk_exceeded)
         log_line(LOG_NOTICE,
                  "the sandbox's processes were killed for lack of disk space: see --disk");
-    if (json_bool(result, "lost"))
+    if (result->lost)
         log_line(LOG_NOTICE, "the command was killed with the sandbox's init");
-    if (json_string(result, "ended"))
-        log_line(LOG_NOTICE, "the sandbox %s", json_string(result, "ended"));
-    return (int)json_integer(result, "exitCode", EXIT_OURS);
+    if (result->ended)
+        log_line(LOG_NOTICE, "the sandbox %s", result->ended);
+    return (int)result->exit_code;
 }
 
 /* Returns -1 if cowfold failed or the job strayed. *status is set once the job has ended. */
@@ -84,30 +83,34 @@ static int run_job(struct invocation *invocation, struct job_report *job_report,
 {
     const struct settings *settings = &invocation->settings;
     AUTO_RUNTIME(runtime);
-    AUTO_RECORD struct record record = {0};
+    AUTO_NEW_SANDBOX(sandbox);
+    const struct record *record = &sandbox.record;
+    AUTO_JOB_RESULT struct job_result result = {0};
     AUTO_JOB struct job job = {.timeout = settings->process.timeout, .make_workdir = true};
     /* Unless a report or a port needs the sandbox, the job is queued while that starts, and we do
      * not stay for its end. */
     job.last = !job_report->document && settings->network.ports.count == 0;
-    if (describe_sandbox(invocation, &runtime, &record, err) < 0 ||
-        choose_command(invocation, &record.image, &job.argv, err) < 0 ||
-        start_sandbox(invocation, &runtime, &record, job.last, err) < 0)
+    /* This keeper is gone when we are, and so shows no more of our command line than we do. */
+    runtime.fork_keeper = invocation->keeper;
+    if (plan_sandbox(invocation, &runtime, false, &sandbox, err) < 0 ||
+        choose_command(invocation, &record->image, &job.argv, err) < 0 ||
+        start_sandbox(invocation, &runtime, &sandbox, job.last, err) < 0)
         return -1;
     if (!settings->process.workdir && !settings->mounts.project) {
-        const char *own = record.image.workdir ? record.image.workdir : "";
+        const char *own = record->image.workdir ? record->image.workdir : "";
         job.workdir = string_format("%s%s", *own == '/' ? "" : "/", own);
     }
-    AUTO_JSON cJSON *result = job_report_start(job_report, &runtime, &record, &job, err) < 0
-                                  ? NULL
-                                  : relay_run(&runtime, record.id, &job, &settings->terminal, err);
-    if (result)
-        *status = conclude(result);
-    int outcome = result ? job_report_settle(job_report, result, err) : -1;
+    const struct relay_target target = {&runtime, record->id, &sandbox};
+    bool ran = job_report_start(job_report, &runtime, record, &job, err) == 0 &&
+               relay_run(&target, &job, &settings->terminal, &result, err) == 0;
+    if (ran)
+        *status = conclude(&result);
+    int outcome = ran ? job_report_settle(job_report, &result, err) : -1;
     /* That the command never started explains whatever else went wrong. */
-    if (job_check(&job, result, err) < 0)
+    if (job_check(&job, &result, err) < 0)
         outcome = -1;
     struct err removal;
-    if (!json_bool(result, "retired") && sandbox_destroy(NULL, &runtime, record.id, &removal) < 0)
+    if (!result.retired && sandbox_destroy(NULL, &runtime, record->id, &removal) < 0)
         log_err(&removal);
     return outcome;
 }
@@ -132,13 +135,13 @@ static int run(struct invocation *invocation, struct err *err)
 static int create(struct invocation *invocation, struct err *err)
 {
     AUTO_RUNTIME(runtime);
-    AUTO_RECORD struct record record = {.persistent = true};
+    AUTO_NEW_SANDBOX(sandbox);
     if (invocation->settings.run.entrypoint)
         strv_add(&invocation->warnings, "--entrypoint has no effect: create starts no command.");
-    if (describe_sandbox(invocation, &runtime, &record, err) < 0 ||
-        start_sandbox(invocation, &runtime, &record, false, err) < 0)
+    if (plan_sandbox(invocation, &runtime, true, &sandbox, err) < 0 ||
+        start_sandbox(invocation, &runtime, &sandbox, false, err) < 0)
         return -1;
-    output_line("%s", record.id);
+    output_line("%s", sandbox.record.id);
     return 0;
 }
 
@@ -155,11 +158,13 @@ static int exec(struct invocation *invocation, struct err *err)
                                                            : record.settings.process.timeout};
     strv_add_array(&job.argv, (const char *const *)invocation->operands.items + 1);
     strv_add_all(&job.env, &process->env);
-    AUTO_JSON cJSON *result =
-        relay_run(&runtime, record.id, &job, &invocation->settings.terminal, err);
-    if (job_check(&job, result, err) < 0)
+    AUTO_JOB_RESULT struct job_result result = {0};
+    if (relay_run(&(struct relay_target){&runtime, record.id, NULL}, &job,
+                  &invocation->settings.terminal, &result, err) < 0)
+        return -1;
+    if (job_check(&job, &result, err) < 0)
         log_fatal(err);
-    return result ? conclude(result) : -1;
+    return conclude(&result);
 }
 
 const struct command run_commands[] = {

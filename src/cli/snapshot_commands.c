@@ -1,33 +1,29 @@
 /* snapshot create, restore, ls and rm. */
 #include "command.h"
 #include "cowfold/base/log.h"
-#include "cowfold/proto/channel.h"
 #include "cowfold/store/snapshot.h"
 #include "output.h"
 
-static int ask(const struct invocation *invocation, const char *op, struct err *err)
+static int create(struct invocation *invocation, struct err *err)
 {
     AUTO_RUNTIME(runtime);
     AUTO_RECORD struct record record = {0};
-    AUTO_JSON cJSON *request = channel_request(op);
-    json_add_string(request, "name", snapshot_name(invocation->operands.items[1]));
-    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
+    const struct by_name request = {(char *)snapshot_name(invocation->operands.items[1])};
+    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0 ||
+        ask_snapshot(NULL, &runtime, record.id, &request, NULL, NULL, err) < 0)
         return -1;
-    AUTO_JSON cJSON *reply = sandbox_request(NULL, &runtime, record.id, request, NULL, 0, err);
-    return reply ? 0 : -1;
-}
-
-static int create(struct invocation *invocation, struct err *err)
-{
-    if (ask(invocation, "snapshot", err) < 0)
-        return -1;
-    output_line(SNAPSHOT_PREFIX "%s", snapshot_name(invocation->operands.items[1]));
+    output_line(SNAPSHOT_PREFIX "%s", request.name);
     return 0;
 }
 
 static int restore(struct invocation *invocation, struct err *err)
 {
-    return ask(invocation, "restore", err);
+    AUTO_RUNTIME(runtime);
+    AUTO_RECORD struct record record = {0};
+    const struct by_name request = {(char *)snapshot_name(invocation->operands.items[1])};
+    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
+        return -1;
+    return ask_restore(NULL, &runtime, record.id, &request, NULL, NULL, err);
 }
 
 static int ls(struct invocation *invocation, struct err *err)

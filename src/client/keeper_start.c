@@ -1,174 +1,121 @@
-/* Starting a keeper. It is a fork of the front and not a new program, which saves a millisecond. */
+#include "keeper_start.h"
+
+#include <fcntl.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "cowfold/backend/root.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/spawn.h"
 #include "cowfold/base/text.h"
-#include "cowfold/base/uuid.h"
-#include "cowfold/client/sandbox.h"
-#include "cowfold/keeper/keeper.h"
-#include "cowfold/proto/channel.h"
 #include "cowfold/store/limits.h"
-#include "cowfold/store/snapshot.h"
+#include "cowfold/store/net_secret.h"
 
-int runtime_open(struct runtime *runtime, const struct settings *settings, struct err *err)
+/* A keeper that has only just been started may be slow to read. */
+static const struct request_type launch_type = {"start", keeper_start_fields, description_fields,
+                                                0,       3 * PROMPTLY,        REQUEST_LASTS};
+
+static void copy_variables(const struct strv *names, struct strv *env)
 {
-    return runtime->store.fd >= 0 ? 0 : store_open(settings->general.store, &runtime->store, err);
+    STRV_FOREACH (name, names)
+        if (getenv(name))
+            strv_format(env, "%s=%s", name, getenv(name));
 }
 
-void runtime_close(struct runtime *runtime)
+/* A keeper finds the host's utilities by these, and ~ in git's settings. The rest is its gateway's.
+ */
+static void choose_environment(const struct record *record, struct strv *env)
 {
-    store_close(&runtime->store);
-    cgroup_host_done(&runtime->cgroups);
-    fd_close(&runtime->program);
-    fd_close(&runtime->launching);
-    fd_close(&runtime->lifeline);
-    fd_close(&runtime->lifeline_hold);
+    AUTO_STRV struct strv names = {0};
+    STRV_ADD(&names, "PATH", "HOME");
+    if (!text_equal(record->settings.network.mode, "none"))
+        STRV_ADD(&names, "SSL_CERT_FILE", "SSL_CERT_DIR", "http_proxy", "https_proxy", "no_proxy",
+                 "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY");
+    net_secret_variables(&record->settings.network, &names);
+    copy_variables(&names, env);
 }
 
-void runtime_end_sandboxes(struct runtime *runtime, int64_t deadline)
+/* This very executable, even if an upgrade has replaced or deleted it since. */
+static pid_t execute_keeper(const char *id, const int fds[KEEPER_FD_COUNT], struct err *err)
 {
-    fd_close(&runtime->lifeline);
-    /* They see the end of file now, and we see it when the last of them has exited. */
-    if (shutdown(runtime->lifeline_hold, SHUT_WR) == 0)
-        task_wait(NULL, runtime->lifeline_hold, POLLIN, deadline);
+    AUTO_STRV struct strv names = {0};
+    AUTO_STRV struct strv env = {0};
+    /* These are read before it can be told anything. */
+    STRV_ADD(&names, "LD_LIBRARY_PATH", "ASAN_OPTIONS", "UBSAN_OPTIONS");
+    copy_variables(&names, &env);
+    const char *const *environment =
+        env.items ? (const char *const *)env.items : (const char *const[]){NULL};
+    return spawn_as("/proc/self/exe", (const char *const[]){KEEPER_NAME, id, NULL}, environment,
+                    fds, KEEPER_FD_COUNT, err);
 }
 
-static bool is_root(const char *user)
+static pid_t fork_keeper(keeper_entry *entry, int fds[KEEPER_FD_COUNT], struct err *err)
 {
-    return !*user || text_equal(user, "0") || text_equal(user, "root") || text_equal(user, "0:0") ||
-           text_equal(user, "root:root");
+    static const int kept[] = {KEEPER_FD_CREATOR, KEEPER_FD_STORE,    KEEPER_FD_INIT,
+                               KEEPER_FD_GATEWAY, KEEPER_FD_LIFELINE, KEEPER_FD_LOG};
+    pid_t pid = fork();
+    if (pid != 0)
+        return pid < 0 ? err_errno(err, NULL, "cannot start the sandbox's keeper") : pid;
+    int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    for (size_t i = 0; i < KEEPER_FD_COUNT; i++)
+        fds[i] = fds[i] < 0 ? null : fds[i];
+    if (null >= 0 && fd_arrange(fds, KEEPER_FD_COUNT) == 0 &&
+        fd_close_others(kept, COUNT(kept)) == 0)
+        entry();
+    _exit(1);
 }
 
-/* A fork has its snapshot's variables and user, beneath its own. All else is its own policy. */
-static int fork_snapshot(const struct store *store, const char *name, struct record *record,
-                         struct err *err)
-{
-    AUTO_RECORD struct record snapshot = {0};
-    struct process_settings *own = &record->settings.process;
-    struct process_settings *inherited = &snapshot.settings.process;
-    if (snapshot_read(store, name, &snapshot, err) < 0 ||
-        snapshot_adopt(&snapshot, record, err) < 0)
-        return -1;
-    record->snapshot = string_copy(name);
-    /* What one operator set may be a secret, which another's tool calls must not get. */
-    strv_put_beneath(&own->env, record->server ? &inherited->call_env : &inherited->env);
-    strv_put_beneath(&own->call_env, &inherited->call_env);
-    if (!own->user)
-        own->user = TAKE(inherited->user);
-    return 0;
-}
-
-int sandbox_choose_image(struct task *task, struct runtime *runtime,
-                         const struct pull_request *request, struct record *record,
-                         struct strv *warnings, struct err *err)
-{
-    struct image *image = &record->image;
-    if (text_after(request->reference, SNAPSHOT_PREFIX))
-        return fork_snapshot(&runtime->store, snapshot_name(request->reference), record, err);
-    if (text_equal(request->reference, IMAGE_HOST))
-        root_host_image(image);
-    else if (pull_obtain(task, &runtime->store, request, image, err) < 0)
-        return -1;
-    if (!image->user || (!is_root(image->user) && !idmap_is_single(&runtime->store.map)))
-        return 0;
-    if (!is_root(image->user) && !record->settings.process.user)
-        strv_format(
-            warnings,
-            "the image's user '%s' cannot exist without a range in /etc/subuid, so commands "
-            "run as the sandbox's root. See `cowfold doctor`.",
-            image->user);
-    string_set(&image->user, NULL);
-    return 0;
-}
-
-/* Returns the socket that the keeper reports on. */
-static int start_keeper(struct runtime *runtime, struct record *record, bool resume,
-                        struct err *err)
+int keeper_start(struct task *task, struct runtime *runtime, const struct record *record,
+                 bool resume, struct call *launch, struct err *err)
 {
     AUTO_CLOSE int ours = -1;
     AUTO_CLOSE int theirs = -1;
-    if (runtime->program < 0 && (runtime->program = launch_load_program(err)) < 0)
+    if (runtime_prepare(runtime, record, err) < 0)
         return -1;
-    bool needs_lifeline = !record->persistent && runtime->lifeline < 0;
-    pid_t pid =
-        (needs_lifeline && fd_pair(SOCK_STREAM, &runtime->lifeline, &runtime->lifeline_hold) < 0) ||
-                fd_pair(SOCK_STREAM | SOCK_NONBLOCK, &ours, &theirs) < 0
-            ? -1
-            : fork();
-    if (pid < 0)
-        return err_errno(err, NULL, "cannot start the sandbox's keeper");
-    if (pid == 0)
-        keeper_main(&(struct keeper_start){.store = &runtime->store,
-                                           .cgroups = &runtime->cgroups,
-                                           .record = record,
-                                           .resume = resume,
-                                           .program = runtime->program,
-                                           .lifeline = record->persistent ? -1 : runtime->lifeline,
-                                           .creator = theirs});
-    return fd_take(&ours);
-}
-
-static int await_init(struct task *task, int keeper, struct err *err)
-{
-    AUTO_JSON cJSON *ready = channel_receive(task, keeper, NULL, 0, err);
-    return ready ? 0 : -1;
-}
-
-static cJSON *await_launch(struct task *task, int keeper, struct err *err)
-{
-    AUTO_JSON cJSON *description = keeper < 0 ? NULL : channel_receive(task, keeper, NULL, 0, err);
-    return description && await_init(task, keeper, err) == 0 ? TAKE(description) : NULL;
-}
-
-static int start_new(struct runtime *runtime, struct record *record, struct err *err)
-{
-    char id[UUID_SIZE];
-    const char *name = record->settings.life.name;
-    if (name && settings_check_name("sandbox", name, err) < 0)
+    if (fd_pair(SOCK_STREAM | SOCK_NONBLOCK, &ours, &theirs) < 0)
+        return err_errno(err, NULL, "cannot make a socket for the sandbox");
+    AUTO(keeper_start_done)
+    struct keeper_start start = {.store = string_copy(runtime->store.path),
+                                 .record = record_to_json(record),
+                                 .resume = resume,
+                                 .cgroups_unified = runtime->cgroups.unified,
+                                 .log_level = log_threshold(),
+                                 .logs_to_file = log_file_fd() >= 0};
+    choose_environment(record, &start.env);
+    for (size_t i = 0; i < CONTROLLERS; i++)
+        start.cgroup_parents[i] = string_copy(runtime->cgroups.parents[i]);
+    int fds[KEEPER_FD_COUNT] = {
+        -1,
+        -1,
+        -1,
+        [KEEPER_FD_CREATOR] = theirs,
+        [KEEPER_FD_STORE] = runtime->store.fd,
+        [KEEPER_FD_INIT] = runtime->init,
+        [KEEPER_FD_GATEWAY] = runtime->gateway,
+        [KEEPER_FD_LIFELINE] = record->persistent ? -1 : runtime->lifeline,
+        [KEEPER_FD_LOG] = log_file_fd(),
+    };
+    if ((runtime->fork_keeper ? fork_keeper(runtime->fork_keeper, fds, err)
+                              : execute_keeper(record->id, fds, err)) < 0)
         return -1;
-    uuid_generate(id);
-    string_set(&record->id, id);
-    record->created = clock_wall();
-    return start_keeper(runtime, record, false, err);
+    fd_close(&theirs);
+    *launch = CALL(&launch_type, &runtime->store, record->id);
+    return call_start(task, launch, fd_take(&ours), &start, NULL, err);
 }
 
-cJSON *sandbox_create(struct task *task, struct runtime *runtime, struct record *record,
-                      struct err *err)
-{
-    AUTO_CLOSE int keeper = start_new(runtime, record, err);
-    cJSON *description = await_launch(task, keeper, err);
-    if (description || keeper < 0 || record->settings.life.name)
-        return description;
-    /* If it was we who failed, the keeper may have started a sandbox that nobody can find. */
-    fd_close(&keeper);
-    sandbox_destroy(task, runtime, record->id, &(struct err){0});
-    return NULL;
-}
-
-cJSON *sandbox_begin(struct runtime *runtime, struct record *record, struct err *err)
-{
-    runtime->launching = start_new(runtime, record, err);
-    return runtime->launching < 0 ? NULL : channel_receive(NULL, runtime->launching, NULL, 0, err);
-}
-
-int sandbox_await(struct runtime *runtime, struct err *err)
-{
-    AUTO_CLOSE int keeper = fd_take(&runtime->launching);
-    return keeper < 0 ? 0 : await_init(NULL, keeper, err);
-}
-
-int sandbox_resume(struct task *task, struct runtime *runtime, const char *id, struct err *err)
+int keeper_resume(struct task *task, struct runtime *runtime, const char *id, struct err *err)
 {
     AUTO_RECORD struct record record = {0};
+    AUTO_CALL struct call launch = CALL(NULL, NULL, NULL);
     if (record_read(&runtime->store, id, &record, err) < 0)
         return -1;
     if (!record.persistent)
         return err_set(err, ERR_NOT_FOUND, "Make a new one. Only a named sandbox starts again.",
                        "the sandbox %s has ended", id);
-    if (limits_renew(&runtime->cgroups, &runtime->store.map, &record, err) < 0)
+    if (limits_renew(&runtime->cgroups, &runtime->store.map, &record, err) < 0 ||
+        keeper_start(task, runtime, &record, true, &launch, err) < 0 ||
+        call_receive(task, &launch, NULL, NULL, err) < 0)
         return -1;
-    AUTO_CLOSE int keeper = start_keeper(runtime, &record, true, err);
-    AUTO_JSON cJSON *description = await_launch(task, keeper, err);
-    return description ? 0 : -1;
+    return call_receive(task, &launch, NULL, NULL, err);
 }

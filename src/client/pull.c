@@ -9,7 +9,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "../cli/progress_bar.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/spawn.h"
@@ -41,22 +40,21 @@ static cJSON *make_order(const struct store *store, const char *action,
     return order;
 }
 
-static void show_event(const struct pull_request *request, const cJSON *event,
-                       struct progress_bar *bars)
+static void tell(const struct pull_request *request, const struct pull_progress *progress)
 {
-    const char *title = json_string(event, "progress");
-    int64_t fetched = json_integer(event, "fetched", 0);
-    int64_t unpacked = json_integer(event, "unpacked", 0);
-    int64_t total = json_integer(event, "total", 0);
-    if (title && request->progress) {
-        request->progress(request->listener, (fetched + unpacked) / 2, total, title);
-    } else if (title) {
-        progress_bar_show(bars, title, fetched, unpacked, total);
-    } else if (json_string(event, "log")) {
-        progress_bar_clear(bars);
+    if (request->progress)
+        request->progress(request->listener, progress);
+}
+
+static void show_event(const struct pull_request *request, const cJSON *event)
+{
+    const struct pull_progress progress = {
+        json_string(event, "progress"), json_integer(event, "fetched", 0),
+        json_integer(event, "unpacked", 0), json_integer(event, "total", 0)};
+    tell(request, progress.title ? &progress : NULL);
+    if (json_string(event, "log"))
         log_line((enum log_level)json_integer(event, "level", LOG_WARNING), "%s",
                  json_string(event, "log"));
-    }
 }
 
 /* Returns the helper's last event, which is its outcome. */
@@ -64,14 +62,14 @@ static cJSON *follow(struct task *task, int events, const struct pull_request *r
                      struct err *err)
 {
     AUTO_BUF struct buf input = {0};
-    AUTO_PROGRESS_BAR struct progress_bar bars = {0};
+
     for (;;) {
         const char *end = input.length ? memchr(input.data, '\n', input.length) : NULL;
         if (end) {
             AUTO_JSON cJSON *event = json_parse_own(input.data, (size_t)(end - input.data), err);
             if (!event || json_get(event, "error") || json_get(event, "images"))
                 return TAKE(event);
-            show_event(request, event, &bars);
+            show_event(request, event);
             buf_drop_front(&input, (size_t)(end - input.data) + 1);
             continue;
         }
@@ -103,6 +101,7 @@ static cJSON *run_order(struct task *task, const cJSON *order, const struct pull
                               (int[]){file, helper_end, -1, order_fd}, 4, err);
     fd_close(&helper_end);
     AUTO_JSON cJSON *outcome = pid < 0 ? NULL : follow(task, events, request, err);
+    tell(request, NULL);
     fd_close(&events);
     /* A loop reaps its own stray children. */
     if (pid >= 0 && !task)

@@ -2,6 +2,7 @@
 #include <linux/netlink.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -94,6 +95,8 @@ int main(void)
         return 2;
     }
     signal(SIGPIPE, SIG_IGN);
+    /* It was started through a descriptor, and would be named after that. */
+    prctl(PR_SET_NAME, "cowfold-gateway", 0, 0, 0);
     struct gateway gateway = {.journal_lock = PTHREAD_MUTEX_INITIALIZER,
                               .routes_lock = PTHREAD_MUTEX_INITIALIZER};
     struct err err;

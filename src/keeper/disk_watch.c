@@ -5,9 +5,8 @@
 #include <string.h>
 #include <sys/statvfs.h>
 
+#include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
-#include "cowfold/keeper/process.h"
-#include "cowfold/keeper/worker.h"
 #include "cowfold/layer/tree_diff.h"
 
 #define RESERVE (64 * MIB) /* of the store's filesystem, which no sandbox may use up */
@@ -18,10 +17,44 @@
 #define MEASURE_LATEST 30000 /* someone else's deletions can hide a sandbox's growth */
 #define INODE_COST 256       /* so that empty files count */
 
-static int64_t free_space(const struct keeper *keeper)
+struct disk_watch {
+    const struct store *store;
+    const struct record *record;
+    struct backend *backend;
+    struct processes *processes;
+    bool watching;
+    bool judging; /* a measurement is under way */
+    int64_t used; /* at the last measurement; -1 if there are files but no measurement yet */
+    int64_t measured;
+    int64_t rest_until; /* measuring takes at most a third of the time */
+    int64_t free;       /* on the store's filesystem, at the last look */
+    int64_t growth;     /* of that filesystem since the last measurement */
+    unsigned overruns;
+};
+
+struct disk_watch *disk_watch_new(const struct store *store, const struct record *record,
+                                  struct backend *backend, struct processes *processes,
+                                  bool has_files)
+{
+    struct disk_watch *disk = memory_new(sizeof *disk);
+    *disk = (struct disk_watch){store, record, backend, processes, .used = has_files ? -1 : 0};
+    return disk;
+}
+
+void disk_watch_reset(struct disk_watch *disk)
+{
+    disk->used = 0;
+}
+
+unsigned disk_watch_overruns(const struct disk_watch *disk)
+{
+    return disk->overruns;
+}
+
+static int64_t free_space(const struct disk_watch *disk)
 {
     struct statvfs filesystem;
-    if (fstatvfs(keeper->store->fd, &filesystem) < 0)
+    if (fstatvfs(disk->store->fd, &filesystem) < 0)
         return 0;
     int64_t bytes = (int64_t)(filesystem.f_bavail * filesystem.f_frsize);
     /* A filesystem with no fixed number of inodes reports none. */
@@ -46,94 +79,107 @@ static int add_entry(const struct tree_entry *entry, void *context, struct err *
     return 0;
 }
 
-static int add_up(void *opaque, cJSON *reply, struct err *err)
+struct measurement {
+    const struct disk_watch *disk;
+    int64_t used;
+};
+
+static int add_up(void *opaque, struct err *err)
 {
-    const struct keeper *keeper = opaque;
-    int64_t used = 0;
-    AUTO_FREE char *path = record_path(keeper->record->id, "state");
-    AUTO_CLOSE int state = fd_open_beneath(keeper->store->fd, path, O_PATH | O_DIRECTORY, 0);
+    struct measurement *measurement = opaque;
+    AUTO_FREE char *path = record_path(measurement->disk->record->id, "state");
+    AUTO_CLOSE int state =
+        fd_open_beneath(measurement->disk->store->fd, path, O_PATH | O_DIRECTORY, 0);
     if (state < 0)
         return err_errno(err, NULL, "cannot measure the sandbox's files");
-    if (tree_diff_walk(&(struct tree_stack){.layers = &state, .count = 1}, add_entry, &used, err) <
-        0)
-        return -1;
-    json_add_integer(reply, "used", used);
-    return 0;
+    return tree_diff_walk(&(struct tree_stack){.layers = &state, .count = 1}, add_entry,
+                          &measurement->used, err);
+}
+
+static cJSON *tell_sum(void *measurement)
+{
+    cJSON *reply = json_object();
+    json_add_integer(reply, "used", ((const struct measurement *)measurement)->used);
+    return reply;
 }
 
 /* Returns whether the sandbox is over its limit and has grown. */
-static bool measure(struct task *task, struct keeper *keeper)
+static bool measure(struct task *task, struct disk_watch *disk)
 {
-    struct disk_watch *disk = &keeper->disk;
+
     struct err err;
     int64_t began = clock_now();
     int64_t before = disk->used;
     int64_t growth = disk->growth;
-    AUTO_JSON cJSON *reply =
-        worker_call(task, keeper, &(struct worker){add_up, keeper, -1, -1}, &err);
+    AUTO_JSON cJSON *reply = NULL;
+    disk->backend->operations->work(
+        task, disk->backend,
+        (struct worker){add_up, tell_sum, .argument = &(struct measurement){.disk = disk}}, &reply,
+        &err);
     /* Without a measurement, all the filesystem's growth is taken to be ours. */
     disk->used = json_integer(reply, "used", before + growth);
     disk->growth -= growth;
     disk->measured = clock_now();
     disk->rest_until = disk->measured + 2 * (disk->measured - began);
-    return before >= 0 && disk->used > before && disk->used > keeper->record->settings.limits.disk;
+    return before >= 0 && disk->used > before && disk->used > disk->record->settings.limits.disk;
 }
 
-static int64_t room_left(const struct keeper *keeper)
+static int64_t room_left(const struct disk_watch *disk)
 {
-    int64_t limit = keeper->record->settings.limits.disk;
-    return limit ? limit - keeper->disk.used - keeper->disk.growth : INT64_MAX;
+    int64_t limit = disk->record->settings.limits.disk;
+    return limit ? limit - disk->used - disk->growth : INT64_MAX;
 }
 
-static void stop_writers(struct task *task, struct keeper *keeper)
+static void stop_writers(struct task *task, struct disk_watch *disk)
 {
     /* The next command must not start among the dying, but the kill cannot wait for the gate. */
-    bool gated = !keeper->gate.held && task_lock(task, &keeper->gate) == 0;
-    keeper->disk.overruns++;
-    process_kill(task, keeper, NULL);
+    bool gated = !processes_gate_is_held(disk->processes) &&
+                 processes_lock_gate(task, disk->processes, &(struct err){0}) == 0;
+    disk->overruns++;
+    processes_kill_all(task, disk->processes);
     if (gated)
-        task_unlock(&keeper->gate);
-    keeper->disk.free = free_space(keeper);
+        processes_unlock_gate(disk->processes);
+    disk->free = free_space(disk);
 }
 
 /* A task of its own: a walk can take minutes, and the reserve must be watched meanwhile. */
 static void judge(struct task *task, void *opaque)
 {
-    struct keeper *keeper = opaque;
-    if (measure(task, keeper)) {
-        stop_writers(task, keeper);
+    struct disk_watch *disk = opaque;
+    if (measure(task, disk)) {
+        stop_writers(task, disk);
         /* What was written before the kill must not count against the command that clears it up. */
-        measure(task, keeper);
+        measure(task, disk);
     }
-    keeper->disk.judging = false;
+    disk->judging = false;
 }
 
-static void look(struct task *task, struct keeper *keeper)
+static void look(struct task *task, struct disk_watch *disk)
 {
-    struct disk_watch *disk = &keeper->disk;
-    int64_t now_free = free_space(keeper);
+
+    int64_t now_free = free_space(disk);
     int64_t filled = disk->free > now_free ? disk->free - now_free : 0;
     disk->free = now_free;
     disk->growth += filled;
     /* An open file that has been deleted shows in no walk, so the reserve asks for no proof. */
     if (now_free < RESERVE && filled >= 64 * KIB) {
-        stop_writers(task, keeper);
+        stop_writers(task, disk);
         disk->used = -1;
         disk->rest_until = 0;
     }
-    bool suspect = disk->used < 0 || (disk->growth > 0 && room_left(keeper) < 0) ||
+    bool suspect = disk->used < 0 || (disk->growth > 0 && room_left(disk) < 0) ||
                    clock_now() > disk->measured + MEASURE_LATEST;
-    if (keeper->record->settings.limits.disk && suspect && !disk->judging &&
+    if (disk->record->settings.limits.disk && suspect && !disk->judging &&
         clock_now() >= disk->rest_until) {
         disk->judging = true;
-        task_start(keeper->loop, judge, keeper);
+        task_start(task_loop(task), judge, disk);
     }
 }
 
-static int64_t next_look(const struct keeper *keeper)
+static int64_t next_look(const struct disk_watch *disk)
 {
-    int64_t spare = keeper->disk.free - RESERVE;
-    int64_t wait = (room_left(keeper) < spare ? room_left(keeper) : spare) / FASTEST_WRITER;
+    int64_t spare = disk->free - RESERVE;
+    int64_t wait = (room_left(disk) < spare ? room_left(disk) : spare) / FASTEST_WRITER;
     return clock_deadline(wait < LOOK_SOONEST  ? LOOK_SOONEST
                           : wait > LOOK_LATEST ? LOOK_LATEST
                                                : wait);
@@ -141,19 +187,19 @@ static int64_t next_look(const struct keeper *keeper)
 
 static void watch(struct task *task, void *opaque)
 {
-    struct keeper *keeper = opaque;
+    struct disk_watch *disk = opaque;
     do {
-        if (task_poll(task, NULL, 0, next_look(keeper)) < 0)
+        if (task_poll(task, NULL, 0, next_look(disk)) < 0)
             break;
-        look(task, keeper);
-    } while (!keeper_is_idle(keeper));
-    keeper->disk.watching = false;
+        look(task, disk);
+    } while (!processes_are_idle(disk->processes));
+    disk->watching = false;
 }
 
-int disk_watch(struct keeper *keeper, struct err *err)
+int disk_watch_start(struct disk_watch *disk, struct loop *loop, struct err *err)
 {
-    struct disk_watch *disk = &keeper->disk;
-    int64_t limit = keeper->record->settings.limits.disk;
+
+    int64_t limit = disk->record->settings.limits.disk;
     /* Each command may write for a moment before it is seen, and those moments must not add up. */
     if (limit && disk->used > 2 * limit + GIB)
         return err_set(err, ERR_POLICY, "Restore a snapshot, or destroy the sandbox.",
@@ -161,19 +207,18 @@ int disk_watch(struct keeper *keeper, struct err *err)
     if (disk->watching)
         return 0;
     disk->watching = true;
-    disk->free = free_space(keeper);
+    disk->free = free_space(disk);
     disk->measured = clock_now();
-    task_start(keeper->loop, watch, keeper);
+    task_start(loop, watch, disk);
     return 0;
 }
 
-int disk_check_room(const struct keeper *keeper, bool for_copy, struct err *err)
+int disk_watch_check_room(const struct disk_watch *disk, bool for_copy, struct err *err)
 {
-    const struct disk_watch *disk = &keeper->disk;
-    int64_t limit = keeper->record->settings.limits.disk;
+    int64_t limit = disk->record->settings.limits.disk;
     int64_t written = disk->used + disk->growth < limit ? disk->used + disk->growth : limit;
-    if (free_space(keeper) >= (for_copy ? RESERVE + written : SNAPSHOT_ROOM))
+    if (free_space(disk) >= (for_copy ? RESERVE + written : SNAPSHOT_ROOM))
         return 0;
     errno = ENOSPC;
-    return err_errno(err, NULL, "the store '%s' is too full for that", keeper->store->path);
+    return err_errno(err, NULL, "the store '%s' is too full for that", disk->store->path);
 }

@@ -4,11 +4,22 @@
  * limit or without, it also kills them if they go on as that filesystem runs out. */
 #pragma once
 
-#include "cowfold/keeper/keeper.h"
+#include "process.h"
+
+struct disk_watch;
+
+/* A sandbox that `has_files` already is measured before it is judged. */
+struct disk_watch *disk_watch_new(const struct store *store, const struct record *record,
+                                  struct backend *backend, struct processes *processes,
+                                  bool has_files);
 
 /* As a process starts. Refuses in a sandbox that is far over its limit. */
-int disk_watch(struct keeper *keeper, struct err *err);
+int disk_watch_start(struct disk_watch *disk, struct loop *loop, struct err *err);
+/* The sandbox's files have been set aside, and it starts from nothing. */
+void disk_watch_reset(struct disk_watch *disk);
+/* How often it has killed the sandbox's processes. */
+unsigned disk_watch_overruns(const struct disk_watch *disk);
 
 /* Fails if the store's filesystem has too little room to boot a sandbox on or, `for_copy`, if a
  * copy of it would eat into the reserve. */
-int disk_check_room(const struct keeper *keeper, bool for_copy, struct err *err);
+int disk_watch_check_room(const struct disk_watch *disk, bool for_copy, struct err *err);

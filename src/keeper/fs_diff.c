@@ -1,39 +1,35 @@
-/* An inventory lists each path that the sandbox's writable layers touch, with a mark for the file
+/* A listing has each path that the sandbox's writable layers touch, with a mark for the file
  * there and one for what lies beneath it. Two of them are compared path by path. */
-#include "cowfold/keeper/fs_diff.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/glob.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "cowfold/keeper/worker.h"
-#include "cowfold/keeper/workspace.h"
 #include "cowfold/layer/tree_diff.h"
 #include "cowfold/project/share.h"
-#include "cowfold/proto/channel.h"
+#include "fs_diff.h"
 
-#define INVENTORY_MOST ((size_t)512 << 20)
+#define LISTING_MOST ((size_t)512 << 20)
 
 /* Lines are "MARK MARK PATH", with marks of a fixed width, so that they sort by what follows. */
 #define MARK_WIDTH ((size_t)16)
 #define PATH_COLUMN (2 * (MARK_WIDTH + 1))
 #define ABSENT "0000000000000000"
 
-struct stocktaking {
-    const struct keeper *keeper;
-    int file;
+struct listing {
+    const struct root_plan *plan;
+    const struct shares *shares;
     int64_t limit;
-    struct strv except;
+    const struct strv *except;
     const char *mount;         /* where the tree being walked is in the sandbox */
     const struct share *share; /* that tree, unless it is the root */
-    struct root_plan plan;
     struct strv lines;
     size_t size;
     bool partial;
@@ -73,68 +69,68 @@ static bool is_hidden(const struct share *share, const char *path)
 
 static int note_entry(const struct tree_entry *entry, void *context, struct err *err)
 {
-    struct stocktaking *stock = context;
+    struct listing *listing = context;
     /* The sandbox has never seen what is hidden, and must not learn of it by writing there. */
-    bool hidden = is_hidden(stock->share, entry->path);
+    bool hidden = is_hidden(listing->share, entry->path);
     uint64_t beneath = hidden ? 0 : mark_of(&entry->before.status);
     /* Opening a file for writing copies it up, whether or not anything is written. */
     bool untouched = beneath && tree_node_same(&entry->before, &entry->after, entry->path);
-    if (!beneath && !*stock->mount)
-        beneath = mark_generated(&stock->plan.scaffold, entry->path);
+    if (!beneath && !*listing->mount)
+        beneath = mark_generated(&listing->plan->scaffold, entry->path);
     if (hidden && !entry->after.status.st_mode)
         return TREE_SKIP;
-    stock->partial |= entry->too_deep;
-    stock->size += PATH_COLUMN + strlen(stock->mount) + strlen(entry->path) + 2;
-    if (stock->size > INVENTORY_MOST)
+    listing->partial |= entry->too_deep;
+    listing->size += PATH_COLUMN + strlen(listing->mount) + strlen(entry->path) + 2;
+    if (listing->size > LISTING_MOST)
         return err_set(err, ERR_ARGUMENT, "Do without the list.",
                        "the sandbox has too many files to list their changes");
-    strv_format(&stock->lines, "%016llx %016llx %s/%s",
+    strv_format(&listing->lines, "%016llx %016llx %s/%s",
                 (unsigned long long)(untouched ? beneath : mark_of(&entry->after.status)),
-                (unsigned long long)beneath, stock->mount, entry->path);
+                (unsigned long long)beneath, listing->mount, entry->path);
     return 0;
 }
 
 /* The last of `paths` is the one that is written to. Each is absolute, or in the store. */
-static int note_tree(struct stocktaking *stock, const char *mount, const struct strv *paths,
+static int note_tree(struct listing *listing, const char *mount, const struct strv *paths,
                      struct err *err)
 {
     AUTO_FREE int *layers = memory_resize(NULL, paths->count, sizeof *layers);
     struct tree_stack stack = {.layers = layers,
                                .lower_count = paths->count - 1,
-                               .plain = stock->share && !share_is_layered(stock->share)};
+                               .plain = listing->share && !share_is_layered(listing->share)};
     int result = 0;
     for (; stack.count < paths->count && result == 0; stack.count++)
-        if ((layers[stack.count] = openat(stock->keeper->store->fd, paths->items[stack.count],
+        if ((layers[stack.count] = openat(listing->shares->store->fd, paths->items[stack.count],
                                           O_PATH | O_CLOEXEC)) < 0)
             result = err_errno(err, NULL, "cannot open '%s'", paths->items[stack.count]);
-    stock->mount = mount;
+    listing->mount = mount;
     if (result == 0)
-        result = tree_diff_walk(&stack, note_entry, stock, err);
+        result = tree_diff_walk(&stack, note_entry, listing, err);
     while (stack.count > 0)
         fd_close(&layers[--stack.count]);
     return result;
 }
 
-static int note_share(struct stocktaking *stock, const struct share *share, struct err *err)
+static int note_share(struct listing *listing, const struct share *share, struct err *err)
 {
-    const struct shares *workspace = stock->keeper->workspace;
+    const struct shares *shares = listing->shares;
     AUTO_STRV struct strv paths = {0};
     if (share->spec.mode == MODE_RO)
         return 0;
     if (share->spec.mode == MODE_COPY)
-        share_state_paths(workspace, share, "pinned", &paths);
+        share_state_paths(shares, share, "pinned", &paths);
     else
         strv_add(&paths, share->spec.source);
     if (share_is_layered(share))
-        share_state_paths(workspace, share, "upper", &paths);
+        share_state_paths(shares, share, "upper", &paths);
     struct stat status;
-    if (fstatat(stock->keeper->store->fd, paths.items[paths.count - 1], &status, 0) < 0)
+    if (fstatat(listing->shares->store->fd, paths.items[paths.count - 1], &status, 0) < 0)
         return err_errno(err, NULL, "cannot examine '%s'", share->spec.target);
     /* No walk names its own top, which can be changed like anything in it. */
-    strv_format(&stock->lines, "%016llx " ABSENT " %s", (unsigned long long)mark_of(&status),
+    strv_format(&listing->lines, "%016llx " ABSENT " %s", (unsigned long long)mark_of(&status),
                 share->spec.target);
-    stock->share = share;
-    return S_ISDIR(status.st_mode) ? note_tree(stock, share->spec.target, &paths, err) : 0;
+    listing->share = share;
+    return S_ISDIR(status.st_mode) ? note_tree(listing, share->spec.target, &paths, err) : 0;
 }
 
 static int by_path(const void *left, const void *right)
@@ -142,35 +138,39 @@ static int by_path(const void *left, const void *right)
     return path_compare(*(char *const *)left + PATH_COLUMN, *(char *const *)right + PATH_COLUMN);
 }
 
-static int note_all(struct stocktaking *stock, struct err *err)
+static int note_all(struct listing *listing, struct err *err)
 {
-    const struct shares *workspace = stock->keeper->workspace;
+    const struct shares *shares = listing->shares;
     AUTO_STRV struct strv root = {0};
-    if (keeper_plan_root(stock->keeper, &stock->plan, err) < 0)
+
+    strv_add_all(&root, &listing->plan->layers);
+    strv_add_all(&root, &listing->plan->sealed);
+    strv_add(&root, listing->plan->upper);
+    if (note_tree(listing, "", &root, err) < 0)
         return -1;
-    strv_add_all(&root, &stock->plan.layers);
-    strv_add_all(&root, &stock->plan.sealed);
-    strv_add(&root, stock->plan.upper);
-    if (note_tree(stock, "", &root, err) < 0)
-        return -1;
-    for (size_t i = 0; workspace && i < workspace->count; i++)
-        if (note_share(stock, &workspace->items[i], err) < 0)
+    for (size_t i = 0; i < shares->count; i++)
+        if (note_share(listing, &shares->items[i], err) < 0)
             return -1;
-    if (stock->lines.count > 1)
-        qsort(stock->lines.items, stock->lines.count, sizeof(char *), by_path);
+    if (listing->lines.count > 1)
+        qsort(listing->lines.items, listing->lines.count, sizeof(char *), by_path);
     return 0;
 }
 
-static int write_inventory(void *opaque, cJSON *reply, struct err *err)
+static void listing_done(struct listing *listing)
 {
-    struct stocktaking *stock = opaque;
+    strv_done(&listing->lines);
+}
+
+int fs_diff_note(const struct root_plan *plan, const struct shares *shares, int file,
+                 struct err *err)
+{
+    AUTO(listing_done) struct listing listing = {.plan = plan, .shares = shares};
     AUTO_BUF struct buf text = {0};
-    (void)reply;
-    if (note_all(stock, err) < 0)
+    if (note_all(&listing, err) < 0)
         return -1;
-    STRV_FOREACH (line, &stock->lines)
+    STRV_FOREACH (line, &listing.lines)
         buf_add(&text, line, strlen(line) + 1);
-    if (fd_write_all(stock->file, text.data, text.length) < 0)
+    if (fd_write_all(file, text.data, text.length) < 0)
         return err_errno(err, NULL, "cannot keep the list of files");
     /* A write within the same tick of the file clock would leave no trace. */
     clock_file_wait_past(clock_file_now());
@@ -195,17 +195,17 @@ static struct change_of_file change_between(const char *then, const char *now)
     return (struct change_of_file){line + PATH_COLUMN, kind, (mode_t)(new ? new : old) & 0xffff};
 }
 
-static void add_change(struct stocktaking *stock, const struct change_of_file *change, cJSON *list)
+static void add_change(struct listing *listing, const struct change_of_file *change, cJSON *list)
 {
     const char *relative = text_after(change->path, WORKSPACE "/");
     const char *path = relative ? relative : change->path;
-    STRV_FOREACH (glob, &stock->except)
+    STRV_FOREACH (glob, listing->except)
         if ((*glob == '/') == (*path == '/') && glob_covers(glob, path))
             return;
-    stock->partial |= stock->limit == 0;
-    if (stock->limit == 0)
+    listing->partial |= listing->limit == 0;
+    if (listing->limit == 0)
         return;
-    stock->limit--;
+    listing->limit--;
     cJSON *item = json_add(list, NULL, json_object());
     json_add_string(item, "path", path);
     json_add_string(item, "kind", change->kind);
@@ -217,86 +217,42 @@ static void add_change(struct stocktaking *stock, const struct change_of_file *c
 }
 
 /* Each change waits for the next, since a directory is left out if something in it follows. */
-static void compare(struct stocktaking *stock, const struct buf *before, cJSON *list)
+static void compare(struct listing *listing, const struct buf *before, cJSON *list)
 {
     const char *end = buf_text(before) + before->length;
     const char *then = buf_text(before);
     struct change_of_file held = {0};
-    for (size_t next = 0; then < end || next < stock->lines.count;) {
-        const char *now = next < stock->lines.count ? stock->lines.items[next] : NULL;
+    for (size_t next = 0; then < end || next < listing->lines.count;) {
+        const char *now = next < listing->lines.count ? listing->lines.items[next] : NULL;
         int order = !now ? -1 : then >= end ? 1 : by_path(&then, &now);
         struct change_of_file change =
             change_between(order <= 0 ? then : NULL, order >= 0 ? now : NULL);
         if (change.kind && held.kind &&
             !(text_equal(held.kind, change.kind) && !text_equal(held.kind, "modified") &&
               path_within(change.path, held.path)))
-            add_change(stock, &held, list);
+            add_change(listing, &held, list);
         held = change.kind ? change : held;
         then += order <= 0 ? strlen(then) + 1 : 0;
         next += order >= 0;
     }
     if (held.kind)
-        add_change(stock, &held, list);
+        add_change(listing, &held, list);
 }
 
-static int report_changes(void *opaque, cJSON *reply, struct err *err)
+int fs_diff_report(const struct root_plan *plan, const struct shares *shares, int file,
+                   const struct fs_diff_request *request, struct fs_diff_reply *reply,
+                   struct err *err)
 {
-    struct stocktaking *stock = opaque;
+    AUTO(listing_done)
+    struct listing listing = {plan, shares, request->limit, .except = &request->except};
     AUTO_BUF struct buf before = {0};
-    if (lseek(stock->file, 0, SEEK_SET) < 0)
+    if (lseek(file, 0, SEEK_SET) < 0)
         return err_errno(err, NULL, "cannot read the list of files");
-    if (file_read_fd(stock->file, "the list of files", 2 * INVENTORY_MOST, &before, err) < 0 ||
-        note_all(stock, err) < 0)
+    if (file_read_fd(file, "the list of files", 2 * LISTING_MOST, &before, err) < 0 ||
+        note_all(&listing, err) < 0)
         return -1;
-    compare(stock, &before, json_add(reply, "changes", json_array()));
-    json_add_bool(reply, "changesTruncated", stock->partial);
+    reply->changes = json_array();
+    compare(&listing, &before, reply->changes);
+    reply->truncated = listing.partial;
     return 0;
-}
-
-static int serve_inventory(struct keeper_request *request, struct err *err)
-{
-    struct keeper *keeper = request->keeper;
-    bool first = !json_get(request->body, "limit");
-    struct stocktaking stock = {.keeper = keeper,
-                                .file = request->fds[0],
-                                .limit = json_integer(request->body, "limit", 0)};
-    const struct worker worker = {first ? write_inventory : report_changes, &stock, stock.file,
-                                  request->socket};
-    if (task_lock(request->task, &keeper->gate) < 0)
-        return err_errno(err, NULL, "the sandbox is ending");
-    json_strings(request->body, "except", &stock.except);
-    /* Now, or the refresh before the command would look like the command's work. */
-    AUTO_JSON cJSON *reply = first && workspace_refresh(request->task, keeper, err) < 0
-                                 ? NULL
-                                 : worker_call(request->task, keeper, &worker, err);
-    task_unlock(&keeper->gate);
-    strv_done(&stock.except);
-    json_move(request->reply, reply, "changes");
-    json_move(request->reply, reply, "changesTruncated");
-    return reply ? 0 : -1;
-}
-
-const struct keeper_handler fs_diff_handlers[] = {
-    {"inventory", serve_inventory},
-    {0},
-};
-
-int fs_diff_take(struct task *task, struct runtime *runtime, const char *id, struct err *err)
-{
-    AUTO_CLOSE int file = memfd_create("inventory", MFD_CLOEXEC);
-    AUTO_JSON cJSON *request = channel_request("inventory");
-    if (file < 0)
-        return err_errno(err, NULL, "cannot keep the list of files");
-    AUTO_JSON cJSON *reply = sandbox_request(task, runtime, id, request, &file, 1, err);
-    return reply ? fd_take(&file) : -1;
-}
-
-cJSON *fs_diff_changes(struct task *task, struct runtime *runtime, const char *id, int inventory,
-                       int64_t limit, const struct strv *except, struct err *err)
-{
-    AUTO_JSON cJSON *request = channel_request("inventory");
-    json_add_integer(request, "limit", limit);
-    if (except)
-        json_add_strings(request, "except", except);
-    return sandbox_request(task, runtime, id, request, &inventory, 1, err);
 }

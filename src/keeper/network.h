@@ -1,39 +1,44 @@
-/* The keeper's side of a sandbox's network. */
 #pragma once
+/* The keeper's side of a sandbox's network. */
 
-#include "cowfold/keeper/keeper.h"
+#include "process.h"
 
-/* Before init is cloned: sets keeper->network from the record. */
-int network_open(struct keeper *keeper, struct err *err);
+struct network;
 
-/* Adds etc/hosts, etc/resolv.conf and the like to the generated layer, which has etc/ already. */
-void network_plan_files(const struct keeper *keeper, struct mount_list *scaffold);
+/* `gateway` is a descriptor of that program. */
+struct network *network_new(const struct record *record, struct backend *backend, int gateway);
+/* Before the first boot: reads the secrets, and takes the host's ports. */
+int network_open(struct network *network, struct err *err);
 
-/* Once, while init builds its root: makes keeper->net_namespace and brings the network up. It may
- * start tasks on keeper->loop, which are cancelled when the keeper ends. */
-int network_start(struct keeper *keeper, struct err *err);
+/* What a boot needs: the namespace to make; and etc/hosts, etc/resolv.conf and the like, for the
+ * generated layer, which has etc/ already. */
+struct backend_network *network_inside(struct network *network);
+void network_plan_files(const struct network *network, struct mount_list *scaffold);
+
+/* After the first boot: starts the tasks that serve the gateway and the ports. */
+void network_start(struct network *network, struct loop *loop);
 
 /* Puts variables that every command needs, before the user's own. */
-void network_put_environment(const struct keeper *keeper, struct strv *env);
+void network_put_environment(const struct network *network, struct strv *env);
 
-/* A place in the log of connections, taken as a command starts. When the command ends,
- * network_report adds `deniedConnections` to its result: an array, left out if empty, of objects
- * with at least the strings `destination` and `hint`. */
+/* A place in the log of connections, taken as a command starts. */
 struct network_mark {
     uint64_t sequence;
     uint32_t sending;
 };
 
-struct network_mark network_mark(const struct keeper *keeper);
-void network_report(struct task *task, struct keeper *keeper, struct network_mark mark,
-                    cJSON *result);
+struct network_mark network_mark(const struct network *network);
+/* When the command has ended: an array of objects with at least the strings `destination` and
+ * `hint`, or NULL if nothing was denied. */
+cJSON *network_denials(struct task *task, const struct network *network,
+                       const struct processes *processes, struct network_mark mark);
 
 /* Publishes a port of the running sandbox on the host's loopback, unless it is already, and returns
  * its URL. */
-char *network_publish(struct task *task, struct keeper *keeper, int port, struct err *err);
+char *network_publish(struct task *task, struct network *network, int port, struct err *err);
 
-/* Adds `ports`: [{port, url}]. */
-void network_describe(const struct keeper *keeper, cJSON *description);
+/* Fills in `ports` and `connections`. */
+void network_describe(const struct network *network, struct description *description);
 
-/* After the last task has ended, or a failed launch. Takes any state of keeper->network. */
-void network_close(struct keeper *keeper);
+/* After the last task has ended: ends the gateway, and frees the host's ports. */
+void network_close(struct network *network);

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/spawn.h"
@@ -57,13 +58,13 @@ static void add_proxy_variable(cJSON *variables, const char *name)
         json_add_string(variables, name, value);
 }
 
-static cJSON *make_setup(const struct keeper *keeper)
+static cJSON *make_setup(const struct network *network)
 {
     cJSON *setup = json_object();
-    args_to_json(net_settings_args, &keeper->record->settings.network,
+    args_to_json(net_settings_args, &network->record->settings.network,
                  json_add(setup, "settings", json_object()));
-    json_add_strings(setup, "secrets", &keeper->network->secrets);
-    json_add_string(setup, "roots", keeper->network->roots.data);
+    json_add_strings(setup, "secrets", &network->secrets);
+    json_add_string(setup, "roots", network->roots.data);
     cJSON *proxy = json_add(setup, "proxy", json_object());
     add_proxy_variable(proxy, "http_proxy");
     add_proxy_variable(proxy, "https_proxy");
@@ -73,28 +74,31 @@ static cJSON *make_setup(const struct keeper *keeper)
 
 static int start_program(struct network *network, struct err *err)
 {
-    AUTO_FREE char *program = spawn_helper_path("cowfold-gateway", err);
-    AUTO_CLOSE int journal = program ? net_journal_create(err) : -1;
+    AUTO_CLOSE int journal = net_journal_create(err);
     network->journal = journal < 0 ? NULL : net_journal_map(journal, false, err);
     if (!network->journal)
         return -1;
     AUTO_CLOSE int its_end = -1;
     if (fd_pair(SOCK_STREAM | SOCK_NONBLOCK, &network->channel, &its_end) < 0)
         return err_errno(err, NULL, "cannot make a socket for the gateway");
-    const int fds[GATEWAY_FD_COUNT] = {
-        -1, -1, -1, [GATEWAY_FD_CHANNEL] = its_end, [GATEWAY_FD_JOURNAL] = journal};
-    network->pid = spawn_program((const char *const[]){program, NULL}, (const char *const[]){NULL},
-                                 fds, COUNT(fds), err);
+    const int fds[] = {-1,
+                       -1,
+                       -1,
+                       [GATEWAY_FD_CHANNEL] = its_end,
+                       [GATEWAY_FD_JOURNAL] = journal,
+                       [GATEWAY_FD_COUNT] = network->program};
+    AUTO_FREE char *program = string_format("/proc/self/fd/%d", GATEWAY_FD_COUNT);
+    network->pid = spawn_as(program, (const char *const[]){"cowfold-gateway", NULL},
+                            (const char *const[]){NULL}, fds, COUNT(fds), err);
     return network->pid < 0 ? -1 : 0;
 }
 
-int network_spawn_gateway(struct task *task, struct keeper *keeper, struct err *err)
+int network_spawn_gateway(struct task *task, struct network *network, struct err *err)
 {
-    struct network *network = keeper->network;
     if ((net_policy_ends_tls(&network->policy) && read_roots(&network->roots, err) < 0) ||
         start_program(network, err) < 0)
         return -1;
-    AUTO_JSON cJSON *setup = make_setup(keeper);
+    AUTO_JSON cJSON *setup = make_setup(network);
     AUTO_JSON cJSON *ready = channel_send(task, network->channel, setup, NULL, 0, err) < 0
                                  ? NULL
                                  : channel_receive(task, network->channel, NULL, 0, err);
@@ -105,18 +109,17 @@ int network_spawn_gateway(struct task *task, struct keeper *keeper, struct err *
 }
 
 /* Returns only when the gateway is gone, or the task is cancelled. */
-static int run_gateway(struct task *task, struct keeper *keeper, struct err *err)
+static int run_gateway(struct task *task, struct network *network, struct err *err)
 {
-    struct network *network = keeper->network;
     struct pollfd arrivals[GATEWAY_SOCKETS];
     size_t count = 0;
-    for (; count < GATEWAY_SOCKETS && network->sockets[count] >= 0; count++)
-        arrivals[count] = (struct pollfd){.fd = network->sockets[count], .events = POLLIN};
+    for (; count < GATEWAY_SOCKETS && network->inside.sockets[count] >= 0; count++)
+        arrivals[count] = (struct pollfd){.fd = network->inside.sockets[count], .events = POLLIN};
     if (network->pid == 0 && (task_poll(task, arrivals, count, NO_DEADLINE) < 0 ||
-                              network_spawn_gateway(task, keeper, err) < 0))
+                              network_spawn_gateway(task, network, err) < 0))
         return -1;
     AUTO_JSON cJSON *go = json_object();
-    if (channel_send(task, network->channel, go, network->sockets, count, err) < 0)
+    if (channel_send(task, network->channel, go, network->inside.sockets, count, err) < 0)
         return -1;
     /* From here on the gateway reads hostile bytes, so nothing that it says is parsed. */
     task_wait(task, network->channel, POLLIN, NO_DEADLINE);
@@ -142,24 +145,24 @@ static void reset_arrivals(struct task *task, void *listener)
         tcp_abort(client);
 }
 
-void network_run_gateway(struct task *task, void *keeper)
+void network_run_gateway(struct task *task, void *opaque)
 {
-    struct network *network = ((struct keeper *)keeper)->network;
+    struct network *network = opaque;
     AUTO_FREE struct err *failure = memory_new(sizeof *failure);
-    run_gateway(task, keeper, failure);
+    run_gateway(task, network, failure);
     if (task_cancelled(task))
         return;
     end_program(network);
-    fd_close(&network->sockets[GATEWAY_LOOKUPS]);
+    fd_close(&network->inside.sockets[GATEWAY_LOOKUPS]);
     log_err(failure);
     network->failure = TAKE(failure);
-    for (size_t i = GATEWAY_LISTENER; i < GATEWAY_SOCKETS && network->sockets[i] >= 0; i++)
-        task_start(task_loop(task), reset_arrivals, &network->sockets[i]);
+    for (size_t i = GATEWAY_LISTENER; i < GATEWAY_SOCKETS && network->inside.sockets[i] >= 0; i++)
+        task_start(task_loop(task), reset_arrivals, &network->inside.sockets[i]);
 }
 
 void network_stop_gateway(struct network *network)
 {
     for (size_t i = 0; i < GATEWAY_SOCKETS; i++)
-        fd_close(&network->sockets[i]);
+        fd_close(&network->inside.sockets[i]);
     end_program(network);
 }

@@ -1,10 +1,9 @@
 /* Published ports. The keeper carries their bytes itself and reads none of them, so they need no
  * gateway and work in every mode. */
 #include <errno.h>
-#include <sched.h>
 #include <stdlib.h>
 
-#include "cowfold/linux/namespace.h"
+#include "cowfold/base/fd.h"
 #include "cowfold/linux/tcp.h"
 #include "network_state.h"
 
@@ -14,7 +13,7 @@
 struct visit {
     const struct published_port *port;
     int visitor;
-    struct address inside_address;
+
     int inside;
 };
 
@@ -23,21 +22,13 @@ char *network_port_url(const struct published_port *port)
     return string_format("http://127.0.0.1:%u", port->host_port);
 }
 
-/* Runs in the sandbox's network namespace. */
-static int open_inside(void *opaque, struct err *err)
+static bool connect_inside(struct task *task, struct visit *visit, const char *text)
 {
-    struct visit *visit = opaque;
-    visit->inside = tcp_socket(&visit->inside_address);
-    return visit->inside < 0 ? err_errno(err, NULL, "cannot make a socket in the sandbox") : 0;
-}
-
-static bool connect_inside(struct task *task, struct visit *visit, const char *address)
-{
+    struct backend *backend = visit->port->network->backend;
+    struct address address;
     fd_close(&visit->inside);
-    return address_parse(address, &visit->inside_address) &&
-           namespace_call(visit->port->keeper->init.pidfd, CLONE_NEWUSER | CLONE_NEWNET,
-                          open_inside, visit, &(struct err){0}) == 0 &&
-           tcp_connect_start(visit->inside, &visit->inside_address, visit->port->port) == 0 &&
+    return address_parse(text, &address) &&
+           (visit->inside = backend->operations->dial(backend, &address, visit->port->port)) >= 0 &&
            task_wait(task, visit->inside, POLLOUT, clock_deadline(CONNECT_MS)) == 0 &&
            tcp_connect_result(visit->inside) == 0;
 }
@@ -55,13 +46,13 @@ static void serve_visit(struct task *task, void *opaque)
     }
     fd_close(&visit->visitor);
     fd_close(&visit->inside);
-    visit->port->keeper->network->visitors--;
+    visit->port->network->visitors--;
 }
 
 static void serve_port(struct task *task, void *opaque)
 {
     struct published_port *port = opaque;
-    struct network *network = port->keeper->network;
+    struct network *network = port->network;
     for (int visitor; (visitor = task_accept(task, port->listener)) >= 0;) {
         if (network->visitors == VISITORS_MAX) {
             tcp_abort(visitor);
@@ -86,9 +77,8 @@ static struct published_port *find_port(struct network *network, uint16_t host_p
     return NULL;
 }
 
-static int bind_port(struct keeper *keeper, uint16_t host_port, uint16_t port, struct err *err)
+static int bind_port(struct network *network, uint16_t host_port, uint16_t port, struct err *err)
 {
-    struct network *network = keeper->network;
     if (network->port_count == NET_PORTS_MAX)
         return err_set(err, ERR_POLICY, "Use a port that is already published.",
                        "a sandbox publishes at most %d ports", NET_PORTS_MAX);
@@ -102,32 +92,30 @@ static int bind_port(struct keeper *keeper, uint16_t host_port, uint16_t port, s
                          "cannot publish port %u on 127.0.0.1:%u", port, host_port);
     address_from_socket((struct sockaddr *)&bound, &loopback, &host_port);
     network->ports[network->port_count++] =
-        (struct published_port){keeper, fd_take(&listener), host_port, port};
+        (struct published_port){network, fd_take(&listener), host_port, port};
     return 0;
 }
 
-int network_bind_ports(struct keeper *keeper, struct err *err)
+int network_bind_ports(struct network *network, struct err *err)
 {
-    STRV_FOREACH (text, &keeper->record->settings.network.ports) {
+    STRV_FOREACH (text, &network->record->settings.network.ports) {
         uint16_t host_port;
         uint16_t port;
         if (net_settings_parse_port(text, &host_port, &port, err) < 0 ||
-            (!find_port(keeper->network, host_port, port) &&
-             bind_port(keeper, host_port, port, err) < 0))
+            (!find_port(network, host_port, port) && bind_port(network, host_port, port, err) < 0))
             return -1;
     }
     return 0;
 }
 
-void network_serve_ports(struct keeper *keeper)
+void network_serve_ports(struct network *network, struct loop *loop)
 {
-    for (size_t i = 0; i < keeper->network->port_count; i++)
-        task_start(keeper->loop, serve_port, &keeper->network->ports[i]);
+    for (size_t i = 0; i < network->port_count; i++)
+        task_start(loop, serve_port, &network->ports[i]);
 }
 
-char *network_publish(struct task *task, struct keeper *keeper, int port, struct err *err)
+char *network_publish(struct task *task, struct network *network, int port, struct err *err)
 {
-    struct network *network = keeper->network;
     if (task_cancelled(task)) {
         err_set(err, ERR_CANCELLED, "Try again.", "the call was cancelled");
         return NULL;
@@ -138,10 +126,10 @@ char *network_publish(struct task *task, struct keeper *keeper, int port, struct
     }
     struct published_port *published = find_port(network, 0, (uint16_t)port);
     if (!published) {
-        if (bind_port(keeper, 0, (uint16_t)port, err) < 0)
+        if (bind_port(network, 0, (uint16_t)port, err) < 0)
             return NULL;
         published = &network->ports[network->port_count - 1];
-        task_start(keeper->loop, serve_port, published);
+        task_start(task_loop(task), serve_port, published);
     }
     return network_port_url(published);
 }

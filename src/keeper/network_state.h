@@ -7,20 +7,21 @@
 #include "network.h"
 
 struct published_port {
-    struct keeper *keeper;
+    struct network *network;
     int listener;
     uint16_t host_port;
     uint16_t port;
 };
 
 struct network {
+    const struct record *record;
+    struct backend *backend;
+    struct backend_network inside;
     struct net_policy policy;
-    bool open; /* the mode is not none */
     struct strv secrets;
-    int sockets[GATEWAY_SOCKETS]; /* inside the sandbox */
-    int netfilter;
 
     /* The gateway, from its first need. */
+    int program;
     pid_t pid;
     int channel;
     struct net_journal *journal;
@@ -36,17 +37,17 @@ struct network {
 /* network_gateway.c */
 
 /* Starts the gateway and waits until it is confined. */
-int network_spawn_gateway(struct task *task, struct keeper *keeper, struct err *err);
+int network_spawn_gateway(struct task *task, struct network *network, struct err *err);
 
 /* A task: starts the gateway at the first lookup or connection, and closes the network if it dies.
  */
-void network_run_gateway(struct task *task, void *keeper);
+void network_run_gateway(struct task *task, void *network);
 
 void network_stop_gateway(struct network *network);
 
 /* network_ports.c */
 
 /* Takes the host's ports for the record's list, and later serves them. */
-int network_bind_ports(struct keeper *keeper, struct err *err);
-void network_serve_ports(struct keeper *keeper);
+int network_bind_ports(struct network *network, struct err *err);
+void network_serve_ports(struct network *network, struct loop *loop);
 char *network_port_url(const struct published_port *port);

@@ -1,166 +1,347 @@
-/* Asking init for a process, and hearing back. */
-#include "cowfold/keeper/process.h"
+#include "process.h"
 
 #include <errno.h>
 #include <signal.h>
+#include <stdlib.h>
 #include <string.h>
-#include <sys/socket.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
-#include "cowfold/backend/root.h"
-#include "cowfold/base/spawn.h"
-#include "cowfold/client/job.h"
-#include "cowfold/keeper/workspace.h"
-#include "disk_watch.h"
-#include "network.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
+#include "cowfold/store/logfile.h"
 
-static void build_environment(const struct keeper *keeper, const struct job *job, struct strv *env)
+#define NAMED_MAX 32
+#define START_PATIENCE 2000
+#define KILL_PATIENCE 10000
+#define LOOK_AGAIN 2 /* nothing tells us when a process that a job started has gone */
+#define OUTPUTS 2
+
+struct processes {
+    const struct store *store;
+    const struct record *record;
+    struct backend *backend;
+    struct loop *loop;
+    struct process *list; /* those that are being tended */
+    struct task_lock gate;
+    int64_t last_use;
+};
+
+struct process {
+    struct process *next;
+    struct processes *owner;
+    struct backend_process *state;
+    size_t holders;
+    char *name;
+    struct logfile log;
+    int outputs[OUTPUTS]; /* -1 once ended */
+    bool attached;
+    bool eager; /* someone wants news of it before its exit */
+    struct task_condition changed;
+};
+
+struct processes *processes_new(const struct store *store, const struct record *record,
+                                struct backend *backend, struct loop *loop)
 {
-    const struct record *record = keeper->record;
-    strv_add(env, "PATH=" ROOT_PATH);
-    strv_format(env, "HOSTNAME=%.*s", ROOT_HOSTNAME_LENGTH, record->id);
-    if (job->terminal)
-        strv_add(env, "TERM=xterm");
-    /* apt cannot switch to its own user where there is only one id. */
-    if (idmap_is_single(&keeper->store->map))
-        strv_add(env, "APT_CONFIG=/etc/cowfold-apt.conf");
-    strv_put_all(env, &record->image.env);
-    network_put_environment(keeper, env);
-    workspace_put_environment(keeper, env);
-    strv_put_all(env, &record->settings.process.env);
-    strv_put_all(env, &job->env);
+    struct processes *processes = memory_new(sizeof *processes);
+    *processes = (struct processes){store, record, backend, loop, .last_use = clock_now()};
+    return processes;
 }
 
-static char *choose_workdir(const struct record *record, const struct job *job)
+int processes_lock_gate(struct task *task, struct processes *processes, struct err *err)
 {
-    const char *usual =
-        record->settings.process.workdir ? record->settings.process.workdir : WORKSPACE;
-    if (job->workdir && job->workdir[0] != '/')
-        return string_format("%s/%s", usual, job->workdir);
-    return string_copy(job->workdir ? job->workdir : usual);
+    return task_lock(task, &processes->gate) < 0 ? err_errno(err, NULL, "the sandbox is ending")
+                                                 : 0;
 }
 
-static int pack(const struct keeper *keeper, const struct job *job, struct buf *message,
-                struct err *err)
+void processes_unlock_gate(struct processes *processes)
 {
-    AUTO_STRV struct strv strings = {0};
-    AUTO_STRV struct strv env = {0};
-    if (!job->file_helper)
-        build_environment(keeper, job, &env);
-    strv_add(&strings, job->user ? job->user : root_default_user(keeper->record));
-    strv_add_owned(&strings, choose_workdir(keeper->record, job));
-    strv_add_all(&strings, &job->argv);
-    strv_add_all(&strings, &env);
-    struct init_spawn spawn = {
-        .flags = (job->file_helper ? INIT_FILE_HELPER : 0U) | (job->terminal ? INIT_TERMINAL : 0U) |
-                 (job->workdir_in_workspace ? INIT_WORKDIR_IN_WORKSPACE : 0U) |
-                 (job->make_workdir || !job->workdir ? INIT_MAKE_WORKDIR : 0U),
-        .argument_count = (uint32_t)job->argv.count,
-        .variable_count = (uint32_t)env.count,
-        .rows = (uint16_t)job->rows,
-        .columns = (uint16_t)job->columns,
-    };
-    buf_add(message, &spawn, sizeof spawn);
-    STRV_FOREACH (string, &strings)
-        buf_add(message, string, strlen(string) + 1);
-    spawn.size = (uint32_t)(message->length - sizeof spawn);
-    memcpy(message->data, &spawn, sizeof spawn);
-    if (job->argv.count == 0 || spawn.size > INIT_STRINGS_SIZE ||
-        strings.count + 3 > INIT_STRINGS_MAX)
-        return err_set(err, ERR_ARGUMENT, "Put long input in a file, or on standard input.",
-                       "the command is empty, or with its environment is over 2 MiB");
-    return 0;
+    task_unlock(&processes->gate);
 }
 
-static int send_spawn(struct task *task, int control, const struct buf *message, const int fds[4])
+bool processes_gate_is_held(const struct processes *processes)
 {
-    ssize_t sent;
-    while ((sent = fd_send(control, message->data, message->length, fds, 4)) < 0)
-        if (errno != EAGAIN || task_wait(task, control, POLLOUT, NO_DEADLINE) < 0)
-            return -1;
-    return task_write(task, control, message->data + sent, message->length - (size_t)sent,
-                      NO_DEADLINE);
+    return processes->gate.held;
 }
 
-static int spawn_in_gate(const struct keeper_request *request, const struct job *job,
-                         const int stdio[3], struct process *process, struct err *err)
+int processes_check_idle(const struct processes *processes, struct err *err)
 {
-    struct keeper *keeper = request->keeper;
-    AUTO_BUF struct buf message = {0};
-    AUTO_CLOSE int init_end = -1;
-    if (workspace_refresh(request->task, keeper, err) < 0 || pack(keeper, job, &message, err) < 0 ||
-        disk_watch(keeper, err) < 0)
-        return -1;
-    if (fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &process->report, &init_end) < 0 ||
-        send_spawn(request->task, keeper->init.control, &message,
-                   (int[]){init_end, stdio[0], stdio[1], stdio[2]}) < 0)
-        return err_errno(err, NULL, "cannot pass the command to the sandbox's init");
-    process->next = keeper->processes;
-    keeper->processes = process;
-    return 0;
+    /* The back end cannot count one that init has yet to fork. */
+    for (const struct process *process = processes->list; process; process = process->next)
+        if (!process->state->exited)
+            return 0;
+    ssize_t count = processes->backend->operations->count(processes->backend, 1);
+    return count < 0 ? err_errno(err, NULL, "cannot list the sandbox's processes") : count == 0;
 }
 
-int process_spawn(const struct keeper_request *request, const int stdio[3], struct process *process,
-                  struct err *err)
+bool processes_are_idle(const struct processes *processes)
 {
-    AUTO_JOB struct job job = {0};
-    if (args_apply(job_fields, request->body, ARGS_FROM_RECORD, &job, err) < 0)
-        return -1;
-    if (task_lock(request->task, &request->keeper->gate) < 0)
-        return err_errno(err, NULL, "the sandbox is ending");
-    int result = spawn_in_gate(request, &job, stdio, process, err);
-    task_unlock(&request->keeper->gate);
-    return result;
+    UNZEROED struct err unused;
+    return processes_check_idle(processes, &unused) > 0;
 }
 
-void process_release(struct keeper *keeper, struct process *process)
+bool processes_have_jobs(const struct processes *processes)
 {
-    for (struct process **link = &keeper->processes; *link; link = &(*link)->next)
-        if (*link == process) {
-            *link = process->next;
+    for (const struct process *process = processes->list; process; process = process->next)
+        if (process->name || !process->state->exited)
+            return true;
+    return false;
+}
+
+int64_t processes_last_use(const struct processes *processes)
+{
+    return processes->last_use;
+}
+
+void processes_note_use(struct processes *processes)
+{
+    processes->last_use = clock_now();
+}
+
+static void drop_hold(struct process *process)
+{
+    if (--process->holders > 0)
+        return;
+    if (process->state)
+        process->owner->backend->operations->release(process->state);
+    logfile_close(&process->log);
+    for (size_t i = 0; i < OUTPUTS; i++)
+        fd_close(&process->outputs[i]);
+    free(process->name);
+    free(process);
+}
+
+void process_release(struct process **held)
+{
+    struct process *process = TAKE(*held);
+    if (!process)
+        return;
+    if (process->attached)
+        task_notify(&process->changed);
+    process->attached = false;
+    drop_hold(process);
+}
+
+static size_t read_output(struct process *process, int *output)
+{
+    UNZEROED char chunk[65536];
+    ssize_t got = read(*output, chunk, sizeof chunk);
+    if (got == 0)
+        fd_close(output);
+    if (got > 0 && process->name)
+        logfile_append(&process->log, chunk, (size_t)got);
+    return got > 0 ? (size_t)got : 0;
+}
+
+/* All that it printed is in the log before the log says that it has exited. */
+static void log_exit(struct process *process)
+{
+    const struct backend_process *state = process->state;
+    int waiting = 0;
+    ioctl(process->outputs[0], FIONREAD, &waiting);
+    for (size_t got = 1; waiting > 0 && got > 0; waiting -= (int)got)
+        got = read_output(process, &process->outputs[0]);
+    if (state->error) {
+        AUTO_FREE char *line = string_format(
+            "cowfold: cannot %s: %s\n",
+            state->step == STEP_WORKDIR ? "enter the working directory" : "start the command",
+            strerror(state->error));
+        logfile_append(&process->log, line, strlen(line));
+    }
+    logfile_finish(&process->log, state->exit_code);
+}
+
+static void hear_news(struct process *process)
+{
+    process->owner->backend->operations->update(process->state);
+    if (process->state->exited && process->name)
+        log_exit(process);
+    processes_note_use(process->owner);
+    task_notify(&process->changed);
+}
+
+static bool is_over(const struct process *process)
+{
+    return process->state->exited && process->outputs[0] < 0 && process->outputs[1] < 0;
+}
+
+static void tend(struct task *task, void *opaque)
+{
+    struct process *process = opaque;
+    while (!is_over(process)) {
+        /* Being woken by each report of its start would hold a command up. */
+        struct pollfd fds[OUTPUTS + 1] = {
+            [OUTPUTS] = {process->state->events, process->eager ? POLLIN : POLLRDHUP, 0}};
+        for (size_t i = 0; i < OUTPUTS; i++)
+            fds[i] = (struct pollfd){process->attached ? -1 : process->outputs[i], POLLIN, 0};
+        if (task_await(task, &process->changed, fds, COUNT(fds), NO_DEADLINE) < 0)
             break;
+        for (size_t i = 0; i < OUTPUTS; i++)
+            if (fds[i].revents)
+                read_output(process, &process->outputs[i]);
+        if (fds[OUTPUTS].revents)
+            hear_news(process);
+    }
+    struct process **link = &process->owner->list;
+    while (*link != process)
+        link = &(*link)->next;
+    *link = process->next;
+    processes_note_use(process->owner);
+    task_notify(&process->changed);
+    drop_hold(process);
+}
+
+struct process *process_find(struct processes *processes, const char *name)
+{
+    for (struct process *process = processes->list; name && process; process = process->next)
+        if (text_equal(process->name, name)) {
+            process->holders++;
+            return process;
         }
-    keeper->last_used = clock_now();
-    fd_close(&process->report);
-    fd_close(&process->marker);
-    fd_close(&process->terminal);
-    string_set(&process->name, NULL);
+    return NULL;
 }
 
-static void take_report(struct process *process, const struct init_report *report, int *fd)
+static int check_room(const struct processes *processes, const char *name, struct err *err)
 {
-    if (report->event == INIT_STARTED && report->value > 1) {
-        process->pid = report->value;
-    } else if (report->event == INIT_MARKED && process->marker < 0) {
-        process->marker = fd_take(fd);
-    } else if (report->event == INIT_OPENED && process->terminal < 0) {
-        process->terminal = fd_take(fd);
-    } else if (report->event == INIT_FAILED) {
-        process->failed = true;
-        process->step = (enum init_step)report->step;
-        process->error = report->value;
-    } else if (report->event == INIT_EXITED) {
-        process->exited = true;
-        process->exit_code = spawn_exit_code(report->value);
-        process->resident = (int64_t)report->resident * 1024;
+    size_t count = 0;
+    if (settings_check_name("process", name, err) < 0)
+        return -1;
+    for (const struct process *process = processes->list; process; process = process->next) {
+        if (text_equal(process->name, name))
+            return err_set(err, ERR_EXISTS, "Stop it first, or choose another name.",
+                           "the process '%s' is already running", name);
+        count += process->name != NULL;
     }
+    if (count >= NAMED_MAX)
+        return err_set(err, ERR_POLICY, "Stop one of them.",
+                       "the sandbox already has %d named processes", NAMED_MAX);
+    return 0;
 }
 
-void process_update(struct process *process)
+/* Fills `streams` as a front would, with one pipe for both outputs. */
+static int open_log(struct task *task, struct process *process, int streams[PROCESS_STREAMS],
+                    struct err *err)
 {
-    /* Bounded, so that an init which babbles cannot hold the keeper. */
-    for (int count = 0; count < 8 && !process->exited; count++) {
-        struct init_report report;
-        AUTO_CLOSE int fd = -1;
-        ssize_t got = fd_receive(process->report, &report, sizeof report, &fd, 1);
-        /* The report stays in the socket. */
-        if (got < 0 && (errno == EAGAIN || errno == ENOMEM))
-            return;
-        /* Init is gone, and the kernel has killed the process with it. */
-        process->lost = got != sizeof report;
-        if (process->lost)
-            report = (struct init_report){.event = INIT_EXITED, .value = SIGKILL};
-        take_report(process, &report, &fd);
+    const struct processes *owner = process->owner;
+    if (check_room(owner, process->name, err) < 0)
+        return -1;
+    if (fd_output_pipe(&streams[PROCESS_FRONT_STDOUT], &streams[PROCESS_STDOUT]) < 0)
+        return err_errno(err, NULL, "cannot make a pipe");
+    if ((streams[PROCESS_STDIN] = fd_no_input()) < 0)
+        return err_errno(err, NULL, "cannot make a pipe");
+    return logfile_create(task, owner->store, owner->record->id, process->name, &process->log, err);
+}
+
+struct process *process_spawn(struct task *task, struct processes *processes, const struct job *job,
+                              int streams[PROCESS_STREAMS], struct err *err)
+{
+    struct backend *backend = processes->backend;
+    AUTO_PROCESS struct process *process = memory_new(sizeof *process);
+    *process = (struct process){.owner = processes,
+                                .holders = 1,
+                                .name = string_copy(job->name),
+                                .log.fd = -1,
+                                .outputs = {-1, -1},
+                                .attached = !job->name,
+                                .eager = job->terminal};
+    if (job->name && open_log(task, process, streams, err) < 0)
+        return NULL;
+    const int stdio[] = {streams[PROCESS_STDIN], streams[PROCESS_STDOUT],
+                         streams[job->name ? PROCESS_STDOUT : PROCESS_STDERR]};
+    process->state = backend->operations->spawn(task, backend, job, stdio, err);
+    if (!process->state)
+        return NULL;
+    for (size_t i = 0; i < COUNT(stdio); i++)
+        fd_close(&streams[i]);
+    for (size_t i = 0; i < OUTPUTS; i++)
+        process->outputs[i] = fd_take(&streams[PROCESS_FRONT_STDOUT + i]);
+    process->next = processes->list;
+    processes->list = process;
+    process->holders++;
+    task_start(processes->loop, tend, process);
+    return TAKE(process);
+}
+
+const struct backend_process *process_state(const struct process *process)
+{
+    return process->state;
+}
+
+int process_take_terminal(struct process *process)
+{
+    return fd_take(&process->state->terminal);
+}
+
+void process_close_output(struct process *process, enum process_stream stream)
+{
+    fd_close(&process->outputs[stream - PROCESS_STDOUT]);
+    task_notify(&process->changed);
+}
+
+int process_wait(struct task *task, struct process *process, struct pollfd *also, int64_t deadline)
+{
+    return task_await(task, &process->changed, also, also != NULL, deadline);
+}
+
+static size_t signal_now(struct backend *backend, const struct process *process, int signal,
+                         bool tree)
+{
+    return backend->operations->signal(backend, process ? process->state : NULL, signal, tree);
+}
+
+static void await_start(struct task *task, struct process *process)
+{
+    int64_t deadline = clock_deadline(START_PATIENCE);
+    process->eager = true;
+    task_notify(&process->changed);
+    while (!process->state->started && !process->state->exited &&
+           process_wait(task, process, NULL, deadline) > 0)
+        continue;
+}
+
+void process_signal(struct task *task, struct process *process, int signal, bool tree)
+{
+    await_start(task, process);
+    signal_now(process->owner->backend, process, signal, tree);
+}
+
+/* With no process, all but init. */
+static bool kill_tree(struct task *task, struct backend *backend, const struct process *process)
+{
+    int64_t deadline = clock_deadline(KILL_PATIENCE);
+    /* Two empty rounds, because pids wrap round and one round may then pass a process by. */
+    for (int empty_rounds = 0; empty_rounds < 2;) {
+        /* All are stopped before any is killed: a fork bomb would refill each slot that we free. */
+        size_t found = signal_now(backend, process, SIGSTOP, true);
+        found += signal_now(backend, process, SIGKILL, true);
+        empty_rounds = found == 0 && (!process || process->state->exited) ? empty_rounds + 1 : 0;
+        if (empty_rounds == 0 &&
+            (clock_now() > deadline || task_poll(task, NULL, 0, clock_deadline(LOOK_AGAIN)) < 0))
+            return false;
     }
-    if (process->exited)
-        fd_close(&process->report);
+    return true;
+}
+
+bool processes_kill_all(struct task *task, struct processes *processes)
+{
+    return kill_tree(task, processes->backend, NULL);
+}
+
+void process_kill(struct task *task, struct process *process)
+{
+    await_start(task, process);
+    kill_tree(task, process->owner->backend, process);
+}
+
+void process_stop(struct task *task, struct process *process, int64_t grace)
+{
+    int64_t deadline = clock_deadline(grace);
+    process_signal(task, process, SIGTERM, true);
+    while (signal_now(process->owner->backend, process, 0, true) > 0 && clock_now() < deadline &&
+           task_poll(task, NULL, 0, clock_deadline(LOOK_AGAIN)) == 0)
+        continue;
+    process_kill(task, process);
+    for (deadline = clock_deadline(grace);
+         !is_over(process) && process_wait(task, process, NULL, deadline) > 0;)
+        continue;
 }

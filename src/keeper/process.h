@@ -1,55 +1,71 @@
-/* The keeper's side of commands and file helpers. job.h is the front's. */
 #pragma once
+/* A sandbox's processes. A command, a file helper and a background process are one object, with one
+ * life cycle: it is spawned, a task tends it until it has exited and its output has ended, and it
+ * is freed when nobody holds it any more.
+ *
+ * Its output goes straight to the front that is attached to it. Without one the keeper reads it,
+ * into a log if the process has a name, and otherwise only so that what it left running can go on.
+ */
 
-#include "cowfold/keeper/keeper.h"
-#include "cowfold/proto/init_protocol.h"
+#include "cowfold/backend/backend.h"
 
-struct process {
-    struct process *next;
-    char *name; /* of a background process */
-    int report;
-    int marker;   /* its cgroup namespace */
-    int terminal; /* the master, until the front takes it */
-    pid_t pid;    /* inside the sandbox */
-    bool exited;
-    bool lost; /* with init */
-    int exit_code;
-    int64_t resident; /* see init_report; in bytes */
-    bool failed;      /* it never ran, or a file operation failed */
-    enum init_step step;
-    int error;
+struct processes;
+struct process;
+
+struct processes *processes_new(const struct store *store, const struct record *record,
+                                struct backend *backend, struct loop *loop);
+
+/* The gate is held to spawn, and by whoever needs an idle sandbox to stay idle across a wait. */
+int processes_lock_gate(struct task *task, struct processes *processes, struct err *err);
+void processes_unlock_gate(struct processes *processes);
+bool processes_gate_is_held(const struct processes *processes);
+
+/* Whether init is the only process: 1 or 0, or -1 if that cannot be seen, which the second takes
+ * for no. */
+int processes_check_idle(const struct processes *processes, struct err *err);
+bool processes_are_idle(const struct processes *processes);
+/* Whether a job that was spawned is still at work. */
+bool processes_have_jobs(const struct processes *processes);
+
+/* When a process last ended, or the sandbox was said to be in use. */
+int64_t processes_last_use(const struct processes *processes);
+void processes_note_use(struct processes *processes);
+
+/* Kills all but init, and waits for them. Returns whether they are gone. */
+bool processes_kill_all(struct task *task, struct processes *processes);
+
+/* The descriptors of an attached front. */
+enum process_stream {
+    PROCESS_STDIN,
+    PROCESS_STDOUT,
+    PROCESS_STDERR,
+    PROCESS_FRONT_STDOUT, /* copies of the ends that it reads */
+    PROCESS_FRONT_STDERR,
+    PROCESS_STREAMS,
 };
 
-#define PROCESS_NONE ((struct process){.report = -1, .marker = -1, .terminal = -1})
+/* With the gate held. A job without a name is attached to `streams`, which the process takes. The
+ * caller holds the result. */
+struct process *process_spawn(struct task *task, struct processes *processes, const struct job *job,
+                              int streams[PROCESS_STREAMS], struct err *err);
+/* Holds the process of that name, if it or anything that it started still has its output. */
+struct process *process_find(struct processes *processes, const char *name);
+/* Lets go of it, and detaches any front. */
+void process_release(struct process **process);
+#define AUTO_PROCESS AUTO(process_release)
 
-/* Has init start what the request's body describes (see job.h), and adds it to keeper->processes
- * until process_release. */
-int process_spawn(const struct keeper_request *request, const int stdio[3], struct process *process,
-                  struct err *err);
-void process_release(struct keeper *keeper, struct process *process);
+const struct backend_process *process_state(const struct process *process);
+/* The master of its terminal, once; otherwise -1. */
+int process_take_terminal(struct process *process);
 
-/* Takes in what has arrived on process->report. */
-void process_update(struct process *process);
+/* The front wants no more of that stream, so the next write to it fails, as on any pipe. */
+void process_close_output(struct process *process, enum process_stream stream);
 
-/* Signals the process itself or, with `all`, everything that it started too. Returns how many. */
-size_t process_signal(const struct keeper *keeper, const struct process *process, int signal,
-                      bool all);
-
-/* Kills the process and everything that it started, and nothing else, and waits for them. With no
- * process, kills all but init. */
-void process_kill(struct task *task, const struct keeper *keeper, struct process *process);
-
-/* Stops every process but init, and adds the pids of those that were running to `frozen`. Thaw
- * them after a failure too. */
-int process_freeze(struct task *task, const struct keeper *keeper, struct strv *frozen,
-                   struct err *err);
-void process_thaw(const struct keeper *keeper, const struct strv *frozen);
-
-/* How many processes the sandbox has beside init, counting no further than `most`. Returns -1
- * with errno if that cannot be seen. */
-ssize_t process_count(const struct keeper *keeper, size_t most);
-
-/* "run" (process_run.c); "start-process", "await-port" and "stop-process" (process_background.c).
- */
-extern const struct keeper_handler process_run_handlers[];
-extern const struct keeper_handler process_background_handlers[];
+/* As task_await, with any change of the process as the condition. `also` may be NULL. */
+int process_wait(struct task *task, struct process *process, struct pollfd *also, int64_t deadline);
+/* Signals it, and with `tree` all that it started. One that is still starting is waited for. */
+void process_signal(struct task *task, struct process *process, int signal, bool tree);
+/* Kills it and all that it started, and nothing else, and waits for them. */
+void process_kill(struct task *task, struct process *process);
+/* The same, after SIGTERM and up to `grace` milliseconds, and waits until its log is complete. */
+void process_stop(struct task *task, struct process *process, int64_t grace);

@@ -1,10 +1,13 @@
-/* The keeper's side of snapshots. */
 #pragma once
+/* Getting a sandbox's snapshots onto the disk, and clearing up after them, while it goes on. */
 
-#include "cowfold/keeper/keeper.h"
+#include "cowfold/backend/backend.h"
 
-/* Before a boot: completes a snapshot or a restore that a crash interrupted after its commit. */
-int snapshots_recover(struct keeper *keeper, struct err *err);
+struct snapshots;
 
-/* "snapshot" and "restore", each with a `name`. The first replies with `copied`. */
-extern const struct keeper_handler seal_handlers[];
+struct snapshots *snapshots_new(const struct store *store, struct backend *backend);
+
+/* Each starts a task. What those leave undone when the sandbox ends, snapshots_finish does. */
+void snapshots_sync_later(struct snapshots *snapshots, struct loop *loop);
+void snapshots_sweep_later(struct snapshots *snapshots, struct loop *loop);
+void snapshots_finish(const struct snapshots *snapshots, bool sweep);

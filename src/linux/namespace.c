@@ -44,7 +44,7 @@ int namespace_call(int target, int namespaces, int (*function)(void *argument, s
     if (pid < 0)
         err_errno(err, NULL, "cannot start a process to join the sandbox's namespaces");
     else if (spawn_wait(pid) != 0)
-        call.result = err_set(err, ERR_SYSTEM, "Try again.", "a helper of the keeper was killed");
+        call.result = err_set(err, ERR_SYSTEM, "Try again.", "a helper process was killed");
     if (dumpable == 1)
         prctl(PR_SET_DUMPABLE, 1, 0, 0, 0);
     munmap(stack, STACK_SIZE);

@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "cowfold/base/memory.h"
-#include "cowfold/base/spawn.h"
+#include "cowfold/base/worker.h"
 
 #define MANAGER_HINT                                                                               \
     "Log in so that systemd starts a manager for this user, or run `sudo loginctl enable-linger "  \
@@ -82,5 +82,6 @@ static int request_for_parent(void *context, struct err *err)
 
 int systemd_request_scope(const char *unit, uint64_t cpu_weight, struct err *err)
 {
-    return spawn_call(request_for_parent, &(struct scope){unit, cpu_weight}, err);
+    struct scope scope = {unit, cpu_weight};
+    return worker_call(NULL, &(struct worker){request_for_parent, .argument = &scope}, NULL, err);
 }

@@ -33,8 +33,8 @@ struct line {
     size_t holders;
 };
 
-struct call {
-    struct call *next;
+struct rpc_call {
+    struct rpc_call *next;
     struct server *server;
     struct line *line;
     struct task *task;
@@ -47,7 +47,7 @@ struct server {
     int input;
     int signals;
     int error; /* of a read of either */
-    struct call *calls;
+    struct rpc_call *calls;
     size_t call_count;
     size_t call_bytes;
 };
@@ -72,13 +72,13 @@ static void release_line(struct server *server, struct line *line)
 
 static void serve_call(struct task *task, void *opaque)
 {
-    AUTO_FREE struct call *call = opaque;
+    AUTO_FREE struct rpc_call *call = opaque;
     struct server *server = call->server;
     AUTO_JSON cJSON *response =
         task_cancelled(task) ? NULL : protocol_answer(task, &server->protocol, call->request);
     if (!task_cancelled(task))
         json_add(call->line->responses, NULL, TAKE(response));
-    struct call **link = &server->calls;
+    struct rpc_call **link = &server->calls;
     while (*link != call)
         link = &(*link)->next;
     *link = call->next;
@@ -97,7 +97,7 @@ static void refuse(struct line *line, const cJSON *id, enum rpc_error code, cons
 
 static void cancel(const struct server *server, const cJSON *id)
 {
-    for (const struct call *call = server->calls; call; call = call->next)
+    for (const struct rpc_call *call = server->calls; call; call = call->next)
         if (protocol_same_id(json_get(call->request, "id"), id))
             task_cancel(call->task);
 }
@@ -122,9 +122,9 @@ static void take_message(struct server *server, struct line *line, cJSON *owned)
                "too many calls are running: the limit is 128, or 256 MiB of them",
                "Wait for some to finish, or cancel them.");
     } else {
-        struct call *call = memory_new(sizeof *call);
-        *call = (struct call){server->calls, server, line,
-                              task_start(server->outbox.loop, serve_call, call), TAKE(message)};
+        struct rpc_call *call = memory_new(sizeof *call);
+        *call = (struct rpc_call){server->calls, server, line,
+                                  task_start(server->outbox.loop, serve_call, call), TAKE(message)};
         server->calls = call;
         server->call_count++;
         line->holders++;
@@ -198,7 +198,7 @@ static void take_lines(struct task *task, struct server *server, struct reader *
         take_line(server, NULL, 0);
         reader->discarding = true;
     }
-    /* Each keeper is a fork, and would hold on to a large buffer. */
+    /* One large message must not leave the idle server large. */
     if (reader->discarding || (pending->length == 0 && pending->capacity > 4 * CHUNK))
         buf_done(pending);
 }

@@ -157,7 +157,7 @@ static void add_pattern(struct buf *out, const char *path)
 }
 
 /* In a bind, a hidden file is an empty one. Git is told to ignore it or, if it is tracked, to take
- * its content from the index: see workspace_put_environment. */
+ * its content from the index: see share_put_environment. */
 static int write_rules(const struct survey *project, struct survey *rules, struct err *err)
 {
     AUTO_BUF struct buf exclude = {0};
@@ -194,4 +194,22 @@ int share_git_adapt(const struct shares *shares, struct survey *surveys, struct 
             return -1;
 
     return rules ? write_rules(project, rules, err) : 0;
+}
+
+/* Files keep their sizes and times inside, but not their owners or inode numbers. Were git to
+ * compare those, it would read the whole project again. */
+#define GIT_SETTINGS "GIT_CONFIG_PARAMETERS='safe.directory=" WORKSPACE "' 'core.checkStat=minimal'"
+#define GIT_SETTINGS_FOR_BIND                                                                      \
+    " 'core.excludesFile=" SHARE_GIT_RULES "/exclude'"                                             \
+    " 'core.attributesFile=" SHARE_GIT_RULES "/attributes'"                                        \
+    " 'filter.cowfold-hidden.clean=git cat-file blob :%f'"
+
+void share_put_environment(const struct shares *shares, struct strv *env)
+{
+    const struct share *project = share_find(shares, SHARE_PROJECT);
+    if (!project)
+        return;
+    strv_put(env, share_is_layered(project) ? GIT_SETTINGS : GIT_SETTINGS GIT_SETTINGS_FOR_BIND);
+    /* Or `git status` would write an index, which hides the host's later ones. */
+    strv_put(env, "GIT_OPTIONAL_LOCKS=0");
 }

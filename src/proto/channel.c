@@ -7,15 +7,8 @@
 
 #define GONE_HINT "It may have been stopped or removed. List the sandboxes to see."
 
-cJSON *channel_request(const char *op)
-{
-    cJSON *request = json_object();
-    json_add_string(request, "op", op);
-    return request;
-}
-
-int channel_send(struct task *task, int socket, const cJSON *message, const int *fds, size_t count,
-                 struct err *err)
+int channel_send_until(struct task *task, int socket, const cJSON *message, const int *fds,
+                       size_t count, int64_t deadline, struct err *err)
 {
     AUTO_FREE char *text = json_print(message);
     AUTO_BUF struct buf frame = {0};
@@ -29,10 +22,16 @@ int channel_send(struct task *task, int socket, const cJSON *message, const int 
             fd_send(socket, frame.data + done, frame.length - done, fds, done ? 0 : count);
         if (sent >= 0)
             done += (size_t)sent;
-        else if (errno != EAGAIN || task_wait(task, socket, POLLOUT, NO_DEADLINE) < 0)
+        else if (errno != EAGAIN || task_wait(task, socket, POLLOUT, deadline) < 0)
             return err_errno(err, GONE_HINT, "cannot talk to the sandbox");
     }
     return 0;
+}
+
+int channel_send(struct task *task, int socket, const cJSON *message, const int *fds, size_t count,
+                 struct err *err)
+{
+    return channel_send_until(task, socket, message, fds, count, NO_DEADLINE, err);
 }
 
 int channel_send_error(struct task *task, int socket, const struct err *failure)
@@ -44,7 +43,7 @@ int channel_send_error(struct task *task, int socket, const struct err *failure)
 
 /* Descriptors come with the first byte. */
 static int receive_exactly(struct task *task, int socket, void *data, size_t length, int *fds,
-                           size_t count)
+                           size_t count, int64_t deadline)
 {
     for (size_t done = 0; done < length;) {
         ssize_t got = fd_receive(socket, (char *)data + done, length - done, fds, done ? 0 : count);
@@ -52,33 +51,34 @@ static int receive_exactly(struct task *task, int socket, void *data, size_t len
             errno = ECONNRESET;
         if (got > 0)
             done += (size_t)got;
-        else if (errno != EAGAIN || task_wait(task, socket, POLLIN, NO_DEADLINE) < 0)
+        else if (errno != EAGAIN || task_wait(task, socket, POLLIN, deadline) < 0)
             return -1;
     }
     return 0;
 }
 
 static cJSON *receive_message(struct task *task, int socket, int *fds, size_t count,
-                              struct err *err)
+                              int64_t deadline, struct err *err)
 {
     AUTO_BUF struct buf text = {0};
     uint32_t length = 0;
-    int result = receive_exactly(task, socket, &length, sizeof length, fds, count);
+    int result = receive_exactly(task, socket, &length, sizeof length, fds, count, deadline);
     if (result == 0 && length > CHANNEL_MESSAGE_MAX) {
         errno = EMSGSIZE;
         result = -1;
     }
     if (result < 0 ||
-        receive_exactly(task, socket, buf_reserve(&text, length), length, NULL, 0) < 0) {
+        receive_exactly(task, socket, buf_reserve(&text, length), length, NULL, 0, deadline) < 0) {
         err_errno(err, GONE_HINT, "the sandbox did not answer");
         return NULL;
     }
     return json_parse_own(text.data, length, err);
 }
 
-cJSON *channel_receive(struct task *task, int socket, int *fds, size_t count, struct err *err)
+cJSON *channel_receive_until(struct task *task, int socket, int *fds, size_t count,
+                             int64_t deadline, struct err *err)
 {
-    AUTO_JSON cJSON *message = receive_message(task, socket, fds, count, err);
+    AUTO_JSON cJSON *message = receive_message(task, socket, fds, count, deadline, err);
     if (message && !json_get(message, "error"))
         return TAKE(message);
     if (message)
@@ -86,4 +86,9 @@ cJSON *channel_receive(struct task *task, int socket, int *fds, size_t count, st
     for (size_t i = 0; i < count; i++)
         fd_close(&fds[i]);
     return NULL;
+}
+
+cJSON *channel_receive(struct task *task, int socket, int *fds, size_t count, struct err *err)
+{
+    return channel_receive_until(task, socket, fds, count, NO_DEADLINE, err);
 }

@@ -1,6 +1,5 @@
 #include "cowfold/spec/args.h"
 
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -229,6 +228,13 @@ static int store_text(const struct assignment *to, const char *text, struct err 
 
 static int store_value(const struct assignment *to, const cJSON *value, struct err *err)
 {
+    if (to->arg->type == ARG_STRUCT)
+        return args_apply(to->arg->members, value, to->source, to->field, err);
+    if (to->arg->type == ARG_JSON) {
+        json_release(to->field);
+        *(cJSON **)to->field = json_copy(value);
+        return 0;
+    }
     if (to->arg->type == ARG_LIST || to->arg->type == ARG_MAP)
         return store_items(to, value, err);
     if (cJSON_IsString(value))
@@ -260,6 +266,8 @@ int args_apply(const struct arg *table, const cJSON *object, enum arg_source sou
     for (const struct arg *arg = table; arg && arg->name; arg++) {
         const struct assignment to = {arg, source, (char *)target + arg->offset};
         const cJSON *value = json_get(object, arg->name);
+        if (!value && (arg->flags & ARG_IF_KNOWN))
+            *(int64_t *)to.field = -1;
         if (is_absent(arg, value, source) ||
             ((arg->flags & ARG_INTERNAL) && source != ARGS_FROM_RECORD))
             continue;
@@ -317,55 +325,4 @@ int args_unknown(const char *kind, const char *name, const struct strv *known, s
     if (nearest)
         return err_hint(err, "Did you mean '%s'?", nearest);
     return known->count ? err_hint(err, "Use one of: %s.", all) : -1;
-}
-
-static void field_to_json(const struct arg *arg, const void *field, cJSON *object)
-{
-    const struct strv *list = field;
-    const int64_t *whole = field;
-    if (arg->type == ARG_BOOL && *(const bool *)field)
-        json_add_bool(object, arg->name, true);
-    else if ((arg->type == ARG_INTEGER || arg->type == ARG_SIZE) && *whole)
-        json_add_integer(object, arg->name, *whole);
-    else if (arg->type == ARG_DURATION && *whole)
-        json_add_owned(object, arg->name, string_format("%" PRId64 "ms", *whole));
-    else if (arg->type == ARG_NUMBER && *(const double *)field != 0)
-        json_add_number(object, arg->name, *(const double *)field);
-    else if (arg->type == ARG_STRING)
-        json_add_string(object, arg->name, *(char *const *)field);
-    else if ((arg->type == ARG_LIST || arg->type == ARG_MAP) && list->count)
-        json_add_strings(object, arg->name, list);
-}
-
-void args_to_json(const struct arg *table, const void *source, cJSON *object)
-{
-    for (const struct arg *arg = table; arg->name; arg++)
-        field_to_json(arg, (const char *)source + arg->offset, object);
-}
-
-void args_copy(const struct arg *table, const void *source, void *target)
-{
-    for (const struct arg *arg = table; arg->name; arg++) {
-        const void *from = (const char *)source + arg->offset;
-        void *to = (char *)target + arg->offset;
-        if (arg->type == ARG_STRING)
-            string_set(to, *(char *const *)from);
-        else if (arg->type == ARG_LIST || arg->type == ARG_MAP)
-            strv_add_all(to, from);
-        else if (arg->type != ARG_BYTES)
-            memcpy(to, from, arg->type == ARG_BOOL ? sizeof(bool) : sizeof(int64_t));
-    }
-}
-
-void args_done(const struct arg *table, void *target)
-{
-    for (const struct arg *arg = table; arg && arg->name; arg++) {
-        void *field = (char *)target + arg->offset;
-        if (arg->type == ARG_STRING)
-            string_set(field, NULL);
-        else if (arg->type == ARG_BYTES)
-            buf_done(field);
-        else if (arg->type == ARG_LIST || arg->type == ARG_MAP)
-            strv_done(field);
-    }
 }

@@ -1,4 +1,4 @@
-/* Removing sandboxes that have no keeper. */
+
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -7,10 +7,12 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/log.h"
-#include "cowfold/client/sandbox.h"
+#include "cowfold/base/worker.h"
+#include "cowfold/linux/cgroup.h"
+#include "cowfold/store/collect.h"
 #include "cowfold/store/snapshot.h"
 
-int sandbox_discard(const struct store *store, const struct record *record, char **moved,
+int collect_discard(const struct store *store, const struct record *record, char **moved,
                     struct err *err)
 {
     AUTO_FREE char *path = record_path(record->id, NULL);
@@ -30,13 +32,27 @@ int sandbox_discard(const struct store *store, const struct record *record, char
 static int lock_stopped(const struct store *store, const char *id, struct err *err)
 {
     AUTO_FREE char *path = record_path(id, NULL);
-    /* A sandbox that is being made has no lock for a moment, and its maker holds this one. */
-    AUTO_CLOSE int no_makers = store_lock(store, "sandboxes", LOCK_EX, err);
-    return no_makers < 0 ? -1 : store_lock(store, path, LOCK_EX | LOCK_NB, err);
+    AUTO_FREE char *record = record_path(id, "record");
+    AUTO_CLOSE int no_makers = -1;
+    /* A sandbox that is being made has no lock for a moment, before it has a record. Its maker
+     * holds this one meanwhile. */
+    if (faccessat(store->fd, record, F_OK, 0) < 0 &&
+        (no_makers = store_lock(store, "sandboxes", LOCK_EX | LOCK_NB, err)) < 0)
+        return -1;
+
+    return store_lock(store, path, LOCK_EX | LOCK_NB, err);
 }
 
-int sandbox_remove_stopped(const struct store *store, const char *id, struct err *err)
+struct collection {
+    const struct store *store;
+    const char *id;
+};
+
+static int remove_stopped(void *opaque, struct err *err)
 {
+    const struct collection *collection = opaque;
+    const struct store *store = collection->store;
+    const char *id = collection->id;
     AUTO_RECORD struct record record = {0};
     AUTO_CLOSE int lock = lock_stopped(store, id, err);
     if (lock < 0)
@@ -44,7 +60,7 @@ int sandbox_remove_stopped(const struct store *store, const char *id, struct err
     /* A damaged record must not make a sandbox impossible to remove. */
     if (record_read(store, id, &record, err) < 0)
         record.id = string_copy(id);
-    if (sandbox_discard(store, &record, NULL, err) < 0)
+    if (collect_discard(store, &record, NULL, err) < 0)
         return -1;
     fd_close(&lock);
     return store_collect(store, err);
@@ -88,26 +104,46 @@ static int collect_one(const struct store *store, const char *id, struct err *er
     if (unlinkat(lock, "socket", 0) == 0 && snapshot_sync(store, err) < 0)
         log_err(err);
     if (!record.persistent || has_expired(store, &record))
-        return sandbox_discard(store, &record, NULL, err);
+        return collect_discard(store, &record, NULL, err);
     return cgroup_remove(&record.cgroups, err);
 }
 
-void sandbox_collect(const struct runtime *runtime)
+static int collect_everything(void *opaque, struct err *err)
 {
-    const struct store *store = &runtime->store;
+    const struct store *store = ((const struct collection *)opaque)->store;
     AUTO_STRV struct strv ids = {0};
     AUTO_STRV struct strv names = {0};
-    struct err err;
-    if (file_list(store->fd, "sandboxes", &ids, &err) < 0 ||
-        file_list(store->fd, "names", &names, &err) < 0)
-        log_err(&err);
+    if (file_list(store->fd, "sandboxes", &ids, err) < 0 ||
+        file_list(store->fd, "names", &names, err) < 0)
+        log_err(err);
     STRV_FOREACH (id, &ids)
-        if (!record_is_running(store, id) && collect_one(store, id, &err) < 0)
-            log_err(&err);
+        if (!record_is_running(store, id) && collect_one(store, id, err) < 0)
+            log_err(err);
     STRV_FOREACH (name, &names)
         record_release_name(store, name);
-    if (snapshot_sweep_is_owed(store) && snapshot_sweep(store, &err) < 0)
+    if (snapshot_sweep_is_owed(store) && snapshot_sweep(store, err) < 0)
+        log_err(err);
+    return store_collect(store, err);
+}
+
+static int hand_off(struct task *task, int (*run)(void *collection, struct err *err),
+                    struct collection collection, struct err *err)
+{
+    const struct worker worker = {run, .argument = &collection, .keep = {collection.store->fd}};
+    return task ? worker_call(task, &worker, NULL, err) : run(&collection, err);
+}
+
+void collect_all(struct task *task, const struct store *store)
+{
+    struct err err;
+    if (hand_off(task, collect_everything, (struct collection){store, NULL}, &err) < 0 &&
+        !task_cancelled(task))
         log_err(&err);
-    if (store_collect(store, &err) < 0)
-        log_err(&err);
+}
+
+int collect_stopped(struct task *task, const struct store *store, const char *id, struct err *err)
+{
+    if (!record_exists(store, id))
+        return 0;
+    return hand_off(task, remove_stopped, (struct collection){store, id}, err);
 }

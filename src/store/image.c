@@ -8,12 +8,9 @@
 #include <sys/file.h>
 #include <unistd.h>
 
-#include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
-#include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/spec/reference.h"
-#include "cowfold/store/snapshot.h"
 
 #define ENTRY_SIZE_MAX (16 * MIB)
 #define FILE_NAME_KEPT 200
@@ -144,14 +141,6 @@ cJSON *image_find(const struct store *store, const char *key, struct err *err)
     return reference.digest ? find_by_digest(store, &reference, err) : not_found(key, err);
 }
 
-static int sync_directory(const struct store *store, const char *path, struct err *err)
-{
-    AUTO_CLOSE int fd = openat(store->fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || fsync(fd) < 0)
-        return err_errno(err, NULL, "cannot write '%s' in the store to disk", path);
-    return 0;
-}
-
 int image_add(const struct store *store, const cJSON *entry, struct err *err)
 {
     /* An id needs an entry of its own only while it has no name. */
@@ -163,12 +152,13 @@ int image_add(const struct store *store, const cJSON *entry, struct err *err)
     AUTO_FREE char *unnamed = entry_path(id);
     AUTO_FREE char *path = entry_path(entry_key(entry));
     AUTO_FREE char *text = json_print(entry);
-    if (sync_directory(store, "layers", err) < 0 || sync_directory(store, "blobs", err) < 0 ||
+    if (store_sync_directory(store, "layers", err) < 0 ||
+        store_sync_directory(store, "blobs", err) < 0 ||
         store_replace(store, path, text, strlen(text), true, err) < 0)
         return -1;
     if (named)
         unlinkat(store->fd, unnamed, 0);
-    return sync_directory(store, "images", err);
+    return store_sync_directory(store, "images", err);
 }
 
 int image_remove(const struct store *store, const cJSON *entry, struct err *err)
@@ -176,60 +166,18 @@ int image_remove(const struct store *store, const cJSON *entry, struct err *err)
     AUTO_FREE char *path = entry_path(entry_key(entry));
     if (unlinkat(store->fd, path, 0) < 0 && errno != ENOENT)
         return err_errno(err, NULL, "cannot remove the image '%s'", entry_key(entry));
-    return sync_directory(store, "images", err);
+    return store_sync_directory(store, "images", err);
 }
 
-static int compare_paths(const void *left, const void *right)
+int image_hold(struct task *task, const struct store *store, struct err *err)
 {
-    return strcmp(*(char *const *)left, *(char *const *)right);
+    return store_await_lock(task, store, "layers", LOCK_SH, STORE_PATIENCE, err);
 }
 
-/* Moves to the trash what `parent` holds beyond the sorted `needed`, and returns the count. */
-static int discard_unneeded(const struct store *store, const char *parent,
-                            const struct strv *needed, struct err *err)
+void image_host(struct image *image)
 {
-    AUTO_STRV struct strv names = {0};
-    int count = 0;
-    if (file_list(store->fd, parent, &names, err) < 0)
-        return -1;
-    STRV_FOREACH (name, &names) {
-        AUTO_FREE char *path = string_format("%s/%s", parent, name);
-        if (needed->count &&
-            bsearch(&path, needed->items, needed->count, sizeof path, compare_paths))
-            continue;
-        if (store_discard(store, path, NULL, err) < 0)
-            return -1;
-        count++;
-    }
-    /* After a power cut, a layer must not be back in its place with half of its files. */
-    return count && sync_directory(store, parent, err) < 0 ? -1 : count;
-}
-
-static int discard_unused(const struct store *store, struct err *err)
-{
-    AUTO_CLOSE int no_pulls = store_lock(store, "layers", LOCK_EX | LOCK_NB, err);
-    if (no_pulls < 0) {
-        log_line(LOG_WARNING, "waiting for a pull, an import or an export to end");
-        no_pulls = store_lock(store, "layers", LOCK_EX, err);
-    }
-    AUTO_CLOSE int no_launches = no_pulls < 0 ? -1 : store_lock(store, "sandboxes", LOCK_EX, err);
-    AUTO_JSON cJSON *entries = no_launches < 0 ? NULL : image_list(store, err);
-    AUTO_STRV struct strv needed = {0};
-    if (!entries || snapshot_layers_in_use(store, &needed, err) < 0)
-        return -1;
-    const cJSON *entry;
-    cJSON_ArrayForEach (entry, entries) {
-        json_strings(entry, "layers", &needed);
-        strv_add_owned(&needed, image_config_path(json_string(entry, "id")));
-    }
-    strv_sort(&needed);
-    if (discard_unneeded(store, "blobs", &needed, err) < 0)
-        return -1;
-    return discard_unneeded(store, "layers", &needed, err);
-}
-
-int image_sweep(const struct store *store, struct err *err)
-{
-    int count = discard_unused(store, err);
-    return count < 0 || store_collect(store, err) < 0 ? -1 : count;
+    image->name = string_copy(IMAGE_HOST);
+    image->id = string_copy(IMAGE_HOST);
+    STRV_ADD(&image->env, "PATH=" IMAGE_PATH, "LANG=C.UTF-8");
+    strv_add(&image->cmd, "/bin/sh");
 }

@@ -44,12 +44,12 @@ static bool write_header(const struct logfile *log)
     return pwrite(log->fd, &log->header, sizeof log->header, 0) == sizeof log->header;
 }
 
-int logfile_create(const struct store *store, const char *id, const char *name, struct logfile *log,
-                   struct err *err)
+int logfile_create(struct task *task, const struct store *store, const char *id, const char *name,
+                   struct logfile *log, struct err *err)
 {
     AUTO_FREE char *path = record_path(id, "logs");
     mkdirat(store->fd, path, 0700);
-    AUTO_CLOSE int dir = store_lock(store, path, LOCK_EX, err);
+    AUTO_CLOSE int dir = store_await_lock(task, store, path, LOCK_EX, STORE_PATIENCE, err);
     if (dir < 0 || make_room(dir, err) < 0)
         return -1;
     AUTO_CLOSE int earlier = openat(dir, name, O_RDONLY | O_CLOEXEC);

@@ -118,3 +118,12 @@ int net_secret_withhold(struct net_settings *settings, struct strv *warnings, st
     }
     return 0;
 }
+
+void net_secret_variables(const struct net_settings *settings, struct strv *names)
+{
+    STRV_FOREACH (header, &settings->headers)
+        for (const char *at = header; (at = strstr(at, "${"));) {
+            at += strlen("${");
+            strv_add_owned(names, string_copy_n(at, strcspn(at, "}")));
+        }
+}

@@ -297,3 +297,10 @@ void record_release_name(const struct store *store, const char *name)
     if (lock >= 0 && is_unheld(store, name))
         unlinkat(lock, name, 0);
 }
+
+void record_list_remove(struct record_list *list, size_t index)
+{
+    record_done(&list->items[index]);
+    memmove(&list->items[index], &list->items[index + 1],
+            (--list->count - index) * sizeof *list->items);
+}

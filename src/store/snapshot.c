@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
@@ -92,8 +93,8 @@ static int write_stored(const struct store *store, const struct record *snapshot
     return record_write_file(store, path, snapshot, !snapshot->unsynced, err);
 }
 
-int snapshot_add(const struct store *store, const char *name, const struct record *sandbox,
-                 const struct strv *sealed, struct err *err)
+int snapshot_add(struct task *task, const struct store *store, const char *name,
+                 const struct record *sandbox, const struct strv *sealed, struct err *err)
 {
     AUTO_RECORD struct record snapshot = {.id = string_copy(sandbox->id),
                                           .created = clock_wall(),
@@ -104,7 +105,7 @@ int snapshot_add(const struct store *store, const char *name, const struct recor
     settings_copy(&sandbox->settings, &snapshot.settings);
     args_copy(image_fields, &sandbox->image, &snapshot.image);
     strv_add_all(&snapshot.sealed, sealed);
-    AUTO_CLOSE int lock = store_lock(store, "snapshots", LOCK_EX, err);
+    AUTO_CLOSE int lock = store_await_lock(task, store, "snapshots", LOCK_EX, STORE_PATIENCE, err);
     return lock < 0 || snapshot_check_free(store, name, err) < 0
                ? -1
                : write_stored(store, &snapshot, err);
@@ -185,6 +186,11 @@ int snapshot_remove(const struct store *store, const char *name, struct err *err
                : store_collect(store, err);
 }
 
+int snapshot_hold(struct task *task, const struct store *store, struct err *err)
+{
+    return store_await_lock(task, store, "sandboxes", LOCK_SH, STORE_PATIENCE, err);
+}
+
 char *snapshot_new_generation(void)
 {
     char unique[UUID_SIZE];
@@ -235,7 +241,11 @@ int snapshot_sweep(const struct store *store, struct err *err)
 {
     AUTO_STRV struct strv generations = {0};
     AUTO_STRV struct strv needed = {0};
-    AUTO_CLOSE int lock = store_lock(store, "sandboxes", LOCK_EX, err);
+    AUTO_CLOSE int lock = store_await_lock(NULL, store, "sandboxes", LOCK_EX, STORE_BRIEFLY, err);
+    if (lock < 0 && err->code == ERR_TIMEOUT) {
+        snapshot_owe_sweep(store);
+        return 0;
+    }
     if (lock < 0 || file_list(store->fd, "sealed", &generations, err) < 0 ||
         (generations.count > 0 && snapshot_layers_in_use(store, &needed, err) < 0))
         return -1;
@@ -285,4 +295,17 @@ int snapshot_inherit_mounts(struct settings *settings, const char *reference, st
         strv_format(warnings, "the snapshot '%s' brings its writable host directories with it.",
                     name);
     return settings_apply(settings, GROUP_MOUNTS, mounts, ARGS_FROM_CALL, err);
+}
+
+int snapshot_finish_move(const struct store *store, struct record *record, struct err *err)
+{
+    if (!record->moving)
+        return 0;
+    if (!strv_contains(&record->sealed, record->moving))
+        snapshot_owe_sweep(store);
+    AUTO_FREE char *state = record_path(record->id, "state");
+    if (renameat(store->fd, state, store->fd, record->moving) < 0 && errno != ENOENT)
+        return err_errno(err, NULL, "cannot set the sandbox's files aside");
+    string_set(&record->moving, NULL);
+    return record_write(store, record, err);
 }

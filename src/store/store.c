@@ -13,9 +13,9 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/json.h"
-#include "cowfold/base/spawn.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
+#include "cowfold/base/worker.h"
 
 #define OTHER_STORE "Choose another directory with --store."
 #define FORMAT_DRAFT ".cowfold-format"
@@ -187,20 +187,59 @@ int store_open(const char *chosen, struct store *store, struct err *err)
     return 0;
 }
 
+int store_adopt(int fd, const char *path, struct store *store, struct err *err)
+{
+    *store = (struct store){.fd = fd, .path = string_copy(path)};
+    return read_format(store, err);
+}
+
 void store_close(struct store *store)
 {
     fd_close(&store->fd);
     string_set(&store->path, NULL);
 }
 
-int store_lock(const struct store *store, const char *path, int operation, struct err *err)
+struct lock_request {
+    int fd;
+    int operation;
+};
+
+/* The lock belongs to the open file, which the worker shares with us. */
+static int wait_for_lock(void *opaque, struct err *err)
+{
+    const struct lock_request *request = opaque;
+    if (TEMP_FAILURE_RETRY(flock(request->fd, request->operation)) < 0)
+        return err_errno(err, NULL, "cannot lock a directory of the store");
+    return 0;
+}
+
+int store_await_lock(struct task *task, const struct store *store, const char *path, int operation,
+                     int64_t patience, struct err *err)
 {
     AUTO_CLOSE int fd = openat(store->fd, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (fd >= 0 && TEMP_FAILURE_RETRY(flock(fd, operation)) == 0)
+    if (fd >= 0 && flock(fd, operation | LOCK_NB) == 0)
         return fd_take(&fd);
-    if (errno == EWOULDBLOCK)
+    if (errno != EWOULDBLOCK)
+        return err_errno(err, NULL, "cannot lock '%s' in the store", path);
+    if (operation & LOCK_NB)
         return err_set(err, ERR_EXISTS, "Try again.", "'%s' in the store is in use", path);
-    return err_errno(err, NULL, "cannot lock '%s' in the store", path);
+    const struct worker waiter = {.run = wait_for_lock,
+                                  .argument = &(struct lock_request){fd, operation},
+                                  .keep = {fd},
+                                  .timeout = patience};
+    if (worker_call(task, &waiter, NULL, err) == 0)
+        return fd_take(&fd);
+    if (err->code != ERR_TIMEOUT)
+        return -1;
+    return err_set(err, ERR_TIMEOUT,
+                   "Resume any cowfold that is suspended, or remove the sandbox that `cowfold ls` "
+                   "shows as not responding.",
+                   "another process has kept '%s' in the store locked", path);
+}
+
+int store_lock(const struct store *store, const char *path, int operation, struct err *err)
+{
+    return store_await_lock(NULL, store, path, operation, STORE_PATIENCE, err);
 }
 
 static char *unique_path(const char *parent)
@@ -263,7 +302,9 @@ static int call_mapped(const struct store *store, int (*function)(void *argument
 {
     if (geteuid() == 0)
         return function(argument, err);
-    return spawn_call(enter_and_call, &(struct mapped_call){store, function, argument}, err);
+    struct mapped_call call = {store, function, argument};
+    return worker_call(
+        NULL, &(struct worker){enter_and_call, .argument = &call, .keep = {store->fd}}, NULL, err);
 }
 
 struct strays {
@@ -278,9 +319,10 @@ static int find_strays(struct strays *strays, const char *parent, struct err *er
         return -1;
     if (names.count == 0)
         return 0;
-    AUTO_CLOSE int no_makers = store_lock(strays->store, parent, LOCK_EX, err);
+    AUTO_CLOSE int no_makers =
+        store_await_lock(NULL, strays->store, parent, LOCK_EX, STORE_BRIEFLY, err);
     if (no_makers < 0)
-        return -1;
+        return err->code == ERR_TIMEOUT ? 0 : -1;
     STRV_FOREACH (name, &names) {
         struct err why;
         AUTO_FREE char *path = string_format("%s/%s", parent, name);
@@ -313,4 +355,12 @@ int store_collect(const struct store *store, struct err *err)
         result = call_mapped(store, remove_strays, &strays, err);
     strv_done(&strays.paths);
     return result;
+}
+
+int store_sync_directory(const struct store *store, const char *path, struct err *err)
+{
+    AUTO_CLOSE int fd = openat(store->fd, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fsync(fd) < 0)
+        return err_errno(err, NULL, "cannot write '%s' in the store to disk", path);
+    return 0;
 }

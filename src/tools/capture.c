@@ -56,15 +56,14 @@ void capture_done(struct capture *capture)
     buf_done(&capture->out);
     buf_done(&capture->err);
     string_set(&capture->log, NULL);
-    json_release(&capture->result);
+    job_result_done(&capture->result);
+    capture->result = (struct job_result){0};
     capture->truncated = false;
 }
 
 bool capture_lacks_program(const struct capture *capture)
 {
-    const cJSON *failure = json_get(capture->result, "failure");
-    return json_integer(failure, "step", -1) == STEP_EXEC &&
-           json_integer(failure, "errno", 0) == ENOENT;
+    return capture->result.failure.step == STEP_EXEC && capture->result.failure.error == ENOENT;
 }
 
 static void keep_last(struct buf *buf, size_t length)
@@ -88,8 +87,8 @@ static void start_log(struct collector *collector)
     char unique[UUID_SIZE];
     uuid_generate(unique);
     AUTO_FREE char *name = string_format("output-%.8s", unique);
-    if (logfile_create(&collector->call->session->runtime.store, collector->id, name,
-                       &collector->log, &(struct err){0}) < 0)
+    if (logfile_create(collector->call->task, &collector->call->session->runtime.store,
+                       collector->id, name, &collector->log, &(struct err){0}) < 0)
         return;
     logfile_append(&collector->log, collector->unlogged.data, collector->unlogged.length);
     collector->capture->log = TAKE(name);
@@ -217,32 +216,33 @@ static int check_streams(const struct collector *collector, struct err *err)
     return errno ? err_errno(err, NULL, "cannot read the command's output") : 0;
 }
 
-static int collect(struct collector *collector, const struct running_job *running, struct err *err)
+static int collect(struct collector *collector, struct running_job *running, struct err *err)
 {
     struct capture *capture = collector->capture;
     for (int outcome = 0; outcome == 0;) {
-        outcome = turn(collector, running->socket, tell_progress(collector));
+        int64_t due = tell_progress(collector);
+        outcome = turn(collector, running->call.socket,
+                       due < running->call.next_check ? due : running->call.next_check);
         if (outcome < 0)
             return err_errno(err, NULL, "the command did not finish");
-        if (check_streams(collector, err) < 0)
+        if (check_streams(collector, err) < 0 || call_check(&running->call, err) < 0)
             return -1;
         if (capture->cut && capture->truncated)
             return 0;
     }
-    capture->result = job_receive(collector->call->task, running, NULL, err);
-    if (!capture->result)
+    if (job_receive(collector->call->task, running, &capture->result, NULL, err) < 0)
         return -1;
     capture->elapsed = clock_now() - collector->started;
-    capture->exit_code = (int)json_integer(capture->result, "exitCode", EXIT_OURS);
+    capture->exit_code = (int)capture->result.exit_code;
     drain(collector);
     if (capture->log)
         logfile_finish(&collector->log, capture->exit_code);
     join_tail(collector, &collector->streams[0]);
     join_tail(collector, &collector->streams[1]);
-    if (json_string(capture->result, "ended"))
-        return err_set(
-            err, ERR_NOT_FOUND, "Call list_sandboxes to see what is left, or create_sandbox.",
-            "the sandbox %s while the command ran", json_string(capture->result, "ended"));
+    if (capture->result.ended)
+        return err_set(err, ERR_NOT_FOUND,
+                       "Call list_sandboxes to see what is left, or create_sandbox.",
+                       "the sandbox %s while the command ran", capture->result.ended);
     return check_streams(collector, err);
 }
 
@@ -268,7 +268,7 @@ int capture_run(const struct tool_call *call, const char *id, const struct job *
         .started = started,
         .told = started,
     };
-    return collect(&collector, &running, err) < 0 ? -1 : job_check(job, capture->result, err);
+    return collect(&collector, &running, err) < 0 ? -1 : job_check(job, &capture->result, err);
 }
 
 void capture_report(struct capture *capture, const char *key, cJSON *result)
@@ -278,6 +278,7 @@ void capture_report(struct capture *capture, const char *key, cJSON *result)
     json_add_bytes(result, "stderr", capture->err.data, capture->err.length);
     json_add_integer(result, "exitCode", capture->exit_code);
     json_add_string(result, "outputLog", capture->log);
-    json_move(result, capture->result, "deniedConnections");
-    json_move(result, capture->result, "diskExceeded");
+    json_add(result, "deniedConnections", TAKE(capture->result.denials));
+    if (capture->result.disk_exceeded)
+        json_add_bool(result, "diskExceeded", true);
 }

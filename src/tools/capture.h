@@ -19,7 +19,7 @@ struct capture {
     char *log; /* the name of the whole output, if it was truncated */
     int64_t elapsed;
     int exit_code;
-    cJSON *result; /* the keeper's: see job.h */
+    struct job_result result;
 };
 
 #define AUTO_CAPTURE AUTO(capture_done)

@@ -5,7 +5,6 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/text.h"
-#include "cowfold/proto/channel.h"
 #include "cowfold/tools/tool.h"
 
 /* What a model can usefully read. */
@@ -19,26 +18,11 @@ struct changes_args {
     bool patch;
 };
 
-/* A request from here never sets "unsafe". */
-static cJSON *ask(struct tool_call *call, const struct changes_args *args, const char *op,
-                  int patch, struct err *err)
+/* It borrows the paths, and never sets `unsafe`. */
+static struct review_request request_for(const struct changes_args *args)
 {
-    AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
-    if (!id)
-        return NULL;
-    AUTO_JSON cJSON *request = channel_request(op);
-    json_add_strings(request, "paths", &args->paths);
-    json_add_strings(request, "globs", &args->paths);
-    json_add_integer(request, "limit", LIST_MAX);
-    json_add_integer(request, "patchLimit", PATCH_MAX);
-    return sandbox_request(call->task, &call->session->runtime, id, request, &patch, patch >= 0,
-                           err);
-}
-
-static void move_unless_empty(cJSON *result, cJSON *reply, const char *key)
-{
-    if (cJSON_GetArraySize(json_get(reply, key)) > 0 || json_integer(reply, key, 0) > 0)
-        json_move(result, reply, key);
+    return (struct review_request){args->paths, args->paths, .limit = LIST_MAX,
+                                   .patch_limit = PATCH_MAX};
 }
 
 static int list_changes(struct tool_call *call, void *opaque, struct err *err)
@@ -49,14 +33,18 @@ static int list_changes(struct tool_call *call, void *opaque, struct err *err)
     AUTO_CLOSE int patch = args->patch ? memfd_create("patch", MFD_CLOEXEC) : -1;
     if (args->patch && patch < 0)
         return err_errno(err, NULL, "cannot make room for the patch");
-    AUTO_JSON cJSON *reply = ask(call, args, "changes", patch, err);
+    const struct review_request request = request_for(args);
+    AUTO(changes_reply_done) struct changes_reply reply = {0};
+    AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
+    int result =
+        id ? ask_changes(call->task, &call->session->runtime, id, &request, &patch, &reply, err)
+           : -1;
     strv_done(&args->paths);
-    if (!reply)
+    if (result < 0)
         return -1;
-    json_move(call->result, reply, "changes");
-    move_unless_empty(call->result, reply, "truncated");
-    move_unless_empty(call->result, reply, "repositories");
-    move_unless_empty(call->result, reply, "omitted");
+    if (cJSON_GetArraySize(reply.omitted) == 0)
+        json_release(&reply.omitted);
+    args_to_json(changes_reply_fields, &reply, call->result);
     if (!args->patch)
         return 0;
     AUTO_BUF struct buf text = {0};
@@ -67,14 +55,18 @@ static int list_changes(struct tool_call *call, void *opaque, struct err *err)
     return 0;
 }
 
-static int apply_changes(struct tool_call *call, void *args, struct err *err)
+static int apply_changes(struct tool_call *call, void *opaque, struct err *err)
 {
-    AUTO_JSON cJSON *reply = ask(call, args, "apply", -1, err);
-    if (!reply)
+    const struct changes_args *args = opaque;
+    const struct review_request request = request_for(args);
+    AUTO(apply_reply_done) struct apply_reply reply = {0};
+    AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
+    if (!id || ask_apply(call->task, &call->session->runtime, id, &request, NULL, &reply, err) < 0)
         return -1;
-    json_move(call->result, reply, "applied");
-    json_move(call->result, reply, "refused");
-    move_unless_empty(call->result, reply, "truncated");
+    json_add_strings(call->result, "applied", &reply.applied);
+    json_add(call->result, "refused", TAKE(reply.refused));
+    if (reply.truncated)
+        json_add_integer(call->result, "truncated", reply.truncated);
     return 0;
 }
 

@@ -1,8 +1,8 @@
 /* execute_command, run_code and bash. */
 #include <string.h>
 
+#include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
-#include "cowfold/keeper/fs_diff.h"
 #include "cowfold/tools/policy.h"
 #include "files.h"
 
@@ -94,23 +94,23 @@ static int run_program(struct tool_call *call, const char *id, const struct comm
     strv_add_array(&job.argv, argv);
     strv_add_all(&job.env, &args->env);
     struct runtime *runtime = &call->session->runtime;
-    AUTO_CLOSE int inventory = -1;
-    if (args->report_changes && (inventory = fs_diff_take(call->task, runtime, id, err)) < 0)
+    AUTO_CLOSE int files = -1;
+    if (args->report_changes && (files = job_note_files(call->task, runtime, id, err)) < 0)
         return -1;
     if (capture_run(call, id, &job, &capture, err) < 0)
         return capture_lacks_program(&capture) ? 1 : -1;
     /* The command has run, so its result is worth more than a failure to list its changes. */
-    AUTO_JSON cJSON *changed = inventory < 0 ? NULL
-                                             : fs_diff_changes(call->task, runtime, id, inventory,
-                                                               CHANGES_MOST, NULL, err);
-    json_move(call->result, changed, "changes");
-    if (inventory >= 0)
-        json_add_bool(call->result, "changesTruncated",
-                      !changed || json_bool(changed, "changesTruncated"));
+    if (files >= 0) {
+        AUTO(fs_diff_reply_done) struct fs_diff_reply changed = {0};
+        if (ask_fs_diff(call->task, runtime, id, &(struct fs_diff_request){.limit = CHANGES_MOST},
+                        &files, &changed, err) < 0)
+            changed.truncated = true;
+        args_to_json(fs_diff_reply_fields, &changed, call->result);
+    }
     capture_report(&capture, "stdout", call->result);
     json_add_integer(call->result, "executionTimeMs", capture.elapsed);
-    json_add_bool(call->result, "timedOut", json_bool(capture.result, "timedOut"));
-    json_add_bool(call->result, "oomKilled", json_bool(capture.result, "oomKilled"));
+    json_add_bool(call->result, "timedOut", capture.result.timed_out);
+    json_add_bool(call->result, "oomKilled", capture.result.oom_killed);
     json_add_bool(call->result, "truncated", capture.truncated);
     return 0;
 }

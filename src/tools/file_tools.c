@@ -272,7 +272,7 @@ static int list_files(struct tool_call *call, void *opaque, struct err *err)
     AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
     bool ended = id && files_run(call, id, "list", path, &depth, &capture, err) == 0;
     /* A tree too large for the helper's time or memory is still worth its first entries. */
-    bool overran = json_bool(capture.result, "timedOut") || json_bool(capture.result, "oomKilled");
+    bool overran = capture.result.timed_out || capture.result.oom_killed;
     if (!ended && !(overran && capture.out.length > 0))
         return -1;
     bool whole = parse_listing(&capture.out, args, path, &found) && ended && !capture.truncated;

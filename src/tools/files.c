@@ -64,11 +64,10 @@ int files_run(const struct tool_call *call, const char *id, const char *operatio
         return 0;
     return err_set(err, ERR_SYSTEM, "Stop what is running in the sandbox, and try again.",
                    "cannot %s '%.300s': %s", operation, path,
-                   json_bool(capture->result, "timedOut")    ? "it took too long"
-                   : json_bool(capture->result, "oomKilled") ? "the sandbox is out of memory"
-                   : json_bool(capture->result, "diskExceeded")
-                       ? "the sandbox is over its disk limit"
-                       : "the helper was killed");
+                   capture->result.timed_out       ? "it took too long"
+                   : capture->result.oom_killed    ? "the sandbox is out of memory"
+                   : capture->result.disk_exceeded ? "the sandbox is over its disk limit"
+                                                   : "the helper was killed");
 }
 
 int files_read(const struct tool_call *call, const char *id, const char *path, int64_t byte,

@@ -51,7 +51,7 @@ static int install(const struct tool_call *call, const char *id, struct err *err
         return err_set(
             err, ERR_NOT_FOUND, "Use an image that has git.",
             "git is missing from the image, which has no package manager to install it with");
-    const cJSON *denial = cJSON_GetArrayItem(json_get(capture.result, "deniedConnections"), 0);
+    const cJSON *denial = cJSON_GetArrayItem(capture.result.denials, 0);
     if (denial)
         return err_set(
             err, ERR_POLICY, json_string(denial, "hint"),

@@ -1,5 +1,6 @@
 /* create_sandbox, destroy_sandbox and list_sandboxes. */
 #include "cowfold/base/text.h"
+#include "cowfold/store/collect.h"
 #include "cowfold/tools/policy.h"
 #include "cowfold/tools/tool.h"
 
@@ -164,17 +165,19 @@ static int list_sandboxes(struct tool_call *call, void *opaque, struct err *err)
     const struct list_args *args = opaque;
     struct runtime *runtime = &call->session->runtime;
     AUTO(record_list_done) struct record_list records = {0};
-    sandbox_collect(runtime);
+    collect_all(call->task, &runtime->store);
     if (record_list_read(&runtime->store, &records, err) < 0)
         return -1;
     cJSON *rows = json_add(call->result, "activeSandboxes", json_array());
-    for (const struct record *record = records.items; record < records.items + records.count;
-         record++) {
-        if (!session_sees(call->session, record) || !record_has_labels(record, &args->labels))
-            continue;
-        AUTO_JSON cJSON *description = sandbox_describe(call->task, runtime, record);
+    for (size_t i = records.count; i-- > 0;)
+        if (!session_sees(call->session, &records.items[i]) ||
+            !record_has_labels(&records.items[i], &args->labels))
+            record_list_remove(&records, i);
+    AUTO_JSON cJSON *descriptions =
+        sandbox_describe_all(call->task, runtime, records.items, records.count);
+    cJSON *description;
+    cJSON_ArrayForEach (description, descriptions)
         move_fields(json_add(rows, NULL, json_object()), description, listed_fields);
-    }
     return 0;
 }
 

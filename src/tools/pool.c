@@ -43,7 +43,7 @@ static void refill(struct task *task, void *opaque)
     struct tool_call call = {.task = task, .session = session};
     struct err err;
     while (task_poll(task, NULL, 0, clock_deadline(REFILL_DELAY)) == 0 && has_room(session)) {
-        cJSON *description = session_open(session, &err) < 0
+        cJSON *description = session_open(task, session, &err) < 0
                                  ? NULL
                                  : session_make(&call, session->settings, NULL, &err);
         /* A call that finds the pool empty makes its own, and hears of the failure. */

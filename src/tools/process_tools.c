@@ -2,7 +2,6 @@
 #include <inttypes.h>
 
 #include "cowfold/base/text.h"
-#include "cowfold/proto/channel.h"
 #include "cowfold/store/logfile.h"
 #include "files.h"
 
@@ -66,14 +65,6 @@ static const struct field logs_result[] = {
 
 static const struct field stop_result[] = {{"exitCode", FIELD_INTEGER, false, NULL}, {0}};
 
-static cJSON *ask(const struct tool_call *call, const char *id, cJSON *request, const char *name,
-                  struct err *err)
-{
-    AUTO_JSON cJSON *owned = request;
-    json_add_string(owned, "name", name);
-    return sandbox_request(call->task, &call->session->runtime, id, owned, NULL, 0, err);
-}
-
 static int read_end(const struct tool_call *call, const char *id, const char *name,
                     struct logfile_page *page, struct err *err)
 {
@@ -86,15 +77,14 @@ static int await_port(struct tool_call *call, const char *id, const struct proce
                       struct err *err)
 {
     AUTO_LOGFILE_PAGE struct logfile_page page = {0};
-    cJSON *request = channel_request("await-port");
-    json_add_integer(request, "port", args->port);
-    json_add_integer(request, "timeout", READY_TIMEOUT);
-    AUTO_JSON cJSON *reply = ask(call, id, request, args->name, err);
-    if (!reply || read_end(call, id, args->name, &page, err) < 0)
+    const struct port_request request = {args->name, args->port, READY_TIMEOUT};
+    AUTO(port_reply_done) struct port_reply reply = {0};
+    if (ask_await_port(call->task, &call->session->runtime, id, &request, NULL, &reply, err) < 0 ||
+        read_end(call, id, args->name, &page, err) < 0)
         return -1;
-    if (json_string(reply, "url")) {
+    if (reply.url) {
         json_add_bool(call->result, "running", page.running);
-        json_move(call->result, reply, "url");
+        json_add_string(call->result, "url", reply.url);
         return 0;
     }
     if (page.running)
@@ -129,18 +119,14 @@ static int await_settling(struct tool_call *call, const char *id, const char *na
 static int start_process(struct tool_call *call, void *opaque, struct err *err)
 {
     const struct process_args *args = opaque;
-    AUTO_JOB struct job job = {0};
+    AUTO_JOB struct job job = {.name = string_copy(args->name), .port = args->port};
     STRV_ADD(&job.argv, "/bin/sh", "-c", args->command);
     if (settings_check_name("process", args->name, err) < 0 ||
         files_choose_workdir(args->workdir, &job, err) < 0)
         return -1;
     AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
-    if (!id)
-        return -1;
-    cJSON *request = job_request("start-process", &job);
-    json_add_integer(request, "port", args->port);
-    AUTO_JSON cJSON *started = ask(call, id, request, args->name, err);
-    if (!started)
+    if (!id ||
+        ask_start_process(call->task, &call->session->runtime, id, &job, NULL, NULL, err) < 0)
         return -1;
     json_add_string(call->result, "name", args->name);
     return args->port ? await_port(call, id, args, err) : await_settling(call, id, args->name, err);
@@ -182,9 +168,10 @@ static int stop_process(struct tool_call *call, void *opaque, struct err *err)
     const struct process_args *args = opaque;
     AUTO_LOGFILE_PAGE struct logfile_page page = {0};
     AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
-    AUTO_JSON cJSON *stopped =
-        id ? ask(call, id, channel_request("stop-process"), args->name, err) : NULL;
-    if (!stopped || read_end(call, id, args->name, &page, err) < 0)
+    if (!id ||
+        ask_stop_process(call->task, &call->session->runtime, id, &(struct by_name){args->name},
+                         NULL, NULL, err) < 0 ||
+        read_end(call, id, args->name, &page, err) < 0)
         return -1;
     if (page.running)
         return err_set(err, ERR_TIMEOUT, "Try again, or destroy the sandbox.",

@@ -5,6 +5,7 @@
 
 #include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
+#include "cowfold/store/collect.h"
 #include "cowfold/store/snapshot.h"
 #include "cowfold/tools/policy.h"
 #include "cowfold/tools/tool.h"
@@ -33,13 +34,15 @@ void session_end(struct session *session)
     free(session->id);
 }
 
-int session_open(struct session *session, struct err *err)
+int session_open(struct task *task, struct session *session, struct err *err)
 {
     if (session->runtime.store.fd >= 0)
         return 0;
     if (runtime_open(&session->runtime, session->settings, err) < 0)
         return -1;
-    sandbox_collect(&session->runtime);
+    /* On cgroup v2 we must be alone in our cgroup for this, and so it comes before any worker. */
+    cgroup_host_prepare(&session->runtime.cgroups, session->settings->limits.cpu_shares);
+    collect_all(task, &session->runtime.store);
     return 0;
 }
 

@@ -2,11 +2,8 @@
 #include <errno.h>
 
 #include "cowfold/base/fd.h"
-#include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
-#include "cowfold/spec/reference.h"
-#include "cowfold/store/limits.h"
-#include "cowfold/store/snapshot.h"
+#include "cowfold/store/collect.h"
 #include "cowfold/tools/policy.h"
 #include "cowfold/tools/pool.h"
 #include "cowfold/tools/tool.h"
@@ -33,8 +30,7 @@ static cJSON *reconnect(struct tool_call *call, const char *name, const char *im
         (!strv_contains(&call->session->sandboxes, record.id) &&
          check_room(call->session, err) < 0))
         return NULL;
-    AUTO_CLOSE int started = sandbox_connect(call->task, runtime, record.id, err);
-    if (started < 0)
+    if (ask_to_wake(call->task, runtime, record.id, err) < 0)
         return NULL;
     cJSON *description = sandbox_describe(call->task, runtime, &record);
     const char *own = json_string(description, "image");
@@ -52,7 +48,7 @@ static cJSON *make_or_reconnect(struct tool_call *call, const struct settings *s
     struct session *session = call->session;
     const char *name = settings->life.name;
     if (name) {
-        sandbox_collect(&session->runtime);
+        collect_all(call->task, &session->runtime.store);
         cJSON *description = reconnect(call, name, image, err);
         if (description || err->code != ERR_NOT_FOUND)
             return description;

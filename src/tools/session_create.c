@@ -5,7 +5,6 @@
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/spec/reference.h"
-#include "cowfold/store/limits.h"
 #include "cowfold/store/snapshot.h"
 #include "cowfold/tools/policy.h"
 #include "cowfold/tools/tool.h"
@@ -13,11 +12,12 @@
 #define DEFAULT_IMAGE_PATIENCE 3000
 #define DEFAULT_IMAGE_RETRY 60000
 
-static void relay_progress(void *listener, int64_t done, int64_t total, const char *message)
+static void relay_progress(void *listener, const struct pull_progress *progress)
 {
     const struct tool_call *call = listener;
-    if (call->progress)
-        call->progress(call->listener, done, total, message);
+    if (call->progress && progress)
+        call->progress(call->listener, (progress->fetched + progress->unpacked) / 2,
+                       progress->total, progress->title);
 }
 
 static int refuse_image(const char *reference, struct err *err)
@@ -28,8 +28,8 @@ static int refuse_image(const char *reference, struct err *err)
         "the image '%.200s' is not allowed", reference);
 }
 
-static int obtain(struct tool_call *call, struct pull_request *request, struct record *record,
-                  struct strv *warnings, struct err *err)
+static int plan(struct tool_call *call, const struct settings *settings,
+                struct pull_request *request, struct new_sandbox *sandbox, struct err *err)
 {
     const struct settings *policy = call->session->settings;
     const struct strv *allowed = &policy->server.allow_images;
@@ -52,57 +52,55 @@ static int obtain(struct tool_call *call, struct pull_request *request, struct r
         request->public_only = allowed->count == 0;
     }
     request->stored_only |= !may_pull;
-    return sandbox_choose_image(call->task, &call->session->runtime, request, record, warnings,
-                                err);
+    const struct sandbox_order order = {.settings = settings,
+                                        .defaults = policy_default_limits(policy),
+                                        .image = *request,
+                                        .server = call->session->id,
+                                        .persistent = settings->life.name != NULL};
+    return sandbox_plan(call->task, &call->session->runtime, &order, sandbox, err);
 }
 
-static int obtain_default(struct tool_call *call, struct record *record, struct strv *warnings,
-                          struct err *err)
+static int plan_default(struct tool_call *call, const struct settings *settings,
+                        struct new_sandbox *sandbox, struct err *err)
 {
     struct session *session = call->session;
     struct pull_request request = {.reference = policy_default_image(session->settings),
                                    .patience = DEFAULT_IMAGE_PATIENCE,
                                    .stored_only = clock_now() < session->default_retry};
-    if (obtain(call, &request, record, warnings, err) == 0)
+    if (plan(call, settings, &request, sandbox, err) == 0)
         return 0;
     /* A stored image that the host failed to read is not missing. */
     if (err_is_host_failure(err->number) || task_cancelled(call->task) ||
         !policy_allows_image(session->settings, IMAGE_HOST))
         return -1;
+    AUTO_FREE char *cause = string_copy(err->cause);
+    new_sandbox_done(sandbox);
+    if (plan(call, settings, &(struct pull_request){.reference = IMAGE_HOST}, sandbox, err) < 0)
+        return -1;
     if (!request.stored_only)
         session->default_retry = clock_deadline(DEFAULT_IMAGE_RETRY);
-    strv_format(warnings,
+    strv_format(&sandbox->warnings,
                 "the default image %s is not available (%s), so this sandbox uses `host`: this "
-                "machine's own "
-                "programs, with no way to install system packages.",
-                request.reference, err->cause);
-    image_done(&record->image);
-    return obtain(call, &(struct pull_request){.reference = IMAGE_HOST}, record, warnings, err);
+                "machine's own programs, with no way to install system packages.",
+                request.reference, cause);
+    return 0;
 }
 
 cJSON *session_make(struct tool_call *call, const struct settings *settings, const char *image,
                     struct err *err)
 {
-    struct session *session = call->session;
+    AUTO_NEW_SANDBOX(sandbox);
     AUTO_STRV struct strv warnings = {0};
-    strv_add_all(&warnings, &session->warnings);
-    struct runtime *runtime = &session->runtime;
-    const struct limit_settings defaults = policy_default_limits(session->settings);
-    AUTO_RECORD struct record record = {.server = string_copy(session->id),
-                                        .persistent = settings->life.name != NULL};
-    settings_copy(settings, &record.settings);
-    if (limits_settle(&runtime->cgroups, &runtime->store.map, &defaults, &record, &warnings, err) <
-            0 ||
-        (image ? obtain(call, &(struct pull_request){.reference = image}, &record, &warnings, err)
-               : obtain_default(call, &record, &warnings, err)) < 0)
+    if ((image ? plan(call, settings, &(struct pull_request){.reference = image}, &sandbox, err)
+               : plan_default(call, settings, &sandbox, err)) < 0 ||
+        sandbox_create(call->task, &call->session->runtime, &sandbox, false, err) < 0)
         return NULL;
-    AUTO_JSON cJSON *live = sandbox_create(call->task, runtime, &record, err);
-    if (!live)
-        return NULL;
-    cJSON *description = sandbox_summary(&record, "running");
-    json_move(description, live, "ports");
+    strv_add_all(&warnings, &call->session->warnings);
+    strv_add_all(&warnings, &sandbox.warnings);
+    cJSON *description = sandbox_summary(&sandbox.record, "running");
+    json_add(description, "ports", TAKE(sandbox.description.ports));
     json_add_bool(description, "reused", false);
     json_add_strings(description, "warnings", &warnings);
-    log_line(LOG_INFO, "created sandbox %s from %s", record.id, record.image.name);
+    log_line(LOG_INFO, "created sandbox %s from %s", sandbox.record.id, sandbox.record.image.name);
     return description;
 }

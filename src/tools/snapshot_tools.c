@@ -1,11 +1,8 @@
 /* snapshot_sandbox and restore_sandbox. */
 #include "cowfold/base/uuid.h"
-#include "cowfold/proto/channel.h"
 #include "cowfold/store/snapshot.h"
 #include "cowfold/tools/policy.h"
 #include "cowfold/tools/tool.h"
-
-#define RECHECK_INTERVAL 10
 
 struct snapshot_args {
     char *sandbox;
@@ -30,17 +27,6 @@ static const struct field snapshot_result[] = {
     {"snapshot", FIELD_STRING, false, NULL}, {"image", FIELD_STRING, false, NULL}, {0}};
 static const struct field restore_result[] = {{"success", FIELD_BOOL, false, NULL}, {0}};
 
-static int ask(struct tool_call *call, const char *key, const char *op, const char *name,
-               struct err *err)
-{
-    AUTO_FREE char *id = session_sandbox(call, key, err);
-    AUTO_JSON cJSON *request = channel_request(op);
-    json_add_string(request, "name", name);
-    AUTO_JSON cJSON *reply =
-        id ? sandbox_request(call->task, &call->session->runtime, id, request, NULL, 0, err) : NULL;
-    return reply ? 0 : -1;
-}
-
 /* The whole store counts, since snapshots outlive the server that took them. */
 static int check_room(const struct tool_call *call, struct err *err)
 {
@@ -58,7 +44,7 @@ static int check_room(const struct tool_call *call, struct err *err)
         if (names.count + session->snapshotting < most)
             return 0;
         /* One that is under way may be among the names already, or may yet fail. */
-        if (task_poll(call->task, NULL, 0, clock_deadline(RECHECK_INTERVAL)) < 0)
+        if (task_await(call->task, &session->snapshot_ended, NULL, 0, NO_DEADLINE) < 0)
             return err_errno(err, NULL, "cannot wait for the other snapshots");
     }
 }
@@ -73,8 +59,12 @@ static int snapshot_sandbox(struct tool_call *call, void *opaque, struct err *er
     if (check_room(call, err) < 0)
         return -1;
     call->session->snapshotting++;
-    int result = ask(call, args->sandbox, "snapshot", name, err);
+    AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
+    int result = id ? ask_snapshot(call->task, &call->session->runtime, id, &(struct by_name){name},
+                                   NULL, NULL, err)
+                    : -1;
     call->session->snapshotting--;
+    task_notify(&call->session->snapshot_ended);
     if (result < 0)
         return -1;
     json_add_string(call->result, "snapshot", name);
@@ -85,9 +75,11 @@ static int snapshot_sandbox(struct tool_call *call, void *opaque, struct err *er
 static int restore_sandbox(struct tool_call *call, void *opaque, struct err *err)
 {
     const struct snapshot_args *args = opaque;
-    const char *name = snapshot_name(args->name);
-    if (session_check_snapshot(call->session, name, err) < 0 ||
-        ask(call, args->sandbox, "restore", name, err) < 0)
+    const struct by_name request = {(char *)snapshot_name(args->name)};
+    if (session_check_snapshot(call->session, request.name, err) < 0)
+        return -1;
+    AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
+    if (!id || ask_restore(call->task, &call->session->runtime, id, &request, NULL, NULL, err) < 0)
         return -1;
     json_add_bool(call->result, "success", true);
     return 0;

@@ -133,10 +133,10 @@ int tool_invoke(const struct tool *tool, struct tool_call *call, const cJSON *ar
                 struct err *err)
 {
     AUTO_FREE void *args = memory_new(tool->args_size);
-    int result =
-        args_parse(tool->args, arguments, args, err) < 0 || session_open(call->session, err) < 0
-            ? -1
-            : tool->run(call, args, err);
+    int result = args_parse(tool->args, arguments, args, err) < 0 ||
+                         session_open(call->task, call->session, err) < 0
+                     ? -1
+                     : tool->run(call, args, err);
     args_done(tool->args, args);
     return result;
 }

@@ -7,26 +7,26 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "../../src/backend/native/native.h"
 #include "../../src/tools/capture.h"
 #include "cowfold/base/path.h"
-#include "cowfold/keeper/process.h"
 #include "cowfold/layer/tree_stream.h"
 #include "cowfold/proto/channel.h"
 #include "scratch.h"
 
-int __wrap_session_open(struct session *session, struct err *err);
+int __wrap_session_open(struct task *task, struct session *session, struct err *err);
 char *__wrap_session_sandbox(struct tool_call *call, const char *key, struct err *err);
 int __wrap_job_start(struct task *task, struct runtime *runtime, const char *id,
                      const struct job *job, int input, struct running_job *running,
                      struct err *err);
-int __wrap_inventory_take(struct task *task, struct runtime *runtime, const char *id,
+int __wrap_job_note_files(struct task *task, struct runtime *runtime, const char *id,
                           struct err *err);
 
 static struct input replies;
 
-int __wrap_session_open(struct session *session, struct err *err)
+int __wrap_session_open(struct task *task, struct session *session, struct err *err)
 {
-    (void)session, (void)err;
+    (void)task, (void)session, (void)err;
     return 0;
 }
 
@@ -36,7 +36,7 @@ char *__wrap_session_sandbox(struct tool_call *call, const char *key, struct err
     return string_copy("sandbox");
 }
 
-int __wrap_inventory_take(struct task *task, struct runtime *runtime, const char *id,
+int __wrap_job_note_files(struct task *task, struct runtime *runtime, const char *id,
                           struct err *err)
 {
     (void)task, (void)runtime, (void)id;
@@ -46,28 +46,25 @@ int __wrap_inventory_take(struct task *task, struct runtime *runtime, const char
 /* As a keeper would pass them on. Unless they say otherwise, the job succeeds. */
 static cJSON *hear_reports(struct input reports)
 {
-    struct process process = PROCESS_NONE;
+    struct native_process process = {{.terminal = -1}, .marker = -1};
+    struct backend_process *state = &process.state;
     struct init_report report;
     AUTO_CLOSE int init = -1;
-    REQUIRE(fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &process.report, &init) == 0);
+    REQUIRE(fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &state->events, &init) == 0);
     for (size_t at = 0; at < reports.length && at < 16 * sizeof report; at += sizeof report)
         send(init, reports.data + at,
              reports.length - at < sizeof report ? reports.length - at : sizeof report, 0);
     send(init, &(struct init_report){.event = INIT_EXITED}, sizeof report, 0);
-    while (!process.exited)
-        process_update(&process);
+    while (!state->exited)
+        native_update(state);
     /* The pid is signalled, and the status is the front's own. */
     REQUIRE(process.pid == 0 || process.pid > 1);
-    REQUIRE(process.exit_code >= 0 && process.exit_code <= 255);
-    cJSON *result = json_object();
-    json_add_integer(result, "exitCode", process.exit_code);
-    if (process.failed) {
-        cJSON *failure = json_add(result, "failure", json_object());
-        json_add_integer(failure, "step", process.step);
-        json_add_integer(failure, "errno", process.error);
-        json_add_string(failure, "user", "root");
-    }
-    return result;
+    REQUIRE(state->exit_code >= 0 && state->exit_code <= 255);
+    struct job_result result = {.exit_code = state->exit_code};
+    char user[] = "root";
+    if (state->error)
+        result.failure = (struct job_failure){state->step, state->error, .user = user};
+    return message_to_json(job_result_fields, &result);
 }
 
 int __wrap_job_start(struct task *task, struct runtime *runtime, const char *id,
@@ -76,14 +73,15 @@ int __wrap_job_start(struct task *task, struct runtime *runtime, const char *id,
     AUTO_CLOSE int keeper = -1;
     AUTO_FREE char *path = job->file_helper ? path_tidy(job->argv.items[1]) : NULL;
     AUTO_FREE char *workdir = path_tidy(job->workdir ? job->workdir : WORKSPACE);
-    (void)runtime, (void)id, (void)input;
+    (void)input;
+    running->call = CALL(&request_run, &runtime->store, id);
     REQUIRE((!job->file_helper || (path && path[0] != '/')) && path_within(workdir, WORKSPACE));
     for (size_t i = 0; i < COUNT(running->output); i++) {
         struct input output = input_part(&replies);
         running->output[i] = fuzz_file(output.data, output.length);
     }
     AUTO_JSON cJSON *result = hear_reports(input_part(&replies));
-    REQUIRE(fd_pair(SOCK_STREAM | SOCK_NONBLOCK, &running->socket, &keeper) == 0);
+    REQUIRE(fd_pair(SOCK_STREAM | SOCK_NONBLOCK, &running->call.socket, &keeper) == 0);
     return channel_send(task, keeper, result, NULL, 0, err);
 }
 

@@ -11,11 +11,11 @@
 #include "cowfold/mcp/server.h"
 #include "fuzz.h"
 
-int __wrap_session_open(struct session *session, struct err *err);
+int __wrap_session_open(struct task *task, struct session *session, struct err *err);
 
-int __wrap_session_open(struct session *session, struct err *err)
+int __wrap_session_open(struct task *task, struct session *session, struct err *err)
 {
-    (void)session;
+    (void)task, (void)session;
     return err_set(err, ERR_SYSTEM, "Call nothing.", "there is no store");
 }
 

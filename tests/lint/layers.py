@@ -1,70 +1,95 @@
 #!/usr/bin/python3
-"""Checks that each folder includes only headers of its own row and of the rows above it.
+"""layers.py BUILD: checks the shape of the source.
 
-Headers are flat in include/cowfold. NAME.h belongs to the folder that holds NAME.c, else to the
-one that holds NAME_*.c, else to base, and obeys that folder's rule itself.
+A folder uses only folders that come before it in ORDER, and none that BARRED denies it. A header
+that stands beside its source is private to that folder. No files call each other in a circle.
+Uses are read both from the #include lines and from the symbols of the objects in BUILD.
 """
 
+import graphlib
 import os
 import re
+import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
-ROWS = [
-    {"base"},
-    {"spec"},
-    {"linux", "store"},
-    {"init", "gateway"},
-    {"sandbox"},
-    {"tools"},
-    {"mcp", "cli"},
-    {"main", "packaging"},
-]
-MAY_INCLUDE = {folder: set().union(*ROWS[:n + 1]) for n, row in enumerate(ROWS) for folder in row}
-MAY_INCLUDE["rootfs-tools"] = {"base", "spec", "linux", "store", "rootfs-tools"}
+ORDER = ["base", "spec", "linux", "layer", "git", "store", "proto", "rootfs-tools", "init",
+         "gateway", "project", "backend", "keeper", "client", "tools", "mcp", "cli", "main"]
+PROGRAMS = {"rootfs-tools", "init", "gateway"}
+BEHIND_THE_PROTOCOL = {"project", "backend", "keeper"}
+BARRED = {folder: PROGRAMS - {folder} for folder in ORDER}
+BARRED |= {front: PROGRAMS | BEHIND_THE_PROTOCOL for front in ("client", "tools", "mcp", "cli")}
 
-PUBLIC = Path("include/cowfold")
-INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)[">]')
+INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
+
+Graph = dict[Path, dict[Path, str]]
 
 
-def files(*roots, suffixes):
-    return sorted(p for root in roots for p in Path(root).rglob("*") if p.suffix in suffixes)
+def files(*patterns: str) -> list[Path]:
+    roots = ("src", "include", "rootfs-tools")
+    return sorted(path for root in roots for each in patterns for path in Path(root).rglob(each))
 
 
-def folder_of(path, sources):
-    if path.parent == PUBLIC:
-        owners = [s for s in sources if s.stem == path.stem]
-        owners += [s for s in sources if s.stem.startswith(path.stem + "_")]
-        return folder_of(owners[0], sources) if owners else "base"
+def folder_of(path: Path) -> str:
+    if path.parts[0] == "include":
+        return path.parts[2]
     if path.parts[0] == "src":
-        return path.parts[1] if len(path.parts) > 2 else "main"
+        return path.parts[1].removesuffix(".c")
     return path.parts[0]
 
 
-def resolve(name, includer):
-    """Returns the project's file that an #include names, or None for a system header."""
-    for directory in (includer.parent, Path("include"), Path("src"), Path(".")):
-        if (directory / name).is_file():
-            return Path(os.path.relpath(directory / name))
-    return None
+def includes() -> Graph:
+    graph: Graph = {}
+    for path in files("*.c", "*.h"):
+        graph[path] = {}
+        for name in INCLUDE.findall(path.read_text()):
+            place = Path("include") if name.startswith("cowfold/") else path.parent
+            graph[path][Path(os.path.normpath(place / name))] = "#include"
+    return graph
 
 
-def violations(path, sources):
-    folder = folder_of(path, sources)
-    if folder not in MAY_INCLUDE:
-        yield f"{path}: '{folder}' is in no row: add it to ROWS in {__file__}"
-        return
-    for number, line in enumerate(path.read_text().splitlines(), 1):
-        match = INCLUDE.match(line)
-        header = match and resolve(match[1], path)
-        if header and (owner := folder_of(header, sources)) not in MAY_INCLUDE[folder]:
-            yield f"{path}:{number}: {folder} may not include {match[1]}, which belongs to {owner}"
+def symbols(build: Path, source: Path, which: str) -> list[str]:
+    objects = [build / kind / source.with_suffix(".o") for kind in ("obj", "static")]
+    built = next(path for path in objects if path.exists())
+    command = ["nm", "--extern-only", "--format=just-symbols", which, str(built)]
+    return subprocess.check_output(command, text=True).split()
 
 
-def main():
-    sources = files("src", "rootfs-tools", suffixes={".c"})
-    checked = files("src", "rootfs-tools", "include", suffixes={".c", ".h"})
-    found = [violation for path in checked for violation in violations(path, sources)]
+def calls(build: Path) -> Graph:
+    sources = [path for path in files("*.c") if not path.stem.endswith("_generate")]
+    homes = {name: path for path in sources for name in symbols(build, path, "--defined-only")}
+    return {path: {homes[name]: name for name in symbols(build, path, "--undefined-only")
+                   if name in homes} for path in sources}
+
+
+def misuses(graph: Graph) -> Iterator[str]:
+    for path, used in graph.items():
+        ours = folder_of(path)
+        if ours not in ORDER:
+            yield f"{path}: add '{ours}' to ORDER in {__file__}"
+            continue
+        for other, how in used.items():
+            theirs = folder_of(other)
+            if theirs not in ORDER[:ORDER.index(ours) + 1] or theirs in BARRED[ours]:
+                yield f"{path}: {ours} may not use {theirs} ({how} in {other})"
+            elif other.suffix == ".h" and other.parts[0] != "include" and (
+                    theirs != ours or path.parts[0] == "include"):
+                yield f"{path}: {other} is private"
+
+
+def circles(graph: Graph) -> Iterator[str]:
+    try:
+        graphlib.TopologicalSorter(graph).prepare()
+    except graphlib.CycleError as error:
+        ring = error.args[1][::-1]
+        yield "a circle: " + ", ".join(
+            f"{one} uses {other} ({graph[one][other]})" for one, other in zip(ring, ring[1:]))
+
+
+def main() -> str | int:
+    graphs = includes(), calls(Path(sys.argv[1]))
+    found = [line for graph in graphs for check in (misuses, circles) for line in check(graph)]
     return "\n".join(found) or 0
 
 

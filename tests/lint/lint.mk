@@ -31,8 +31,8 @@ lint-shell:
 lint-python:
 	@$(if $(LINT_PYTHON),$(PYTHON) -m flake8 $(LINT_PYTHON))
 
-lint-layers:
-	@$(if $(LINT_FORMATTED),$(PYTHON) tests/lint/layers.py)
+lint-layers: $(if $(LINT_FORMATTED),programs)
+	@$(if $(LINT_FORMATTED),$(PYTHON) tests/lint/layers.py $(BUILD))
 
 lint-build: $(if $(FILES),,all unit-tests)
 

@@ -5,15 +5,17 @@
 #include "cowfold/linux/mounts.h"
 #include "cowfold/store/record.h"
 
-#define ROOT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 #define ROOT_HOSTNAME_LENGTH 8 /* the start of the id */
 
 /* The layers, the generated layer, and /proc, /sys and /dev. */
 int root_plan(const struct store *store, const struct record *record, const struct cgroup *cgroup,
               struct root_plan *plan, struct err *err);
 
+/* Makes the plan's upper and work directories, unless they exist. */
+int root_make_dirs(const struct store *store, const struct root_plan *plan, struct err *err);
+
 /* The built-in image: the machine's /usr, read-only, under a generated /etc. */
-void root_host_image(struct image *image);
+
 int root_host_plan(const struct store *store, struct root_plan *plan, struct err *err);
 
 /* The user that commands run as unless they name one; "" is root. */

@@ -37,6 +37,11 @@ static inline int fd_take(int *fd)
 int fd_pipe(int *read_end, int *write_end);
 int fd_pair(int type, int *one, int *other);
 
+/* For a process in a sandbox: a pipe for its output, whose read end is non-blocking; and an input
+ * that has ended. */
+int fd_output_pipe(int *read_end, int *write_end);
+int fd_no_input(void);
+
 int fd_set_nonblocking(int fd);
 bool fd_is_regular(int fd);
 

@@ -16,6 +16,9 @@ int log_open(const char *level, const char *file, struct err *err);
 
 /* The log file's descriptor, or -1 when lines go to stderr. */
 int log_file_fd(void);
+enum log_level log_threshold(void);
+/* Logs as the process does that gave those two. */
+void log_adopt(enum log_level level, int file);
 
 PRINTF(2) void log_line(enum log_level level, const char *format, ...);
 

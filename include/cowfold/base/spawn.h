@@ -15,6 +15,10 @@ char *spawn_helper_path(const char *name, struct err *err);
 pid_t spawn_program(const char *const *argv, const char *const *environment, const int *fds,
                     size_t count, struct err *err);
 
+/* The same, for a program that is not named as argv[0] is. */
+pid_t spawn_as(const char *program, const char *const *argv, const char *const *environment,
+               const int *fds, size_t count, struct err *err);
+
 /* Waits for a child, and returns its status as a shell would: 128+N for signal N. */
 int spawn_wait(pid_t pid);
 int spawn_exit_code(int wait_status);
@@ -22,8 +26,6 @@ int spawn_exit_code(int wait_status);
 /* Unblocks every signal and gives each its default action. */
 void spawn_reset_signals(void);
 
-/* Runs `function` in a forked child, which may change its namespaces or ids, and waits. */
-int spawn_call(int (*function)(void *argument, struct err *err), void *argument, struct err *err);
-
-/* Signals through a pidfd, which older C libraries cannot. */
+/* Opens a pidfd, and signals through one, which older C libraries cannot. */
+int spawn_open(pid_t pid);
 int spawn_signal(int pidfd, int signal);

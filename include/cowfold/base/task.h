@@ -46,9 +46,20 @@ int task_write(struct task *task, int fd, const void *data, size_t length, int64
 /* The next connection to a non-blocking listener, itself non-blocking. Fails only if cancelled. */
 int task_accept(struct task *task, int listener);
 
+/* Something that tasks wait for, such as a change of some state. The zero value is ready. */
+struct task_condition {
+    unsigned notices;
+};
+
+/* As task_poll, for a task only, with a notice to `condition` counted as one more ready entry. */
+int task_await(struct task *task, const struct task_condition *condition, struct pollfd *fds,
+               size_t count, int64_t deadline);
+void task_notify(struct task_condition *condition);
+
 /* A lock among tasks. The zero value is free. Locking fails only if cancelled. */
 struct task_lock {
     bool held;
+    struct task_condition released;
 };
 
 int task_lock(struct task *task, struct task_lock *lock);

@@ -5,14 +5,21 @@
 #include "cowfold/spec/pull_settings.h"
 #include "cowfold/store/image.h"
 
+struct pull_progress {
+    const char *title;
+    int64_t fetched; /* in bytes */
+    int64_t unpacked;
+    int64_t total;
+};
+
 struct pull_request {
     const char *reference; /* a registry reference, or oci:, oci-archive: or docker-archive: */
     const struct pull_settings *settings;
     bool stored_only; /* whatever the settings say, fetch nothing */
     bool public_only; /* connect to no private address, apart from the operator's own servers */
     int64_t patience; /* if not 0, give up when a registry has not answered after this many ms */
-    /* Told of bytes done as a pull goes on. If NULL, progress is shown on stderr. */
-    void (*progress)(void *listener, int64_t done, int64_t total, const char *message);
+    /* If set, is told how a pull goes on; and is given NULL before other output, and at the end. */
+    void (*progress)(void *listener, const struct pull_progress *progress);
     void *listener;
 };
 

@@ -1,8 +1,7 @@
-/* Shares: the mounts that bring the project, -v paths and caches into a sandbox. This is the
- * inside of workspace.h.
+/* Shares: the mounts that bring the project, -v paths and caches into a sandbox.
  *
- * Showing them takes two steps. A worker (worker.h) surveys each host tree and prepares its layers
- * on disk; then the keeper mounts them. Each share has, by its key:
+ * Showing them takes two steps. A worker surveys each host tree and prepares its layers
+ * on disk; then the back end mounts them. Each share has, by its key:
  *
  *   state/mounts/<key>/upper/    what the sandbox wrote
  *   state/mounts/<key>/pinned/   the tree of mode `copy`, in the oldest state that has the share
@@ -52,8 +51,6 @@ struct shares {
     gid_t gid;
     int64_t epoch; /* when the latest survey began: see baseline.h */
     int watch;     /* inotify, on every host directory; if -1, anything may have changed */
-    bool stale;    /* must be mounted afresh, whatever the watch says */
-    bool used;     /* a command has started */
 };
 
 void share_findings_done(struct share_findings *found);
@@ -81,6 +78,5 @@ int share_open_stored(int store, const char *path, struct err *err);
  * the watch if it cannot cover every directory. */
 int share_prepare_all(struct shares *shares, struct err *err);
 
-/* `init` is a pidfd. After a failure, some shares may be mounted. */
-int share_mount_all(struct shares *shares, int init, struct err *err);
-int share_unmount_all(struct shares *shares, int init, struct err *err);
+/* Puts the variables that git needs in the project, if there is one. */
+void share_put_environment(const struct shares *shares, struct strv *env);

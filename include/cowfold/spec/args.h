@@ -19,6 +19,9 @@ enum arg_type {
     ARG_BYTES,    /* struct buf, which may hold NUL; `data` is NULL when absent */
     ARG_LIST,     /* struct strv, whose `items` is NULL when absent */
     ARG_MAP,      /* struct strv of KEY=VALUE; a later source adds to an earlier one */
+    /* Only in messages between our own processes. */
+    ARG_STRUCT, /* a struct that `members` describes */
+    ARG_JSON,   /* cJSON *, NULL when absent: a document that is passed on to the user */
 };
 
 enum arg_flag {
@@ -29,6 +32,8 @@ enum arg_flag {
     ARG_INHERITS = 1 << 4,      /* as a flag, a bare KEY takes its value from the environment */
     ARG_INTERNAL = 1 << 5,      /* only in what we store; no user can set it */
     ARG_DEFAULT_LATER = 1 << 6, /* the schema shows the default, but the handler applies it */
+    ARG_ALWAYS = 1 << 7,        /* written even if it is 0, false or empty */
+    ARG_IF_KNOWN = 1 << 8, /* an integer that is written unless it is -1, and is -1 if absent */
 };
 
 /* A table ends with a row that has no name. */
@@ -40,7 +45,8 @@ struct arg {
     const char *value;          /* what help calls the value, such as SIZE */
     const char *fallback;       /* the default, as text */
     const char *const *choices; /* if set, the only strings allowed, in any letter case */
-    double min, max;            /* checked unless both are 0 */
+    const struct arg *members;
+    double min, max; /* checked unless both are 0 */
     unsigned flags;
     char letter; /* the short option */
 };
@@ -75,7 +81,7 @@ int args_unknown(const char *kind, const char *name, const struct strv *known, s
 /* Adds every field that is set to `object`. */
 void args_to_json(const struct arg *table, const void *source, cJSON *object);
 
-/* `target` must be zeroed. */
+/* `target` must be zeroed. The table may have no ARG_STRUCT or ARG_JSON. */
 void args_copy(const struct arg *table, const void *source, void *target);
 
 void args_done(const struct arg *table, void *target);

@@ -5,8 +5,8 @@
  *   blobs/<id>          its configuration, byte for byte
  *   layers/<chain id>/  one unpacked layer
  *
- * An entry appears only when all that it names is on the disk. Whoever adds or reads layers holds
- * "layers" with LOCK_SH, which keeps image_sweep away. */
+ * An entry appears only when all that it names is on the disk. Whoever adds, reads or chooses
+ * layers has called image_hold first. */
 #pragma once
 
 #include "cowfold/spec/args.h"
@@ -14,6 +14,9 @@
 
 #define IMAGE_HOST "host" /* the built-in image, which has no layers */
 #define IMAGE_LAYERS_MAX 480
+#define IMAGE_PATH                                                                                 \
+    "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin" /* the default                  \
+                                                                    */
 
 /* What a sandbox needs of its image. */
 struct image {
@@ -33,6 +36,9 @@ extern const struct arg image_fields[];
 
 void image_done(struct image *image);
 
+/* Describes IMAGE_HOST. */
+void image_host(struct image *image);
+
 /* The entry for a name, an id or the start of one id. ERR_NOT_FOUND if there is none. */
 cJSON *image_find(const struct store *store, const char *key, struct err *err);
 
@@ -47,6 +53,9 @@ int image_remove(const struct store *store, const cJSON *entry, struct err *err)
 
 /* The path in the store of the configuration with this id. */
 char *image_config_path(const char *id);
+
+/* Keeps image_sweep away from every layer, until the result is closed. */
+int image_hold(struct task *task, const struct store *store, struct err *err);
 
 /* Deletes the layers and configurations that no entry, sandbox or snapshot needs, after waiting for
  * pulls to end. Returns how many layers went. */

@@ -20,8 +20,8 @@ struct logfile {
 };
 
 /* Replaces any earlier log of that name. */
-int logfile_create(const struct store *store, const char *id, const char *name, struct logfile *log,
-                   struct err *err);
+int logfile_create(struct task *task, const struct store *store, const char *id, const char *name,
+                   struct logfile *log, struct err *err);
 
 /* What does not fit on the disk is left out: a full disk must not stop a process's output. */
 void logfile_append(struct logfile *log, const char *data, size_t length);

@@ -9,3 +9,6 @@ char *net_secret_read(const struct net_header *header, struct err *err);
 /* For resolved settings: reads each secret once, so that a missing one stops start-up, and leaves
  * only references to them, which a record may keep. */
 int net_secret_withhold(struct net_settings *settings, struct strv *warnings, struct err *err);
+
+/* Adds the names of the variables that net_secret_read needs for these settings. */
+void net_secret_variables(const struct net_settings *settings, struct strv *names);

@@ -68,6 +68,7 @@ struct record_list {
 int record_list_read(const struct store *store, struct record_list *list, struct err *err);
 int record_list_read_files(const struct store *store, const char *dir, const char *suffix,
                            struct record_list *list, struct err *err);
+void record_list_remove(struct record_list *list, size_t index);
 void record_list_done(struct record_list *list);
 
 bool record_has_labels(const struct record *record, const struct strv *labels);

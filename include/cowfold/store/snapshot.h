@@ -4,8 +4,7 @@
  *   snapshots/<name>   a record (record.h) whose `sealed` lists its generations
  *   sweep              an empty file, there while a generation may have lost its last record
  *
- * Whoever makes a record name a generation holds "sandboxes" with LOCK_SH, which keeps the sweep
- * away. */
+ * Whoever makes a record name a generation has called snapshot_hold first. */
 #pragma once
 
 #include "cowfold/store/record.h"
@@ -23,8 +22,8 @@ int snapshot_read(const struct store *store, const char *name, struct record *sn
 int snapshot_check_free(const struct store *store, const char *name, struct err *err);
 
 /* Stores `sandbox`'s settings with these generations. It is durable after snapshot_sync. */
-int snapshot_add(const struct store *store, const char *name, const struct record *sandbox,
-                 const struct strv *sealed, struct err *err);
+int snapshot_add(struct task *task, const struct store *store, const char *name,
+                 const struct record *sandbox, const struct strv *sealed, struct err *err);
 
 /* If any snapshot is not yet durable, puts the store on the disk, which can take seconds. */
 int snapshot_sync(const struct store *store, struct err *err);
@@ -38,6 +37,9 @@ int snapshot_list(const struct store *store, struct record_list *list, struct er
 /* Refuses while a sandbox that was forked from it exists. */
 int snapshot_remove(const struct store *store, const char *name, struct err *err);
 
+/* Keeps the sweep away from every generation, until the result is closed. */
+int snapshot_hold(struct task *task, const struct store *store, struct err *err);
+
 /* A new generation's path. Nothing is there yet. */
 char *snapshot_new_generation(void);
 
@@ -50,7 +52,7 @@ int snapshot_layers_in_use(const struct store *store, struct strv *layers, struc
 void snapshot_owe_sweep(const struct store *store);
 bool snapshot_sweep_is_owed(const struct store *store);
 
-/* Moves the generations that nothing stands on to the trash. */
+/* Moves the generations that nothing stands on to the trash. While they are held, it stays owed. */
 int snapshot_sweep(const struct store *store, struct err *err);
 
 /* Makes `record` stand on the snapshot's files, if its project is the snapshot's. */
@@ -60,3 +62,7 @@ int snapshot_adopt(const struct record *snapshot, struct record *record, struct 
  * they take the snapshot's. */
 int snapshot_inherit_mounts(struct settings *settings, const char *reference, struct strv *warnings,
                             struct err *err);
+
+/* Before a boot: moves the sandbox's state/ to where record->moving says, if it says anything. That
+ * completes a snapshot or a restore, also one that a crash interrupted. */
+int snapshot_finish_move(const struct store *store, struct record *record, struct err *err);

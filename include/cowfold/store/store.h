@@ -13,9 +13,14 @@
 #pragma once
 
 #include "cowfold/base/memory.h"
+#include "cowfold/base/task.h"
 #include "cowfold/linux/idmap.h"
 
 #define STORE_VERSION 1
+
+/* How long to wait for a lock that is held for moments. Its holder may have been suspended. */
+#define STORE_PATIENCE 30000
+#define STORE_BRIEFLY 250 /* for clearing up, which a later command can do as well */
 
 struct store {
     int fd;
@@ -30,11 +35,16 @@ char *store_locate(const char *chosen, struct err *err);
 
 /* Opens the store, making it on first use. */
 int store_open(const char *chosen, struct store *store, struct err *err);
+/* Takes over the descriptor of a store that another of our processes has opened. */
+int store_adopt(int fd, const char *path, struct store *store, struct err *err);
 void store_close(struct store *store);
 
 /* Opens a directory of the store and flocks it; closing the result unlocks. With LOCK_NB, a lock
  * that is held is ERR_EXISTS. */
 int store_lock(const struct store *store, const char *path, int operation, struct err *err);
+/* The same on an event loop, or with other patience. After that, unless it is 0, ERR_TIMEOUT. */
+int store_await_lock(struct task *task, const struct store *store, const char *path, int operation,
+                     int64_t patience, struct err *err);
 
 /* Makes a locked directory under tmp/ that the map's root owns, returns its descriptor, and sets
  * *path. If its maker dies, store_collect removes it. */
@@ -49,3 +59,6 @@ int store_discard(const struct store *store, const char *path, char **moved, str
 
 /* Removes whatever in tmp/ and trash/ nobody holds a lock on. */
 int store_collect(const struct store *store, struct err *err);
+
+/* Puts the names in one of its directories on the disk. */
+int store_sync_directory(const struct store *store, const char *path, struct err *err);

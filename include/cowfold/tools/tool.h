@@ -22,6 +22,7 @@ struct session {
     struct strv sandboxes; /* ids of those that it made or reconnected to */
     size_t creating;
     size_t snapshotting;
+    struct task_condition snapshot_ended;
     struct pool pool;
     struct task_lock default_lock; /* so that concurrent calls make one default sandbox */
     struct task_lock edit_lock;    /* so that concurrent edits of a file both take effect */
@@ -117,7 +118,7 @@ void session_start(struct session *session, const struct settings *settings,
 void session_end(struct session *session);
 
 /* Opens the store, which nothing does before the first call that needs it. */
-int session_open(struct session *session, struct err *err);
+int session_open(struct task *task, struct session *session, struct err *err);
 
 /* Whether calls may see this sandbox: it is the session's own, or named and within its policy. */
 bool session_sees(const struct session *session, const struct record *record);

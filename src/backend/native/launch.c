@@ -1,4 +1,4 @@
-#include "cowfold/backend/launch.h"
+#include "launch.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -7,9 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/mount.h>
-#include <sys/sendfile.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -23,34 +21,6 @@
 #include "cowfold/linux/privileges.h"
 #include "cowfold/proto/init_protocol.h"
 #include "cowfold/store/limits.h"
-
-#define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, which kernels before 6.3 refuse */
-#define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
-
-static int make_memfd(struct err *err)
-{
-    int memory = memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING | MEMFD_EXECUTABLE);
-    if (memory < 0 && errno == EINVAL)
-        memory = memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-    return memory < 0 ? err_errno(err, "The sysctl vm.memfd_noexec must be below 2.",
-                                  "cannot make a memfd")
-                      : memory;
-}
-
-int launch_load_program(struct err *err)
-{
-    AUTO_FREE char *path = spawn_helper_path("cowfold-init", err);
-    AUTO_CLOSE int program = path ? make_memfd(err) : -1;
-    if (program < 0)
-        return -1;
-    AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
-    ssize_t sent = file < 0 ? -1 : 1;
-    while (sent > 0)
-        sent = sendfile(program, file, NULL, 64 * MIB);
-    if (sent < 0 || fcntl(program, F_ADD_SEALS, SEALS) < 0)
-        return err_errno(err, NULL, "cannot load '%s'", path);
-    return fd_take(&program);
-}
 
 static unsigned filter_traits(const struct launch *launch)
 {
@@ -216,9 +186,11 @@ static const char *failure_hint(const struct init_launched *failure)
     return failure->error == EPERM || failure->error == EACCES ? idmap_restriction_hint() : NULL;
 }
 
-int launch_finish(struct init *init, struct err *err)
+int launch_finish(struct task *task, struct init *init, struct err *err)
 {
     struct init_launched launched;
+    if (task_wait(task, init->control, POLLIN, NO_DEADLINE) < 0)
+        return err_errno(err, NULL, "the sandbox was stopped as it started");
     if (fd_receive(init->control, &launched, sizeof launched, &init->proc, 1) != sizeof launched)
         return err_set(err, ERR_SYSTEM, "Run `cowfold doctor`.",
                        "the sandbox's init died as it started");
@@ -232,13 +204,17 @@ int launch_finish(struct init *init, struct err *err)
     return 0;
 }
 
-void launch_kill(struct init *init)
+void launch_kill(struct task *task, struct init *init)
 {
     fd_close(&init->proc);
     fd_close(&init->control);
-    /* It is our child and not yet reaped, so the number is still its own. */
-    if (init->pid > 0 && kill(init->pid, SIGKILL) == 0)
+    /* It is our child and not yet reaped, so the number is still its own. Its death unmounts the
+     * root, which may have to be put on the disk first. */
+    if (init->pid > 0 && kill(init->pid, SIGKILL) == 0) {
+        if (task)
+            task_wait(task, init->pidfd, POLLIN, NO_DEADLINE);
         spawn_wait(init->pid);
+    }
     fd_close(&init->pidfd);
     *init = INIT_NONE;
 }

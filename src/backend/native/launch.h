@@ -3,11 +3,12 @@
 
 #include <sys/resource.h>
 
+#include "cowfold/base/task.h"
 #include "cowfold/linux/cgroup.h"
 #include "cowfold/linux/mounts.h"
 #include "cowfold/store/record.h"
 
-/* The keeper's hold on a sandbox's PID 1. Descriptors are -1 when there is none. */
+/* The hold on a sandbox's PID 1. Descriptors are -1 when there is none. */
 struct init {
     pid_t pid;
     int pidfd;   /* for namespace_call too */
@@ -22,13 +23,10 @@ struct launch {
     const struct record *record;
     const struct cgroup *cgroup;
     struct root_plan *plan;
-    int program; /* from launch_load_program */
+    int program;
     struct rlimit open_files;
     int user_namespace; /* -1, or an earlier init's, to be used again */
 };
-
-/* Returns init's program in a sealed memfd, so that no sandbox holds a file of the host. */
-int launch_load_program(struct err *err);
 
 /* Four steps, so that the caller can work while init does. After a failure, call launch_kill.
  * launch_clone starts it on every namespace but the network's; on v2 the cgroups must exist by
@@ -39,7 +37,7 @@ int launch_clone(const struct launch *launch, struct init *init, struct err *err
 int launch_release(const struct init *init, struct err *err);
 int launch_connect(const struct launch *launch, int network, const struct init *init,
                    struct err *err);
-int launch_finish(struct init *init, struct err *err);
+int launch_finish(struct task *task, struct init *init, struct err *err);
 
 /* Kills init, and so every process of the sandbox, and waits until they are gone. */
-void launch_kill(struct init *init);
+void launch_kill(struct task *task, struct init *init);

@@ -1,4 +1,4 @@
-/* Finding and killing all that one command started. Each command has a cgroup namespace of its
+/* Finding and signalling all that one command started. Each command has a cgroup namespace of its
  * own, which its descendants cannot leave, so this works alike on cgroup v2, on v1 and with no
  * cgroup at all. It is done from outside, through the sandbox's /proc, and needs no fork. */
 #include <dirent.h>
@@ -8,11 +8,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/spawn.h"
-#include "cowfold/keeper/process.h"
+#include "native.h"
 
-#define KILL_PATIENCE 10000
+#define FREEZE_PATIENCE 10000
 #define THAW_TRIES 8
 
 static void close_stream(DIR **stream)
@@ -21,9 +22,9 @@ static void close_stream(DIR **stream)
         closedir(*stream);
 }
 
-static DIR *open_proc(const struct keeper *keeper)
+static DIR *open_proc(const struct init *init)
 {
-    AUTO_CLOSE int fd = openat(keeper->init.proc, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int fd = openat(init->proc, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     DIR *stream = fd < 0 ? NULL : fdopendir(fd);
     if (stream)
         fd_take(&fd);
@@ -41,9 +42,10 @@ static const char *next_process(DIR *proc)
     return NULL;
 }
 
-ssize_t process_count(const struct keeper *keeper, size_t most)
+ssize_t native_count(struct backend *backend, size_t most)
 {
-    AUTO(close_stream) DIR *proc = open_proc(keeper);
+    const struct init *init = &native_of(backend)->init;
+    AUTO(close_stream) DIR *proc = open_proc(init);
     size_t count = 0;
     while (count < most && next_process(proc))
         count++;
@@ -68,14 +70,14 @@ static int stat_namespace(int dir, struct stat *status)
 }
 
 /* With no marker, every process. */
-static size_t signal_marked(const struct keeper *keeper, const struct stat *marker, int signal)
+static size_t signal_marked(const struct init *init, const struct stat *marker, int signal)
 {
-    AUTO(close_stream) DIR *proc = open_proc(keeper);
+    AUTO(close_stream) DIR *proc = open_proc(init);
     size_t count = 0;
     for (const char *pid; (pid = next_process(proc));) {
         struct stat status;
         /* The descriptor stands for this one process, whatever later takes its number. */
-        AUTO_CLOSE int dir = openat(keeper->init.proc, pid, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        AUTO_CLOSE int dir = openat(init->proc, pid, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
         if (dir < 0)
             continue;
         /* One that hides from us, by running a program that it cannot read, is not spared. */
@@ -86,41 +88,26 @@ static size_t signal_marked(const struct keeper *keeper, const struct stat *mark
     return count;
 }
 
-static bool signal_pid(const struct keeper *keeper, const char *pid, int signal)
+static bool signal_pid(const struct init *init, const char *pid, int signal)
 {
-    AUTO_CLOSE int dir = openat(keeper->init.proc, pid, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO_CLOSE int dir = openat(init->proc, pid, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return dir >= 0 && spawn_signal(dir, signal) == 0;
 }
 
-size_t process_signal(const struct keeper *keeper, const struct process *process, int signal,
-                      bool all)
+size_t native_signal(struct backend *backend, const struct backend_process *process, int signal,
+                     bool tree)
 {
+    const struct init *init = &native_of(backend)->init;
+    const struct native_process *own = (const struct native_process *)process;
     struct stat marker;
     if (!process)
-        return signal_marked(keeper, NULL, signal);
-    if (all && fstat(process->marker, &marker) == 0)
-        return signal_marked(keeper, &marker, signal);
-    if (process->exited || process->pid == 0)
+        return signal_marked(init, NULL, signal);
+    if (tree && fstat(own->marker, &marker) == 0)
+        return signal_marked(init, &marker, signal);
+    if (process->exited || own->pid == 0)
         return 0;
-    AUTO_FREE char *pid = string_format("%d", process->pid);
-    return signal_pid(keeper, pid, signal);
-}
-
-void process_kill(struct task *task, const struct keeper *keeper, struct process *process)
-{
-    int64_t deadline = clock_deadline(KILL_PATIENCE);
-    /* Two empty rounds, because pids wrap round and one round may then pass a process by. */
-    for (int empty_rounds = 0; empty_rounds < 2;) {
-        if (process)
-            process_update(process);
-        /* All are stopped before any is killed: a fork bomb would refill each slot that we free. */
-        size_t found = process_signal(keeper, process, SIGSTOP, true);
-        found += process_signal(keeper, process, SIGKILL, true);
-        empty_rounds = found == 0 && (!process || process->exited) ? empty_rounds + 1 : 0;
-        if (empty_rounds == 0 &&
-            (clock_now() > deadline || task_poll(task, NULL, 0, clock_deadline(2)) < 0))
-            return;
-    }
+    AUTO_FREE char *pid = string_format("%d", own->pid);
+    return signal_pid(init, pid, signal);
 }
 
 static bool has_gone(void)
@@ -129,26 +116,26 @@ static bool has_gone(void)
 }
 
 /* Its letter in /proc/<pid>/stat, which follows a name that may hold anything. */
-static int state_of(const struct keeper *keeper, const char *pid)
+static int state_of(const struct init *init, const char *pid)
 {
     char text[256];
     AUTO_FREE char *path = string_format("%s/stat", pid);
-    if (fd_read_attribute(keeper->init.proc, path, text, sizeof text) < 0 && !has_gone())
+    if (fd_read_attribute(init->proc, path, text, sizeof text) < 0 && !has_gone())
         return '?';
     const char *name_end = strrchr(text, ')');
     return name_end && name_end[1] ? name_end[2] : 'X';
 }
 
 /* Returns how many are still running. A vfork's parent sleeps unstoppably, and changes nothing. */
-static size_t stop_running(const struct keeper *keeper, struct strv *frozen)
+static size_t stop_running(const struct init *init, struct strv *frozen)
 {
-    AUTO(close_stream) DIR *proc = open_proc(keeper);
+    AUTO(close_stream) DIR *proc = open_proc(init);
     size_t running = 0;
     for (const char *pid; (pid = next_process(proc));) {
-        int state = state_of(keeper, pid);
+        int state = state_of(init, pid);
         if (strchr("TtX", state))
             continue;
-        if (state == '?' || !signal_pid(keeper, pid, SIGSTOP)) {
+        if (state == '?' || !signal_pid(init, pid, SIGSTOP)) {
             running += state == '?' || !has_gone();
             continue;
         }
@@ -160,22 +147,26 @@ static size_t stop_running(const struct keeper *keeper, struct strv *frozen)
     return running + (errno != 0);
 }
 
-int process_freeze(struct task *task, const struct keeper *keeper, struct strv *frozen,
-                   struct err *err)
+int native_freeze(struct task *task, struct backend *backend, struct err *err)
 {
-    for (int64_t deadline = clock_deadline(KILL_PATIENCE); stop_running(keeper, frozen) > 0;)
+    struct native *native = native_of(backend);
+    for (int64_t deadline = clock_deadline(FREEZE_PATIENCE);
+         stop_running(&native->init, &native->frozen) > 0;)
         if (clock_now() > deadline || task_poll(task, NULL, 0, clock_deadline(2)) < 0)
             return err_set(err, ERR_TIMEOUT, "Stop them, and try again.",
                            "the sandbox's processes would not pause");
     return 0;
 }
 
-void process_thaw(const struct keeper *keeper, const struct strv *frozen)
+void native_thaw(struct backend *backend)
 {
+    const struct init *init = &native_of(backend)->init;
+    AUTO_STRV struct strv frozen = native_of(backend)->frozen;
+    native_of(backend)->frozen = (struct strv){0};
     /* Children first, so that a shell with job control does not find its job stopped. */
-    for (size_t i = frozen->count; i-- > 0;)
+    for (size_t i = frozen.count; i-- > 0;)
         /* Nobody else would wake it. */
         for (int tries = 0; tries < THAW_TRIES; tries++)
-            if (signal_pid(keeper, frozen->items[i], SIGCONT) || has_gone())
+            if (signal_pid(init, frozen.items[i], SIGCONT) || has_gone())
                 break;
 }

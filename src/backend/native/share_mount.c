@@ -18,6 +18,7 @@
 #include "cowfold/linux/mounts.h"
 #include "cowfold/linux/namespace.h"
 #include "cowfold/linux/owner_map.h"
+#include "native.h"
 
 #define HARMLESS (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 
@@ -277,8 +278,9 @@ static int assemble(void *opaque, struct err *err)
     return 0;
 }
 
-int share_mount_all(struct shares *shares, int init, struct err *err)
+int native_mount(struct backend *backend, struct shares *shares, struct err *err)
 {
+    int init = native_of(backend)->init.pidfd;
     for (struct share *share = shares->items; share < shares->items + shares->count; share++) {
         AUTO(assembly_done)
         struct assembly parts = {shares,     share,      init,        .tree = -1,
@@ -315,7 +317,8 @@ static int unmount(void *opaque, struct err *err)
     return 0;
 }
 
-int share_unmount_all(struct shares *shares, int init, struct err *err)
+int native_unmount(struct backend *backend, struct shares *shares, struct err *err)
 {
+    int init = native_of(backend)->init.pidfd;
     return namespace_call(init, CLONE_NEWUSER, unmount, &(struct unmounting){shares, init}, err);
 }

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import signal
 import subprocess
 import time
@@ -170,7 +171,8 @@ def test_a_server_outlives_its_sandbox(server, machine, victim):
     os.kill(machine.processes(victim)[0].pid, signal.SIGKILL)
     outcome = server.result(call)
     assert outcome.get("error") or outcome["exitCode"] == 137
-    server.refuse("execute_command", sandboxId=sandbox, command="true")
+    refusal = server.refuse("execute_command", sandboxId=sandbox, command="true")["message"]
+    assert re.search("has ended|is ending|not answer|cannot talk|no sandbox|removed", refusal)
     wait_until(lambda: not server.call("list_sandboxes")["activeSandboxes"], "it is unlisted")
     assert sandbox in server.refuse("execute_command", sandboxId=sandbox, command="true")["message"]
     assert server.sh("echo fresh") == "fresh\n"

@@ -1,0 +1,189 @@
+#pragma once
+/* What fronts and keepers say to each other. Each `struct NAME` has a table, NAME_fields, that
+ * turns it into JSON and back. A keeper outlives an upgrade, so a key is never renamed or given a
+ * new meaning, and a new one must be safe to ignore. */
+
+#include "cowfold/linux/cgroup.h"
+#include "cowfold/spec/args.h"
+
+/* Declares NAME_fields, and NAME_done to release what a message holds. */
+#define MESSAGE(name)                                                                              \
+    extern const struct arg name##_fields[];                                                       \
+    static inline void name##_done(struct name *message)                                           \
+    {                                                                                              \
+        args_done(name##_fields, message);                                                         \
+    }
+
+#define EXIT_TIMEOUT 124
+#define EXIT_OURS 125
+
+struct nothing {
+    char unused;
+};
+MESSAGE(nothing)
+
+/* A process to start. */
+struct job {
+    struct strv argv;
+    struct strv env; /* added to the sandbox's */
+    char *user;      /* NULL for the sandbox's */
+    char *workdir;   /* NULL for the sandbox's; a relative one starts there */
+    bool make_workdir;
+    bool workdir_in_workspace; /* refuse it if a link leads it outside */
+    bool file_helper;          /* argv is one of init's file operations */
+    bool terminal;
+    int64_t rows;
+    int64_t columns;
+    /* For one that its front waits for. */
+    int64_t timeout;
+    bool last; /* if the sandbox is then idle, it ends with the job */
+    /* For one in the background. */
+    char *name;
+    int64_t port; /* which must be free */
+};
+MESSAGE(job)
+#define AUTO_JOB AUTO(job_done)
+
+/* What a front may send while its job runs. */
+struct job_control {
+    int64_t signal;
+    bool close_stdout;
+    bool close_stderr;
+};
+MESSAGE(job_control)
+
+/* Why a job never ran, or its file operation failed. All is zero if neither happened. */
+struct job_failure {
+    int64_t step; /* enum init_step */
+    int64_t error;
+    char *workdir; /* the sandbox's */
+    char *user;
+};
+
+struct job_result {
+    bool opened; /* not yet the end: this message only carries a terminal's master */
+    int64_t exit_code;
+    int64_t resident; /* the largest resident set, in bytes */
+    bool timed_out;
+    bool oom_killed;
+    bool disk_exceeded;
+    bool lost;    /* with the sandbox's init */
+    bool retired; /* the sandbox has gone, as `last` asked */
+    char *ended;  /* completes "the sandbox ..." */
+    struct job_failure failure;
+    cJSON *denials; /* [{destination, hint, ...}], or NULL */
+};
+MESSAGE(job_result)
+
+/* Names a process or a snapshot. */
+struct by_name {
+    char *name;
+};
+MESSAGE(by_name)
+
+struct port_request {
+    char *name; /* of the process whose end ends the wait */
+    int64_t port;
+    int64_t timeout;
+};
+MESSAGE(port_request)
+
+struct port_reply {
+    char *url; /* NULL if nothing came to listen */
+};
+MESSAGE(port_reply)
+
+struct kill_reply {
+    cJSON *denials; /* every one that there has been */
+};
+MESSAGE(kill_reply)
+
+/* -1 where it is not known. */
+struct usage {
+    int64_t processes;
+    int64_t memory;
+    int64_t memory_peak;
+    int64_t oom_kills;
+    int64_t throttled;
+    int64_t forks_refused;
+};
+
+struct description {
+    cJSON *ports;       /* [{port, url}] */
+    cJSON *connections; /* see net_journal_list */
+    int64_t idle;       /* for how long; -1 if it is busy */
+    struct usage usage;
+};
+MESSAGE(description)
+
+struct end_request {
+    bool discard; /* its files too */
+};
+MESSAGE(end_request)
+
+/* Chooses among a project's changes. Paths and globs are relative to the project, and take in all
+ * beneath what they name. With neither, every change is chosen. */
+struct review_request {
+    struct strv paths;
+    struct strv globs;
+    bool unsafe;         /* carry home what the host would execute: for a person at the CLI alone */
+    int64_t limit;       /* of each list in the reply; 0 for as much as a message holds */
+    int64_t patch_limit; /* in bytes; 0 for 1 GiB */
+};
+MESSAGE(review_request)
+
+struct changes_reply {
+    cJSON *changes;           /* [{path, kind, type, conflict, mode?, oldMode?, unsafe?}] */
+    int64_t truncated;        /* how many more there are */
+    struct strv repositories; /* each .git whose own records changed; `changes` leaves those out */
+    cJSON *omitted;           /* [{path, reason}]: what the patch does not carry */
+};
+MESSAGE(changes_reply)
+
+struct apply_reply {
+    struct strv applied;
+    /* [{path, reason, routine?}]. A routine one is a repository's own records, which nobody asked
+     * for by name, and is no failure. */
+    cJSON *refused;
+    int64_t truncated; /* how many entries those lists lack */
+    bool complete;     /* every refusal was routine */
+};
+MESSAGE(apply_reply)
+
+/* With no limit, notes the sandbox's files in the request's descriptor. With one, lists what has
+ * changed since then, anywhere that the sandbox can write but /dev. */
+struct fs_diff_request {
+    int64_t limit;
+    struct strv except; /* globs; an absolute one covers only absolute paths */
+};
+MESSAGE(fs_diff_request)
+
+struct fs_diff_reply {
+    /* [{path, kind, type}]. Paths are relative to /workspace beneath it, and absolute elsewhere. A
+     * directory is named only if nothing in it is. */
+    cJSON *changes;
+    bool truncated;
+};
+MESSAGE(fs_diff_reply)
+
+struct snapshot_reply {
+    bool copied; /* the sandbox was busy */
+};
+MESSAGE(snapshot_reply)
+
+/* The first message to a new keeper: see keeper_start.h. */
+struct keeper_start {
+    char *store;
+    cJSON *record;
+    bool resume;     /* the sandbox's directory exists */
+    struct strv env; /* all that it gets of its creator's */
+    bool cgroups_unified;
+    char *cgroup_parents[CONTROLLERS];
+    int64_t log_level;
+    bool logs_to_file;
+};
+MESSAGE(keeper_start)
+
+cJSON *message_to_json(const struct arg *fields, const void *message);
+int message_from_json(const struct arg *fields, const cJSON *object, void *message,
+                      struct err *err);

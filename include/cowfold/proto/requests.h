@@ -1,0 +1,52 @@
+#pragma once
+/* Every request to a keeper. One connection carries one, with its "op", and then its reply.
+ *
+ * A row NAME gives the client its ask_NAME (client/ask.h), and obliges the keeper to have a
+ * serve_NAME (keeper/connection.h), both typed by the row's two messages. */
+
+#include "cowfold/proto/messages.h"
+
+/* Deadlines, in milliseconds. */
+#define AT_ONCE 2000
+#define PROMPTLY 10000
+
+enum request_trait {
+    /* The deadline is for taking it up. The work then takes its time, while the keeper shows that
+     * it is alive. Otherwise the deadline is for the reply. */
+    REQUEST_LASTS = 1 << 0,
+    REQUEST_USES = 1 << 1, /* it starts a stopped sandbox, and begins the idle time again */
+    REQUEST_WORK = REQUEST_LASTS | REQUEST_USES,
+};
+
+/* clang-format off */
+#define KEEPER_REQUESTS(ROW) \
+    /*  name           op               request         reply           fds deadline  traits */    \
+    /* Descriptors: the job's three, then copies of the ends that the front reads. */              \
+    ROW(run,           "run",           job,            job_result,     5, PROMPTLY, REQUEST_WORK) \
+    ROW(start_process, "start-process", job,            nothing,        0, PROMPTLY, REQUEST_WORK) \
+    ROW(await_port,    "await-port",    port_request,   port_reply,     0, PROMPTLY, REQUEST_WORK) \
+    /* The exit code is in the process's log by the time of the reply. */                          \
+    ROW(stop_process,  "stop-process",  by_name,        nothing,        0, PROMPTLY, REQUEST_WORK) \
+    ROW(kill_all,      "kill-all",      nothing,        kill_reply,     0, PROMPTLY, REQUEST_WORK) \
+    /* If a descriptor comes, a patch is written to it. */                                         \
+    ROW(changes,       "changes",       review_request, changes_reply,  1, PROMPTLY, REQUEST_WORK) \
+    ROW(apply,         "apply",         review_request, apply_reply,    0, PROMPTLY, REQUEST_WORK) \
+    ROW(fs_diff,       "inventory",     fs_diff_request, fs_diff_reply, 1, PROMPTLY, REQUEST_WORK) \
+    ROW(snapshot,      "snapshot",      by_name,        snapshot_reply, 0, PROMPTLY, REQUEST_WORK) \
+    ROW(restore,       "restore",       by_name,        nothing,        0, PROMPTLY, REQUEST_WORK) \
+    ROW(describe,      "describe",      nothing,        description,    0, AT_ONCE,  0)            \
+    /* There is no reply: the connection closes when the sandbox is gone. */                       \
+    ROW(end,           "end",           end_request,    nothing,        0, AT_ONCE,  REQUEST_LASTS)
+/* clang-format on */
+
+struct request_type {
+    const char *op;
+    const struct arg *request;
+    const struct arg *reply;
+    size_t descriptors; /* at most */
+    int64_t deadline;
+    unsigned traits;
+};
+
+#define DECLARE_REQUEST(name, ...) extern const struct request_type request_##name;
+KEEPER_REQUESTS(DECLARE_REQUEST)

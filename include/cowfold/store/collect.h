@@ -1,0 +1,16 @@
+#pragma once
+/* Removing sandboxes that have no keeper. That can take long, so for a task a worker does it. */
+
+#include "cowfold/store/record.h"
+
+/* Removes what killed keepers left, and stopped sandboxes whose time is up. Logs its failures. */
+void collect_all(struct task *task, const struct store *store);
+
+/* Removes one sandbox. ERR_EXISTS means that it has a keeper. */
+int collect_stopped(struct task *task, const struct store *store, const char *id, struct err *err);
+
+/* With the sandbox's lock held and its processes dead: removes its cgroups and its name, and moves
+ * its directory to the trash, setting *moved if that is not NULL. Rollback, destroy and recovery
+ * all end here, and it may be repeated. */
+int collect_discard(const struct store *store, const struct record *record, char **moved,
+                    struct err *err);

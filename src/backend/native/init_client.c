@@ -1,0 +1,118 @@
+/* Asking init for a process, and hearing back. */
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+
+#include "cowfold/base/fd.h"
+#include "cowfold/base/spawn.h"
+#include "native.h"
+
+static int pack(const struct job *job, struct buf *message, struct err *err)
+{
+    AUTO_STRV struct strv strings = {0};
+    STRV_ADD(&strings, job->user, job->workdir);
+    strv_add_all(&strings, &job->argv);
+    strv_add_all(&strings, &job->env);
+    struct init_spawn spawn = {
+        .flags = (job->file_helper ? INIT_FILE_HELPER : 0U) | (job->terminal ? INIT_TERMINAL : 0U) |
+                 (job->workdir_in_workspace ? INIT_WORKDIR_IN_WORKSPACE : 0U) |
+                 (job->make_workdir ? INIT_MAKE_WORKDIR : 0U),
+        .argument_count = (uint32_t)job->argv.count,
+        .variable_count = (uint32_t)job->env.count,
+        .rows = (uint16_t)job->rows,
+        .columns = (uint16_t)job->columns,
+    };
+    buf_add(message, &spawn, sizeof spawn);
+    STRV_FOREACH (string, &strings)
+        buf_add(message, string, strlen(string) + 1);
+    spawn.size = (uint32_t)(message->length - sizeof spawn);
+    memcpy(message->data, &spawn, sizeof spawn);
+    if (job->argv.count == 0 || spawn.size > INIT_STRINGS_SIZE ||
+        strings.count + 3 > INIT_STRINGS_MAX)
+        return err_set(err, ERR_ARGUMENT, "Put long input in a file, or on standard input.",
+                       "the command is empty, or with its environment is over 2 MiB");
+    return 0;
+}
+
+static int send_spawn(struct task *task, int control, const struct buf *message, const int fds[4])
+{
+    ssize_t sent;
+    while ((sent = fd_send(control, message->data, message->length, fds, 4)) < 0)
+        if (errno != EAGAIN || task_wait(task, control, POLLOUT, NO_DEADLINE) < 0)
+            return -1;
+    return task_write(task, control, message->data + sent, message->length - (size_t)sent,
+                      NO_DEADLINE);
+}
+
+struct backend_process *native_spawn(struct task *task, struct backend *backend,
+                                     const struct job *job, const int stdio[3], struct err *err)
+{
+    AUTO_BUF struct buf message = {0};
+    AUTO_CLOSE int ours = -1;
+    AUTO_CLOSE int theirs = -1;
+    if (pack(job, &message, err) < 0)
+        return NULL;
+    if (fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &ours, &theirs) < 0 ||
+        send_spawn(task, native_of(backend)->init.control, &message,
+                   (int[]){theirs, stdio[0], stdio[1], stdio[2]}) < 0) {
+        if (errno == EPIPE || errno == ECONNRESET)
+            err_set(err, ERR_NOT_FOUND, "Make a new one. Only a named sandbox starts again.",
+                    "the sandbox has ended: it lost its init");
+        else
+            err_errno(err, NULL, "cannot pass the command to the sandbox's init");
+        return NULL;
+    }
+    struct native_process *process = memory_new(sizeof *process);
+    *process = (struct native_process){{.events = fd_take(&ours), .terminal = -1}, .marker = -1};
+    return &process->state;
+}
+
+static void take_report(struct native_process *process, const struct init_report *report, int *fd)
+{
+    struct backend_process *state = &process->state;
+    if (report->event == INIT_STARTED && report->value > 1) {
+        process->pid = report->value;
+    } else if (report->event == INIT_MARKED && process->marker < 0) {
+        process->marker = fd_take(fd);
+    } else if (report->event == INIT_OPENED && state->terminal < 0) {
+        state->terminal = fd_take(fd);
+    } else if (report->event == INIT_FAILED) {
+        state->step = (enum init_step)report->step;
+        state->error = report->value ? report->value : EINVAL;
+    } else if (report->event == INIT_EXITED) {
+        state->exited = true;
+        state->exit_code = spawn_exit_code(report->value);
+        state->resident = (int64_t)report->resident * 1024;
+    }
+    state->started = process->pid && process->marker >= 0;
+}
+
+void native_update(struct backend_process *process)
+{
+    /* Bounded, so that an init which babbles cannot hold the keeper. */
+    for (int count = 0; count < 8 && !process->exited; count++) {
+        struct init_report report;
+        AUTO_CLOSE int fd = -1;
+        ssize_t got = fd_receive(process->events, &report, sizeof report, &fd, 1);
+        /* The report stays in the socket. */
+        if (got < 0 && (errno == EAGAIN || errno == ENOMEM))
+            return;
+        /* Init is gone, and the kernel has killed the process with it. */
+        process->lost = got != sizeof report;
+        if (process->lost)
+            report = (struct init_report){.event = INIT_EXITED, .value = SIGKILL};
+        take_report((struct native_process *)process, &report, &fd);
+    }
+    if (process->exited)
+        fd_close(&process->events);
+}
+
+void native_release(struct backend_process *process)
+{
+    fd_close(&process->events);
+    fd_close(&process->terminal);
+    fd_close(&((struct native_process *)process)->marker);
+    free(process);
+}

@@ -1,0 +1,164 @@
+/* The native back end: bringing init up on a sandbox's files, and down again. */
+#include "native.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include "../net_namespace.h"
+#include "cowfold/backend/root.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/linux/cpu_affinity.h"
+#include "cowfold/linux/namespace.h"
+
+static struct backend *create(const struct backend_setup *setup)
+{
+    struct native *native = memory_new(sizeof *native);
+    *native = (struct native){.backend = {&backend_native, .ended = -1},
+                              .setup = *setup,
+                              .init = INIT_NONE,
+                              .user_namespace = -1,
+                              .net_namespace = -1,
+                              .doomed_mounts = -1};
+    return &native->backend;
+}
+
+static int open_namespace(const struct native *native, const char *kind, struct err *err)
+{
+    AUTO_FREE char *path = string_format("/proc/%d/ns/%s", native->init.pid, kind);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    return fd < 0 ? err_errno(err, NULL, "cannot open the sandbox's %s namespace", kind) : fd;
+}
+
+static int remove_path(void *path, struct err *err)
+{
+    return file_remove_tree(AT_FDCWD, path, err);
+}
+
+static int remove_tree(struct backend *backend, const char *path, struct err *err)
+{
+    struct native *native = native_of(backend);
+    fd_close(&native->doomed_mounts);
+    if (geteuid() == 0 || native->user_namespace < 0)
+        return remove_path((void *)path, err);
+    return namespace_call(native->user_namespace, CLONE_NEWUSER, remove_path, (void *)path, err);
+}
+
+static int work(struct task *task, struct backend *backend, struct worker worker, cJSON **reply,
+                struct err *err)
+{
+    const struct native *native = native_of(backend);
+    worker.keep[1] = native->setup.store->fd;
+    worker.user_namespace = geteuid() == 0 ? -1 : native->user_namespace;
+    return worker_call(task, &worker, reply, err);
+}
+
+static int make_cgroups(const struct backend_setup *setup, struct err *err)
+{
+    const struct limit_settings *asked = &setup->record->settings.limits;
+    const struct cgroup_limits limits = {asked->memory, asked->cpus, asked->cpu_shares,
+                                         asked->pids};
+    return cgroup_create(setup->cgroup, &limits, setup->store->map.uids.items[0].outside, err);
+}
+
+/* We make the network, which is slow, while init builds the root. */
+static int launch_first(struct native *native, const struct launch *launch,
+                        struct backend_network *network, struct err *err)
+{
+    bool unified = launch->cgroup->unified;
+    if ((unified && make_cgroups(&native->setup, err) < 0) ||
+        launch_clone(launch, &native->init, err) < 0 ||
+        idmap_write(&launch->store->map, native->init.pid, err) < 0)
+        return -1;
+    AUTO(cpu_affinity_end) struct cpu_affinity apart = cpu_affinity_separate(native->init.pid);
+    if ((native->user_namespace = open_namespace(native, "user", err)) < 0 ||
+        (!unified && make_cgroups(&native->setup, err) < 0) ||
+        root_make_dirs(launch->store, launch->plan, err) < 0 ||
+        launch_release(&native->init, err) < 0 ||
+        (native->net_namespace = net_namespace_create(native->user_namespace, network, err)) < 0)
+        return -1;
+    return cpu_affinity_end(&apart) < 0 ? err_errno(err, NULL, "cannot give init its processors")
+                                        : 0;
+}
+
+static int launch_again(struct native *native, const struct launch *launch, struct err *err)
+{
+    /* A volatile overlay leaves a mark there which forbids mounting it again. */
+    if (remove_tree(&native->backend, launch->plan->work, err) < 0 ||
+        launch_clone(launch, &native->init, err) < 0 ||
+        root_make_dirs(launch->store, launch->plan, err) < 0)
+        return -1;
+    return launch_release(&native->init, err);
+}
+
+static int begin_boot(struct backend *backend, struct root_plan *plan,
+                      struct backend_network *network, struct err *err)
+{
+    struct native *native = native_of(backend);
+    const struct launch launch = {
+        .store = native->setup.store,
+        .record = native->setup.record,
+        .cgroup = native->setup.cgroup,
+        .plan = plan,
+        .program = native->setup.program,
+        .open_files = native->setup.open_files,
+        .user_namespace = native->user_namespace,
+    };
+    if (native->user_namespace < 0 ? launch_first(native, &launch, network, err) < 0
+                                   : launch_again(native, &launch, err) < 0)
+        return -1;
+    return launch_connect(&launch, native->net_namespace, &native->init, err);
+}
+
+static int protect_root(void *unused, struct err *err)
+{
+    (void)unused;
+    struct mount_attr change = {.attr_set = MOUNT_ATTR_RDONLY};
+    if (mount_setattr(AT_FDCWD, "/", 0, &change, sizeof change) < 0)
+        return err_errno(err, NULL, "cannot make the sandbox's root read-only");
+    return 0;
+}
+
+static int finish_boot(struct task *task, struct backend *backend, struct shares *shares,
+                       struct err *err)
+{
+    struct native *native = native_of(backend);
+    if (launch_finish(task, &native->init, err) < 0 || native_mount(backend, shares, err) < 0)
+        return -1;
+    backend->ended = native->init.pidfd;
+    if (!native->setup.record->settings.hardening.read_only)
+        return 0;
+    return namespace_call(native->init.pidfd, CLONE_NEWUSER | CLONE_NEWNS, protect_root, NULL, err);
+}
+
+static void halt(struct task *task, struct backend *backend, bool doomed)
+{
+    struct native *native = native_of(backend);
+    if (doomed && native->init.pid > 0)
+        native->doomed_mounts = open_namespace(native, "mnt", &(struct err){0});
+    backend->ended = -1;
+    launch_kill(task, &native->init);
+}
+
+const struct backend_operations backend_native = {
+    .create = create,
+    .begin_boot = begin_boot,
+    .finish_boot = finish_boot,
+    .unmount = native_unmount,
+    .mount = native_mount,
+    .halt = halt,
+    .spawn = native_spawn,
+    .update = native_update,
+    .release = native_release,
+    .signal = native_signal,
+    .count = native_count,
+    .freeze = native_freeze,
+    .thaw = native_thaw,
+    .is_listening = native_is_listening,
+    .dial = native_dial,
+    .work = work,
+    .remove_tree = remove_tree,
+};

@@ -1,0 +1,47 @@
+#pragma once
+/* The native back end's state, and its operations by file. */
+
+#include "cowfold/backend/backend.h"
+#include "launch.h"
+
+struct native {
+    struct backend backend; /* first, so that an operation can find the rest */
+    struct backend_setup setup;
+    struct init init;
+    int user_namespace; /* these two outlast an init */
+    int net_namespace;
+    int doomed_mounts;  /* a dead init's mount namespace, or -1 */
+    struct strv frozen; /* pids */
+};
+
+struct native_process {
+    struct backend_process state; /* first, likewise */
+    pid_t pid;                    /* inside the sandbox */
+    int marker;                   /* its cgroup namespace */
+};
+
+static inline struct native *native_of(struct backend *backend)
+{
+    return (struct native *)backend;
+}
+
+/* init_client.c */
+struct backend_process *native_spawn(struct task *task, struct backend *backend,
+                                     const struct job *job, const int stdio[3], struct err *err);
+void native_update(struct backend_process *process);
+void native_release(struct backend_process *process);
+
+/* process_tree.c */
+size_t native_signal(struct backend *backend, const struct backend_process *process, int signal,
+                     bool tree);
+ssize_t native_count(struct backend *backend, size_t most);
+int native_freeze(struct task *task, struct backend *backend, struct err *err);
+void native_thaw(struct backend *backend);
+
+/* ports.c */
+bool native_is_listening(struct backend *backend, uint16_t port);
+int native_dial(struct backend *backend, const struct address *address, uint16_t port);
+
+/* share_mount.c. After a failure, some shares may be mounted. */
+int native_mount(struct backend *backend, struct shares *shares, struct err *err);
+int native_unmount(struct backend *backend, struct shares *shares, struct err *err);

@@ -1,0 +1,61 @@
+/* The ports inside a sandbox, seen from outside. */
+#include <sched.h>
+
+#include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
+#include "cowfold/linux/namespace.h"
+#include "cowfold/linux/tcp.h"
+#include "native.h"
+
+#define TCP_LISTEN "0A"
+
+static bool table_has_listener(int proc, const char *path, uint16_t port)
+{
+    AUTO_BUF struct buf text = {0};
+    AUTO_STRV struct strv lines = {0};
+    AUTO_FREE char *suffix = string_format(":%04X", (unsigned)port);
+    /* Listeners come first, so a table that is too long has been read far enough. */
+    file_read(proc, path, MIB, &text, &(struct err){0});
+    strv_split(&lines, buf_text(&text), "\n");
+    STRV_FOREACH (line, &lines) {
+        AUTO_STRV struct strv fields = {0};
+        strv_split(&fields, line, " ");
+        if (fields.count > 3 && text_ends_with(fields.items[1], suffix) &&
+            text_equal(fields.items[3], TCP_LISTEN))
+            return true;
+    }
+    return false;
+}
+
+bool native_is_listening(struct backend *backend, uint16_t port)
+{
+    int proc = native_of(backend)->init.proc;
+    return table_has_listener(proc, "1/net/tcp", port) ||
+           table_has_listener(proc, "1/net/tcp6", port);
+}
+
+struct dialling {
+    const struct address *address;
+    int socket;
+};
+
+static int open_inside(void *opaque, struct err *err)
+{
+    struct dialling *dialling = opaque;
+    dialling->socket = tcp_socket(dialling->address);
+    return dialling->socket < 0 ? err_errno(err, NULL, "cannot make a socket in the sandbox") : 0;
+}
+
+int native_dial(struct backend *backend, const struct address *address, uint16_t port)
+{
+    const struct init *init = &native_of(backend)->init;
+    struct dialling dialling = {address, -1};
+    /* Until init has reported in, it may still be in the host's network. */
+    if (init->proc < 0 ||
+        namespace_call(init->pidfd, CLONE_NEWUSER | CLONE_NEWNET, open_inside, &dialling,
+                       &(struct err){0}) < 0 ||
+        tcp_connect_start(dialling.socket, address, port) < 0)
+        fd_close(&dialling.socket);
+    return dialling.socket;
+}

@@ -1,0 +1,121 @@
+/* The one way to make a sandbox. */
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/client/sandbox.h"
+#include "cowfold/store/limits.h"
+#include "cowfold/store/snapshot.h"
+#include "keeper_start.h"
+
+void new_sandbox_done(struct new_sandbox *sandbox)
+{
+    call_close(&sandbox->launch);
+    fd_close(&sandbox->image_hold);
+    description_done(&sandbox->description);
+    strv_done(&sandbox->warnings);
+    record_done(&sandbox->record);
+}
+
+/* A fork has its snapshot's variables and user, beneath its own. All else is its own policy. */
+static int fork_snapshot(const struct store *store, const char *name, struct record *record,
+                         struct err *err)
+{
+    AUTO_RECORD struct record snapshot = {0};
+    struct process_settings *own = &record->settings.process;
+    struct process_settings *inherited = &snapshot.settings.process;
+    if (snapshot_read(store, name, &snapshot, err) < 0 ||
+        snapshot_adopt(&snapshot, record, err) < 0)
+        return -1;
+    record->snapshot = string_copy(name);
+    /* What one operator set may be a secret, which another's tool calls must not get. */
+    strv_put_beneath(&own->env, record->server ? &inherited->call_env : &inherited->env);
+    strv_put_beneath(&own->call_env, &inherited->call_env);
+    if (!own->user)
+        own->user = TAKE(inherited->user);
+    return 0;
+}
+
+static bool is_root(const char *user)
+{
+    return !*user || text_equal(user, "0") || text_equal(user, "root") || text_equal(user, "0:0") ||
+           text_equal(user, "root:root");
+}
+
+static void check_user(const struct store *store, struct new_sandbox *sandbox)
+{
+    char **user = &sandbox->record.image.user;
+    if (!*user || (!is_root(*user) && !idmap_is_single(&store->map)))
+        return;
+    if (!is_root(*user) && !sandbox->record.settings.process.user)
+        strv_format(&sandbox->warnings,
+                    "the image's user '%s' cannot exist without a range in /etc/subuid, so "
+                    "commands run as the sandbox's root. See `cowfold doctor`.",
+                    *user);
+    string_set(user, NULL);
+}
+
+/* The hold comes first, and lasts until a record in the store names what was chosen. */
+static int choose_image(struct task *task, const struct store *store,
+                        const struct pull_request *request, struct new_sandbox *sandbox,
+                        struct err *err)
+{
+    if (text_equal(request->reference, IMAGE_HOST)) {
+        image_host(&sandbox->record.image);
+        return 0;
+    }
+    bool forks = text_after(request->reference, SNAPSHOT_PREFIX);
+    sandbox->image_hold = (forks ? snapshot_hold : image_hold)(task, store, err);
+    if (sandbox->image_hold < 0)
+        return -1;
+    if (forks)
+        return fork_snapshot(store, snapshot_name(request->reference), &sandbox->record, err);
+    if (pull_obtain(task, store, request, &sandbox->record.image, err) < 0)
+        return -1;
+    check_user(store, sandbox);
+    return 0;
+}
+
+int sandbox_plan(struct task *task, struct runtime *runtime, const struct sandbox_order *order,
+                 struct new_sandbox *sandbox, struct err *err)
+{
+    struct record *record = &sandbox->record;
+    const char *name = order->settings->life.name;
+    record->server = string_copy(order->server);
+    record->persistent = order->persistent;
+    settings_copy(order->settings, &record->settings);
+    /* Limits come first: a refusal should not follow a long pull, and on cgroup v2 we must still be
+     * alone in our cgroup. */
+    if ((name && settings_check_name("sandbox", name, err) < 0) ||
+        limits_settle(&runtime->cgroups, &runtime->store.map, &order->defaults, record,
+                      &sandbox->warnings, err) < 0)
+        return -1;
+    return choose_image(task, &runtime->store, &order->image, sandbox, err);
+}
+
+int sandbox_await(struct task *task, struct new_sandbox *sandbox, struct err *err)
+{
+    int result =
+        sandbox->launch.socket < 0 ? 0 : call_receive(task, &sandbox->launch, NULL, NULL, err);
+    call_close(&sandbox->launch);
+    return result;
+}
+
+int sandbox_create(struct task *task, struct runtime *runtime, struct new_sandbox *sandbox,
+                   bool early, struct err *err)
+{
+    struct record *record = &sandbox->record;
+    char id[UUID_SIZE];
+    uuid_generate(id);
+    string_set(&record->id, id);
+    record->created = clock_wall();
+    bool listens = keeper_start(task, runtime, record, false, &sandbox->launch, err) == 0 &&
+                   call_receive(task, &sandbox->launch, &sandbox->description, NULL, err) == 0;
+    fd_close(&sandbox->image_hold);
+    if (listens && (early || sandbox_await(task, sandbox, err) == 0))
+        return 0;
+    /* If it was we who failed, the keeper may have started a sandbox that nobody can find. */
+    call_close(&sandbox->launch);
+    if (!record->settings.life.name)
+        sandbox_destroy(task, runtime, id, &(struct err){0});
+    return -1;
+}

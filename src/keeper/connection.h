@@ -1,0 +1,18 @@
+#pragma once
+/* One front's connection, and the handlers that proto/requests.h obliges the keeper to have. */
+
+#include "cowfold/base/fd.h"
+#include "cowfold/proto/requests.h"
+#include "parts.h"
+
+struct connection {
+    struct task *task;
+    const struct keeper *keeper;
+    int socket;           /* a handler that has answered by itself takes or closes it */
+    int fds[FD_PASS_MAX]; /* passed with the request, or -1; closed afterwards unless taken */
+};
+
+#define DECLARE_HANDLER(name, op, request, reply, ...)                                             \
+    int serve_##name(struct connection *connection, const struct request *, struct reply *,        \
+                     struct err *err);
+KEEPER_REQUESTS(DECLARE_HANDLER)

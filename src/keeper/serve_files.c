@@ -1,0 +1,100 @@
+/* The requests about what a sandbox has written. Each walks its files, and so is a worker's. */
+#include "boot.h"
+#include "connection.h"
+#include "cowfold/project/review.h"
+#include "fs_diff.h"
+
+/* A handler's arguments, for its half in the worker. */
+struct handover {
+    const struct connection *connection;
+    const struct request_type *type;
+    int (*run)(void *handover, struct err *err);
+    const void *request;
+    void *reply;
+    bool refreshes; /* the host's edits are shown first */
+};
+
+static const struct shares *shares_of(const struct connection *connection)
+{
+    return workspace_shares(connection->keeper->workspace);
+}
+
+static cJSON *tell_reply(void *opaque)
+{
+    const struct handover *handover = opaque;
+    return message_to_json(handover->type->reply, handover->reply);
+}
+
+/* The gate keeps a refresh, which rewrites the baseline and the upper layer, from running
+ * meanwhile. */
+static int hand_over(struct handover handover, struct err *err)
+{
+    const struct connection *connection = handover.connection;
+    const struct keeper *keeper = connection->keeper;
+    const struct worker worker = {handover.run, tell_reply, &handover, .keep = {connection->fds[0]},
+                                  .client = connection->socket};
+    AUTO_JSON cJSON *reply = NULL;
+    if (processes_lock_gate(connection->task, keeper->processes, err) < 0)
+        return -1;
+    if (!handover.refreshes ||
+        workspace_refresh(connection->task, keeper->workspace, keeper->processes, err) == 0)
+        keeper->backend->operations->work(connection->task, keeper->backend, worker, &reply, err);
+    processes_unlock_gate(keeper->processes);
+    return reply ? message_from_json(handover.type->reply, reply, handover.reply, err) : -1;
+}
+
+static int list_changes(void *opaque, struct err *err)
+{
+    const struct handover *handover = opaque;
+    return review_list(shares_of(handover->connection), handover->request,
+                       handover->connection->fds[0], handover->reply, err);
+}
+
+int serve_changes(struct connection *connection, const struct review_request *request,
+                  struct changes_reply *reply, struct err *err)
+{
+    if (review_check(shares_of(connection), err) < 0)
+        return -1;
+    return hand_over((struct handover){connection, &request_changes, list_changes, request, reply,
+                                       .refreshes = false},
+                     err);
+}
+
+static int apply_changes(void *opaque, struct err *err)
+{
+    const struct handover *handover = opaque;
+    return review_apply(shares_of(handover->connection), handover->request, handover->reply, err);
+}
+
+int serve_apply(struct connection *connection, const struct review_request *request,
+                struct apply_reply *reply, struct err *err)
+{
+    if (review_check(shares_of(connection), err) < 0)
+        return -1;
+    return hand_over((struct handover){connection, &request_apply, apply_changes, request, reply,
+                                       .refreshes = false},
+                     err);
+}
+
+static int diff_files(void *opaque, struct err *err)
+{
+    const struct handover *handover = opaque;
+    const struct connection *connection = handover->connection;
+    const struct fs_diff_request *request = handover->request;
+    AUTO(root_plan_done) struct root_plan plan = {0};
+    if (boot_plan_root(connection->keeper, &plan, err) < 0)
+        return -1;
+    if (!request->limit)
+        return fs_diff_note(&plan, shares_of(connection), connection->fds[0], err);
+    return fs_diff_report(&plan, shares_of(connection), connection->fds[0], request,
+                          handover->reply, err);
+}
+
+int serve_fs_diff(struct connection *connection, const struct fs_diff_request *request,
+                  struct fs_diff_reply *reply, struct err *err)
+{
+    /* Before the first moment, or the refresh before the command would look like its work. */
+    return hand_over((struct handover){connection, &request_fs_diff, diff_files, request, reply,
+                                       .refreshes = !request->limit},
+                     err);
+}
