@@ -11,7 +11,7 @@ read -r -u 3 COWFOLD_LOGIN_PID
 export COWFOLD_LOGIN_PID COWFOLD_SLOWDOWN=8
 
 # Emulation makes importing a module slow, so name only the files that matter.
-mapfile -t files < <(grep -l -w 'mark\.guest' tests/integration/*/{test,guest}_*.py)
+mapfile -t files < <(grep -l -w -E 'mark\.guest|as_root_and_user' tests/integration/*/{test,guest}_*.py)
 status=0
 python3 -m pytest -m guest -v --durations=5 --tb=short -rN "$@" "${files[@]}" | tee /tmp/log || status=$?
 
