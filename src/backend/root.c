@@ -130,7 +130,9 @@ int root_plan(const struct store *store, const struct record *record, const stru
         mounts_rebind(&plan->root, "tmp", 0);
         mounts_rebind(&plan->root, WORKSPACE + 1, 0);
     }
-    return text_equal(record->image.id, IMAGE_HOST) ? root_host_plan(store, plan, err) : 0;
+    if (text_equal(record->image.id, IMAGE_HOST) && root_host_plan(store, plan, err) < 0)
+        return -1;
+    return root_alias_project(store, record, plan, err);
 }
 
 static int make_owned_dir(const struct store *store, const char *path, struct err *err)

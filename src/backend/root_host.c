@@ -34,7 +34,8 @@ static const char *const trust[] = {
 static const char *const empty_dirs[] = {"home", "mnt",       "opt",     "run",    "srv",
                                          "var",  "var/cache", "var/lib", "var/log"};
 
-static int show(struct root_plan *plan, const char *path, struct err *err)
+int root_host_show(struct root_plan *plan, struct mount_list *names, const char *path,
+                   struct err *err)
 {
     struct stat status;
     char destination[PATH_MAX] = "";
@@ -42,13 +43,13 @@ static int show(struct root_plan *plan, const char *path, struct err *err)
         (S_ISLNK(status.st_mode) && readlink(path, destination, sizeof destination - 1) < 0))
         return path_is_absent(errno) ? 0 : err_errno(err, NULL, "cannot examine '%s'", path);
     if (S_ISLNK(status.st_mode)) {
-        mounts_link(&plan->scaffold, path + 1, destination);
+        mounts_link(names, path + 1, destination);
         return 0;
     }
     if (S_ISDIR(status.st_mode))
-        mounts_dir(&plan->scaffold, path + 1, 0755);
+        mounts_dir(names, path + 1, 0755);
     else if (S_ISREG(status.st_mode))
-        mounts_file(&plan->scaffold, path + 1, "");
+        mounts_file(names, path + 1, "");
     else
         return 0;
     mounts_host(&plan->root, path + 1, path,
@@ -65,13 +66,13 @@ static int show_etc(struct root_plan *plan, struct err *err)
         for (size_t i = 0; i < COUNT(public_etc); i++)
             if (fnmatch(public_etc[i], name, 0) == 0) {
                 AUTO_FREE char *path = string_format("/etc/%s", name);
-                if (show(plan, path, err) < 0)
+                if (root_host_show(plan, &plan->scaffold, path, err) < 0)
                     return -1;
             }
     for (size_t i = 0; i < COUNT(trust_parents); i++)
         mounts_dir(&plan->scaffold, trust_parents[i], 0755);
     for (size_t i = 0; i < COUNT(trust); i++)
-        if (show(plan, trust[i], err) < 0)
+        if (root_host_show(plan, &plan->scaffold, trust[i], err) < 0)
             return -1;
     return 0;
 }
@@ -80,7 +81,7 @@ int root_host_plan(const struct store *store, struct root_plan *plan, struct err
 {
     struct mount_list *scaffold = &plan->scaffold;
     for (size_t i = 0; i < COUNT(programs); i++)
-        if (show(plan, programs[i], err) < 0)
+        if (root_host_show(plan, &plan->scaffold, programs[i], err) < 0)
             return -1;
     if (text_after(store->path, "/usr/"))
         mounts_mask(&plan->root, store->path + 1);

@@ -103,7 +103,7 @@ static int walk(int root, struct mount_list *list, struct mount_failure *failure
 {
     for (struct mount_step *step = list->steps; step < list->steps + list->count; step++) {
         bool creates = step->kind < MOUNT_FILESYSTEM;
-        if ((creates ? create(root, step) : mount_one(root, step)) < 0)
+        if ((creates ? create(root, step) : mount_one(root, step)) < 0 && !step->optional)
             return fail(failure, creates ? "create" : "mount", step->target);
     }
     return 0;

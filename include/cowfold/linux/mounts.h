@@ -27,7 +27,8 @@ struct mount_step {
     const char *const *options; /* static key, value, ..., NULL */
     unsigned attributes;        /* MOUNT_ATTR_* */
     mode_t mode;
-    int tree; /* the child's descriptor for a MOUNT_HOST */
+    bool optional; /* the walk goes on if it fails */
+    int tree;      /* the child's descriptor for a MOUNT_HOST */
 };
 
 struct mount_list {
