@@ -15,6 +15,7 @@
 #include "names.h"
 #include "proxy.h"
 #include "resolver.h"
+#include "roots.h"
 #include "tls.h"
 #include "workers.h"
 
@@ -46,8 +47,23 @@ static int load_policy(struct net_policy *policy, const cJSON *setup, struct err
     return result;
 }
 
-/* Takes from the host all that the gateway will ever have of it. */
-static int prepare(struct gateway *gateway, struct err *err)
+static int make_authority(struct gateway *gateway, const cJSON *setup, cJSON *ready,
+                          struct err *err)
+{
+    AUTO_BUF struct buf roots = {0};
+    if (roots_read(json_string(setup, "rootsFile"), &roots, err) < 0)
+        return -1;
+    gateway->authority = tls_authority_new(roots.data, err);
+    if (!gateway->authority)
+        return -1;
+    json_add_string(ready, "roots", roots.data);
+    json_add_owned(ready, "certificate", tls_authority_certificate(gateway->authority));
+    return 0;
+}
+
+/* Takes from the host all that the gateway will ever have of it, and adds to `ready` what the
+ * sandbox needs in order to trust it. */
+static int prepare(struct gateway *gateway, cJSON *ready, struct err *err)
 {
     AUTO_JSON cJSON *setup = channel_receive(NULL, GATEWAY_FD_CHANNEL, NULL, 0, err);
     if (!setup || load_policy(&gateway->policy, setup, err) < 0)
@@ -62,23 +78,18 @@ static int prepare(struct gateway *gateway, struct err *err)
     gateway->proxies = gateway->resolver ? proxies_new(json_get(setup, "proxy"), err) : NULL;
     if (!gateway->proxies || tls_start_library(err) < 0)
         return -1;
-    if (!net_policy_ends_tls(&gateway->policy))
-        return 0;
-    gateway->authority = tls_authority_new(json_string(setup, "roots"), err);
-    return gateway->authority ? 0 : -1;
+    return net_policy_ends_tls(&gateway->policy) ? make_authority(gateway, setup, ready, err) : 0;
 }
 
 static int start(struct gateway *gateway, struct err *err)
 {
-    if (confine_hide(err) < 0 || prepare(gateway, err) < 0)
+    AUTO_JSON cJSON *ready = json_object();
+    if (confine_hide(err) < 0 || prepare(gateway, ready, err) < 0)
         return -1;
     struct workers *workers = workers_new(gateway, err);
     if (!workers || confine(err) < 0)
         return -1;
 
-    AUTO_JSON cJSON *ready = json_object();
-    if (gateway->authority)
-        json_add_owned(ready, "certificate", tls_authority_certificate(gateway->authority));
     if (channel_send(NULL, GATEWAY_FD_CHANNEL, ready, NULL, 0, err) < 0)
         return -1;
     int sockets[GATEWAY_SOCKETS];

@@ -118,7 +118,7 @@ void network_plan_files(const struct network *network, struct mount_list *scaffo
                 network->inside.open ? "nameserver " GATEWAY_ADDRESS "\n" : "");
     if (!network->certificate)
         return;
-    AUTO_FREE char *bundle = string_format("%s%s", network->certificate, network->roots.data);
+    AUTO_FREE char *bundle = string_format("%s%s", network->certificate, network->roots);
     mounts_dir(scaffold, TRUST_DIR, 0755);
     mounts_file(scaffold, TRUST_DIR "/ca.pem", network->certificate);
     mounts_file(scaffold, TRUST_DIR "/ca-bundle.pem", bundle);

@@ -1,52 +1,18 @@
 /* The life of a sandbox's gateway. */
 #include <ctype.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
-#include "cowfold/base/file.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/spawn.h"
 #include "cowfold/base/text.h"
 #include "cowfold/linux/tcp.h"
 #include "cowfold/proto/channel.h"
 #include "network_state.h"
-
-#define ROOTS_MAX ((size_t)8 << 20)
-#define PEM_BEGIN "-----BEGIN CERTIFICATE-----"
-#define PEM_END "-----END CERTIFICATE-----"
-
-/* Only certificates are kept: the bundle shows in the sandbox, and a PEM file may hold a key. */
-static void keep_certificates(const char *text, struct buf *out)
-{
-    for (const char *end; (text = strstr(text, PEM_BEGIN)) && (end = strstr(text, PEM_END));) {
-        buf_format(out, "%.*s" PEM_END "\n", (int)(end - text), text);
-        text = end;
-    }
-}
-
-static int read_roots(struct buf *roots, struct err *err)
-{
-    static const char *const usual[] = {"/etc/ssl/certs/ca-certificates.crt",
-                                        "/etc/pki/tls/certs/ca-bundle.crt",
-                                        "/etc/ssl/ca-bundle.pem", "/etc/ssl/cert.pem"};
-    static const char hint[] = "Install ca-certificates, or set SSL_CERT_FILE to the absolute path "
-                               "of a PEM bundle.";
-    const char *path = getenv("SSL_CERT_FILE");
-    for (size_t i = 0; i < COUNT(usual) && !(path && *path); i++)
-        path = access(usual[i], R_OK) == 0 ? usual[i] : NULL;
-    AUTO_BUF struct buf text = {0};
-    if (path && file_read(AT_FDCWD, path, ROOTS_MAX, &text, err) < 0)
-        return err_hint(err, hint);
-    keep_certificates(buf_text(&text), roots);
-    if (roots->length == 0)
-        return err_set(err, ERR_SYSTEM, hint, "the host has no certificates to verify servers by");
-    return 0;
-}
 
 static void add_proxy_variable(cJSON *variables, const char *name)
 {
@@ -64,7 +30,8 @@ static cJSON *make_setup(const struct network *network)
     args_to_json(net_settings_args, &network->record->settings.network,
                  json_add(setup, "settings", json_object()));
     json_add_strings(setup, "secrets", &network->secrets);
-    json_add_string(setup, "roots", network->roots.data);
+    const char *roots_file = getenv("SSL_CERT_FILE");
+    json_add_string(setup, "rootsFile", roots_file && *roots_file ? roots_file : NULL);
     cJSON *proxy = json_add(setup, "proxy", json_object());
     add_proxy_variable(proxy, "http_proxy");
     add_proxy_variable(proxy, "https_proxy");
@@ -95,8 +62,7 @@ static int start_program(struct network *network, struct err *err)
 
 int network_spawn_gateway(struct task *task, struct network *network, struct err *err)
 {
-    if ((net_policy_ends_tls(&network->policy) && read_roots(&network->roots, err) < 0) ||
-        start_program(network, err) < 0)
+    if (start_program(network, err) < 0)
         return -1;
     AUTO_JSON cJSON *setup = make_setup(network);
     AUTO_JSON cJSON *ready = channel_send(task, network->channel, setup, NULL, 0, err) < 0
@@ -105,6 +71,7 @@ int network_spawn_gateway(struct task *task, struct network *network, struct err
     if (!ready)
         return err_prefix(err, "cannot start the gateway");
     network->certificate = string_copy(json_string(ready, "certificate"));
+    network->roots = string_copy(json_string(ready, "roots"));
     return 0;
 }
 

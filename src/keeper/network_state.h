@@ -25,7 +25,7 @@ struct network {
     pid_t pid;
     int channel;
     struct net_journal *journal;
-    struct buf roots;    /* the host's certificates, if the gateway ends TLS, */
+    char *roots;         /* the host's certificates, if the gateway ends TLS, */
     char *certificate;   /* and its own authority's */
     struct err *failure; /* why the network has closed */
 

@@ -5,7 +5,8 @@
  * keeper makes those sockets inside, and the gateway serves them from the host's network.
  *
  * Over channel.h the keeper sends its settings and secrets, the gateway confines itself and answers
- * with its certificate authority, if it needs one, and the keeper then sends the sockets. */
+ * with its certificate authority and the host's, if it ends TLS, and the keeper then sends the
+ * sockets. */
 #pragma once
 
 #include "cowfold/spec/gateway_address.h"

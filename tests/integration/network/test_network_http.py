@@ -1,9 +1,11 @@
 """URL prefixes and injected headers, where the gateway sees each request."""
 
 import subprocess
+from pathlib import Path
 
 import pytest
 
+from harness import linux
 from harness.internet import OTHER_SERVER, SERVER
 from harness.network import as_root_and_user, echo, request
 
@@ -158,11 +160,14 @@ def test_a_client_with_only_http2_is_told_so(box, internet, rule, scheme, remedy
     assert web.connections == 0
 
 
-def test_http2_is_offered_to_the_server_where_tls_passes_through(box, internet):
+def test_a_handshake_that_offers_only_http2_is_refused_only_where_tls_is_ended(box, internet):
     web = internet.web("example.test")
-    result = box("--allow", "example.test").run(
-        "openssl s_client -alpn h2 -connect example.test:443 </dev/null")
-    assert "denied" not in result.stderr and web.connections == 1
+    offer = "openssl s_client -connect example.test:443 </dev/null -alpn "
+    guarded = box("--allow", "https://example.test/")
+    assert "only HTTP/2" in guarded.denied(offer + "grpc-exp,h2")
+    assert "denied" not in guarded.run(offer + "h2,http/1.1").stderr and web.connections == 0
+    assert "denied" not in box("--allow", "example.test").run(offer + "h2").stderr
+    assert web.connections == 1
 
 
 def test_tls_is_ended_only_for_guarded_hosts(box, internet):
@@ -175,6 +180,24 @@ def test_tls_is_ended_only_for_guarded_hosts(box, internet):
         "curl --cacert /tmp/internet.pem https://example.test/")
     second = box("--allow", "https://example.test/")
     assert sandbox.sh("cat /etc/cowfold/ca.pem") != second.sh("cat /etc/cowfold/ca.pem")
+
+
+@pytest.mark.parametrize("place", ["cert.pem", "certs/0123abcd.0", "certs/unlisted.pem"])
+def test_the_host_s_authorities_are_where_openssl_keeps_them(cowfold, internet, tmp_path, place):
+    internet.web("example.test")
+    certificate = internet.certificate.read_text()
+    (tmp_path / "certs").mkdir()
+    key = internet.certificate.with_suffix(".key").read_text()
+    (tmp_path / place).write_text(certificate + key)
+    home = subprocess.check_output(["openssl", "version", "-d"], text=True).split('"')[1]
+    linux.mount(tmp_path, Path(home), flags=linux.MS_BIND)
+    command = ("run", "--allow", "https://example.test/", "host", "sh", "-c",
+               "cat /etc/cowfold/ca-bundle.pem; curl -fsS https://example.test/")
+    if "unlisted" in place:
+        assert "SSL_CERT_FILE" in cowfold.refuse(*command, expect=125)
+    else:
+        shown = cowfold(*command).stdout
+        assert shown.endswith(certificate + "ok") and shown.count("BEGIN") == 2
 
 
 def test_a_redirect_goes_back_to_the_client_without_the_secret(box, internet):
