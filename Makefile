@@ -11,14 +11,20 @@ PKG_CONFIG_FOR_BUILD ?= pkg-config
 CFLAGS ?= -O2 -g
 WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wstrict-prototypes \
 	-Wmissing-prototypes -Wwrite-strings $(if $(WERROR),-Werror)
-HARDENING := -U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3 -fstack-protector-strong -fstack-clash-protection \
-	-ftrivial-auto-var-init=zero -fPIE
+# Gives the flags if the compiler and its C library take them without a warning. gcc 11 lacks two.
+accepted = $(shell $(CC) -O2 -Werror $(1) -include string.h -fsyntax-only -x c /dev/null \
+	2>/dev/null && echo $(1))
+HARDENING := $(or $(call accepted,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3),-U_FORTIFY_SOURCE \
+	-D_FORTIFY_SOURCE=2) $(call accepted,-ftrivial-auto-var-init=zero) -fstack-protector-strong \
+	-fstack-clash-protection -fPIE
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer -static-libasan -static-libubsan)
-DEFINES = -std=gnu17 -D_GNU_SOURCE -DCOWFOLD_VERSION='"$(VERSION)"' -Iinclude $(FEATURES)
+DEFINES = -std=gnu17 -D_GNU_SOURCE -DCOWFOLD_VERSION='"$(VERSION)"' -Iinclude \
+	-include cowfold/base/libc.h $(FEATURES)
 COMPILE = $(CC) $(DEFINES) $(CPPFLAGS) $(WARNINGS) $(HARDENING) -ffunction-sections -fdata-sections \
 	$(CFLAGS) -MMD -MP
-LINK = $(CC) $(CFLAGS) -Wl,-z,relro,-z,now,--as-needed,--gc-sections $(LDFLAGS)
+# musl gives a thread 128 KiB of stack, unless the program asks for what glibc gives.
+LINK = $(CC) $(CFLAGS) -Wl,-z,relro,-z,now,-z,stack-size=8388608,--as-needed,--gc-sections $(LDFLAGS)
 
 # pkg-config is asked only when a recipe runs, so that `make setup all` works on a bare machine.
 libraries = $(shell $(PKG_CONFIG) --libs $(1))
@@ -29,7 +35,7 @@ HTTP_PARSER ?= $(shell $(PKG_CONFIG) --atleast-version=9 libllhttp 2>/dev/null &
 FEATURES = $(if $(has_isal),-DHAVE_ISAL) $(if $(filter llhttp,$(HTTP_PARSER)),-DHAVE_LLHTTP)
 # Each shared library adds to every launch, and libcap only gives names: its archive will do.
 LIBCAP = $(if $(filter /%,$(shell $(CC) -print-file-name=libcap.a)),-l:libcap.a,$(call libraries,libcap))
-CORE_LIBRARIES = $(call libraries,libcjson) $(LIBCAP)
+CORE_LIBRARIES = $(call libraries,libcjson) $(LIBCAP) $(LDLIBS)
 IMAGE_LIBRARIES = $(call libraries,libarchive libcurl libssl libcrypto libzstd liblzma zlib \
 	$(if $(has_isal),libisal)) -pthread
 GATEWAY_LIBRARIES = $(call libraries,libssl libcrypto libcares libmnl) -l$(HTTP_PARSER) -pthread
@@ -161,4 +167,5 @@ clean:
 
 -include tests/tests.mk
 -include src/packaging/packaging.mk
+-include tests/distros/distros.mk
 -include $(shell find $(BUILD)/obj $(BUILD)/static -name '*.d' 2>/dev/null)

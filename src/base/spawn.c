@@ -49,6 +49,8 @@ static int plan_descriptors(posix_spawn_file_actions_t *actions, const int *fds,
                       : posix_spawn_file_actions_adddup2(actions, fds[i], spare + i);
     for (int i = 0; i < count && !failure; i++)
         failure = posix_spawn_file_actions_adddup2(actions, spare + i, i);
+    for (int i = 0; i < count && !failure; i++)
+        failure = posix_spawn_file_actions_addclose(actions, spare + i);
     return failure ? failure : posix_spawn_file_actions_addclosefrom_np(actions, count);
 }
 

@@ -10,7 +10,11 @@
 #define AUTO_FREE AUTO(memory_release)
 /* For a large buffer that is only read into: the build zeroes all others, a page fault at a time.
  */
+#if __has_attribute(uninitialized)
 #define UNZEROED __attribute__((uninitialized))
+#else
+#define UNZEROED
+#endif
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
 /* Moves a pointer out of a variable that has a cleanup attribute. */
