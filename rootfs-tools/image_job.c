@@ -26,7 +26,7 @@ int image_job_prepare(struct image_job *job, struct err *err)
     /* What killed jobs left may be what fills the disk. */
     if (store_collect(&job->store, err) < 0)
         events_log(&job->events, LOG_WARNING, "%s", err->cause);
-    job->staging = store_make_temp(&job->store, &job->staging_path, err);
+    job->staging = store_make_temp(NULL, &job->store, &job->staging_path, err);
     if (job->staging < 0)
         return -1;
     job->unpacker = unpacker_start(&job->store.map, job->staging, &job->unpacker_pid, err);

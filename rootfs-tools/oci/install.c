@@ -279,8 +279,8 @@ int install_commit(struct image_job *job, const struct manifest *manifest, cJSON
     AUTO_FREE char *path = image_config_path(id);
     if (store_layers(job, &chain, err) < 0 ||
         (faccessat(job->store.fd, path, F_OK, 0) < 0 &&
-         store_replace(&job->store, path, manifest->config.data, manifest->config.length, true,
-                       err) < 0))
+         store_replace(NULL, &job->store, path, manifest->config.data, manifest->config.length,
+                       true, err) < 0))
         return -1;
     AUTO_JSON cJSON *unnamed = make_entry(job, manifest, id, &chain);
     for (size_t i = 0; i == 0 || i < manifest->names.count; i++) {

@@ -2,17 +2,21 @@
 
 #include <errno.h>
 
+#include "keeper_process.h"
 #include "keeper_start.h"
 
 #define KEEPER_PATIENCE 60000
-#define RETRY_INTERVAL 5
+#define QUICK_RETRY 5
+#define SLOW_RETRY 200
 
-int ask_pause(struct task *task, const char *id, int64_t began, struct err *err)
+int ask_pause(struct task *task, const struct store *store, const char *id, int64_t began,
+              struct err *err)
 {
-    errno = ETIMEDOUT;
-    if (clock_now() > began + KEEPER_PATIENCE ||
-        task_poll(task, NULL, 0, clock_deadline(RETRY_INTERVAL)) < 0)
-        return err_errno(err, NULL, "the sandbox %s is not responding", id);
+    int64_t waited = clock_now() - began;
+    if (waited > KEEPER_PATIENCE || (waited > AT_ONCE && keeper_is_suspended(store, id)))
+        return call_not_responding(id, err);
+    if (task_poll(task, NULL, 0, clock_deadline(waited > AT_ONCE ? SLOW_RETRY : QUICK_RETRY)) < 0)
+        return err_errno(err, NULL, "stopped waiting for the sandbox %s", id);
     return 0;
 }
 
@@ -31,7 +35,7 @@ static int connect_or_start(struct task *task, struct runtime *runtime, const ch
             return -1;
         if (resumed == 0 && (socket = call_connect(&runtime->store, id)) >= 0)
             return socket;
-        if (ask_pause(task, id, began, err) < 0)
+        if (ask_pause(task, &runtime->store, id, began, err) < 0)
             return -1;
     }
 }

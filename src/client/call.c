@@ -33,19 +33,19 @@ void call_close(struct call *call)
     fd_close(&call->probe);
 }
 
-static int not_responding(const struct call *call, struct err *err)
+int call_not_responding(const char *id, struct err *err)
 {
-    err_set(err, ERR_TIMEOUT, NULL, "the sandbox %s is not responding", call->id);
+    err_set(err, ERR_TIMEOUT, NULL, "the sandbox %s is not responding", id);
     err->number = ETIMEDOUT;
     return err_hint(err,
                     "Try again. If it stays so, `cowfold stop %.12s` ends it and keeps a named "
                     "sandbox's files, and `cowfold rm` removes it.",
-                    call->id);
+                    id);
 }
 
 static int explain(const struct call *call, struct err *err)
 {
-    return err->number == ETIMEDOUT ? not_responding(call, err) : -1;
+    return err->number == ETIMEDOUT ? call_not_responding(call->id, err) : -1;
 }
 
 static int send_request(struct task *task, int socket, const struct request_type *type,
@@ -104,10 +104,10 @@ int call_check(struct call *call, struct err *err)
         return 0;
     call->taken |= !is_unread(call->socket);
     if (!call->taken || !(call->type->traits & REQUEST_LASTS))
-        return not_responding(call, err);
+        return call_not_responding(call->id, err);
     probe(call);
     call->next_check = clock_deadline(PROBE_INTERVAL);
-    return call->silences > SILENCES_MOST ? not_responding(call, err) : 0;
+    return call->silences > SILENCES_MOST ? call_not_responding(call->id, err) : 0;
 }
 
 int call_receive(struct task *task, struct call *call, void *reply, int *fd, struct err *err)

@@ -5,6 +5,7 @@
 #include "cowfold/base/text.h"
 #include "cowfold/client/sandbox.h"
 #include "cowfold/store/snapshot.h"
+#include "keeper_process.h"
 
 #define ASKED_TOGETHER 256 /* each takes a descriptor */
 
@@ -56,8 +57,9 @@ static cJSON *hear_description(struct task *task, struct call *call, const struc
         args_to_json(description_fields, &live, description);
         return description;
     }
-    /* The second is a queue of connections that has filled up. */
-    if (err.number != ETIMEDOUT && err.number != EAGAIN)
+    /* EAGAIN is a queue of connections that has filled up. */
+    if (err.number != ETIMEDOUT && err.number != EAGAIN &&
+        !keeper_is_suspended(call->store, record->id))
         return sandbox_summary(record, "stopped");
     cJSON *description = sandbox_summary(record, SANDBOX_NOT_RESPONDING);
     json_add_integer(description, "idleMs", -1);

@@ -49,8 +49,9 @@ static int open_gateway(struct err *err)
 
 int runtime_prepare(struct runtime *runtime, const struct record *record, struct err *err)
 {
+    bool connects = !text_equal(record->settings.network.mode, "none");
     if ((runtime->init < 0 && (runtime->init = load_init(err)) < 0) ||
-        (runtime->gateway < 0 && (runtime->gateway = open_gateway(err)) < 0))
+        (runtime->gateway < 0 && (runtime->gateway = open_gateway(err)) < 0 && connects))
         return -1;
     if (!record->persistent && runtime->lifeline < 0 &&
         fd_pair(SOCK_STREAM, &runtime->lifeline, &runtime->lifeline_hold) < 0)

@@ -49,12 +49,12 @@ static struct process *start_in_gate(struct task *task, const struct keeper *kee
     return process_spawn(task, keeper->processes, &complete, streams, err);
 }
 
-struct process *command_start(struct task *task, const struct keeper *keeper, const struct job *job,
-                              int streams[PROCESS_STREAMS], struct err *err)
+struct process *command_start(struct connection *connection, const struct job *job, struct err *err)
 {
-    if (processes_lock_gate(task, keeper->processes, err) < 0)
+    if (connection_lock_gate(connection, err) < 0)
         return NULL;
-    struct process *process = start_in_gate(task, keeper, job, streams, err);
-    processes_unlock_gate(keeper->processes);
+    struct process *process =
+        start_in_gate(connection->task, connection->keeper, job, connection->fds, err);
+    processes_unlock_gate(connection->keeper->processes);
     return process;
 }

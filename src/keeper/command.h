@@ -1,8 +1,8 @@
 #pragma once
 /* From a front's job to a process, on an up-to-date view of the host's files. */
 
-#include "parts.h"
+#include "connection.h"
 
-/* Waits for the gate, and is otherwise as process_spawn. */
-struct process *command_start(struct task *task, const struct keeper *keeper, const struct job *job,
-                              int streams[PROCESS_STREAMS], struct err *err);
+/* Waits for the gate, and is otherwise as process_spawn, on the connection's descriptors. */
+struct process *command_start(struct connection *connection, const struct job *job,
+                              struct err *err);

@@ -12,6 +12,12 @@ struct connection {
     int fds[FD_PASS_MAX]; /* passed with the request, or -1; closed afterwards unless taken */
 };
 
+/* Fails if the front has hung up. It has then told its user that the request failed, and so the
+ * request must not begin. */
+int connection_check(const struct connection *connection, struct err *err);
+/* As processes_lock_gate, and checks that again after the wait. */
+int connection_lock_gate(const struct connection *connection, struct err *err);
+
 #define DECLARE_HANDLER(name, op, request, reply, ...)                                             \
     int serve_##name(struct connection *connection, const struct request *, struct reply *,        \
                      struct err *err);

@@ -29,7 +29,10 @@ static cJSON *dispatch(struct connection *connection, const cJSON *body, struct 
     for (size_t i = 0; i < COUNT(adapters); i++) {
         if (!text_equal(adapters[i].type->op, op))
             continue;
-        if (adapters[i].type->traits & REQUEST_USES)
+        bool uses = adapters[i].type->traits & REQUEST_USES;
+        if (uses && connection_check(connection, err) < 0)
+            return NULL;
+        if (uses)
             processes_note_use(connection->keeper->processes);
         return adapters[i].adapt(connection, body, err);
     }

@@ -34,7 +34,7 @@ static int hand_over(struct handover handover, struct err *err)
     const struct worker worker = {handover.run, tell_reply, &handover, .keep = {connection->fds[0]},
                                   .client = connection->socket};
     AUTO_JSON cJSON *reply = NULL;
-    if (processes_lock_gate(connection->task, keeper->processes, err) < 0)
+    if (connection_lock_gate(connection, err) < 0)
         return -1;
     if (!handover.refreshes ||
         workspace_refresh(connection->task, keeper->workspace, keeper->processes, err) == 0)

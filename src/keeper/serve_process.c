@@ -101,8 +101,7 @@ int serve_run(struct connection *connection, const struct job *request, struct j
     const struct counts before = {cgroup_oom_kills(keeper->cgroup),
                                   disk_watch_overruns(keeper->disk), network_mark(keeper->network),
                                   !processes_have_jobs(keeper->processes)};
-    AUTO_PROCESS struct process *process =
-        command_start(task, keeper, request, connection->fds, err);
+    AUTO_PROCESS struct process *process = command_start(connection, request, err);
     if (!process)
         return -1;
     enum outcome outcome = supervise(connection, process, clock_deadline(request->timeout));
@@ -135,7 +134,7 @@ int serve_start_process(struct connection *connection, const struct job *request
         return err_set(err, ERR_EXISTS, "Stop what listens there, or choose another port.",
                        "port %d is already in use in the sandbox", (int)request->port);
     process_release(&process);
-    process = command_start(connection->task, keeper, request, connection->fds, err);
+    process = command_start(connection, request, err);
     return process ? 0 : -1;
 }
 

@@ -66,7 +66,7 @@ static int fill_draft(void *opaque, struct err *err)
 
 static int make_draft(const struct connection *connection, struct draft *draft, struct err *err)
 {
-    draft->lock = store_make_temp(connection->keeper->store, &draft->path, err);
+    draft->lock = store_make_temp(connection->task, connection->keeper->store, &draft->path, err);
     draft->generation = snapshot_new_generation();
     if (draft->lock < 0)
         return -1;
@@ -145,8 +145,10 @@ static int replace_state(const struct connection *connection, struct record *nex
                               &keeper->record->sealed, err);
     fd_close(no_sweep);
     disk_watch_reset(keeper->disk);
-    if (moved && boot_begin(keeper, &failure) == 0 &&
-        boot_finish(connection->task, keeper, &failure) == 0)
+    /* The work is done, even if the sandbox is being stopped and so does not come up again. */
+    if (moved && ((boot_begin(keeper, &failure) == 0 &&
+                   boot_finish(connection->task, keeper, &failure) == 0) ||
+                  task_cancelled(connection->task)))
         return result;
     if (moved)
         *err = failure;
@@ -205,7 +207,7 @@ int serve_snapshot(struct connection *connection, const struct by_name *request,
                    struct snapshot_reply *reply, struct err *err)
 {
     const struct keeper *keeper = connection->keeper;
-    if (processes_lock_gate(connection->task, keeper->processes, err) < 0)
+    if (connection_lock_gate(connection, err) < 0)
         return -1;
     int result = take_snapshot(connection, request->name ? request->name : "", &reply->copied, err);
     processes_unlock_gate(keeper->processes);
@@ -234,7 +236,7 @@ int serve_restore(struct connection *connection, const struct by_name *request,
 {
     const struct keeper *keeper = connection->keeper;
     (void)reply;
-    if (processes_lock_gate(connection->task, keeper->processes, err) < 0)
+    if (connection_lock_gate(connection, err) < 0)
         return -1;
     int result = disk_watch_check_room(keeper->disk, false, err) < 0
                      ? -1

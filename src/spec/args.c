@@ -268,6 +268,8 @@ int args_apply(const struct arg *table, const cJSON *object, enum arg_source sou
         const cJSON *value = json_get(object, arg->name);
         if (!value && (arg->flags & ARG_IF_KNOWN))
             *(int64_t *)to.field = -1;
+        if (!value && arg->type == ARG_STRUCT)
+            args_apply(arg->members, NULL, source, to.field, err);
         if (is_absent(arg, value, source) ||
             ((arg->flags & ARG_INTERNAL) && source != ARGS_FROM_RECORD))
             continue;

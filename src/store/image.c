@@ -154,7 +154,7 @@ int image_add(const struct store *store, const cJSON *entry, struct err *err)
     AUTO_FREE char *text = json_print(entry);
     if (store_sync_directory(store, "layers", err) < 0 ||
         store_sync_directory(store, "blobs", err) < 0 ||
-        store_replace(store, path, text, strlen(text), true, err) < 0)
+        store_replace(NULL, store, path, text, strlen(text), true, err) < 0)
         return -1;
     if (named)
         unlinkat(store->fd, unnamed, 0);

@@ -75,11 +75,11 @@ static char *print_record(const struct record *record)
     return json_print(object);
 }
 
-int record_write_file(const struct store *store, const char *path, const struct record *record,
-                      bool durable, struct err *err)
+int record_write_file(struct task *task, const struct store *store, const char *path,
+                      const struct record *record, bool durable, struct err *err)
 {
     AUTO_FREE char *text = print_record(record);
-    return store_replace(store, path, text, strlen(text), durable, err);
+    return store_replace(task, store, path, text, strlen(text), durable, err);
 }
 
 /* A draft that a kill leaves here goes with the sandbox. */

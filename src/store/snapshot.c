@@ -87,10 +87,11 @@ int snapshot_check_free(const struct store *store, const char *name, struct err 
     return errno == ENOENT ? 0 : err_errno(err, NULL, "cannot look up the snapshot '%s'", name);
 }
 
-static int write_stored(const struct store *store, const struct record *snapshot, struct err *err)
+static int write_stored(struct task *task, const struct store *store, const struct record *snapshot,
+                        struct err *err)
 {
     AUTO_FREE char *path = string_format("snapshots/%s", snapshot->snapshot);
-    return record_write_file(store, path, snapshot, !snapshot->unsynced, err);
+    return record_write_file(task, store, path, snapshot, !snapshot->unsynced, err);
 }
 
 int snapshot_add(struct task *task, const struct store *store, const char *name,
@@ -108,7 +109,7 @@ int snapshot_add(struct task *task, const struct store *store, const char *name,
     AUTO_CLOSE int lock = store_await_lock(task, store, "snapshots", LOCK_EX, STORE_PATIENCE, err);
     return lock < 0 || snapshot_check_free(store, name, err) < 0
                ? -1
-               : write_stored(store, &snapshot, err);
+               : write_stored(task, store, &snapshot, err);
 }
 
 int snapshot_list(const struct store *store, struct record_list *list, struct err *err)
@@ -127,7 +128,7 @@ static int mark_durable(const struct store *store, const struct record *listed, 
         snapshot.created != listed->created)
         return 0;
     string_set(&snapshot.unsynced, NULL);
-    return write_stored(store, &snapshot, err);
+    return write_stored(NULL, store, &snapshot, err);
 }
 
 int snapshot_sync(const struct store *store, struct err *err)

@@ -249,10 +249,10 @@ static char *unique_path(const char *parent)
     return string_format("%s/%s", parent, unique);
 }
 
-int store_make_temp(const struct store *store, char **path, struct err *err)
+int store_make_temp(struct task *task, const struct store *store, char **path, struct err *err)
 {
     /* Held until the new directory has its own lock, so that no collector takes it for a stray. */
-    AUTO_CLOSE int parent = store_lock(store, "tmp", LOCK_SH, err);
+    AUTO_CLOSE int parent = store_await_lock(task, store, "tmp", LOCK_SH, STORE_PATIENCE, err);
     AUTO_FREE char *made = unique_path("tmp");
     if (parent < 0)
         return -1;
@@ -264,10 +264,11 @@ int store_make_temp(const struct store *store, char **path, struct err *err)
     return fd;
 }
 
-int store_replace(const struct store *store, const char *path, const void *data, size_t length,
-                  bool durable, struct err *err)
+int store_replace(struct task *task, const struct store *store, const char *path, const void *data,
+                  size_t length, bool durable, struct err *err)
 {
-    AUTO_CLOSE int no_collector = store_lock(store, "tmp", LOCK_SH, err);
+    AUTO_CLOSE int no_collector =
+        store_await_lock(task, store, "tmp", LOCK_SH, STORE_PATIENCE, err);
     AUTO_FREE char *draft = unique_path("tmp");
     return no_collector < 0 ? -1
                             : file_replace_by(store->fd, draft, path, data, length, durable, err);

@@ -23,7 +23,7 @@ static void check_record(const struct store *store, const struct record *record)
 {
     AUTO_RECORD struct record again = {0};
     struct err err;
-    REQUIRE(record_write_file(store, "again", record, false, &err) == 0);
+    REQUIRE(record_write_file(NULL, store, "again", record, false, &err) == 0);
     REQUIRE(record_read_file(store, "again", &again, &err) == 0);
     AUTO_JSON cJSON *one = record_to_json(record);
     AUTO_JSON cJSON *other = record_to_json(&again);

@@ -30,5 +30,6 @@ KEEPER_REQUESTS(DEFINE_ASK)
 int ask_to_wake(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 
 /* A pause for a keeper that holds its lock but has no socket, because it is starting or ending.
- * Fails once that has gone on for too long since `began`. */
-int ask_pause(struct task *task, const char *id, int64_t began, struct err *err);
+ * Fails once that has gone on for too long since `began`, or sooner if it is suspended. */
+int ask_pause(struct task *task, const struct store *store, const char *id, int64_t began,
+              struct err *err);

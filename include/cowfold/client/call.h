@@ -36,3 +36,6 @@ int call_check(struct call *call, struct err *err);
 int call_receive(struct task *task, struct call *call, void *reply, int *fd, struct err *err);
 
 void call_close(struct call *call);
+
+/* Fails as a call to that sandbox would. */
+int call_not_responding(const char *id, struct err *err);

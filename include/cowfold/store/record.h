@@ -54,8 +54,8 @@ int record_write(const struct store *store, const struct record *record, struct 
 int record_read(const struct store *store, const char *id, struct record *record, struct err *err);
 
 /* The same for a record anywhere in the store. */
-int record_write_file(const struct store *store, const char *path, const struct record *record,
-                      bool durable, struct err *err);
+int record_write_file(struct task *task, const struct store *store, const char *path,
+                      const struct record *record, bool durable, struct err *err);
 int record_read_file(const struct store *store, const char *path, struct record *record,
                      struct err *err);
 

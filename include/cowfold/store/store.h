@@ -48,11 +48,11 @@ int store_await_lock(struct task *task, const struct store *store, const char *p
 
 /* Makes a locked directory under tmp/ that the map's root owns, returns its descriptor, and sets
  * *path. If its maker dies, store_collect removes it. */
-int store_make_temp(const struct store *store, char **path, struct err *err);
+int store_make_temp(struct task *task, const struct store *store, char **path, struct err *err);
 
 /* As file_replace, but by way of tmp/, so that store_collect removes what a kill leaves. */
-int store_replace(const struct store *store, const char *path, const void *data, size_t length,
-                  bool durable, struct err *err);
+int store_replace(struct task *task, const struct store *store, const char *path, const void *data,
+                  size_t length, bool durable, struct err *err);
 
 /* Moves a tree to trash/, in one step. If `moved` is not NULL, it is set to the new path. */
 int store_discard(const struct store *store, const char *path, char **moved, struct err *err);

@@ -4,11 +4,13 @@ import contextlib
 import fcntl
 import os
 import signal
+import socket
 import time
 
 import pytest
 
 from harness import SLOWDOWN, as_identity, wait_until
+from harness.projects import Project
 
 
 @contextlib.contextmanager
@@ -22,6 +24,7 @@ def suspend(machine, sandbox):
     (keeper,) = (process for process in machine.processes("cowfold-keeper")
                  if sandbox in process.argv)
     os.kill(keeper.pid, signal.SIGSTOP)
+    return keeper.pid
 
 
 def statuses(listing):
@@ -64,12 +67,14 @@ def test_suspended_keepers_are_listed_and_removed(cowfold, machine):
 def test_every_request_to_a_suspended_keeper_ends(cowfold, machine, server):
     sandbox = server.create(name="hung")
     other = server.create()
-    suspend(machine, sandbox)
+    cowfold("snapshot", "create", "hung", "empty")
+    cowfold.exec("hung", "echo work >note")
+    keeper = suspend(machine, sandbox)
     commands = [cowfold.spawn(*words) for words in [
         ("exec", "hung", "true"), ("diff", "hung"), ("apply", "hung"), ("cp", "hung:/etc", "etc"),
-        ("snapshot", "create", "hung", "s"), ("snapshot", "restore", "hung", "s")]]
+        ("snapshot", "create", "hung", "s"), ("snapshot", "restore", "hung", "empty")]]
     calls = [server.begin("execute_command", sandboxId=sandbox, command="true"),
-             server.begin("start_process", sandboxId=sandbox, name="p", command="true"),
+             server.begin("start_process", sandboxId=sandbox, name="p", command="touch late"),
              server.begin("stop_process", sandboxId=sandbox, name="p"),
              server.begin("create_sandbox", name="hung")]
     idle = cowfold.spawn("gc", "--idle", "--label", "no=match")
@@ -83,7 +88,44 @@ def test_every_request_to_a_suspended_keeper_ends(cowfold, machine, server):
     for command in commands:
         assert b"is not responding" in command.communicate(timeout=5 * SLOWDOWN)[1]
         assert command.returncode in (1, 125)
+
+    # What was reported as failed does not happen after all.
+    os.kill(keeper, signal.SIGCONT)
+    assert cowfold.exec("hung", "ls") == "note\n"
+    assert [row["name"] for row in cowfold("snapshot", "ls", "--json").json()] == ["empty"]
+    suspend(machine, sandbox)
     server.call("destroy_sandbox", sandboxId=sandbox)
+
+
+def fill_queue(path):
+    directory = os.open(path.parent, os.O_PATH)
+    with contextlib.suppress(BlockingIOError):
+        while True:
+            with socket.socket(socket.AF_UNIX, socket.SOCK_STREAM | socket.SOCK_NONBLOCK) as client:
+                client.connect(f"/proc/self/fd/{directory}/{path.name}")
+    os.close(directory)
+
+
+@pytest.mark.parametrize("deafen", [fill_queue, os.unlink])
+def test_a_suspended_keeper_that_takes_no_connection_is_removed(cowfold, machine, deafen):
+    sandbox = cowfold.create()
+    suspend(machine, sandbox)
+    deafen(cowfold.store / "sandboxes" / sandbox / "socket")
+    with within(3):
+        assert statuses(cowfold("ls", "--json").json()) == {sandbox: "not responding"}
+    with within(5):
+        cowfold("rm", "-f", sandbox)
+    cowfold.wait_until_clean()
+
+
+def test_a_snapshot_that_a_stop_overtakes_is_reported_as_it_turned_out(cowfold):
+    sandbox = cowfold.create("--project", Project(cowfold, {"a": "a"}))
+    for number in range(8):
+        cowfold.exec(sandbox, "true")
+        snapshot = cowfold.spawn("snapshot", "create", sandbox, f"s{number}")
+        wait_until((cowfold.store / f"snapshots/s{number}").exists, "the snapshot is stored")
+        cowfold("stop", sandbox)
+        assert snapshot.wait() == 0
 
 
 def test_a_command_may_outlast_the_deadline_of_its_request(cowfold):
@@ -101,7 +143,7 @@ def test_a_lock_that_a_suspended_keeper_holds_delays_nobody(cowfold):
         assert cowfold("ls", "--json").json() == []
 
 
-@pytest.mark.parametrize("directory", ["layers", "sandboxes"])
+@pytest.mark.parametrize("directory", ["layers", "sandboxes", "tmp"])
 def test_a_server_answers_while_a_call_waits_for_a_lock(cowfold, server, directory):
     live = server.create()
     with locked(cowfold.store / directory, fcntl.LOCK_EX):
