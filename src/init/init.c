@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/sched.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/mman.h>
@@ -12,18 +11,18 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "cowfold/linux/filter.h"
+#include "supervisor.h"
 
 #define CHILDREN_MAX 512
 #define FAILED_STATUS (125 << 8) /* as wait gives an exit code */
 
 struct state {
     struct init_setup setup;
-    int joins[FD_PASS_MAX];
+    struct cgroups cgroups;
     char *strings;
     char **slots;
     struct {
@@ -45,24 +44,13 @@ static void report(int socket, enum init_event event, int value, long resident)
         shutdown(socket, SHUT_WR);
 }
 
-static pid_t fork_child(const struct state *state, bool *joined)
+static pid_t fork_child(struct state *state)
 {
     if (state->child_count == CHILDREN_MAX) {
         errno = EAGAIN;
         return -1;
     }
-    if (state->setup.filter_traits & FILTER_CLONE3) {
-        struct clone_args arguments = {.flags = CLONE_INTO_CGROUP,
-                                       .exit_signal = SIGCHLD,
-                                       .cgroup = (unsigned)state->joins[0]};
-        pid_t pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
-        *joined = pid >= 0;
-        /* The workload may have used up its pids. A process can still move in, more slowly, so
-         * files can be read and a shell can kill the others. */
-        if (*joined)
-            return pid;
-    }
-    return _Fork();
+    return init_fork(&state->cgroups, NULL);
 }
 
 static bool receive_spawn(struct state *state, struct init_spawn *spawn, int fds[4])
@@ -80,12 +68,12 @@ static bool spawn_one(struct state *state)
         return false;
     struct child child = {.setup = &state->setup,
                           .spawn = &spawn,
-                          .joins = state->joins,
+                          .cgroups = &state->cgroups,
                           .report = fds[0],
                           .stdio = {fds[1], fds[2], fds[3]}};
     if (!init_unpack(&spawn, state->strings, state->slots, &child.command))
         return false;
-    pid_t pid = fork_child(state, &child.joined);
+    pid_t pid = fork_child(state);
     if (pid == 0)
         init_child_run(&child);
     if (pid < 0) {
@@ -135,9 +123,14 @@ static int start(struct state *state)
     /* Before any workload: this keeps them out of our memory and descriptors. */
     if (prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) < 0 || prctl(PR_SET_NAME, "cowfold-init", 0, 0, 0) < 0 ||
         sigprocmask(SIG_SETMASK, &children, NULL) < 0 ||
-        fd_receive(INIT_CONTROL_FD, &state->setup, sizeof state->setup, state->joins,
+        fd_receive(INIT_CONTROL_FD, &state->setup, sizeof state->setup, state->cgroups.joins,
                    FD_PASS_MAX) != sizeof state->setup)
         return -1;
+    /* Only the supervisor looks into other processes. Our children resolve the workload's paths. */
+    if (privileges_use(PRIVILEGES_INIT & ~CAPABILITY(CAP_SYS_PTRACE)) < 0)
+        return -1;
+    state->cgroups.count = state->setup.join_count;
+    state->cgroups.unified = state->setup.filter_traits & FILTER_CLONE3;
     state->slots = mmap(NULL, INIT_STRINGS_MAX * sizeof(char *) + INIT_STRINGS_SIZE,
                         PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
     if (state->slots == MAP_FAILED)
@@ -155,13 +148,17 @@ static int start(struct state *state)
 int main(void)
 {
     struct state state = {0};
+    int listener = fcntl(INIT_LISTENER_FD, F_GETFD) < 0 ? -1 : INIT_LISTENER_FD;
     int signals = getpid() == 1 ? start(&state) : -1;
     if (signals < 0)
         return 1;
     for (;;) {
-        struct pollfd fds[] = {{signals, POLLIN, 0}, {INIT_CONTROL_FD, POLLIN, 0}};
+        struct pollfd fds[] = {
+            {signals, POLLIN, 0}, {INIT_CONTROL_FD, POLLIN, 0}, {listener, POLLIN, 0}};
         if (poll(fds, COUNT(fds), -1) < 0 && errno != EINTR)
             return 1;
+        if (fds[2].revents && supervisor_start(&state.cgroups))
+            listener = -1;
         if (fds[0].revents)
             reap(&state, signals);
         if (fds[1].revents && !spawn_one(&state))

@@ -8,13 +8,24 @@
 #include "cowfold/linux/privileges.h"
 #include "cowfold/proto/init_protocol.h"
 
+/* The workload's cgroups. */
+struct cgroups {
+    int joins[FD_PASS_MAX];
+    size_t count;
+    bool unified;
+    bool joined; /* the last process that was forked was born in them */
+};
+
+/* As fork, with a pidfd unless that is NULL. The child then calls init_join. */
+pid_t init_fork(struct cgroups *cgroups, int *pidfd);
+int init_join(const struct cgroups *cgroups);
+
 /* A process between init's fork and its exec. */
 struct child {
     const struct init_setup *setup;
     const struct init_spawn *spawn;
     struct init_command command;
-    const int *joins;
-    bool joined; /* it was born in its cgroup */
+    const struct cgroups *cgroups;
     int report;
     int stdio[3];
 };

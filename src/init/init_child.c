@@ -12,16 +12,6 @@
 #include "cowfold/linux/filter.h"
 #include "init.h"
 
-static int join_cgroups(const struct child *child)
-{
-    if (child->setup->filter_traits & FILTER_CLONE3)
-        return child->joined ? 0 : fd_write_attribute(child->joins[0], "cgroup.procs", "0");
-    for (size_t i = 0; i < child->setup->join_count; i++)
-        if (fd_write_all(child->joins[i], "0", 1) < 0)
-            return -1;
-    return 0;
-}
-
 /* A cgroup namespace of its own shows the command its limits at the root. Since no workload can
  * leave or make one, it also marks all that the command starts, however they detach. */
 static int mark(const struct child *child)
@@ -40,7 +30,7 @@ static int confine(const struct child *child)
     sigemptyset(&none);
     /* Descriptors go before any of the workload's paths is resolved: /proc/self/fd leads to them.
      */
-    if (join_cgroups(child) < 0 || mark(child) < 0 || setsid() < 0 ||
+    if (init_join(child->cgroups) < 0 || mark(child) < 0 || setsid() < 0 ||
         fd_arrange(child->stdio, COUNT(child->stdio)) < 0 || fd_close_others(&child->report, 1) < 0)
         return -1;
     return sigprocmask(SIG_SETMASK, &none, NULL);

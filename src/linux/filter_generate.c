@@ -108,15 +108,20 @@ static void refuse_sockets(scmp_filter_ctx filter, uint32_t target)
     refuse(filter, EAFNOSUPPORT, CALL(socketpair), SCMP_A0(SCMP_CMP_NE, AF_UNIX));
 }
 
-static void refuse_mode_bit(scmp_filter_ctx filter, uint32_t target, unsigned bit)
+static void refuse_mode_bit(scmp_filter_ctx filter, uint32_t target, unsigned traits, unsigned bit)
 {
     const struct {
         int number;
         unsigned mode; /* which argument it is */
-    } setters[] = {{CALL(chmod), 1}, {CALL(fchmod), 1}, {CALL(fchmodat), 2}, {FCHMODAT2, 2},
-                   {CALL(creat), 1}, {CALL(mknod), 1},  {CALL(mknodat), 2}},
+    } changers[] = {{CALL(chmod), 1}, {CALL(fchmod), 1}, {CALL(fchmodat), 2}, {FCHMODAT2, 2}},
+      setters[] = {{CALL(creat), 1}, {CALL(mknod), 1}, {CALL(mknodat), 2}},
       openers[] = {{CALL(open), 2}, {CALL(openat), 3}};
     static const unsigned creating[] = {O_CREAT, O_TMPFILE & ~O_DIRECTORY};
+    for (size_t i = 0; i < COUNT(changers); i++) {
+        const struct scmp_arg_cmp condition = has_bit(changers[i].mode, bit);
+        rule(filter, traits & FILTER_SUPERVISED ? SCMP_ACT_NOTIFY : SCMP_ACT_ERRNO(EPERM),
+             changers[i].number, 1, &condition);
+    }
     for (size_t i = 0; i < COUNT(setters); i++)
         refuse(filter, EPERM, setters[i].number, has_bit(setters[i].mode, bit));
     for (size_t i = 0; i < COUNT(openers); i++)
@@ -137,8 +142,14 @@ static scmp_filter_ctx exceptions(uint32_t target, unsigned traits)
     refuse(filter, EPERM, CALL(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCSTI));
     refuse(filter, EPERM, CALL(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCLINUX));
     if (traits & FILTER_NO_SETID) {
-        refuse_mode_bit(filter, target, S_ISUID);
-        refuse_mode_bit(filter, target, S_ISGID);
+        refuse_mode_bit(filter, target, traits, S_ISUID);
+        refuse_mode_bit(filter, target, traits, S_ISGID);
+    }
+    if (traits & FILTER_SUPERVISED) {
+        rule(filter, SCMP_ACT_NOTIFY, CALL(rename), 0, NULL);
+        rule(filter, SCMP_ACT_NOTIFY, CALL(renameat), 0, NULL);
+        rule(filter, SCMP_ACT_NOTIFY, CALL(renameat2), 1,
+             &SCMP_A5(SCMP_CMP_NE, FILTER_PLAIN_RENAME));
     }
     for (size_t i = 0; (traits & FILTER_ONE_ID) && i < COUNT(owner_calls); i++)
         rule(filter, SCMP_ACT_ERRNO(0), number_of(target, owner_calls[i]), 0, NULL);
@@ -221,6 +232,8 @@ static void chain_allow_list(struct program *program, uint32_t target, unsigned 
 int main(int argc, char **argv)
 {
     uint32_t target = target_from(argc, argv);
+    /* The build machine's own kernel need not have listeners. */
+    check(seccomp_api_set(5), "libseccomp's level");
     puts("#include \"cowfold/linux/filter.h\"\nconst struct sock_fprog filter_for_init[] = {");
     for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
         struct program program = {0};

@@ -1,7 +1,6 @@
 #include "cowfold/linux/privileges.h"
 
 #include <errno.h>
-#include <grp.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -17,23 +16,29 @@ int privileges_unbound(uint64_t unwanted)
     return 0;
 }
 
-static int keep_only(uint64_t capabilities)
+static int set_capabilities(uint64_t permitted, uint64_t effective)
 {
-    uint32_t low = (uint32_t)capabilities;
-    uint32_t high = (uint32_t)(capabilities >> 32);
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct sets[] = {{.effective = low, .permitted = low},
-                                            {.effective = high, .permitted = high}};
+    struct __user_cap_data_struct sets[] = {
+        {.effective = (uint32_t)effective, .permitted = (uint32_t)permitted},
+        {.effective = (uint32_t)(effective >> 32), .permitted = (uint32_t)(permitted >> 32)}};
     return (int)syscall(SYS_capset, &header, sets);
+}
+
+int privileges_use(uint64_t effective)
+{
+    return set_capabilities(PRIVILEGES_INIT, effective);
 }
 
 int privileges_drop(const struct identity *identity, uint64_t capabilities)
 {
-    /* Each step needs a capability that a later one takes away. */
+    /* Each step needs a capability that a later one takes away. These are raw calls: the C
+     * library's would signal threads that a cloned child does not have. */
     if (privileges_unbound(PRIVILEGES_INIT & ~capabilities) < 0 ||
-        setgroups(identity->group_count, identity->groups) < 0 ||
-        setresgid(identity->gid, identity->gid, identity->gid) < 0 ||
-        setresuid(identity->uid, identity->uid, identity->uid) < 0)
+        syscall(SYS_setgroups, identity->group_count, identity->groups) < 0 ||
+        syscall(SYS_setresgid, identity->gid, identity->gid, identity->gid) < 0 ||
+        syscall(SYS_setresuid, identity->uid, identity->uid, identity->uid) < 0)
         return -1;
-    return keep_only(identity->uid == 0 ? capabilities : 0);
+    uint64_t kept = identity->uid == 0 ? capabilities : 0;
+    return set_capabilities(kept, kept);
 }

@@ -94,10 +94,14 @@ static uint32_t expected(unsigned traits, int number)
         return UNKNOWN;
     if (number == SYS_socket || number == SYS_socketpair)
         return SECCOMP_RET_ERRNO | EAFNOSUPPORT;
+    bool renames = number == SYS_renameat || number == SYS_renameat2;
     bool sets_owner = number == SYS_fchown || number == SYS_fchownat || number == SYS_setgroups;
 #ifdef __x86_64__
+    renames |= number == SYS_rename;
     sets_owner |= number == SYS_chown || number == SYS_lchown;
 #endif
+    if (renames && (traits & FILTER_SUPERVISED))
+        return SECCOMP_RET_USER_NOTIF;
     return sets_owner && (traits & FILTER_ONE_ID) ? SECCOMP_RET_ERRNO : SECCOMP_RET_ALLOW;
 }
 

@@ -15,8 +15,10 @@
      CAPABILITY(CAP_SETFCAP) | CAPABILITY(CAP_SETGID) | CAPABILITY(CAP_SETPCAP) |                  \
      CAPABILITY(CAP_SETUID) | CAPABILITY(CAP_SYS_CHROOT))
 
-/* Init gives each command a cgroup namespace. The filter leaves this capability little else. */
-#define PRIVILEGES_INIT (PRIVILEGES_DEFAULT | CAPABILITY(CAP_SYS_ADMIN))
+/* Init gives each command a cgroup namespace, and the filter leaves SYS_ADMIN little else. Its
+ * supervisor reads the arguments of system calls. */
+#define PRIVILEGES_INIT                                                                            \
+    (PRIVILEGES_DEFAULT | CAPABILITY(CAP_SYS_ADMIN) | CAPABILITY(CAP_SYS_PTRACE))
 
 #define IDENTITY_GROUPS_MAX 256
 
@@ -32,6 +34,9 @@ uint64_t privileges_by_name(const char *name);
 
 /* Makes it impossible to gain the capabilities in `unwanted`. */
 int privileges_unbound(uint64_t unwanted);
+
+/* For a thread with init's capabilities: makes only these count, until the next call. */
+int privileges_use(uint64_t effective);
 
 /* The one way from init's privileges to a workload's: takes the identity and, only for root, keeps
  * `capabilities`. After a failure the process is half changed, and must exit. */

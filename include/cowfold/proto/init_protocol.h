@@ -10,6 +10,7 @@
 #include <stdint.h>
 
 #define INIT_CONTROL_FD 3
+#define INIT_LISTENER_FD 4 /* of the seccomp filter; closed if there is to be no supervisor */
 #define INIT_STRINGS_SIZE ((size_t)2 << 20)
 #define INIT_STRINGS_MAX ((size_t)1 << 17)
 

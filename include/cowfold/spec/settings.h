@@ -42,6 +42,7 @@ struct limit_settings {
 struct hardening_settings {
     struct strv cap_drop;
     bool read_only;
+    bool no_supervisor;
 };
 
 struct life_settings {

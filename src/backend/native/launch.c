@@ -49,7 +49,7 @@ __attribute__((noreturn)) static void child_fail(int control, const char *action
 /* The keeper's own stdio is /dev/null, so init holds nothing of whoever started it. */
 static int child_arrange(int control, int *program)
 {
-    *program = fcntl(*program, F_DUPFD_CLOEXEC, INIT_CONTROL_FD + 1);
+    *program = fcntl(*program, F_DUPFD_CLOEXEC, INIT_LISTENER_FD + 1);
     if (*program < 0 || fd_arrange((int[]){0, 1, 2, control}, INIT_CONTROL_FD + 1) < 0)
         return -1;
     return fd_close_others((int[]){INIT_CONTROL_FD, *program}, 2);
@@ -62,6 +62,19 @@ static int child_await(int control)
     if (fd_receive(control, &(char){0}, 1, &passed, 1) != 1)
         _exit(1);
     return passed;
+}
+
+/* The kernel allows a process one listener, which a container that cowfold runs in may have taken.
+ * The filter without one only refuses more. */
+static int child_load_filter(const struct launch *launch)
+{
+    unsigned traits = filter_traits(launch);
+    if (launch->record->settings.hardening.no_supervisor)
+        return filter_load(&filter_for_init[traits]);
+    int listener = filter_listen(&filter_for_init[traits | FILTER_SUPERVISED]);
+    if (listener >= 0)
+        return dup2(listener, INIT_LISTENER_FD) < 0 ? -1 : fcntl(INIT_LISTENER_FD, F_SETFD, 0);
+    return errno == EBUSY || errno == EINVAL ? filter_load(&filter_for_init[traits]) : -1;
 }
 
 __attribute__((noreturn)) static void child_run(const struct launch *launch, int control)
@@ -91,7 +104,7 @@ __attribute__((noreturn)) static void child_run(const struct launch *launch, int
         child_fail(control, failure.action, failure.object);
     if (setrlimit(RLIMIT_NOFILE, &launch->open_files) < 0)
         child_fail(control, "limit", "open files");
-    if (filter_load(&filter_for_init[filter_traits(launch)]) < 0)
+    if (child_load_filter(launch) < 0)
         child_fail(control, "load", "the seccomp filter");
     fexecve(program, (char *[]){(char[]){"cowfold-init"}, NULL}, (char *[]){NULL});
     child_fail(control, "start", "init");

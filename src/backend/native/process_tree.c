@@ -126,12 +126,26 @@ static int state_of(const struct init *init, const char *pid)
     return name_end && name_end[1] ? name_end[2] : 'X';
 }
 
+/* Only a worker of init's supervisor stays in init's cgroup namespace. */
+static bool is_worker(const struct init *init, const char *pid)
+{
+    struct stat own, inits;
+    AUTO_FREE char *path = string_format("%s/ns/cgroup", pid);
+    return fstatat(init->proc, path, &own, 0) == 0 &&
+           fstatat(init->proc, "1/ns/cgroup", &inits, 0) == 0 && own.st_ino == inits.st_ino;
+}
+
 /* Returns how many are still running. A vfork's parent sleeps unstoppably, and changes nothing. */
 static size_t stop_running(const struct init *init, struct strv *frozen)
 {
     AUTO(close_stream) DIR *proc = open_proc(init);
     size_t running = 0;
     for (const char *pid; (pid = next_process(proc));) {
+        /* It may have a directory in two parts, so it has to finish. */
+        if (is_worker(init, pid)) {
+            running += signal_pid(init, pid, SIGCONT);
+            continue;
+        }
         int state = state_of(init, pid);
         if (strchr("TtX", state))
             continue;
