@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
@@ -47,6 +48,32 @@ static void plan_dev(struct mount_list *root)
     mounts_link(root, "dev/stderr", "/proc/self/fd/2");
 }
 
+static void show_legacy_cgroup(struct mount_list *root, const char *name, const char *path,
+                               bool covered)
+{
+    AUTO_FREE char *target = string_format("sys/fs/cgroup/%s", name);
+    mounts_dir(root, target, 0755);
+    mounts_host(root, target, path, SEALED);
+    if (covered)
+        mounts_mask(root, target);
+}
+
+/* On v1 the JVM ignores every limit unless mountinfo lists all of these. Those in which the sandbox
+ * has no cgroup are the caller's, and tell of other processes, so they are listed but covered. */
+static void plan_cgroups_for_jvm(struct mount_list *root, const struct cgroup *cgroup)
+{
+    const char *const lacking[] = {cgroup->paths[CONTROLLER_MEMORY] ? NULL : "memory",
+                                   cgroup->paths[CONTROLLER_CPU] ? NULL : "cpu", "cpuacct",
+                                   "cpuset"};
+    if (lacking[0] && lacking[1])
+        return;
+    for (size_t i = 0; i < COUNT(lacking); i++) {
+        AUTO_FREE char *path = lacking[i] ? cgroup_host_own_legacy(lacking[i]) : NULL;
+        if (path)
+            show_legacy_cgroup(root, lacking[i], path, true);
+    }
+}
+
 /* Runtimes such as Node and the JVM size their heaps and pools by what they read here. */
 static void plan_cgroups(struct mount_list *root, const struct cgroup *cgroup)
 {
@@ -63,16 +90,26 @@ static void plan_cgroups(struct mount_list *root, const struct cgroup *cgroup)
         if (!any)
             mounts_filesystem(root, "sys/fs/cgroup", "tmpfs", INERT, tiny);
         any = true;
-        AUTO_FREE char *target =
-            string_format("sys/fs/cgroup/%s", cgroup_controller_name(controller));
-        mounts_dir(root, target, 0755);
-        mounts_host(root, target, path, SEALED);
+        show_legacy_cgroup(root, cgroup_controller_name(controller), path, false);
     }
+    plan_cgroups_for_jvm(root, cgroup);
+}
+
+/* A user namespace may mount proc or sysfs only with the access time flags of the host's mount. */
+static unsigned access_times_of(const char *path)
+{
+    struct statvfs host;
+    if (statvfs(path, &host) < 0)
+        return 0;
+    return (host.f_flag & ST_NODIRATIME ? MOUNT_ATTR_NODIRATIME : 0U) |
+           (host.f_flag & ST_NOATIME    ? MOUNT_ATTR_NOATIME
+            : host.f_flag & ST_RELATIME ? MOUNT_ATTR_RELATIME
+                                        : MOUNT_ATTR_STRICTATIME);
 }
 
 static void plan_proc(struct mount_list *root)
 {
-    mounts_filesystem(root, "proc", "proc", INERT, NULL);
+    mounts_filesystem(root, "proc", "proc", INERT | access_times_of("/proc"), NULL);
     for (size_t i = 0; i < COUNT(write_protected); i++)
         mounts_rebind(root, write_protected[i], SEALED);
     for (size_t i = 0; i < COUNT(masked); i++)
@@ -81,7 +118,7 @@ static void plan_proc(struct mount_list *root)
 
 static void plan_sys(struct mount_list *root, const struct cgroup *cgroup)
 {
-    mounts_filesystem(root, "sys", "sysfs", SEALED, NULL);
+    mounts_filesystem(root, "sys", "sysfs", SEALED | access_times_of("/sys"), NULL);
     plan_cgroups(root, cgroup);
     mounts_mask(root, "sys/devices/virtual/powercap");
     mounts_mask(root, "sys/firmware");
@@ -97,6 +134,7 @@ static void plan_scaffold(const struct store *store, const struct record *record
     mounts_dir(scaffold, "dev", 0755);
     mounts_dir(scaffold, "etc", 0755);
     mounts_file(scaffold, "etc/hostname", hostname);
+    mounts_link(scaffold, "etc/mtab", "../proc/self/mounts");
     /* Who that user is, is known only inside. */
     mounts_dir(scaffold, WORKSPACE + 1, *root_default_user(record) ? 0777 : 0755);
     if (idmap_is_single(&store->map))

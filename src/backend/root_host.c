@@ -91,7 +91,6 @@ int root_host_plan(const struct store *store, struct root_plan *plan, struct err
     mounts_dir(scaffold, "tmp", 01777);
     mounts_dir(scaffold, "var/tmp", 01777);
     mounts_link(scaffold, "var/run", "../run");
-    mounts_link(scaffold, "etc/mtab", "../proc/self/mounts");
     mounts_file(
         scaffold, "etc/passwd",
         "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n");

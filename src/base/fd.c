@@ -220,9 +220,8 @@ int fd_output_pipe(int *read_end, int *write_end)
     return fd_set_nonblocking(*read_end);
 }
 
+/* The host's root owns it, and no sandbox has that id, so none can change its mode or owner. */
 int fd_no_input(void)
 {
-    AUTO_CLOSE int empty = -1;
-    AUTO_CLOSE int never_written = -1;
-    return fd_pipe(&empty, &never_written) < 0 || fchmod(empty, 0666) < 0 ? -1 : fd_take(&empty);
+    return open("/dev/null", O_RDONLY | O_CLOEXEC);
 }

@@ -1,6 +1,7 @@
 #include "relay.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
@@ -9,6 +10,8 @@
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/pump.h"
+
+#define END_OF_INPUT_INTERVAL 50
 
 enum {
     INPUT,
@@ -25,6 +28,7 @@ struct relay {
     int signals;
     bool interactive;
     bool raw;
+    int64_t next_end; /* when to tell the terminal that the input has ended */
     struct termios saved;
     sigset_t saved_mask;
 };
@@ -105,14 +109,31 @@ static int use_terminal(struct relay *relay, struct err *err)
     return 0;
 }
 
+/* A terminal has no lasting end of file. Ctrl-D ends one read, and is lost if the reader first
+ * switches to editing lines itself, as shells do. So it is typed whenever all else has been read.
+ */
+static void type_end_of_input(struct relay *relay)
+{
+    struct termios modes;
+    bool *mid_line = &relay->pumps[INPUT].mid_line;
+    AUTO_CLOSE int inside = ioctl(relay->terminal, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_CLOEXEC);
+    relay->next_end = clock_deadline(END_OF_INPUT_INTERVAL);
+    if (poll(&(struct pollfd){inside, POLLIN, 0}, 1, 0) != 0 ||
+        tcgetattr(relay->terminal, &modes) < 0)
+        return;
+    /* To a line editor, Ctrl-D is the end only on an empty line. */
+    bool ends_line = *mid_line && !(modes.c_lflag & ICANON);
+    if (write(relay->terminal, ends_line ? "\n" : "\4", 1) == 1 && ends_line)
+        *mid_line = false;
+}
+
 static void step_pump(struct relay *relay, size_t index)
 {
     enum pump_state state = pump_step(&relay->pumps[index]);
     if (state == PUMP_OPEN)
         return;
     if (index == INPUT && relay->terminal >= 0)
-        task_write(NULL, relay->terminal, "\4\4", relay->pumps[INPUT].mid_line ? 2 : 1,
-                   clock_deadline(1000));
+        relay->next_end = clock_now();
     else if (index == INPUT)
         fd_close(&relay->input);
     else if (state == PUMP_BROKEN && relay->terminal >= 0)
@@ -159,7 +180,10 @@ static int carry(struct relay *relay, struct job_result *result, struct err *err
 {
     struct call *call = &relay->running->call;
     for (;;) {
-        if (turn(relay, call->socket, call->next_check) <= 0) {
+        if (clock_now() >= relay->next_end)
+            type_end_of_input(relay);
+        int64_t wake = relay->next_end < call->next_check ? relay->next_end : call->next_check;
+        if (turn(relay, call->socket, wake) <= 0) {
             if (call_check(call, err) < 0)
                 return -1;
             continue;
@@ -187,6 +211,7 @@ int relay_run(const struct relay_target *target, struct job *job,
                           .input = -1,
                           .terminal = -1,
                           .signals = -1,
+                          .next_end = NO_DEADLINE,
                           .interactive = terminal->interactive};
     AUTO_CLOSE int input = -1;
     job->terminal = terminal->tty;

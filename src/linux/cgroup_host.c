@@ -69,11 +69,17 @@ static char *find_cgroup(const struct strv *memberships, const char *controller)
     return NULL;
 }
 
-static char *own_unified_cgroup(void)
+static char *own_cgroup(const char *controller)
 {
     AUTO_STRV struct strv memberships = {0};
     read_memberships(&memberships);
-    return find_cgroup(&memberships, NULL);
+    return find_cgroup(&memberships, controller);
+}
+
+char *cgroup_host_own_legacy(const char *controller)
+{
+    AUTO_FREE char *path = own_cgroup(controller);
+    return path && access(path, X_OK) == 0 ? TAKE(path) : NULL;
 }
 
 static bool is_writable_cgroup(const char *path)
@@ -179,7 +185,7 @@ static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
     if (systemd_request_scope(unit, (uint64_t)cgroup_cpu_weight(cpu_shares), &host->obstacle) < 0)
         return;
     for (int64_t deadline = clock_deadline(SCOPE_PATIENCE); clock_now() < deadline; usleep(500)) {
-        AUTO_FREE char *own = own_unified_cgroup();
+        AUTO_FREE char *own = own_cgroup(NULL);
         if (own && text_ends_with(own, unit)) {
             adopt(host, own, &host->obstacle);
             return;
@@ -191,7 +197,7 @@ static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
 
 static void prepare_v2(struct cgroup_host *host, int64_t cpu_shares)
 {
-    AUTO_FREE char *own = own_unified_cgroup();
+    AUTO_FREE char *own = own_cgroup(NULL);
     if (!own) {
         err_set(&host->obstacle, ERR_SYSTEM, DELEGATE_HINT, "our cgroup is not under " MOUNT_POINT);
         return;

@@ -71,7 +71,16 @@ static int create(int root, const struct mount_step *step)
     return mkdirat(dir, name, step->mode) < 0 && errno != EEXIST ? -1 : 0;
 }
 
-static int tree_for(int root, int target, struct mount_step *step)
+/* One empty filesystem covers every directory, since a copy of a mount costs much less. */
+static int cover_directory(int *lid)
+{
+    if (*lid >= 0)
+        return mounts_clone_tree(*lid, "", 0);
+    *lid = mounts_new_filesystem("tmpfs", NULL, MOUNT_ATTR_RDONLY);
+    return *lid < 0 ? -1 : fcntl(*lid, F_DUPFD_CLOEXEC, 0);
+}
+
+static int tree_for(int root, int target, struct mount_step *step, int *lid)
 {
     struct stat status;
     switch (step->kind) {
@@ -84,26 +93,27 @@ static int tree_for(int root, int target, struct mount_step *step)
     default:
         if (fstat(target, &status) < 0)
             return -1;
-        return S_ISDIR(status.st_mode) ? mounts_new_filesystem("tmpfs", NULL, MOUNT_ATTR_RDONLY)
+        return S_ISDIR(status.st_mode) ? cover_directory(lid)
                                        : mounts_clone_tree(root, "dev/null", 0);
     }
 }
 
 /* By descriptor: a name that was checked and then used could have come to mean something else. */
-static int mount_one(int root, struct mount_step *step)
+static int mount_one(int root, struct mount_step *step, int *lid)
 {
     AUTO_CLOSE int target = fd_open_beneath(root, step->target, O_PATH, 0);
     if (target < 0)
         return errno == ENOENT && step->kind >= MOUNT_REBIND ? 0 : -1;
-    AUTO_CLOSE int tree = tree_for(root, target, step);
+    AUTO_CLOSE int tree = tree_for(root, target, step, lid);
     return tree < 0 ? -1 : mounts_attach(tree, target);
 }
 
 static int walk(int root, struct mount_list *list, struct mount_failure *failure)
 {
+    AUTO_CLOSE int lid = -1;
     for (struct mount_step *step = list->steps; step < list->steps + list->count; step++) {
         bool creates = step->kind < MOUNT_FILESYSTEM;
-        if ((creates ? create(root, step) : mount_one(root, step)) < 0 && !step->optional)
+        if ((creates ? create(root, step) : mount_one(root, step, &lid)) < 0 && !step->optional)
             return fail(failure, creates ? "create" : "mount", step->target);
     }
     return 0;
@@ -123,14 +133,18 @@ static bool add_option(struct overlay_options *options, const char *prefix, int 
 }
 
 /* overlayfs is given descriptor numbers, relative to /proc/self/fd. So no host path shows in the
- * sandbox's mountinfo, none needs escaping, and 500 layers fit the page that options must. */
+ * sandbox's mountinfo, none needs escaping, and 500 layers fit the page that options must.
+ *
+ * Without xino, layers on several filesystems give files another device than their directories,
+ * and directories a new inode number whenever the kernel has forgotten them. It is safe over a live
+ * directory too: in a user namespace overlayfs follows no stored handle to a lower file. */
 int mounts_overlay(const struct overlay *overlay, int target)
 {
     struct overlay_options options = {.length = 0};
     struct overlay_options where = {.length = 0};
-    options.length = (size_t)snprintf(options.text, sizeof options.text, "userxattr%s%s",
-                                      overlay->live ? ",index=off,xino=off" : "",
-                                      overlay->durable ? "" : ",volatile");
+    options.length =
+        (size_t)snprintf(options.text, sizeof options.text, "userxattr,xino=on%s%s",
+                         overlay->live ? ",index=off" : "", overlay->durable ? "" : ",volatile");
     bool fits = add_option(&options, ",upperdir=", overlay->upper) &&
                 add_option(&options, ",workdir=", overlay->work) && add_option(&where, "", target);
     for (size_t i = overlay->count; fits && i-- > 0;)

@@ -37,8 +37,8 @@ static inline int fd_take(int *fd)
 int fd_pipe(int *read_end, int *write_end);
 int fd_pair(int type, int *one, int *other);
 
-/* For a process in a sandbox: a pipe for its output, whose read end is non-blocking; and an input
- * that has ended. */
+/* For a process in a sandbox: a pipe for its output, whose read end is non-blocking; and /dev/null
+ * for its input. Given an empty pipe instead, a program such as ripgrep would search that. */
 int fd_output_pipe(int *read_end, int *write_end);
 int fd_no_input(void);
 

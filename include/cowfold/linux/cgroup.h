@@ -36,6 +36,9 @@ struct cgroup_host {
 void cgroup_host_prepare(struct cgroup_host *host, int64_t cpu_shares);
 void cgroup_host_done(struct cgroup_host *host);
 
+/* The directory of this process's cgroup in a v1 hierarchy, or NULL if it can reach none. */
+char *cgroup_host_own_legacy(const char *controller);
+
 const char *cgroup_controller_name(enum controller controller);
 
 /* The v2 weight for v1's shares, or for 0 the default. */
