@@ -2,15 +2,21 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
 #define SEALED (INERT | MOUNT_ATTR_RDONLY)
+#define SHARED_MEMORY_USUAL (64 * MIB)
+#define APT_SETTINGS "etc/apt/apt.conf.d"
 
 static const char *const masked[] = {
     "proc/acpi",       "proc/asound",        "proc/interrupts",  "proc/kcore",
@@ -22,10 +28,58 @@ static const char *const write_protected[] = {
     "proc/bus", "proc/fs", "proc/irq", "proc/sys", "proc/sysrq-trigger",
 };
 
-static void plan_dev(struct mount_list *root)
+static void mount_tmpfs(struct mount_list *root, const struct tmpfs_spec *spec)
+{
+    mounts_filesystem(root, spec->target + 1, "tmpfs",
+                      MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV |
+                          (spec->executable ? 0U : MOUNT_ATTR_NOEXEC) |
+                          (spec->read_only ? MOUNT_ATTR_RDONLY : 0U),
+                      (const char *const *)spec->options.items);
+}
+
+/* The way may lead through the image's links, as /var/run does. */
+static void plan_tmpfs(struct mount_list *root, const struct tmpfs_spec *spec)
+{
+    size_t first = root->count;
+    mounts_parents(root, spec->target);
+    mounts_dir(root, spec->target + 1, 0755);
+    mount_tmpfs(root, spec);
+    for (size_t i = first; i < root->count; i++)
+        root->steps[i].follows = true;
+}
+
+static int by_destination(const void *left, const void *right)
+{
+    return path_compare(((const struct tmpfs_spec *)left)->target,
+                        ((const struct tmpfs_spec *)right)->target);
+}
+
+/* Outer ones first. One for /dev/shm is not mounted here, but changes *shared. */
+static int plan_each_tmpfs(struct mount_list *root, const struct strv *texts,
+                           struct tmpfs_spec *shared, struct err *err)
+{
+    AUTO_FREE struct tmpfs_spec *specs = memory_new((texts->count + 1) * sizeof *specs);
+    int result = 0;
+    for (size_t i = 0; i < texts->count && result == 0; i++)
+        result = tmpfs_spec_parse(texts->items[i], &specs[i], err);
+    if (result == 0)
+        qsort(specs, texts->count, sizeof *specs, by_destination);
+    for (struct tmpfs_spec *spec = specs; spec < specs + texts->count; spec++) {
+        if (text_equal(spec->target, shared->target)) {
+            strv_add_all(&shared->options, &spec->options);
+            shared->executable = spec->executable;
+            shared->read_only = spec->read_only;
+        } else if (result == 0) {
+            plan_tmpfs(root, spec);
+        }
+        tmpfs_spec_done(spec);
+    }
+    return result;
+}
+
+static void plan_dev(struct mount_list *root, const struct tmpfs_spec *shared)
 {
     static const char *const small[] = {"mode", "755", "size", "1m", "nr_inodes", "1k", NULL};
-    static const char *const shared[] = {"mode", "1777", "size", "64m", "nr_inodes", "16k", NULL};
     static const char *const terminals[] = {"ptmxmode", "0666", "mode", "0620", "max", "256", NULL};
     static const char *const devices[] = {"/dev/null",   "/dev/zero",    "/dev/full",
                                           "/dev/random", "/dev/urandom", "/dev/tty"};
@@ -38,7 +92,7 @@ static void plan_dev(struct mount_list *root)
     mounts_dir(root, "dev/pts", 0755);
     mounts_filesystem(root, "dev/pts", "devpts", MOUNT_ATTR_NOSUID | MOUNT_ATTR_NOEXEC, terminals);
     mounts_dir(root, "dev/shm", 0755);
-    mounts_filesystem(root, "dev/shm", "tmpfs", INERT, shared);
+    mount_tmpfs(root, shared);
     mounts_dir(root, "dev/mqueue", 0755);
     mounts_filesystem(root, "dev/mqueue", "mqueue", INERT, NULL);
     mounts_link(root, "dev/ptmx", "pts/ptmx");
@@ -124,11 +178,64 @@ static void plan_sys(struct mount_list *root, const struct cgroup *cgroup)
     mounts_mask(root, "sys/firmware");
 }
 
+/* Each --tmpfs comes first, so that wherever an image's links lead it, it covers none of ours. */
+static int plan_filesystems(struct mount_list *root, const struct system_settings *settings,
+                            struct err *err)
+{
+    AUTO_TMPFS_SPEC struct tmpfs_spec shared = {.target = string_copy(TMPFS_SHARED_MEMORY)};
+    STRV_ADD(&shared.options, "nr_inodes", "16k", "size");
+    strv_format(&shared.options, "%" PRId64,
+                settings->shm_size ? settings->shm_size : SHARED_MEMORY_USUAL);
+    mounts_dir(root, "tmp", 01777);
+    if (plan_each_tmpfs(root, &settings->tmpfs, &shared, err) < 0)
+        return -1;
+    plan_dev(root, &shared);
+    plan_proc(root);
+    return 0;
+}
+
+static bool has_apt(const struct store *store, const struct record *record)
+{
+    STRV_FOREACH (layer, &record->image.layers) {
+        AUTO_FREE char *path = path_join(layer, APT_SETTINGS);
+        AUTO_CLOSE int dir = fd_open_beneath(store->fd, path, O_PATH | O_DIRECTORY, 0);
+        if (dir >= 0)
+            return true;
+    }
+    return text_equal(record->image.id, IMAGE_HOST) && access("/" APT_SETTINGS, F_OK) == 0;
+}
+
+void root_add_apt_setting(struct mount_list *scaffold, const char *name, const char *text)
+{
+    AUTO_FREE char *path = string_format(APT_SETTINGS "/00cowfold-%s", name);
+    for (size_t i = 0; i < scaffold->count; i++)
+        if (text_equal(scaffold->steps[i].target, APT_SETTINGS))
+            mounts_file(scaffold, path, text);
+}
+
+struct root_hostname root_hostname(const struct record *record)
+{
+    struct root_hostname name;
+    const char *chosen = record->settings.system.hostname;
+    snprintf(name.text, sizeof name.text, chosen ? "%s" : "%.8s", chosen ? chosen : record->id);
+    return name;
+}
+
+char *root_hosts(const struct record *record)
+{
+    AUTO_BUF struct buf lines = {0};
+    buf_add_string(&lines, "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n");
+    /* root_plan has checked them. */
+    system_settings_hosts(&record->settings.system, &lines, &(struct err){0});
+    buf_format(&lines, "127.0.1.1\t%s\n", root_hostname(record).text);
+    return buf_take(&lines);
+}
+
 /* Its directories replace whatever else an image has under these names, links included. */
 static void plan_scaffold(const struct store *store, const struct record *record,
                           struct mount_list *scaffold)
 {
-    AUTO_FREE char *hostname = string_format("%.*s\n", ROOT_HOSTNAME_LENGTH, record->id);
+    AUTO_FREE char *hostname = string_format("%s\n", root_hostname(record).text);
     mounts_dir(scaffold, "proc", 0555);
     mounts_dir(scaffold, "sys", 0555);
     mounts_dir(scaffold, "dev", 0755);
@@ -137,8 +244,11 @@ static void plan_scaffold(const struct store *store, const struct record *record
     mounts_link(scaffold, "etc/mtab", "../proc/self/mounts");
     /* Who that user is, is known only inside. */
     mounts_dir(scaffold, WORKSPACE + 1, *root_default_user(record) ? 0777 : 0755);
+    if (has_apt(store, record))
+        mounts_parents(scaffold, "/" APT_SETTINGS "/");
+    /* apt cannot switch to its own user where there is only one id. */
     if (idmap_is_single(&store->map))
-        mounts_file(scaffold, "etc/cowfold-apt.conf", "APT::Sandbox::User \"root\";\n");
+        root_add_apt_setting(scaffold, "user", "APT::Sandbox::User \"root\";\n");
 }
 
 const char *root_default_user(const struct record *record)
@@ -152,6 +262,8 @@ const char *root_default_user(const struct record *record)
 int root_plan(const struct store *store, const struct record *record, const struct cgroup *cgroup,
               struct root_plan *plan, struct err *err)
 {
+    if (system_settings_check(&record->settings.system, &record->settings.mounts, err) < 0)
+        return -1;
     strv_add_all(&plan->layers, &record->image.layers);
     STRV_FOREACH (generation, &record->sealed)
         strv_format(&plan->sealed, "%s/upper", generation);
@@ -160,16 +272,14 @@ int root_plan(const struct store *store, const struct record *record, const stru
     plan->stage = record_path(record->id, NULL);
     plan->durable = record->persistent;
     plan_scaffold(store, record, &plan->scaffold);
-    plan_dev(&plan->root);
-    plan_proc(&plan->root);
+    if ((text_equal(record->image.id, IMAGE_HOST) && root_host_plan(store, plan, err) < 0) ||
+        plan_filesystems(&plan->root, &record->settings.system, err) < 0)
+        return -1;
     plan_sys(&plan->sys, cgroup);
-    mounts_dir(&plan->root, "tmp", 01777);
     if (record->settings.hardening.read_only) {
         mounts_rebind(&plan->root, "tmp", 0);
         mounts_rebind(&plan->root, WORKSPACE + 1, 0);
     }
-    if (text_equal(record->image.id, IMAGE_HOST) && root_host_plan(store, plan, err) < 0)
-        return -1;
     return root_alias_project(store, record, plan, err);
 }
 

@@ -2,7 +2,6 @@
  *
  * It is a link and no second mount, so that it follows every cover, nested mount and remount. */
 #include <fcntl.h>
-#include <string.h>
 #include <sys/mount.h>
 
 #include "cowfold/backend/root.h"
@@ -33,10 +32,7 @@ void root_alias(const struct record *record, struct root_plan *plan, const char 
         meets_mount(&mounts->volumes, mount_spec_parse_volume, path) ||
         meets_mount(&mounts->caches, mount_spec_parse_cache, path))
         return;
-    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
-        AUTO_FREE char *dir = string_copy_n(path + 1, (size_t)(slash - path) - 1);
-        mounts_dir(&plan->root, dir, 0755);
-    }
+    mounts_parents(&plan->root, path);
     mounts_link(&plan->root, path + 1, destination);
     /* Whatever the image or the sandbox has put there stays. */
     for (size_t i = first; i < plan->root.count; i++)

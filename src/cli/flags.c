@@ -117,6 +117,15 @@ static int parse_letters(struct parser *parser, const char *letters, struct err 
     return 0;
 }
 
+/* As in Docker, -h with a value is the host name, for a command that has one. */
+static bool asks_for_help(const struct parser *parser, const char *word)
+{
+    const char *next = *parser->word;
+    return text_equal(word, "--help") ||
+           (text_equal(word, "-h") &&
+            (!next || *next == '-' || !flags_find(parser->command, NULL, 'h')));
+}
+
 int flags_parse(const struct command *command, const struct strv *words, cJSON *options,
                 struct strv *operands, struct err *err)
 {
@@ -125,7 +134,7 @@ int flags_parse(const struct command *command, const struct strv *words, cJSON *
         const char *word = *parser.word++;
         if (text_equal(word, "--"))
             break;
-        if (text_equal(word, "--help") || text_equal(word, "-h")) {
+        if (asks_for_help(&parser, word)) {
             json_add_bool(options, "help", true);
             return 0;
         }

@@ -13,6 +13,7 @@
 #include "cowfold/client/mount_policy.h"
 #include "cowfold/git/git_files.h"
 #include "cowfold/spec/hide.h"
+#include "cowfold/spec/host_files.h"
 #include "cowfold/store/store.h"
 
 #define MOUNTS_MAX 64
@@ -70,6 +71,22 @@ static bool is_system(const char *path)
             return !*rest || system_paths[i].reach == REFUSE_TREE;
     }
     return false;
+}
+
+/* A file such as /etc/localtime, which every user of the host may read. */
+static bool is_public_file(const char *path)
+{
+    struct stat status;
+    if (!(path_within(path, "/etc") || path_within(path, "/usr")) || host_file_is_identity(path) ||
+        stat(path, &status) < 0 || !S_ISREG(status.st_mode) || !(status.st_mode & S_IROTH))
+        return false;
+    AUTO_FREE char *above = string_copy(path);
+    for (char *slash; (slash = strrchr(above, '/')) != above;) {
+        *slash = '\0';
+        if (stat(above, &status) < 0 || !(status.st_mode & S_IXOTH))
+            return false;
+    }
+    return true;
 }
 
 /* Resolves the links in as much of `path` as exists. */
@@ -219,7 +236,7 @@ static int resolve_source(struct mount_settings *mounts, char **source, enum mou
                        "'%s' is a socket, FIFO or device, which would reach into the host", path);
     if (check_private(mounts, path, mode == MODE_RW, err) < 0)
         return -1;
-    if (is_system(path))
+    if (is_system(path) && !(file_allowed && mode == MODE_RO && is_public_file(path)))
         return err_set(err, ERR_POLICY, NARROWER, "'%s' is a system %s", path,
                        S_ISDIR(status.st_mode) ? "directory" : "file");
     if (check_not_home(path, err) < 0)

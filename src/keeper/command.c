@@ -1,23 +1,39 @@
 #include "command.h"
 
-#include "cowfold/backend/root.h"
 #include <stdlib.h>
+
+#include "cowfold/backend/root.h"
+
+/* A list in which git lets the last setting of each key win. */
+#define GIT_SETTINGS "GIT_CONFIG_PARAMETERS"
+
+/* Each variable of `more` replaces its namesake, but git's settings are joined. */
+static void merge_environment(struct strv *env, const struct strv *more)
+{
+    const char *earlier = strv_lookup(env, GIT_SETTINGS);
+    const char *later = strv_lookup(more, GIT_SETTINGS);
+    AUTO_FREE char *joined = earlier && *earlier && later && *later
+                                 ? string_format(GIT_SETTINGS "=%s %s", earlier, later)
+                                 : NULL;
+    strv_put_all(env, more);
+    if (joined)
+        strv_put(env, joined);
+}
 
 static void build_environment(const struct keeper *keeper, const struct job *job, struct strv *env)
 {
     const struct record *record = keeper->record;
+    AUTO_STRV struct strv features = {0};
     strv_add(env, "PATH=" IMAGE_PATH);
-    strv_format(env, "HOSTNAME=%.*s", ROOT_HOSTNAME_LENGTH, record->id);
+    strv_format(env, "HOSTNAME=%s", root_hostname(record).text);
     if (job->terminal)
         strv_add(env, "TERM=xterm");
-    /* apt cannot switch to its own user where there is only one id. */
-    if (idmap_is_single(&keeper->store->map))
-        strv_add(env, "APT_CONFIG=/etc/cowfold-apt.conf");
-    strv_put_all(env, &record->image.env);
-    network_put_environment(keeper->network, env);
-    share_put_environment(workspace_shares(keeper->workspace), env);
-    strv_put_all(env, &record->settings.process.env);
-    strv_put_all(env, &job->env);
+    network_put_environment(keeper->network, &features);
+    share_put_environment(workspace_shares(keeper->workspace), &features);
+    merge_environment(env, &record->image.env);
+    merge_environment(env, &features);
+    merge_environment(env, &record->settings.process.env);
+    merge_environment(env, &job->env);
 }
 
 static char *choose_workdir(const struct record *record, const struct job *job)

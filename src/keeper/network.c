@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cowfold/backend/root.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
@@ -29,7 +30,6 @@ static const char *const trust_variables[] = {
     "AWS_CA_BUNDLE=" BUNDLE,
     "NODE_EXTRA_CA_CERTS=/" TRUST_DIR "/ca.pem",
     "DENO_CERT=/" TRUST_DIR "/ca.pem",
-    "APT_CONFIG=/" TRUST_DIR "/apt.conf",
     "SYSTEM_WGETRC=/" TRUST_DIR "/wgetrc",
 };
 
@@ -109,10 +109,9 @@ int network_open(struct network *network, struct err *err)
 
 void network_plan_files(const struct network *network, struct mount_list *scaffold)
 {
-    AUTO_FREE char *hosts =
-        string_format("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n127.0.1.1\t%.8s\n%s",
-                      network->record->id,
-                      network->inside.open ? GATEWAY_HOST_ADDRESS "\t" NET_HOST_NAME "\n" : "");
+    AUTO_FREE char *names = root_hosts(network->record);
+    AUTO_FREE char *hosts = string_format(
+        "%s%s", names, network->inside.open ? GATEWAY_HOST_ADDRESS "\t" NET_HOST_NAME "\n" : "");
     mounts_file(scaffold, "etc/hosts", hosts);
     mounts_file(scaffold, "etc/resolv.conf",
                 network->inside.open ? "nameserver " GATEWAY_ADDRESS "\n" : "");
@@ -122,7 +121,7 @@ void network_plan_files(const struct network *network, struct mount_list *scaffo
     mounts_dir(scaffold, TRUST_DIR, 0755);
     mounts_file(scaffold, TRUST_DIR "/ca.pem", network->certificate);
     mounts_file(scaffold, TRUST_DIR "/ca-bundle.pem", bundle);
-    mounts_file(scaffold, TRUST_DIR "/apt.conf", "Acquire::https::CAInfo \"" BUNDLE "\";\n");
+    root_add_apt_setting(scaffold, "authority", "Acquire::https::CAInfo \"" BUNDLE "\";\n");
     mounts_file(scaffold, TRUST_DIR "/wgetrc", "ca_certificate = " BUNDLE "\n");
 }
 

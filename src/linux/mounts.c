@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -48,6 +49,20 @@ static int fail(struct mount_failure *failure, const char *action, const char *o
     return -1;
 }
 
+static int open_target(int root, const struct mount_step *step, int flags)
+{
+    if (!step->follows)
+        return fd_open_beneath(root, step->target, flags, 0);
+    return fd_open_resolved(root, step->target, flags, 0, RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS);
+}
+
+static bool is_root(int root, int target)
+{
+    struct stat top, status;
+    return fstat(root, &top) < 0 || fstat(target, &status) < 0 ||
+           (status.st_dev == top.st_dev && status.st_ino == top.st_ino);
+}
+
 static int create(int root, const struct mount_step *step)
 {
     if (step->kind == MOUNT_FILE) {
@@ -59,7 +74,7 @@ static int create(int root, const struct mount_step *step)
     AUTO_CLOSE int parent = -1;
     if (slash) {
         *slash = '\0';
-        parent = fd_open_beneath(root, step->target, O_PATH | O_DIRECTORY, 0);
+        parent = open_target(root, step, O_PATH | O_DIRECTORY);
         *slash = '/';
         if (parent < 0)
             return -1;
@@ -85,7 +100,8 @@ static int tree_for(int root, int target, struct mount_step *step, int *lid)
     struct stat status;
     switch (step->kind) {
     case MOUNT_FILESYSTEM:
-        return mounts_new_filesystem(step->source, step->options, step->attributes);
+        return mounts_new_filesystem(step->source, (const char *const *)step->options.items,
+                                     step->attributes);
     case MOUNT_HOST:
         return fd_take(&step->tree);
     case MOUNT_REBIND:
@@ -101,9 +117,14 @@ static int tree_for(int root, int target, struct mount_step *step, int *lid)
 /* By descriptor: a name that was checked and then used could have come to mean something else. */
 static int mount_one(int root, struct mount_step *step, int *lid)
 {
-    AUTO_CLOSE int target = fd_open_beneath(root, step->target, O_PATH, 0);
+    AUTO_CLOSE int target = open_target(root, step, O_PATH);
     if (target < 0)
         return errno == ENOENT && step->kind >= MOUNT_REBIND ? 0 : -1;
+    /* The pivot counts on there being nothing on top of the root. */
+    if (step->follows && is_root(root, target)) {
+        errno = ELOOP;
+        return -1;
+    }
     AUTO_CLOSE int tree = tree_for(root, target, step, lid);
     return tree < 0 ? -1 : mounts_attach(tree, target);
 }

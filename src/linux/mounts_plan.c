@@ -1,5 +1,6 @@
 /* Listing the steps, in the parent. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "cowfold/linux/mounts.h"
 
@@ -18,6 +19,14 @@ void mounts_dir(struct mount_list *list, const char *target, mode_t mode)
     add(list, MOUNT_DIR, target, NULL)->mode = mode;
 }
 
+void mounts_parents(struct mount_list *list, const char *path)
+{
+    for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        AUTO_FREE char *dir = string_copy_n(path + 1, (size_t)(slash - path) - 1);
+        mounts_dir(list, dir, 0755);
+    }
+}
+
 void mounts_file(struct mount_list *list, const char *target, const char *text)
 {
     add(list, MOUNT_FILE, target, text)->mode = 0644;
@@ -33,7 +42,7 @@ void mounts_filesystem(struct mount_list *list, const char *target, const char *
 {
     struct mount_step *step = add(list, MOUNT_FILESYSTEM, target, type);
     step->attributes = attributes;
-    step->options = options;
+    strv_add_array(&step->options, options);
 }
 
 void mounts_host(struct mount_list *list, const char *target, const char *source,
@@ -57,6 +66,7 @@ static void list_done(struct mount_list *list)
     for (size_t i = 0; i < list->count; i++) {
         free(list->steps[i].target);
         free(list->steps[i].source);
+        strv_done(&list->steps[i].options);
     }
     free(list->steps);
 }

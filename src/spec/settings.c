@@ -130,6 +130,7 @@ const struct settings_group settings_groups[] = {
     {GROUP_LIMITS, "Limits", limit_args, offsetof(struct settings, limits)},
     {GROUP_HARDENING, "Hardening", hardening_args, offsetof(struct settings, hardening)},
     {GROUP_MOUNTS, "Files", mount_settings_args, offsetof(struct settings, mounts)},
+    {GROUP_SYSTEM, "System", system_settings_args, offsetof(struct settings, system)},
     {GROUP_NETWORK, "Network", net_settings_args, offsetof(struct settings, network)},
     {GROUP_LIFE, "Life", life_args, offsetof(struct settings, life)},
     {GROUP_PULL, "Images", pull_settings_args, offsetof(struct settings, pull)},

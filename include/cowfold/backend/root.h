@@ -5,11 +5,22 @@
 #include "cowfold/linux/mounts.h"
 #include "cowfold/store/record.h"
 
-#define ROOT_HOSTNAME_LENGTH 8 /* the start of the id */
+/* --hostname, or else the start of the id. Allocates nothing. */
+struct root_hostname {
+    char text[65];
+};
+struct root_hostname root_hostname(const struct record *record);
+
+/* The lines of /etc/hosts that do not depend on the network. */
+char *root_hosts(const struct record *record);
 
 /* The layers, the generated layer, and /proc, /sys and /dev. */
 int root_plan(const struct store *store, const struct record *record, const struct cgroup *cgroup,
               struct root_plan *plan, struct err *err);
+
+/* Gives apt, if the image has it, a file of settings. It reads them beside the image's and those of
+ * every other feature, as it would not a file that APT_CONFIG names. */
+void root_add_apt_setting(struct mount_list *scaffold, const char *name, const char *text);
 
 /* Makes the plan's upper and work directories, unless they exist. */
 int root_make_dirs(const struct store *store, const struct root_plan *plan, struct err *err);

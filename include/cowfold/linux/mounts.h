@@ -1,5 +1,5 @@
 /* A sandbox's root as a plan: the parent lists the steps, and the cloned child walks them without
- * allocating. Targets are relative to the root, and no step follows a link. */
+ * allocating. Targets are relative to the root, and no step follows a link unless it says so. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,9 +24,10 @@ struct mount_step {
     enum mount_kind kind;
     char *target;
     char *source;
-    const char *const *options; /* static key, value, ..., NULL */
-    unsigned attributes;        /* MOUNT_ATTR_* */
+    struct strv options; /* key, value, ... */
+    unsigned attributes; /* MOUNT_ATTR_* */
     mode_t mode;
+    bool follows;  /* links on the way are followed, as the sandbox would */
     bool optional; /* the walk goes on if it fails */
     int tree;      /* the child's descriptor for a MOUNT_HOST */
 };
@@ -52,6 +53,7 @@ void root_plan_done(struct root_plan *plan);
 
 /* Each appends a step, copying its strings. */
 void mounts_dir(struct mount_list *list, const char *target, mode_t mode);
+void mounts_parents(struct mount_list *list, const char *path); /* above an absolute path */
 void mounts_file(struct mount_list *list, const char *target, const char *text);
 void mounts_link(struct mount_list *list, const char *target, const char *destination);
 void mounts_filesystem(struct mount_list *list, const char *target, const char *type,

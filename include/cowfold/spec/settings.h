@@ -6,6 +6,7 @@
 #include "cowfold/spec/mount_settings.h"
 #include "cowfold/spec/net_settings.h"
 #include "cowfold/spec/pull_settings.h"
+#include "cowfold/spec/system_settings.h"
 
 #define WORKSPACE "/workspace"
 #define SETTINGS_SYSTEM_FILE "/etc/cowfold/config.json"
@@ -78,6 +79,7 @@ struct settings {
     struct limit_settings limits;
     struct hardening_settings hardening;
     struct mount_settings mounts;
+    struct system_settings system;
     struct net_settings network;
     struct life_settings life;
     struct pull_settings pull;
@@ -98,9 +100,10 @@ enum settings_group_bit {
     GROUP_PULL = 1 << 8,
     GROUP_SERVER = 1 << 9,
     GROUP_GENERAL = 1 << 10,
+    GROUP_SYSTEM = 1 << 11,
     /* What a sandbox is made from, and its record keeps. */
-    GROUPS_SANDBOX =
-        GROUP_PROCESS | GROUP_LIMITS | GROUP_HARDENING | GROUP_MOUNTS | GROUP_NETWORK | GROUP_LIFE,
+    GROUPS_SANDBOX = GROUP_PROCESS | GROUP_LIMITS | GROUP_HARDENING | GROUP_MOUNTS | GROUP_SYSTEM |
+                     GROUP_NETWORK | GROUP_LIFE,
 };
 
 struct settings_group {

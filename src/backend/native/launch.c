@@ -90,7 +90,8 @@ __attribute__((noreturn)) static void child_run(const struct launch *launch, int
     if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0 ||
         mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         child_fail(control, "make", "the mount, IPC and UTS namespaces");
-    if (sethostname(launch->record->id, ROOT_HOSTNAME_LENGTH) < 0)
+    const struct root_hostname name = root_hostname(launch->record);
+    if (sethostname(name.text, strlen(name.text)) < 0)
         child_fail(control, "set", "the host name");
     if (privileges_unbound(~PRIVILEGES_INIT) < 0)
         child_fail(control, "drop", "capabilities");

@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from harness import as_identity
+from harness import as_identity, every_identity
 from harness.internet import SERVER
 from harness.network import serve_repository
 
@@ -18,15 +18,18 @@ pytestmark = pytest.mark.images()
 
 # Where TLS passes through, a client is told of the test's certificate. Where the gateway ends it,
 # the client is told nothing.
-PASSED_THROUGH = ["--allow", "example.test", *(f"--env={name}=/tmp/internet.pem" for name in (
-    "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "NPM_CONFIG_CAFILE", "PIP_CERT"))]
+TOLD = [f"--env={name}=/tmp/internet.pem" for name in (
+    "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS", "NPM_CONFIG_CAFILE", "PIP_CERT")]
+PUBLIC = ["--network", "public", *TOLD]
+PASSED_THROUGH = ["--allow", "example.test", *TOLD]
 ENDED = ["--allow", "https://example.test/", "--allow-methods", "GET,POST"]
-both_ways = pytest.mark.parametrize("options", [PASSED_THROUGH, ENDED], ids=["passed", "ended"])
+every_rule = pytest.mark.parametrize("options", [PUBLIC, PASSED_THROUGH, ENDED],
+                                     ids=["public", "passed", "ended"])
 
 
 @pytest.mark.guest
 @as_identity("user")
-@both_ways
+@every_rule
 def test_git_over_https(box, internet, tmp_path, options):
     serve_repository(internet.web("example.test"), tmp_path)
     assert box(*options).sh("git clone -q https://example.test/repo.git; cat repo/a") == "2\n"
@@ -50,8 +53,8 @@ def test_git_over_ssh(box, internet, machine, tmp_path):
         input=key.read_bytes()) == "2\n"
 
 
-@both_ways
-@as_identity("root", "user")
+@every_rule
+@every_identity
 def test_pip(box, internet, options):
     wheel = io.BytesIO()
     with zipfile.ZipFile(wheel, "w") as archive:
@@ -68,8 +71,8 @@ def test_pip(box, internet, options):
                             "-i https://example.test/simple tiny; python3 tiny.py") == "from pip\n"
 
 
-@both_ways
-@as_identity("root", "user")
+@every_rule
+@every_identity
 def test_npm_and_node_s_fetch(box, internet, options):
     packed = io.BytesIO()
     manifest = {"name": "@scope/tiny", "version": "1.0.0"}
@@ -111,13 +114,20 @@ def use_repository(site):
 
 
 @pytest.mark.images("debian")
-@pytest.mark.parametrize("site, rule", [("http://deb.debian.org", "@apt"),
-                                        ("https://example.test", "https://example.test/")])
-@as_identity("root", "user")
-def test_apt(box, internet, tmp_path, site, rule):
+@pytest.mark.parametrize("site, options", [
+    ("http://deb.debian.org", ["--allow", "@apt"]),
+    ("http://example.test", PUBLIC),
+    ("https://example.test", PASSED_THROUGH),
+    ("https://example.test", ENDED),
+], ids=["preset", "public", "passed", "ended"])
+@every_identity
+def test_apt(box, internet, tmp_path, site, options):
     serve_package(internet, tmp_path, "tiny", "echo from apt")
-    result = box("--allow", rule, image="debian").run(
-        use_repository(site) + "(apt-get update && apt-get install -y tiny) >&2; tiny")
+    # The user's own APT_CONFIG takes nothing away from what cowfold tells apt.
+    own = 'Acquire::https::CAInfo "/tmp/internet.pem";' if options is PASSED_THROUGH else ""
+    result = box(*options, "-e", "APT_CONFIG=/tmp/own", image="debian").run(
+        f"echo '{own}' >/tmp/own; " + use_repository(site) +
+        "(apt-get update && apt-get install -y tiny) >&2; tiny")
     assert result.stdout == "from apt\n" and "denied" not in result.stderr
 
 
