@@ -1,23 +1,35 @@
 #include "net_namespace.h"
 
+#include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <linux/sockios.h>
 #include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
+#include "cowfold/base/log.h"
 #include "cowfold/linux/namespace.h"
 #include "cowfold/linux/netlink.h"
 #include "cowfold/linux/tcp.h"
 
 #define NAMESPACE_HINT "Remove some sandboxes, or raise the sysctl user.max_net_namespaces."
+#define SYSCTLS "/proc/sys/net/ipv4/"
+#define GID_MAP_MAX 65536
+#define PING_GROUP_MAX 0x7fffffffUL /* older kernels refuse more */
 
 struct making {
     struct backend_network *network;
     int namespace;
     int netfilter;
+    int ping_groups; /* the sysctl */
+    struct buf gid_map;
 };
 
 static int add_rule(struct making *making, const struct netlink_batch *rule)
@@ -26,11 +38,7 @@ static int add_rule(struct making *making, const struct netlink_batch *rule)
      * transaction. */
     if (making->netfilter < 0)
         making->netfilter = netlink_open(NETLINK_NETFILTER);
-    if (making->netfilter >= 0 && netlink_apply(making->netfilter, rule) == 0)
-        return 0;
-    /* Answers that are still unread would be taken for those of the next rule. */
-    fd_close(&making->netfilter);
-    return -1;
+    return making->netfilter < 0 ? -1 : netlink_apply(making->netfilter, rule);
 }
 
 static int capture(struct making *making, int routes, const struct address *own, int *listener,
@@ -75,6 +83,56 @@ static int unshare_network(struct err *err)
     return 0;
 }
 
+/* As in Docker, every user may listen on a low port and ping. A host that keeps /proc/sys from us,
+ * as some containers do, goes without. */
+static int open_privileges(struct making *making, struct err *err)
+{
+    if (fd_write_attribute(AT_FDCWD, SYSCTLS "ip_unprivileged_port_start", "0") == 0 &&
+        (making->ping_groups = open(SYSCTLS "ping_group_range", O_WRONLY | O_CLOEXEC)) >= 0)
+        return file_read(AT_FDCWD, "/proc/self/gid_map", GID_MAP_MAX, &making->gid_map, err);
+    bool kept_from_us = errno == EROFS || errno == EACCES;
+    err_errno(err, NULL, "cannot let the sandbox's users ping and listen on low ports");
+    if (kept_from_us)
+        log_err(err);
+    return kept_from_us ? 0 : -1;
+}
+
+/* Runs outside. The kernel keeps one range of the host's ids, and the sandbox's need not be in the
+ * same order as those, so no range that is written inside is sure to hold them all. */
+static int allow_ping(const struct making *making, struct err *err)
+{
+    unsigned long low = PING_GROUP_MAX;
+    unsigned long high = 0;
+    if (making->ping_groups < 0)
+        return 0;
+    /* Each line holds the first id inside, the first outside, and a count. */
+    for (char *at = making->gid_map.data; *at == ' ' || isdigit((unsigned char)*at); at++) {
+        strtoul(at, &at, 10);
+        unsigned long first = strtoul(at, &at, 10);
+        unsigned long last = first + strtoul(at, &at, 10) - 1;
+        low = MIN(low, first);
+        high = MAX(high, last);
+    }
+    if (dprintf(making->ping_groups, "%lu %lu", low, MIN(high, PING_GROUP_MAX)) < 0)
+        return err_errno(err, NULL, "cannot let the sandbox's users ping");
+    return 0;
+}
+
+/* eth0 is only for show, so a kernel without veth has the address on loopback. */
+static int add_address(int routes, struct err *err)
+{
+    const struct netlink_batch *address = &netlink_interface_address;
+    if (netlink_apply(routes, &netlink_interface) < 0) {
+        if (errno != EOPNOTSUPP)
+            return err_errno(err, "Use --network none.", "cannot make the sandbox's eth0");
+        log_line(LOG_INFO, "the sandbox has no eth0, since the kernel has no veth");
+        address = &netlink_loopback_address;
+    }
+    if (netlink_apply(routes, address) < 0)
+        return err_errno(err, "Use --network none.", "cannot give the sandbox an address");
+    return 0;
+}
+
 /* Runs in the sandbox's user namespace. */
 static int set_up_inside(void *opaque, struct err *err)
 {
@@ -86,11 +144,14 @@ static int set_up_inside(void *opaque, struct err *err)
     if (routes < 0 || (making->namespace = ioctl(routes, SIOCGSKNS)) < 0 ||
         netlink_apply(routes, &netlink_loopback) < 0)
         return err_errno(err, NULL, "cannot bring up the sandbox's loopback");
+    if (open_privileges(making, err) < 0)
+        return -1;
     if (!network->open)
         return 0;
     struct address own;
     address_parse(GATEWAY_ADDRESS, &own);
-    if (capture(making, routes, &own, &network->sockets[GATEWAY_LISTENER], err) < 0)
+    if (add_address(routes, err) < 0 ||
+        capture(making, routes, &own, &network->sockets[GATEWAY_LISTENER], err) < 0)
         return -1;
     network->sockets[GATEWAY_LOOKUPS] = open_name_server(&own);
     if (network->sockets[GATEWAY_LOOKUPS] < 0)
@@ -101,10 +162,19 @@ static int set_up_inside(void *opaque, struct err *err)
     return capture(making, routes, &own, &network->sockets[GATEWAY_LISTENER_V6], err);
 }
 
+static void making_done(struct making *making)
+{
+    fd_close(&making->namespace);
+    fd_close(&making->ping_groups);
+    buf_done(&making->gid_map);
+}
+
 int net_namespace_create(int user_namespace, struct backend_network *network, struct err *err)
 {
-    struct making making = {network, .namespace = -1, .netfilter = -1};
-    if (namespace_call(user_namespace, CLONE_NEWUSER, set_up_inside, &making, err) < 0)
-        fd_close(&making.namespace);
-    return making.namespace;
+    AUTO(making_done)
+    struct making making = {network, .namespace = -1, .netfilter = -1, .ping_groups = -1};
+    if (namespace_call(user_namespace, CLONE_NEWUSER, set_up_inside, &making, err) < 0 ||
+        allow_ping(&making, err) < 0)
+        return -1;
+    return fd_take(&making.namespace);
 }

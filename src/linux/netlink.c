@@ -18,6 +18,10 @@ int netlink_apply(int socket, const struct netlink_batch *batch)
     if (send(socket, batch->bytes, batch->length, 0) < 0 ||
         recv(socket, &reply, sizeof reply, MSG_DONTWAIT) < 0)
         return -1;
-    errno = reply.header.nlmsg_type == NLMSG_ERROR ? -reply.verdict.error : EPROTO;
-    return errno ? -1 : 0;
+    int failure = reply.header.nlmsg_type == NLMSG_ERROR ? -reply.verdict.error : EPROTO;
+    /* The answers to later messages would be taken for those of the next batch. */
+    while (failure && recv(socket, &reply, sizeof reply, MSG_DONTWAIT) > 0)
+        continue;
+    errno = failure;
+    return failure ? -1 : 0;
 }

@@ -4,11 +4,16 @@
  * In the languages of ip and nft, for IPv4:
  *
  *   ip link set lo up
- *   ip address add OWN/32 dev lo; ip route add default dev lo src OWN congctl reno
+ *   ip link add eth0 up mtu 1279 type veth peer name peer0 mtu 1279; ip link set peer0 up
+ *   ip address add OWN/32 dev eth0; ip route add default via HOST dev eth0 onlink
+ *   ip route add default dev lo table local src OWN congctl reno
  *   table ip cowfold { chain tproxy { type filter hook prerouting priority -100;
  *       meta l4proto tcp ip daddr != 127.0.0.0/8 ip daddr != OWN tproxy to OWN:PORT } }
  *
  * or, in place of that chain, one of type nat on the output hook, with dnat for tproxy.
+ *
+ * eth0 and its route are there for programs to find. No packet takes them, because the local table
+ * is asked first.
  */
 #include <arpa/inet.h>
 #include <libmnl/libmnl.h>
@@ -26,6 +31,7 @@
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/rtnetlink.h>
+#include <linux/veth.h>
 
 #include "cowfold/linux/tcp.h"
 #include "cowfold/spec/gateway_address.h"
@@ -34,6 +40,9 @@
 #define PRIORITY (-100)
 #define BATCH_SIZE 2048
 #define LOOPBACK_INDEX 1
+#define INTERFACE_INDEX 2
+#define PEER_INDEX 3
+#define INTERFACE_MTU 1279 /* too small for IPv6, which is much of a link's cost */
 #define CREATE (NLM_F_CREATE | NLM_F_EXCL)
 
 /* A way to bring a connection to the gateway's address and port. */
@@ -83,38 +92,93 @@ static struct nlmsghdr *start_routing(struct batch *batch, uint16_t type, uint16
     return header;
 }
 
-static void raise_loopback(struct batch *batch)
+static void put_link(struct nlmsghdr *header, int index, unsigned flags)
+{
+    struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof *link);
+    *link = (struct ifinfomsg){.ifi_index = index, .ifi_flags = flags, .ifi_change = flags};
+}
+
+static void raise_link(struct batch *batch, int index)
 {
     struct nlmsghdr *header = start_routing(batch, RTM_NEWLINK, NLM_F_ACK);
-    struct ifinfomsg *link = mnl_nlmsg_put_extra_header(header, sizeof *link);
-    *link =
-        (struct ifinfomsg){.ifi_index = LOOPBACK_INDEX, .ifi_flags = IFF_UP, .ifi_change = IFF_UP};
+    put_link(header, index, IFF_UP);
     batch->length += header->nlmsg_len;
 }
 
-static void add_address(struct batch *batch)
+static void raise_loopback(struct batch *batch)
 {
-    struct nlmsghdr *header = start_routing(batch, RTM_NEWADDR, CREATE);
+    raise_link(batch, LOOPBACK_INDEX);
+}
+
+/* Unless told, the kernel makes a queue for each processor. */
+static void put_new_link(struct nlmsghdr *header, int index, unsigned flags, const char *name)
+{
+    put_link(header, index, flags);
+    mnl_attr_put_strz(header, IFLA_IFNAME, name);
+    mnl_attr_put_u32(header, IFLA_MTU, INTERFACE_MTU);
+    mnl_attr_put_u32(header, IFLA_NUM_TX_QUEUES, 1);
+    mnl_attr_put_u32(header, IFLA_NUM_RX_QUEUES, 1);
+}
+
+static void add_address(struct batch *batch, unsigned index, uint16_t flags)
+{
+    struct nlmsghdr *header = start_routing(batch, RTM_NEWADDR, CREATE | flags);
     struct ifaddrmsg *added = mnl_nlmsg_put_extra_header(header, sizeof *added);
-    *added =
-        (struct ifaddrmsg){.ifa_family = AF_INET, .ifa_prefixlen = 32, .ifa_index = LOOPBACK_INDEX};
+    *added = (struct ifaddrmsg){.ifa_family = AF_INET, .ifa_prefixlen = 32, .ifa_index = index};
     mnl_attr_put(header, IFA_LOCAL, batch->own_length, batch->own);
     batch->length += header->nlmsg_len;
 }
 
+static struct nlmsghdr *start_default_route(struct batch *batch, struct rtmsg route, uint32_t index)
+{
+    struct nlmsghdr *header = start_routing(batch, RTM_NEWROUTE, CREATE | NLM_F_ACK);
+    route.rtm_family = batch->family;
+    route.rtm_protocol = RTPROT_BOOT;
+    *(struct rtmsg *)mnl_nlmsg_put_extra_header(header, sizeof route) = route;
+    mnl_attr_put_u32(header, RTA_OIF, index);
+    return header;
+}
+
+static void add_interface(struct batch *batch)
+{
+    struct nlmsghdr *header = start_routing(batch, RTM_NEWLINK, CREATE);
+    put_new_link(header, INTERFACE_INDEX, IFF_UP, "eth0");
+    struct nlattr *info = mnl_attr_nest_start(header, IFLA_LINKINFO);
+    mnl_attr_put_strz(header, IFLA_INFO_KIND, "veth");
+    struct nlattr *data = mnl_attr_nest_start(header, IFLA_INFO_DATA);
+    struct nlattr *peer = mnl_attr_nest_start(header, VETH_INFO_PEER);
+    put_new_link(header, PEER_INDEX, 0, "peer0");
+    mnl_attr_nest_end(header, peer);
+    mnl_attr_nest_end(header, data);
+    mnl_attr_nest_end(header, info);
+    batch->length += header->nlmsg_len;
+    /* Programs pass over a link whose other end is down. */
+    raise_link(batch, PEER_INDEX);
+}
+
+static void address_interface(struct batch *batch)
+{
+    add_address(batch, INTERFACE_INDEX, 0);
+    const struct rtmsg route = {
+        .rtm_table = RT_TABLE_MAIN, .rtm_type = RTN_UNICAST, .rtm_flags = RTNH_F_ONLINK};
+    struct nlmsghdr *header = start_default_route(batch, route, INTERFACE_INDEX);
+    mnl_attr_put_u32(header, RTA_GATEWAY, inet_addr(GATEWAY_HOST_ADDRESS));
+    batch->length += header->nlmsg_len;
+}
+
+static void address_loopback(struct batch *batch)
+{
+    add_address(batch, LOOPBACK_INDEX, NLM_F_ACK);
+}
+
 static void route_to_loopback(struct batch *batch)
 {
-    if (batch->family == AF_INET)
-        add_address(batch);
-    struct nlmsghdr *header = start_routing(batch, RTM_NEWROUTE, CREATE | NLM_F_ACK);
-    struct rtmsg *route = mnl_nlmsg_put_extra_header(header, sizeof *route);
     /* IPv6 makes any other route through loopback an unreachable one. */
-    *route = (struct rtmsg){.rtm_family = batch->family,
-                            .rtm_table = RT_TABLE_MAIN,
-                            .rtm_protocol = RTPROT_BOOT,
-                            .rtm_scope = RT_SCOPE_LINK,
-                            .rtm_type = batch->family == AF_INET ? RTN_UNICAST : RTN_LOCAL};
-    mnl_attr_put_u32(header, RTA_OIF, LOOPBACK_INDEX);
+    bool v4 = batch->family == AF_INET;
+    const struct rtmsg route = {.rtm_table = v4 ? RT_TABLE_LOCAL : RT_TABLE_MAIN,
+                                .rtm_scope = RT_SCOPE_LINK,
+                                .rtm_type = v4 ? RTN_UNICAST : RTN_LOCAL};
+    struct nlmsghdr *header = start_default_route(batch, route, LOOPBACK_INDEX);
     mnl_attr_put(header, RTA_PREFSRC, batch->own_length, batch->own);
     struct nlattr *metrics = mnl_attr_nest_start(header, RTA_METRICS);
     mnl_attr_put_strz(header, RTAX_CC_ALGO, TCP_LOOPBACK_CONGESTION);
@@ -248,6 +312,13 @@ static void print_batch(void (*build)(struct batch *batch), uint8_t family)
     printf("\"}");
 }
 
+static void print_named(const char *name, void (*build)(struct batch *batch))
+{
+    printf("const struct netlink_batch %s = ", name);
+    print_batch(build, AF_INET);
+    printf(";\n");
+}
+
 static void print_capture(const char *name, uint8_t family)
 {
     printf("const struct netlink_capture %s = {", name);
@@ -261,12 +332,14 @@ static void print_capture(const char *name, uint8_t family)
 
 int main(void)
 {
-    printf("#include \"cowfold/linux/netlink.h\"\n"
-           "_Static_assert(__BYTE_ORDER__ == %d, \"cannot cross-compile to another byte order\");\n"
-           "const struct netlink_batch netlink_loopback = ",
-           __BYTE_ORDER__);
-    print_batch(raise_loopback, AF_INET);
-    printf(";\n");
+    printf(
+        "#include \"cowfold/linux/netlink.h\"\n"
+        "_Static_assert(__BYTE_ORDER__ == %d, \"cannot cross-compile to another byte order\");\n",
+        __BYTE_ORDER__);
+    print_named("netlink_loopback", raise_loopback);
+    print_named("netlink_interface", add_interface);
+    print_named("netlink_interface_address", address_interface);
+    print_named("netlink_loopback_address", address_loopback);
     print_capture("netlink_capture_v4", AF_INET);
     print_capture("netlink_capture_v6", AF_INET6);
     return fflush(stdout) != 0;

@@ -18,10 +18,19 @@ struct netlink_batch {
 /* Brings loopback up. */
 extern const struct netlink_batch netlink_loopback;
 
+/* Makes eth0, since many programs look for a link besides loopback. It is one end of a veth pair:
+ * every kernel that runs containers has those, whereas loading dummy or ifb can add links to the
+ * host, and a bridge is slow to destroy. */
+extern const struct netlink_batch netlink_interface;
+
+/* Either gives the sandbox the gateway's IPv4 address. */
+extern const struct netlink_batch netlink_interface_address;
+extern const struct netlink_batch netlink_loopback_address;
+
 struct netlink_capture {
-    /* Routes every address of the family to loopback, and gives that the gateway's address. */
+    /* Routes every address of the family to loopback. The sandbox must have its address. */
     struct netlink_batch route;
-    /* Either brings each TCP connection that is not to that address or to localhost to the
+    /* Either brings each TCP connection that is not to the gateway's address or to localhost to the
      * gateway's port. Closing its socket soon after can wait many milliseconds for the kernel. */
     struct netlink_batch divert;    /* by TPROXY, which needs a transparent listener */
     struct netlink_batch translate; /* by NAT, which tracks connections and so is slower */

@@ -1,6 +1,6 @@
 /* What a keeper and its cowfold-gateway agree on.
  *
- * The sandbox has no link but loopback. One nftables rule brings every TCP connection that would
+ * No link leads out of the sandbox. One nftables rule brings every TCP connection that would
  * leave to a listener on port 53 of the sandbox's own address, where its resolver is too. The
  * keeper makes those sockets inside, and the gateway serves them from the host's network.
  *

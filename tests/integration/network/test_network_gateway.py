@@ -164,6 +164,14 @@ def test_connections_are_tracked_only_on_a_host_without_tproxy(box, internet, la
     assert (int(tracked) > 0) == bool(lack) and denied.connections == 0
 
 
+def test_a_host_without_veth_has_the_address_on_loopback(box, internet):
+    internet.web("example.test")
+    size_of_the_request_for_a_pair = 176
+    sandbox = box(preexec_fn=lambda: remove_call(
+        "sendto", {2: size_of_the_request_for_a_pair}, errno.EOPNOTSUPP))
+    assert sandbox.sh("ls /sys/class/net; curl -fsS example.test") == "lo\nok"
+
+
 def test_a_host_without_nftables_is_told_so_and_none_still_works(cowfold):
     message = cowfold.refuse("run", "host", "true", expect=125, preexec_fn=remove_nftables)
     assert "nftables" in message and "--network none" in message
