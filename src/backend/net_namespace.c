@@ -72,17 +72,6 @@ static int open_name_server(const struct address *own)
     return fd < 0 || bind(fd, (struct sockaddr *)&local, length) < 0 ? -1 : fd_take(&fd);
 }
 
-static int unshare_network(struct err *err)
-{
-    for (int tries = 1; unshare(CLONE_NEWNET) < 0; tries++) {
-        if (errno != ENOSPC || tries == NAMESPACE_TRIES)
-            return err_errno(err, errno == EPERM ? idmap_restriction_hint() : NAMESPACE_HINT,
-                             "cannot make the sandbox's network namespace");
-        usleep(NAMESPACE_PAUSE);
-    }
-    return 0;
-}
-
 /* As in Docker, every user may listen on a low port and ping. A host that keeps /proc/sys from us,
  * as some containers do, goes without. */
 static int open_privileges(struct making *making, struct err *err)
@@ -138,11 +127,10 @@ static int set_up_inside(void *opaque, struct err *err)
 {
     struct making *making = opaque;
     struct backend_network *network = making->network;
-    if (unshare_network(err) < 0)
-        return -1;
+    if (setns(making->namespace, CLONE_NEWNET) < 0)
+        return err_errno(err, NULL, "cannot join the sandbox's network namespace");
     AUTO_CLOSE int routes = netlink_open(NETLINK_ROUTE);
-    if (routes < 0 || (making->namespace = ioctl(routes, SIOCGSKNS)) < 0 ||
-        netlink_apply(routes, &netlink_loopback) < 0)
+    if (routes < 0 || netlink_apply(routes, &netlink_loopback) < 0)
         return err_errno(err, NULL, "cannot bring up the sandbox's loopback");
     if (open_privileges(making, err) < 0)
         return -1;
@@ -164,17 +152,39 @@ static int set_up_inside(void *opaque, struct err *err)
 
 static void making_done(struct making *making)
 {
-    fd_close(&making->namespace);
     fd_close(&making->ping_groups);
     buf_done(&making->gid_map);
 }
 
-int net_namespace_create(int user_namespace, struct backend_network *network, struct err *err)
+int net_namespace_set_up(int user_namespace, int namespace, struct backend_network *network,
+                         struct err *err)
 {
     AUTO(making_done)
-    struct making making = {network, .namespace = -1, .netfilter = -1, .ping_groups = -1};
-    if (namespace_call(user_namespace, CLONE_NEWUSER, set_up_inside, &making, err) < 0 ||
-        allow_ping(&making, err) < 0)
+    struct making making = {network, namespace, .netfilter = -1, .ping_groups = -1};
+    if (namespace_call(user_namespace, CLONE_NEWUSER, set_up_inside, &making, err) < 0)
         return -1;
-    return fd_take(&making.namespace);
+    return allow_ping(&making, err);
+}
+
+/* Runs in the sandbox's user namespace. */
+static int unshare_network(void *namespace, struct err *err)
+{
+    for (int tries = 1; unshare(CLONE_NEWNET) < 0; tries++) {
+        if (errno != ENOSPC || tries == NAMESPACE_TRIES)
+            return err_errno(err, errno == EPERM ? idmap_restriction_hint() : NAMESPACE_HINT,
+                             "cannot make the sandbox's network namespace");
+        usleep(NAMESPACE_PAUSE);
+    }
+    AUTO_CLOSE int inside = netlink_open(NETLINK_ROUTE);
+    if (inside < 0 || (*(int *)namespace = ioctl(inside, SIOCGSKNS)) < 0)
+        return err_errno(err, NULL, "cannot open the sandbox's network namespace");
+    return 0;
+}
+
+int net_namespace_create(int user_namespace, struct err *err)
+{
+    int namespace = -1;
+    if (namespace_call(user_namespace, CLONE_NEWUSER, unshare_network, &namespace, err) < 0)
+        fd_close(&namespace);
+    return namespace;
 }

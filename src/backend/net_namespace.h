@@ -3,5 +3,10 @@
 
 #include "cowfold/backend/backend.h"
 
-/* Makes one that `user_namespace` owns, fills network->sockets, and returns its descriptor. */
-int net_namespace_create(int user_namespace, struct backend_network *network, struct err *err);
+/* Makes an empty one that `user_namespace` owns, and returns its descriptor. */
+int net_namespace_create(int user_namespace, struct err *err);
+
+/* Gives it links, routes and rules, and fills network->sockets. Init may join it meanwhile, but no
+ * command may start. */
+int net_namespace_set_up(int user_namespace, int namespace, struct backend_network *network,
+                         struct err *err);

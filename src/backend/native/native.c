@@ -64,7 +64,7 @@ static int make_cgroups(const struct backend_setup *setup, struct err *err)
     return cgroup_create(setup->cgroup, &limits, setup->store->map.uids.items[0].outside, err);
 }
 
-/* We make the network, which is slow, while init builds the root. */
+/* We make the network, which is slow, while init builds the root and then starts. */
 static int launch_first(struct native *native, const struct launch *launch,
                         struct backend_network *network, struct err *err)
 {
@@ -78,7 +78,9 @@ static int launch_first(struct native *native, const struct launch *launch,
         (!unified && make_cgroups(&native->setup, err) < 0) ||
         root_make_dirs(launch->store, launch->plan, err) < 0 ||
         launch_release(&native->init, err) < 0 ||
-        (native->net_namespace = net_namespace_create(native->user_namespace, network, err)) < 0)
+        (native->net_namespace = net_namespace_create(native->user_namespace, err)) < 0 ||
+        launch_connect(launch, native->net_namespace, &native->init, err) < 0 ||
+        net_namespace_set_up(native->user_namespace, native->net_namespace, network, err) < 0)
         return -1;
     return cpu_affinity_end(&apart) < 0 ? err_errno(err, NULL, "cannot give init its processors")
                                         : 0;
@@ -89,9 +91,10 @@ static int launch_again(struct native *native, const struct launch *launch, stru
     /* A volatile overlay leaves a mark there which forbids mounting it again. */
     if (remove_tree(&native->backend, launch->plan->work, err) < 0 ||
         launch_clone(launch, &native->init, err) < 0 ||
-        root_make_dirs(launch->store, launch->plan, err) < 0)
+        root_make_dirs(launch->store, launch->plan, err) < 0 ||
+        launch_release(&native->init, err) < 0)
         return -1;
-    return launch_release(&native->init, err);
+    return launch_connect(launch, native->net_namespace, &native->init, err);
 }
 
 static int begin_boot(struct backend *backend, struct root_plan *plan,
@@ -107,10 +110,8 @@ static int begin_boot(struct backend *backend, struct root_plan *plan,
         .open_files = native->setup.open_files,
         .user_namespace = native->user_namespace,
     };
-    if (native->user_namespace < 0 ? launch_first(native, &launch, network, err) < 0
-                                   : launch_again(native, &launch, err) < 0)
-        return -1;
-    return launch_connect(&launch, native->net_namespace, &native->init, err);
+    return native->user_namespace < 0 ? launch_first(native, &launch, network, err)
+                                      : launch_again(native, &launch, err);
 }
 
 static int protect_root(void *unused, struct err *err)
