@@ -230,8 +230,9 @@ int job_report_settle(struct job_report *job_report, const struct job_result *re
         return -1;
     if (exit_code != 0 || asked->apply.count == 0)
         return 0;
+    job_report->unapplied = !stopped || apply(job_report, err) < 0;
     if (!stopped)
         return err_set(err, ERR_SYSTEM, "Run the job again, and let it finish.",
                        "nothing was applied, because the job is not known to have stopped");
-    return apply(job_report, err);
+    return job_report->unapplied ? -1 : 0;
 }

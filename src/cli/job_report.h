@@ -33,6 +33,7 @@ struct job_report {
     struct strv lasting; /* the mounts in /tmp, which are no scratch space */
     int files;           /* see job_note_files */
     int64_t started;
+    bool unapplied; /* the job succeeded, but not all that --apply names reached the host */
 };
 
 #define AUTO_JOB_REPORT(name)                                                                      \

@@ -101,12 +101,10 @@ static int tidy_globs(const char *option, struct strv *globs, bool outside, stru
 int job_report_check(struct job_report_settings *asked, const struct settings *settings,
                      struct err *err)
 {
-    const char *project = settings->mounts.project;
-    enum mount_mode mode = mount_settings_project_mode(&settings->mounts);
     if (tidy_globs("only-write", &asked->only_write, true, err) < 0 ||
         tidy_globs("apply", &asked->apply, false, err) < 0)
         return -1;
-    if (asked->apply.count && (!project || mode == MODE_RO || mode == MODE_RW))
+    if (asked->apply.count && !mount_settings_holds_changes(&settings->mounts))
         return err_set(err, ERR_ARGUMENT, "Give --project DIR, in the mode overlay or copy.",
                        "--apply needs a project whose changes the sandbox holds");
     if (asked->fail_on_denied && text_equal(settings->network.mode, "none"))

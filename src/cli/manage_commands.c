@@ -1,4 +1,5 @@
 /* Looking at sandboxes, stopping them and removing them. */
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -105,6 +106,15 @@ static int ls(struct invocation *invocation, struct err *err)
     }
     if (!flags->quiet)
         output_list(rows, columns, flags->json);
+    fflush(stdout);
+    cJSON_ArrayForEach (row, rows)
+        if (!flags->quiet && !flags->json && json_string(row, "keptUntil"))
+            log_line(LOG_NOTICE, "%.12s is kept until %.10s for its changes to '%s'%s",
+                     json_string(row, "sandboxId"), json_string(row, "keptUntil"),
+                     json_string(row, "project"),
+                     json_bool(row, "hostCrashed")
+                         ? "; the host went down while it ran, so its last writes may be incomplete"
+                         : "");
     return 0;
 }
 
@@ -276,7 +286,7 @@ const struct command manage_commands[] = {
      .run = logs},
     {.name = "stop",
      .operands = "SANDBOX...",
-     .summary = "Kill a sandbox's processes. One that was created or named keeps its files.",
+     .summary = "Kill a sandbox's processes. One that was created, named or kept keeps its files.",
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .run = stop},

@@ -1,9 +1,11 @@
 /* run, create and exec. */
 #include <stdlib.h>
+#include <unistd.h>
 
 #include "command.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
+#include "cowfold/store/kept.h"
 #include "cowfold/store/limits.h"
 #include "job_report.h"
 #include "output.h"
@@ -11,14 +13,15 @@
 #include "relay.h"
 
 static int plan_sandbox(struct invocation *invocation, struct runtime *runtime, bool persistent,
-                        struct new_sandbox *sandbox, struct err *err)
+                        bool keeps_work, struct new_sandbox *sandbox, struct err *err)
 {
     const struct sandbox_order order = {.settings = &invocation->settings,
                                         .image = {.reference = invocation->operands.items[0],
                                                   .settings = &invocation->settings.pull,
                                                   .progress = progress_bar_show,
                                                   .listener = &(struct progress_bar){0}},
-                                        .persistent = persistent};
+                                        .persistent = persistent,
+                                        .keeps_work = keeps_work};
     return cli_open_runtime(invocation, runtime, err) < 0
                ? -1
                : sandbox_plan(NULL, runtime, &order, sandbox, err);
@@ -77,6 +80,43 @@ static int conclude(const struct job_result *result)
     return (int)result->exit_code;
 }
 
+/* Finding out takes time, and only a person would read it. */
+static bool tells_of_discarding(const struct settings *settings)
+{
+    return mount_settings_holds_changes(&settings->mounts) && isatty(STDERR_FILENO);
+}
+
+static void tell_of_discarding(struct runtime *runtime, const char *id)
+{
+    AUTO(changes_reply_done) struct changes_reply reply = {0};
+    const struct review_request any = {.limit = 1};
+    if (ask_changes(NULL, runtime, id, &any, NULL, &reply, &(struct err){0}) == 0 &&
+        !changes_reply_is_empty(&reply))
+        log_line(LOG_NOTICE, "discarding the sandbox's changes to the project: see --keep");
+}
+
+static void end_sandbox(struct runtime *runtime, const struct record *record,
+                        struct job_report *job_report, bool alive)
+{
+    struct err err;
+    const char *id = record->id;
+    bool keeps = record->persistent || job_report->unapplied;
+    if (!keeps && alive && tells_of_discarding(&record->settings))
+        tell_of_discarding(runtime, id);
+    if ((keeps ? sandbox_stop : sandbox_destroy)(NULL, runtime, id, &err) < 0)
+        log_err(&err);
+    if (!keeps || !record_exists(&runtime->store, id))
+        return;
+    if (job_report->document)
+        json_add_bool(job_report->document, "kept", true);
+    if (record->persistent)
+        log_line(LOG_NOTICE, "kept the sandbox %s: `cowfold rm %.8s` removes it", id, id);
+    else
+        log_line(LOG_NOTICE,
+                 "kept the sandbox %s for %d days: `cowfold diff %.8s` shows what was not applied",
+                 id, KEPT_DAYS, id);
+}
+
 /* Returns -1 if cowfold failed or the job strayed. *status is set once the job has ended. */
 static int run_job(struct invocation *invocation, struct job_report *job_report, int *status,
                    struct err *err)
@@ -89,10 +129,12 @@ static int run_job(struct invocation *invocation, struct job_report *job_report,
     AUTO_JOB struct job job = {.timeout = settings->process.timeout, .make_workdir = true};
     /* Unless a report or a port needs the sandbox, the job is queued while that starts, and we do
      * not stay for its end. */
-    job.last = !job_report->document && settings->network.ports.count == 0;
+    job.last = !job_report->document && settings->network.ports.count == 0 && !settings->run.keep &&
+               !tells_of_discarding(settings);
     /* This keeper is gone when we are, and so shows no more of our command line than we do. */
-    runtime.fork_keeper = invocation->keeper;
-    if (plan_sandbox(invocation, &runtime, false, &sandbox, err) < 0 ||
+    runtime.fork_keeper = settings->run.keep ? NULL : invocation->keeper;
+    if (plan_sandbox(invocation, &runtime, settings->run.keep, job_report->asked->apply.count > 0,
+                     &sandbox, err) < 0 ||
         choose_command(invocation, &record->image, &job.argv, err) < 0 ||
         start_sandbox(invocation, &runtime, &sandbox, job.last, err) < 0)
         return -1;
@@ -109,9 +151,8 @@ static int run_job(struct invocation *invocation, struct job_report *job_report,
     /* That the command never started explains whatever else went wrong. */
     if (job_check(&job, &result, err) < 0)
         outcome = -1;
-    struct err removal;
-    if (!result.retired && sandbox_destroy(NULL, &runtime, record->id, &removal) < 0)
-        log_err(&removal);
+    if (!result.retired)
+        end_sandbox(&runtime, record, job_report, ran && !result.ended);
     return outcome;
 }
 
@@ -120,6 +161,8 @@ static int run(struct invocation *invocation, struct err *err)
     AUTO_JOB_REPORT(job_report);
     struct err failure;
     int status = 0;
+    if (invocation->settings.run.keep && json_get(invocation->options, "rm"))
+        return err_set(err, ERR_ARGUMENT, "Give one of them.", "--keep cannot go with --rm");
     if (job_report_check(invocation->flags, &invocation->settings, err) < 0 ||
         job_report_open(&job_report, invocation->flags, err) < 0)
         return -1;
@@ -138,7 +181,7 @@ static int create(struct invocation *invocation, struct err *err)
     AUTO_NEW_SANDBOX(sandbox);
     if (invocation->settings.run.entrypoint)
         strv_add(&invocation->warnings, "--entrypoint has no effect: create starts no command.");
-    if (plan_sandbox(invocation, &runtime, true, &sandbox, err) < 0 ||
+    if (plan_sandbox(invocation, &runtime, true, false, &sandbox, err) < 0 ||
         start_sandbox(invocation, &runtime, &sandbox, false, err) < 0)
         return -1;
     output_line("%s", sandbox.record.id);

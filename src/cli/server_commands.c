@@ -76,6 +76,9 @@ static cJSON *server_arguments(const struct invocation *invocation, struct err *
             if (add_option(arguments, option->string, value->valuestring, err) < 0)
                 return NULL;
     }
+    if (mount_settings_holds_changes(&invocation->settings.mounts) &&
+        !json_get(invocation->options, "resume"))
+        json_add_string(arguments, NULL, "--resume");
     return TAKE(arguments);
 }
 

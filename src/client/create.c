@@ -75,21 +75,32 @@ static int choose_image(struct task *task, const struct store *store,
     return 0;
 }
 
-int sandbox_plan(struct task *task, struct runtime *runtime, const struct sandbox_order *order,
-                 struct new_sandbox *sandbox, struct err *err)
+static int take_order(struct runtime *runtime, const struct sandbox_order *order,
+                      struct new_sandbox *sandbox, struct err *err)
 {
     struct record *record = &sandbox->record;
     const char *name = order->settings->life.name;
-    record->server = string_copy(order->server);
+    string_set(&record->server, order->server);
     record->persistent = order->persistent;
+    record->keeps_work = order->keeps_work && !order->persistent &&
+                         mount_settings_holds_changes(&order->settings->mounts);
+    record->as_served = order->as_served;
     settings_copy(order->settings, &record->settings);
+    if ((name && settings_check_name("sandbox", name, err) < 0) ||
+        (record->keeps_work && !(record->unsynced = snapshot_boot_id(err))))
+        return -1;
+    return limits_settle(&runtime->cgroups, &runtime->store.map, &order->defaults, record,
+                         &sandbox->warnings, err);
+}
+
+int sandbox_plan(struct task *task, struct runtime *runtime, const struct sandbox_order *order,
+                 struct new_sandbox *sandbox, struct err *err)
+{
     /* Limits come first: a refusal should not follow a long pull, and on cgroup v2 we must still be
      * alone in our cgroup. */
-    if ((name && settings_check_name("sandbox", name, err) < 0) ||
-        limits_settle(&runtime->cgroups, &runtime->store.map, &order->defaults, record,
-                      &sandbox->warnings, err) < 0)
-        return -1;
-    return choose_image(task, &runtime->store, &order->image, sandbox, err);
+    return take_order(runtime, order, sandbox, err) < 0
+               ? -1
+               : choose_image(task, &runtime->store, &order->image, sandbox, err);
 }
 
 int sandbox_await(struct task *task, struct new_sandbox *sandbox, struct err *err)
@@ -118,4 +129,18 @@ int sandbox_create(struct task *task, struct runtime *runtime, struct new_sandbo
     if (!record->settings.life.name)
         sandbox_destroy(task, runtime, id, &(struct err){0});
     return -1;
+}
+
+int sandbox_resume(struct task *task, struct runtime *runtime, const struct sandbox_order *order,
+                   const struct record *kept, struct new_sandbox *sandbox, struct err *err)
+{
+    struct record *record = &sandbox->record;
+    /* The keeper reads all else from the store, once it has the lock. */
+    record->id = string_copy(kept->id);
+    args_copy(image_fields, &kept->image, &record->image);
+    if (take_order(runtime, order, sandbox, err) < 0 ||
+        keeper_start(task, runtime, record, true, &sandbox->launch, err) < 0 ||
+        call_receive(task, &sandbox->launch, &sandbox->description, NULL, err) < 0)
+        return -1;
+    return sandbox_await(task, sandbox, err);
 }

@@ -4,6 +4,7 @@
 
 #include "cowfold/base/text.h"
 #include "cowfold/client/sandbox.h"
+#include "cowfold/store/kept.h"
 #include "cowfold/store/snapshot.h"
 #include "keeper_process.h"
 
@@ -42,6 +43,10 @@ cJSON *sandbox_summary(const struct record *record, const char *status)
                                     : string_copy(record->image.name));
     json_add_string(description, "status", status);
     json_add_owned(description, "createdAt", clock_iso8601(record->created));
+    if (record->kept)
+        json_add_owned(description, "keptUntil", clock_iso8601(kept_until(record)));
+    if (record->crashed)
+        json_add_bool(description, "hostCrashed", true);
     describe_settings(record, description);
     return description;
 }
@@ -60,7 +65,7 @@ static cJSON *hear_description(struct task *task, struct call *call, const struc
     /* EAGAIN is a queue of connections that has filled up. */
     if (err.number != ETIMEDOUT && err.number != EAGAIN &&
         !keeper_is_suspended(call->store, record->id))
-        return sandbox_summary(record, "stopped");
+        return sandbox_summary(record, record->kept ? "kept" : "stopped");
     cJSON *description = sandbox_summary(record, SANDBOX_NOT_RESPONDING);
     json_add_integer(description, "idleMs", -1);
     return description;

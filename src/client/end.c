@@ -12,9 +12,9 @@ static int end_keeper(struct task *task, struct runtime *runtime, const char *id
     const struct store *store = &runtime->store;
     for (int64_t began = clock_now();;) {
         AUTO_CALL struct call call = CALL(&request_end, store, id);
-        bool hangs =
-            ask_start(task, runtime, &call, &(struct end_request){discard}, NULL, err) == 0 &&
-            call_receive(task, &call, NULL, NULL, err) < 0 && err->number == ETIMEDOUT;
+        bool hangs = ask_start(task, runtime, &call, &(struct end_request){.discard = discard},
+                               NULL, err) == 0 &&
+                     call_receive(task, &call, NULL, NULL, err) < 0 && err->number == ETIMEDOUT;
         if (!record_is_running(store, id))
             return 0;
         if (!hangs && ask_pause(task, store, id, began, err) == 0)

@@ -3,14 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/statvfs.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
 #include "cowfold/layer/tree_diff.h"
+#include "cowfold/store/reserve.h"
 
-#define RESERVE (64 * MIB) /* of the store's filesystem, which no sandbox may use up */
-#define SNAPSHOT_ROOM (2 * MIB)
+#define HEADROOM (64 * MIB) /* of the store's filesystem, which no sandbox may use up */
+#define SNAPSHOT_ROOM (RESERVE_SIZE + 2 * MIB)
 #define FASTEST_WRITER (4 * MIB) /* in a millisecond */
 #define LOOK_SOONEST 10
 #define LOOK_LATEST 500
@@ -51,17 +51,10 @@ unsigned disk_watch_overruns(const struct disk_watch *disk)
     return disk->overruns;
 }
 
-static int64_t free_space(const struct disk_watch *disk)
+void disk_watch_make_room(const struct disk_watch *disk)
 {
-    struct statvfs filesystem;
-    if (fstatvfs(disk->store->fd, &filesystem) < 0)
-        return 0;
-    int64_t bytes = (int64_t)(filesystem.f_bavail * filesystem.f_frsize);
-    /* A filesystem with no fixed number of inodes reports none. */
-    int64_t by_inodes = filesystem.f_files && filesystem.f_favail < INT32_MAX
-                            ? (int64_t)filesystem.f_favail * 16 * KIB
-                            : bytes;
-    return bytes < by_inodes ? bytes : by_inodes;
+    if (record_lasts(disk->record))
+        reserve_spend(disk->store);
 }
 
 static int add_entry(const struct tree_entry *entry, void *context, struct err *err)
@@ -139,10 +132,10 @@ static void stop_writers(struct task *task, struct disk_watch *disk)
     processes_kill_all(task, disk->processes);
     if (gated)
         processes_unlock_gate(disk->processes);
-    disk->free = free_space(disk);
+    disk->free = reserve_free_space(disk->store);
 }
 
-/* A task of its own: a walk can take minutes, and the reserve must be watched meanwhile. */
+/* A task of its own: a walk can take minutes, and the headroom must be watched meanwhile. */
 static void judge(struct task *task, void *opaque)
 {
     struct disk_watch *disk = opaque;
@@ -157,12 +150,12 @@ static void judge(struct task *task, void *opaque)
 static void look(struct task *task, struct disk_watch *disk)
 {
 
-    int64_t now_free = free_space(disk);
+    int64_t now_free = reserve_free_space(disk->store);
     int64_t filled = disk->free > now_free ? disk->free - now_free : 0;
     disk->free = now_free;
     disk->growth += filled;
-    /* An open file that has been deleted shows in no walk, so the reserve asks for no proof. */
-    if (now_free < RESERVE && filled >= 64 * KIB) {
+    /* An open file that has been deleted shows in no walk, so the headroom asks for no proof. */
+    if (now_free < HEADROOM && filled >= 64 * KIB) {
         stop_writers(task, disk);
         disk->used = -1;
         disk->rest_until = 0;
@@ -178,7 +171,7 @@ static void look(struct task *task, struct disk_watch *disk)
 
 static int64_t next_look(const struct disk_watch *disk)
 {
-    int64_t spare = disk->free - RESERVE;
+    int64_t spare = disk->free - HEADROOM;
     int64_t wait = (room_left(disk) < spare ? room_left(disk) : spare) / FASTEST_WRITER;
     return clock_deadline(wait < LOOK_SOONEST  ? LOOK_SOONEST
                           : wait > LOOK_LATEST ? LOOK_LATEST
@@ -200,14 +193,17 @@ int disk_watch_start(struct disk_watch *disk, struct loop *loop, struct err *err
 {
 
     int64_t limit = disk->record->settings.limits.disk;
-    /* Each command may write for a moment before it is seen, and those moments must not add up. */
-    if (limit && disk->used > 2 * limit + GIB)
+    /* Each command may write for a moment before it is seen, and those moments must not add up.
+     * In a full store they cannot, and a command is the way to clear it. */
+    if (limit && disk->used > 2 * limit + GIB && reserve_free_space(disk->store) >= HEADROOM)
         return err_set(err, ERR_POLICY, "Restore a snapshot, or destroy the sandbox.",
                        "the sandbox is far over its disk limit");
+    if (record_lasts(disk->record))
+        reserve_restock(disk->store);
     if (disk->watching)
         return 0;
     disk->watching = true;
-    disk->free = free_space(disk);
+    disk->free = reserve_free_space(disk->store);
     disk->measured = clock_now();
     task_start(loop, watch, disk);
     return 0;
@@ -217,7 +213,7 @@ int disk_watch_check_room(const struct disk_watch *disk, bool for_copy, struct e
 {
     int64_t limit = disk->record->settings.limits.disk;
     int64_t written = disk->used + disk->growth < limit ? disk->used + disk->growth : limit;
-    if (free_space(disk) >= (for_copy ? RESERVE + written : SNAPSHOT_ROOM))
+    if (reserve_free_space(disk->store) >= (for_copy ? HEADROOM + written : SNAPSHOT_ROOM))
         return 0;
     errno = ENOSPC;
     return err_errno(err, NULL, "the store '%s' is too full for that", disk->store->path);

@@ -23,3 +23,6 @@ unsigned disk_watch_overruns(const struct disk_watch *disk);
 /* Fails if the store's filesystem has too little room to boot a sandbox on or, `for_copy`, if a
  * copy of it would eat into the reserve. */
 int disk_watch_check_room(const struct disk_watch *disk, bool for_copy, struct err *err);
+
+/* Before a request: if the store is full, frees its reserve until the next disk_watch_start. */
+void disk_watch_make_room(const struct disk_watch *disk);

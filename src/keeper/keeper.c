@@ -21,10 +21,13 @@
 #include "cowfold/proto/channel.h"
 #include "cowfold/proto/keeper_start.h"
 #include "cowfold/store/collect.h"
+#include "cowfold/store/kept.h"
 #include "cowfold/store/limits.h"
+#include "cowfold/store/reserve.h"
 #include "cowfold/store/snapshot.h"
 #include "serve.h"
 #include "snapshots.h"
+#include "unapplied.h"
 
 /* What the parts stand on, which lasts as long as the process. */
 struct ground {
@@ -125,6 +128,25 @@ static int claim_new(struct ground *ground, struct err *err)
     return ground->dir < 0 ? -1 : record_claim_name(&ground->store, &ground->record, err);
 }
 
+/* A server that resumes a kept sandbox becomes its owner here, under the lock, so only one can. */
+static int take_over(struct record *current, struct record *wanted, struct err *err)
+{
+    if (wanted->persistent ? !current->persistent : !current->kept)
+        return err_set(err, ERR_EXISTS, "Try again.", "another server has resumed the sandbox");
+    current->enforced = wanted->enforced;
+    if (wanted->persistent)
+        return 0;
+    current->persistent = false;
+    current->kept = 0;
+    current->as_served = wanted->as_served;
+    string_set(&current->server, wanted->server);
+    string_set(&current->unsynced, wanted->unsynced);
+    settings_done(&current->settings);
+    current->settings = wanted->settings;
+    wanted->settings = (struct settings){0};
+    return 0;
+}
+
 static int claim_stopped(struct ground *ground, struct err *err)
 {
     const struct store *store = &ground->store;
@@ -135,9 +157,9 @@ static int claim_stopped(struct ground *ground, struct err *err)
     /* The front read the record before the lock was ours, and another keeper may have come and
      * gone. One that was killed has left cgroups, whose removal also waits out its processes. */
     if (dir < 0 || record_read(store, record->id, &current, err) < 0 ||
-        cgroup_remove(&current.cgroups, err) < 0)
+        cgroup_remove(&current.cgroups, err) < 0 || take_over(&current, record, err) < 0)
         return -1;
-    current.enforced = record->enforced;
+    reserve_spend(store);
     record_done(record);
     *record = current;
     current = (struct record){0};
@@ -218,9 +240,13 @@ static char *tear_down(struct ground *ground)
     if (ground->dir < 0)
         return NULL;
     unlinkat(ground->dir, "socket", 0);
-    if (lifetime_discards(keeper->lifetime)
-            ? collect_discard(keeper->store, keeper->record, &moved, &err) < 0
-            : cgroup_remove(&keeper->record->cgroups, &err) < 0)
+    struct record *record = keeper->record;
+    bool discards = lifetime_discards(keeper->lifetime) ||
+                    (record->keeps_work && !ground->failed && !unapplied_work_remains(keeper));
+    if (discards
+            ? collect_discard(keeper->store, record, &moved, &err) < 0
+            : cgroup_remove(&record->cgroups, &err) < 0 ||
+                  (record->keeps_work && kept_set_aside(keeper->store, record, true, &err) < 0))
         log_err(&err);
     if (!moved)
         fd_close(&ground->dir);
@@ -234,7 +260,8 @@ static void finish(const struct keeper *keeper, const char *trash)
     lifetime_tell_waiters(keeper->lifetime);
     if (trash && keeper->backend->operations->remove_tree(keeper->backend, trash, &err) < 0)
         log_err(&err);
-    snapshots_finish(keeper->snapshots, keeper->record->sealed.count > 0);
+    snapshots_finish(keeper->snapshots,
+                     keeper->record->sealed.count > 0 || (!trash && keeper->record->kept));
 }
 
 void keeper_main(void)

@@ -6,6 +6,8 @@
 
 /* How often a sandbox with an idle timeout is looked at while it is busy. */
 #define BUSY_RECHECK 1000
+/* A kept sandbox has no owner to stop it once a person has looked at it. */
+#define KEPT_IDLE 60000
 
 struct lifetime {
     const struct store *store;
@@ -27,7 +29,7 @@ struct lifetime *lifetime_new(const struct store *store, struct record *record,
 {
     struct lifetime *lifetime = memory_new(sizeof *lifetime);
     *lifetime = (struct lifetime){store, record,           processes,
-                                  loop,  .init_ended = -1, .discard = !record->persistent};
+                                  loop,  .init_ended = -1, .discard = !record_lasts(record)};
     return lifetime;
 }
 
@@ -44,9 +46,14 @@ static bool is_busy(const struct lifetime *lifetime)
     return processes_gate_is_held(lifetime->processes) || !processes_are_idle(lifetime->processes);
 }
 
+bool lifetime_is_spare(const struct lifetime *lifetime)
+{
+    return lifetime->record->kept && !is_busy(lifetime);
+}
+
 bool lifetime_retire(struct lifetime *lifetime)
 {
-    if (lifetime->record->persistent || is_busy(lifetime) ||
+    if (record_lasts(lifetime->record) || is_busy(lifetime) ||
         record_retire(lifetime->store, lifetime->record) < 0)
         return false;
     lifetime->retired = true;
@@ -65,15 +72,17 @@ static int64_t check_timeouts(struct lifetime *lifetime)
         life->ttl ? now + lifetime->record->created + life->ttl - clock_wall() : NO_DEADLINE;
     if (expiry <= now)
         lifetime_end(lifetime, true, "reached its time to live");
-    if (!life->idle_timeout)
+    bool stops = lifetime->record->kept && (!life->idle_timeout || life->idle_timeout > KEPT_IDLE);
+    int64_t idle_timeout = stops ? KEPT_IDLE : life->idle_timeout;
+    if (!idle_timeout)
         return expiry;
     if (is_busy(lifetime))
         processes_note_use(lifetime->processes);
-    int64_t look = processes_last_use(lifetime->processes) + life->idle_timeout;
+    int64_t look = processes_last_use(lifetime->processes) + idle_timeout;
     if (look <= now)
-        lifetime_end(lifetime, true, "was idle for too long");
+        lifetime_end(lifetime, !stops, "was idle for too long");
     /* Nothing tells us when a background child exits, so the idle time starts at the last look. */
-    int64_t step = life->idle_timeout / 10 > BUSY_RECHECK ? life->idle_timeout / 10 : BUSY_RECHECK;
+    int64_t step = idle_timeout / 10 > BUSY_RECHECK ? idle_timeout / 10 : BUSY_RECHECK;
     look = now + step < look ? now + step : look;
     return look < expiry ? look : expiry;
 }

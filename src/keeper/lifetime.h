@@ -16,8 +16,11 @@ void lifetime_watch_init(struct lifetime *lifetime, int ended);
 
 /* Cancels every task, after which the keeper clears up. `reason` completes "the sandbox ...". */
 void lifetime_end(struct lifetime *lifetime, bool discard, const char *reason);
-/* Ends an idle sandbox that is not persistent, and at once takes it out of every list and frees its
- * name, so that nobody need wait for the rest. Returns false, having done nothing, for any other.
+/* Whether it is a kept sandbox, and so has no owner, and is idle. */
+bool lifetime_is_spare(const struct lifetime *lifetime);
+/* Ends an idle sandbox whose files cannot last, and at once takes it out of every list and frees
+ * its name, so that nobody need wait for the rest. Returns false, having done nothing, for any
+ * other.
  */
 bool lifetime_retire(struct lifetime *lifetime);
 

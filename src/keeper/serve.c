@@ -32,8 +32,10 @@ static cJSON *dispatch(struct connection *connection, const cJSON *body, struct 
         bool uses = adapters[i].type->traits & REQUEST_USES;
         if (uses && connection_check(connection, err) < 0)
             return NULL;
-        if (uses)
+        if (uses) {
             processes_note_use(connection->keeper->processes);
+            disk_watch_make_room(connection->keeper->disk);
+        }
         return adapters[i].adapt(connection, body, err);
     }
     err_set(err, ERR_SYSTEM, "Stop the sandbox, so that this cowfold starts it afresh.",

@@ -27,7 +27,9 @@ int serve_end(struct connection *connection, const struct end_request *request,
               struct nothing *reply, struct err *err)
 {
     struct lifetime *lifetime = connection->keeper->lifetime;
-    (void)reply, (void)err;
+    (void)reply;
+    if (request->if_spare && !lifetime_is_spare(lifetime))
+        return err_set(err, ERR_EXISTS, "Try again later.", "the sandbox is in use");
     lifetime_add_waiter(lifetime, fd_take(&connection->socket));
     lifetime_end(lifetime, request->discard, request->discard ? "was removed" : "was stopped");
     return 0;

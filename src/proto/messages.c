@@ -92,6 +92,7 @@ const struct arg description_fields[] = {
 
 const struct arg end_request_fields[] = {
     {ARG("discard", ARG_BOOL, struct end_request, discard)},
+    {ARG("if-spare", ARG_BOOL, struct end_request, if_spare)},
     {0},
 };
 

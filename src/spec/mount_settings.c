@@ -107,6 +107,12 @@ bool mount_settings_any(const struct mount_settings *settings)
     return settings->project || settings->volumes.count > 0;
 }
 
+bool mount_settings_holds_changes(const struct mount_settings *settings)
+{
+    enum mount_mode mode = mount_settings_project_mode(settings);
+    return settings->project && (mode == MODE_OVERLAY || mode == MODE_COPY);
+}
+
 bool mount_settings_writable(const struct mount_settings *settings)
 {
     STRV_FOREACH (volume, &settings->volumes) {

@@ -33,7 +33,9 @@ static const struct arg run_args[] = {
     {ARG("entrypoint", ARG_STRING, struct run_settings, entrypoint), .value = "PROGRAM",
      .flags = ARG_KEEP_EMPTY, .help = "Replace the image's Entrypoint, and drop its Cmd."},
     {ARG("rm", ARG_BOOL, struct run_settings, remove),
-     .help = "Accepted for Docker's sake: run always removes its sandbox."},
+     .help = "Accepted for Docker's sake: run removes its sandbox unless told to keep it."},
+    {ARG("keep", ARG_BOOL, struct run_settings, keep),
+     .help = "Keep the sandbox's files after run, for diff, apply or exec, until it is removed."},
     {0},
 };
 
@@ -92,6 +94,8 @@ static const struct arg server_args[] = {
      .help = "Which tools to serve; LIST is names with commas between."},
     {ARG("allow-apply", ARG_BOOL, struct server_settings, allow_apply),
      .help = "Serve apply_changes, which writes to the project on the host."},
+    {ARG("resume", ARG_BOOL, struct server_settings, resume),
+     .help = "Go on in the unapplied work that an earlier server left on this project."},
     {ARG("max-memory", ARG_SIZE, struct server_settings, max_memory), .value = "SIZE",
      .min = 6 * MIB, .max = 65536 * GIB,
      .help = "The most memory that a call may ask for; 8 GiB unless set."},

@@ -10,6 +10,7 @@
 #include "cowfold/base/worker.h"
 #include "cowfold/linux/cgroup.h"
 #include "cowfold/store/collect.h"
+#include "cowfold/store/kept.h"
 #include "cowfold/store/snapshot.h"
 
 int collect_discard(const struct store *store, const struct record *record, char **moved,
@@ -33,13 +34,13 @@ static int lock_stopped(const struct store *store, const char *id, struct err *e
 {
     AUTO_FREE char *path = record_path(id, NULL);
     AUTO_FREE char *record = record_path(id, "record");
-    AUTO_CLOSE int no_makers = -1;
     /* A sandbox that is being made has no lock for a moment, before it has a record. Its maker
      * holds this one meanwhile. */
-    if (faccessat(store->fd, record, F_OK, 0) < 0 &&
-        (no_makers = store_lock(store, "sandboxes", LOCK_EX | LOCK_NB, err)) < 0)
+    bool described = faccessat(store->fd, record, F_OK, 0) == 0;
+    AUTO_CLOSE int no_makers =
+        described ? -1 : store_lock(store, "sandboxes", LOCK_EX | LOCK_NB, err);
+    if (!described && no_makers < 0)
         return -1;
-
     return store_lock(store, path, LOCK_EX | LOCK_NB, err);
 }
 
@@ -83,7 +84,18 @@ static bool has_expired(const struct store *store, const struct record *record)
            (life->idle_timeout && stopped_for(store, record->id) >= life->idle_timeout);
 }
 
-static int collect_one(const struct store *store, const char *id, struct err *err)
+static int discard_kept(const struct store *store, const struct record *record, bool surplus,
+                        struct err *err)
+{
+    log_line(LOG_WARNING, "removing sandbox %s with its unapplied changes to '%s': %s %d %s",
+             record->id, record->settings.mounts.project,
+             surplus ? "that project has" : "it was not used for", surplus ? KEPT_MOST : KEPT_DAYS,
+             surplus ? "newer ones" : "days");
+    return collect_discard(store, record, NULL, err);
+}
+
+/* Returns 1 for a sandbox that stays as a kept one. */
+static int collect_one(const struct store *store, const char *id, bool surplus, struct err *err)
 {
     AUTO_RECORD struct record record = {0};
     AUTO_CLOSE int lock = lock_stopped(store, id, err);
@@ -101,11 +113,34 @@ static int collect_one(const struct store *store, const char *id, struct err *er
     string_set(&record.id, id);
     /* Only a killed keeper leaves its socket. Removing it starts the idle time now, so that a
      * sandbox which was in use at the crash does not seem long abandoned. */
-    if (unlinkat(lock, "socket", 0) == 0 && snapshot_sync(store, err) < 0)
+    bool killed = unlinkat(lock, "socket", 0) == 0;
+    if (killed && snapshot_sync(store, err) < 0)
         log_err(err);
-    if (!record.persistent || has_expired(store, &record))
+    /* Only a keeper can tell whether what was written is a change, so any write counts. */
+    bool has_work = record.keeps_work && (kept_has_written(store, &record, "project") ||
+                                          kept_has_written(store, &record, "git"));
+    if (!(record.persistent || has_work) || has_expired(store, &record))
         return collect_discard(store, &record, NULL, err);
-    return cgroup_remove(&record.cgroups, err);
+    if (cgroup_remove(&record.cgroups, err) < 0 ||
+        (has_work && (killed || !record.kept) && kept_set_aside(store, &record, false, err) < 0))
+        return -1;
+    if (record.kept && (surplus || clock_wall() >= kept_until(&record)))
+        return discard_kept(store, &record, surplus, err);
+    return record.kept != 0;
+}
+
+/* Returns how many are kept. */
+static size_t collect_each(const struct store *store, const struct strv *ids, bool surplus)
+{
+    struct err err;
+    size_t kept = 0;
+    STRV_FOREACH (id, ids) {
+        int outcome = record_is_running(store, id) ? 0 : collect_one(store, id, surplus, &err);
+        if (outcome < 0)
+            log_err(&err);
+        kept += outcome > 0;
+    }
+    return kept;
 }
 
 static int collect_everything(void *opaque, struct err *err)
@@ -113,12 +148,13 @@ static int collect_everything(void *opaque, struct err *err)
     const struct store *store = ((const struct collection *)opaque)->store;
     AUTO_STRV struct strv ids = {0};
     AUTO_STRV struct strv names = {0};
+    AUTO_STRV struct strv surplus = {0};
     if (file_list(store->fd, "sandboxes", &ids, err) < 0 ||
         file_list(store->fd, "names", &names, err) < 0)
         log_err(err);
-    STRV_FOREACH (id, &ids)
-        if (!record_is_running(store, id) && collect_one(store, id, err) < 0)
-            log_err(err);
+    if (collect_each(store, &ids, false) > KEPT_MOST && kept_find_surplus(store, &surplus, err) < 0)
+        log_err(err);
+    collect_each(store, &surplus, true);
     STRV_FOREACH (name, &names)
         record_release_name(store, name);
     if (snapshot_sweep_is_owed(store) && snapshot_sweep(store, err) < 0)

@@ -19,6 +19,11 @@ static const struct arg record_fields[] = {
     {ARG("server", ARG_STRING, struct record, server)},
     {ARG("created", ARG_INTEGER, struct record, created)},
     {ARG("persistent", ARG_BOOL, struct record, persistent)},
+    {ARG("keeps-work", ARG_BOOL, struct record, keeps_work)},
+    {ARG("kept", ARG_INTEGER, struct record, kept)},
+    {ARG("unchecked", ARG_BOOL, struct record, unchecked)},
+    {ARG("crashed", ARG_BOOL, struct record, crashed)},
+    {ARG("as-served", ARG_BOOL, struct record, as_served)},
     {ARG("sealed", ARG_LIST, struct record, sealed)},
     {ARG("moving", ARG_STRING, struct record, moving)},
     {ARG("snapshot", ARG_STRING, struct record, snapshot)},
@@ -281,6 +286,17 @@ int record_claim_name(const struct store *store, const struct record *record, st
     if (symlinkat(record->id, lock, name) < 0)
         return err_errno(err, NULL, "cannot record the name '%s'", name);
     return 0;
+}
+
+void record_drop_name(const struct store *store, struct record *record)
+{
+    struct err unused;
+    AUTO_FREE char *name = TAKE(record->settings.life.name);
+    AUTO_FREE char *holder = NULL;
+    AUTO_CLOSE int lock = name ? store_lock(store, "names", LOCK_EX, &unused) : -1;
+    if (lock >= 0 && find_holder(store, name, &holder, &unused) == 0 &&
+        text_equal(holder, record->id))
+        unlinkat(lock, name, 0);
 }
 
 static bool is_unheld(const struct store *store, const char *name)

@@ -23,7 +23,7 @@ const char *snapshot_name(const char *text)
     return name ? name : text;
 }
 
-static char *boot_id(struct err *err)
+char *snapshot_boot_id(struct err *err)
 {
     char id[64];
     if (fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", id, sizeof id) >= 0)
@@ -66,7 +66,7 @@ static int read_stored(const struct store *store, const char *name, struct recor
 int snapshot_read(const struct store *store, const char *name, struct record *snapshot,
                   struct err *err)
 {
-    AUTO_FREE char *boot = boot_id(err);
+    AUTO_FREE char *boot = snapshot_boot_id(err);
     if (!boot || read_stored(store, name, snapshot, err) < 0)
         return -1;
     if (!snapshot->unsynced || text_equal(snapshot->unsynced, boot))
@@ -100,7 +100,7 @@ int snapshot_add(struct task *task, const struct store *store, const char *name,
     AUTO_RECORD struct record snapshot = {.id = string_copy(sandbox->id),
                                           .created = clock_wall(),
                                           .snapshot = string_copy(name),
-                                          .unsynced = boot_id(err)};
+                                          .unsynced = snapshot_boot_id(err)};
     if (!snapshot.unsynced)
         return -1;
     settings_copy(&sandbox->settings, &snapshot.settings);
@@ -134,7 +134,7 @@ static int mark_durable(const struct store *store, const struct record *listed, 
 int snapshot_sync(const struct store *store, struct err *err)
 {
     AUTO(record_list_done) struct record_list snapshots = {0};
-    AUTO_FREE char *boot = boot_id(err);
+    AUTO_FREE char *boot = snapshot_boot_id(err);
     bool synced = false;
     if (!boot || snapshot_list(store, &snapshots, err) < 0)
         return -1;

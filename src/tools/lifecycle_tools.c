@@ -187,7 +187,8 @@ const struct tool lifecycle_tools[] = {
      "takes milliseconds, "
      "plus a download on first use of an image. It lives until destroy_sandbox or until this "
      "server exits; a named "
-     "one outlives the server. Other tools make a default sandbox if there is none.",
+     "one outlives the server, and unapplied changes to a project are kept for 14 days. Other "
+     "tools make a default sandbox if there is none.",
      TOOL_CORE | TOOL_OPEN_WORLD, create_args, sizeof(struct create_args), create_result,
      create_sandbox},
     {"destroy_sandbox", "Kill a sandbox's processes and delete its files for good.",

@@ -120,6 +120,13 @@ int policy_choose(struct settings *settings, struct limit_settings *limits,
     return 0;
 }
 
+bool policy_is_unchanged(const struct settings *policy, const struct settings *settings)
+{
+    AUTO_JSON cJSON *usual = settings_to_json(policy, GROUPS_SANDBOX);
+    AUTO_JSON cJSON *asked = settings_to_json(settings, GROUPS_SANDBOX);
+    return cJSON_Compare(usual, asked, true);
+}
+
 int policy_timeout(const struct settings *policy, int64_t asked, int64_t usual, int64_t *timeout,
                    struct err *err)
 {

@@ -69,10 +69,8 @@ void pool_fill(struct session *session, struct loop *loop)
 static bool is_default_kind(const struct settings *policy, const struct settings *settings,
                             const char *image, const cJSON *description)
 {
-    AUTO_JSON cJSON *usual = settings_to_json(policy, GROUPS_SANDBOX);
-    AUTO_JSON cJSON *asked = settings_to_json(settings, GROUPS_SANDBOX);
     return (!image || text_equal(image, json_string(description, "image"))) &&
-           cJSON_Compare(usual, asked, true);
+           policy_is_unchanged(policy, settings);
 }
 
 cJSON *pool_take(const struct tool_call *call, const struct settings *settings, const char *image)

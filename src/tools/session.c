@@ -29,6 +29,8 @@ void session_end(struct session *session)
     runtime_end_sandboxes(&session->runtime, clock_deadline(END_PATIENCE));
     runtime_close(&session->runtime);
     strv_done(&session->warnings);
+    strv_done(&session->news);
+    strv_done(&session->told_kept);
     strv_done(&session->sandboxes);
     json_release(&session->pool.ready);
     free(session->id);
@@ -57,10 +59,21 @@ static bool is_pooled(const struct session *session, const char *id)
 
 bool session_sees(const struct session *session, const struct record *record)
 {
-    return (text_equal(record->server, session->id) && !is_pooled(session, record->id)) ||
+    return (text_equal(record->server, session->id) && !record->kept &&
+            !is_pooled(session, record->id)) ||
            (record->persistent && record->settings.life.name &&
             policy_admits(session->settings, record) &&
             policy_admits_lifetime(session->settings, &record->settings.life));
+}
+
+/* One that was stopped may have been kept, and then be another server's. */
+bool session_still_has(const struct session *session, const char *id)
+{
+    AUTO_RECORD struct record record = {0};
+    const struct store *store = &session->runtime.store;
+    if (!session->settings->mounts.project || record_read(store, id, &record, &(struct err){0}) < 0)
+        return record_exists(store, id);
+    return !record.keeps_work || session_sees(session, &record);
 }
 
 void session_forget_gone(struct session *session)
@@ -68,15 +81,43 @@ void session_forget_gone(struct session *session)
     AUTO_STRV struct strv known = session->sandboxes;
     session->sandboxes = (struct strv){0};
     STRV_FOREACH (id, &known)
-        if (record_exists(&session->runtime.store, id))
+        if (session_still_has(session, id))
             strv_add(&session->sandboxes, id);
+}
+
+bool session_shares_project(const struct session *session, const struct record *record)
+{
+    return record->keeps_work && record->server &&
+           text_equal(record->settings.mounts.project, session->settings->mounts.project);
+}
+
+bool session_may_resume(const struct session *session, const struct record *record)
+{
+    const struct settings *policy = session->settings;
+    return record->kept && session_shares_project(session, record) &&
+           policy_admits(policy, record) &&
+           policy_admits_lifetime(policy, &record->settings.life) &&
+           mount_settings_project_mode(&record->settings.mounts) ==
+               mount_settings_project_mode(&policy->mounts);
+}
+
+int session_check_room(struct session *session, struct err *err)
+{
+    size_t most = (size_t)policy_most_sandboxes(session->settings);
+    if (session->sandboxes.count + session->creating >= most)
+        session_forget_gone(session);
+    if (session->sandboxes.count + session->creating >= most)
+        return err_set(err, ERR_POLICY, "Destroy one, or have the operator raise --max-sandboxes.",
+                       "this server already has its limit of %zu sandboxes", most);
+    return 0;
 }
 
 int session_find(struct session *session, const char *key, struct record *record, struct err *err)
 {
     const struct store *store = &session->runtime.store;
     AUTO_FREE char *id = record_resolve(store, key, false, err);
-    if (id && record_read(store, id, record, err) == 0 && session_sees(session, record))
+    if (id && record_read(store, id, record, err) == 0 &&
+        (session_sees(session, record) || session_may_resume(session, record)))
         return 0;
     record_done(record);
     /* The same words whether it is absent or another's. */

@@ -8,17 +8,6 @@
 #include "cowfold/tools/pool.h"
 #include "cowfold/tools/tool.h"
 
-static int check_room(struct session *session, struct err *err)
-{
-    size_t most = (size_t)policy_most_sandboxes(session->settings);
-    if (session->sandboxes.count + session->creating >= most)
-        session_forget_gone(session);
-    if (session->sandboxes.count + session->creating >= most)
-        return err_set(err, ERR_POLICY, "Destroy one, or have the operator raise --max-sandboxes.",
-                       "this server already has its limit of %zu sandboxes", most);
-    return 0;
-}
-
 static cJSON *reconnect(struct tool_call *call, const char *name, const char *image,
                         struct err *err)
 {
@@ -27,8 +16,9 @@ static cJSON *reconnect(struct tool_call *call, const char *name, const char *im
     struct runtime *runtime = &call->session->runtime;
     AUTO_RECORD struct record record = {0};
     if (session_find(call->session, name, &record, err) < 0 ||
+        (record.kept && session_resume(call, &record, err) < 0) ||
         (!strv_contains(&call->session->sandboxes, record.id) &&
-         check_room(call->session, err) < 0))
+         session_check_room(call->session, err) < 0))
         return NULL;
     if (ask_to_wake(call->task, runtime, record.id, err) < 0)
         return NULL;
@@ -53,7 +43,7 @@ static cJSON *make_or_reconnect(struct tool_call *call, const struct settings *s
         if (description || err->code != ERR_NOT_FOUND)
             return description;
     }
-    if (check_room(session, err) < 0)
+    if (session_check_room(session, err) < 0)
         return NULL;
     session->creating++;
     cJSON *description = pool_take(call, settings, image);
@@ -74,6 +64,7 @@ cJSON *session_create(struct tool_call *call, const struct settings *settings, c
     if (!description)
         return NULL;
     const char *id = json_string(description, "sandboxId");
+    session->knows_kept = false;
     if (!strv_contains(&session->sandboxes, id))
         strv_add(&session->sandboxes, id);
     return description;
@@ -83,6 +74,9 @@ static char *only_sandbox(struct tool_call *call, struct err *err)
 {
     struct session *session = call->session;
     session_forget_gone(session);
+    if (session->sandboxes.count == 0 && session->settings->server.resume &&
+        !session->settings->life.name && session_resume_latest(call, err) < 0)
+        return NULL;
     if (session->sandboxes.count == 1)
         return string_copy(session->sandboxes.items[0]);
     if (session->sandboxes.count > 1) {
@@ -98,20 +92,30 @@ static char *only_sandbox(struct tool_call *call, struct err *err)
     return string_copy(json_string(description, "sandboxId"));
 }
 
+static char *named_sandbox(struct tool_call *call, const char *key, struct err *err)
+{
+    AUTO_RECORD struct record record = {0};
+    if (session_find(call->session, key, &record, err) < 0 ||
+        (record.kept && session_resume(call, &record, err) < 0))
+        return NULL;
+    return TAKE(record.id);
+}
+
 char *session_sandbox(struct tool_call *call, const char *key, struct err *err)
 {
     struct session *session = call->session;
     AUTO_RECORD struct record record = {0};
-    if (key && strv_contains(&session->sandboxes, key) &&
-        record_exists(&session->runtime.store, key))
+    if (key && strv_contains(&session->sandboxes, key) && session_still_has(session, key))
         return string_copy(key);
-    if (key)
-        return session_find(session, key, &record, err) < 0 ? NULL : TAKE(record.id);
+    if (key && session_find(session, key, &record, err) < 0)
+        return NULL;
+    if (key && !record.kept)
+        return TAKE(record.id);
     if (task_lock(call->task, &session->default_lock) < 0) {
         err_errno(err, NULL, "cannot choose a sandbox");
         return NULL;
     }
-    char *id = only_sandbox(call, err);
+    char *id = key ? named_sandbox(call, key, err) : only_sandbox(call, err);
     task_unlock(&session->default_lock);
     return id;
 }

@@ -28,6 +28,16 @@ static int refuse_image(const char *reference, struct err *err)
         "the image '%.200s' is not allowed", reference);
 }
 
+struct sandbox_order session_order(const struct session *session, const struct settings *settings)
+{
+    return (struct sandbox_order){.settings = settings,
+                                  .defaults = policy_default_limits(session->settings),
+                                  .server = session->id,
+                                  .persistent = settings->life.name != NULL,
+                                  .keeps_work = true,
+                                  .as_served = policy_is_unchanged(session->settings, settings)};
+}
+
 static int plan(struct tool_call *call, const struct settings *settings,
                 struct pull_request *request, struct new_sandbox *sandbox, struct err *err)
 {
@@ -52,11 +62,8 @@ static int plan(struct tool_call *call, const struct settings *settings,
         request->public_only = allowed->count == 0;
     }
     request->stored_only |= !may_pull;
-    const struct sandbox_order order = {.settings = settings,
-                                        .defaults = policy_default_limits(policy),
-                                        .image = *request,
-                                        .server = call->session->id,
-                                        .persistent = settings->life.name != NULL};
+    struct sandbox_order order = session_order(call->session, settings);
+    order.image = *request;
     return sandbox_plan(call->task, &call->session->runtime, &order, sandbox, err);
 }
 

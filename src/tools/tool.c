@@ -118,7 +118,7 @@ cJSON *tool_describe(const struct tool *tool)
     json_add(entry, "inputSchema", args_schema(tool->args));
     cJSON *properties = json_get(
         json_add(entry, "outputSchema", value_schema(FIELD_OBJECT, tool->result)), "properties");
-    /* Any call that makes the default sandbox passes on its warnings. */
+    /* Any call may bring the session's news, or the warnings of the default sandbox. */
     if (!json_get(properties, "warnings"))
         json_add(properties, "warnings", value_schema(FIELD_STRINGS, NULL));
     cJSON *annotations = json_add(entry, "annotations", json_object());
@@ -127,6 +127,18 @@ cJSON *tool_describe(const struct tool *tool)
     json_add_bool(annotations, "idempotentHint", tool->traits & (TOOL_IDEMPOTENT | TOOL_READ_ONLY));
     json_add_bool(annotations, "openWorldHint", tool->traits & TOOL_OPEN_WORLD);
     return entry;
+}
+
+/* Those of a call that failed wait for the next result. */
+static void add_warnings(struct tool_call *call)
+{
+    session_tell_kept(call);
+    STRV_FOREACH (warning, &call->session->news) {
+        cJSON *list = json_get(call->result, "warnings");
+        json_add_string(list ? list : json_add(call->result, "warnings", json_array()), NULL,
+                        warning);
+    }
+    strv_done(&call->session->news);
 }
 
 int tool_invoke(const struct tool *tool, struct tool_call *call, const cJSON *arguments,
@@ -138,5 +150,7 @@ int tool_invoke(const struct tool *tool, struct tool_call *call, const cJSON *ar
                      ? -1
                      : tool->run(call, args, err);
     args_done(tool->args, args);
+    if (result == 0)
+        add_warnings(call);
     return result;
 }

@@ -10,8 +10,8 @@ struct call {
     const struct request_type *type;
     const struct store *store;
     const char *id; /* borrowed */
-    int socket;
     int64_t next_check;
+    int socket;
     bool taken; /* the keeper is known to have read the request */
     int probe;
     int silences;

@@ -13,6 +13,8 @@ struct sandbox_order {
     const char
         *server;     /* its owner: the MCP server whose calls may use it; NULL for the operator */
     bool persistent; /* it outlives its creator, and its files outlive its keeper and a crash */
+    bool keeps_work; /* if not, its files still outlive it while they hold changes to its project */
+    bool as_served;  /* the settings are the server's own */
 };
 
 struct new_sandbox {
@@ -38,8 +40,13 @@ int sandbox_create(struct task *task, struct runtime *runtime, struct new_sandbo
                    bool early, struct err *err);
 int sandbox_await(struct task *task, struct new_sandbox *sandbox, struct err *err);
 
+/* Starts a kept sandbox again as the order's, with its settings; the image stays. ERR_EXISTS means
+ * that it is someone else's by now, or in use. */
+int sandbox_resume(struct task *task, struct runtime *runtime, const struct sandbox_order *order,
+                   const struct record *kept, struct new_sandbox *sandbox, struct err *err);
+
 /* Both return when its processes are dead, and kill a keeper that is not responding. Stopping keeps
- * a persistent sandbox's files. */
+ * the files of a persistent sandbox, and of one with work to keep. */
 int sandbox_stop(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 int sandbox_destroy(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 

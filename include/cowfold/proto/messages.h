@@ -117,7 +117,8 @@ struct description {
 MESSAGE(description)
 
 struct end_request {
-    bool discard; /* its files too */
+    bool discard;  /* its files too */
+    bool if_spare; /* only if it is a kept sandbox and idle; no earlier keeper has a kept one */
 };
 MESSAGE(end_request)
 
@@ -139,6 +140,12 @@ struct changes_reply {
     cJSON *omitted;           /* [{path, reason}]: what the patch does not carry */
 };
 MESSAGE(changes_reply)
+
+/* Whether the sandbox holds nothing that the host lacks. */
+static inline bool changes_reply_is_empty(const struct changes_reply *reply)
+{
+    return cJSON_GetArraySize(reply->changes) == 0 && reply->repositories.count == 0;
+}
 
 struct apply_reply {
     struct strv applied;

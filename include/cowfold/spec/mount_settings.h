@@ -51,3 +51,6 @@ bool mount_settings_within(const struct mount_settings *settings,
 
 /* Adds the project, mounts, caches and hidden patterns in force. */
 void mount_settings_describe(const struct mount_settings *settings, cJSON *object);
+
+/* Whether there is a project whose changes stay in the sandbox. */
+bool mount_settings_holds_changes(const struct mount_settings *settings);

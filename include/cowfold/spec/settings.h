@@ -28,6 +28,7 @@ struct terminal_settings {
 struct run_settings {
     char *entrypoint; /* "" clears the image's */
     bool remove;
+    bool keep;
 };
 
 struct limit_settings {
@@ -58,6 +59,7 @@ struct server_settings {
     struct strv allow_images;
     char *tools;
     bool allow_apply;
+    bool resume;
     int64_t max_memory;
     double max_cpus;
     int64_t max_sandboxes;

@@ -3,7 +3,8 @@
 
 #include "cowfold/store/record.h"
 
-/* Removes what killed keepers left, and stopped sandboxes whose time is up. Logs its failures. */
+/* Removes what killed keepers left, unless it is to be kept (kept.h), and stopped sandboxes whose
+ * time is up. Logs its failures. */
 void collect_all(struct task *task, const struct store *store);
 
 /* Removes one sandbox. ERR_EXISTS means that it has a keeper. */

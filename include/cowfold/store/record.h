@@ -25,12 +25,17 @@ struct record {
     char *server;             /* the MCP server that made it, if one did */
     int64_t created;          /* wall clock */
     bool persistent;          /* outlives its creator, and its files outlive its keeper */
+    bool keeps_work;          /* if it ends with changes to its project, it is kept: see kept.h */
+    int64_t kept;             /* since when, if it is; it is then persistent and has no owner */
+    bool unchecked;           /* it was kept for having written, which may amount to no change */
+    bool crashed;             /* the host went down before its files were on the disk */
+    bool as_served;           /* its settings were its server's, and no call's */
     struct settings settings; /* GROUPS_SANDBOX, with defaults filled in */
     struct image image;
-    struct strv sealed;  /* earlier state/ directories, now read-only: store paths, oldest first */
-    char *moving;        /* where state/ must go before the next boot: see keeper/snapshots.c */
-    char *snapshot;      /* the one that it was forked from; in a snapshot's record, its own name */
-    char *unsynced;      /* in a snapshot's record: the boot in which it is not yet on the disk */
+    struct strv sealed; /* earlier state/ directories, now read-only: store paths, oldest first */
+    char *moving;       /* where state/ must go before the next boot: see keeper/snapshots.c */
+    char *snapshot;     /* the one that it was forked from; in a snapshot's record, its own name */
+    char *unsynced;     /* of a snapshot, or with keeps_work: the boot in which it is not on disk */
     struct strv cgroups; /* absolute paths */
     struct enforced enforced;
 };
@@ -40,6 +45,12 @@ struct record {
 void record_done(struct record *record);
 cJSON *record_to_json(const struct record *record);
 int record_from_json(const cJSON *object, struct record *record, struct err *err);
+
+/* Whether its files may outlive its keeper. */
+static inline bool record_lasts(const struct record *record)
+{
+    return record->persistent || record->keeps_work;
+}
 
 /* "sandboxes/<id>", followed by "/<leaf>" unless that is NULL. */
 char *record_path(const char *id, const char *leaf);
@@ -84,6 +95,9 @@ char *record_resolve(const struct store *store, const char *key, bool prefixes, 
 
 /* Takes the record's name, failing with ERR_EXISTS if another sandbox has it. */
 int record_claim_name(const struct store *store, const struct record *record, struct err *err);
+
+/* Takes its name, if it has one, from a sandbox that stays. The caller writes the record. */
+void record_drop_name(const struct store *store, struct record *record);
 
 /* Forgets a name, which may be NULL, if its sandbox has gone. */
 void record_release_name(const struct store *store, const char *name);

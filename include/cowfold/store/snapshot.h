@@ -14,6 +14,9 @@
 /* `text` without the prefix, if it has one. */
 const char *snapshot_name(const char *text);
 
+/* What a record's `unsynced` holds during this boot of the host. */
+char *snapshot_boot_id(struct err *err);
+
 /* Refuses one that a crash caught before it reached the disk. */
 int snapshot_read(const struct store *store, const char *name, struct record *snapshot,
                   struct err *err);

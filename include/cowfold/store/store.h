@@ -8,6 +8,7 @@
  *   names/<name>      a link whose text is a sandbox's id
  *   sealed/, snapshots/   see snapshot.h
  *   caches/<name>/    what --cache keeps
+ *   reserve           see reserve.h
  *   tmp/, trash/      trees on their way in and out; whoever works on one holds its lock
  */
 #pragma once

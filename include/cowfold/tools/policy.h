@@ -34,3 +34,6 @@ bool policy_allows_image(const struct settings *policy, const char *reference);
  */
 bool policy_admits(const struct settings *policy, const struct record *record);
 bool policy_admits_lifetime(const struct settings *policy, const struct life_settings *life);
+
+/* Whether a call has left a sandbox's settings as the operator gave them. */
+bool policy_is_unchanged(const struct settings *policy, const struct settings *settings);

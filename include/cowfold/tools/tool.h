@@ -17,6 +17,7 @@ struct pool {
 struct session {
     const struct settings *settings;
     struct strv warnings; /* about those settings, repeated to whoever makes a sandbox */
+    struct strv news;     /* warnings for the next result */
     struct runtime runtime;
     char *id;
     struct strv sandboxes; /* ids of those that it made or reconnected to */
@@ -24,7 +25,9 @@ struct session {
     size_t snapshotting;
     struct task_condition snapshot_ended;
     struct pool pool;
-    struct task_lock default_lock; /* so that concurrent calls make one default sandbox */
+    bool knows_kept;               /* it has looked for kept sandboxes since it last made one */
+    struct strv told_kept;         /* ids */
+    struct task_lock default_lock; /* so that concurrent calls make or resume one sandbox */
     struct task_lock edit_lock;    /* so that concurrent edits of a file both take effect */
 
     int64_t default_retry; /* until then, the default image is known to be out of reach */
@@ -123,7 +126,7 @@ int session_open(struct task *task, struct session *session, struct err *err);
 /* Whether calls may see this sandbox: it is the session's own, or named and within its policy. */
 bool session_sees(const struct session *session, const struct record *record);
 
-/* Reads the record for an id or a name, if calls may see it. */
+/* Reads the record for an id or a name, if calls may see it or resume it. */
 int session_find(struct session *session, const char *key, struct record *record, struct err *err);
 
 /* Fails unless the snapshot exists and is within the policy. */
@@ -132,7 +135,8 @@ int session_check_snapshot(struct session *session, const char *name, struct err
 /* Adds the names of those that are. */
 int session_list_snapshots(const struct session *session, struct strv *names, struct err *err);
 
-/* Drops from session->sandboxes those that have been removed, or have timed out. */
+/* Whether one of session->sandboxes has not been removed, kept or timed out; and drops the rest. */
+bool session_still_has(const struct session *session, const char *id);
 void session_forget_gone(struct session *session);
 
 /* Makes a sandbox from `settings`, or reconnects to the one with their name. `image` is NULL for
@@ -146,3 +150,19 @@ cJSON *session_make(struct tool_call *call, const struct settings *settings, con
 
 /* The id of the sandbox that a call means by `key`, which may be NULL. */
 char *session_sandbox(struct tool_call *call, const char *key, struct err *err);
+
+/* Fails if the session has as many sandboxes as it may. */
+int session_check_room(struct session *session, struct err *err);
+
+/* What the session asks for in a sandbox with these settings, apart from its image. */
+struct sandbox_order session_order(const struct session *session, const struct settings *settings);
+
+/* Whether this is a server's sandbox on our project, of the kind that is kept (store/kept.h). */
+bool session_shares_project(const struct session *session, const struct record *record);
+/* Whether it is also kept now, and within our policy; and making such a one the session's own. */
+bool session_may_resume(const struct session *session, const struct record *record);
+int session_resume(struct tool_call *call, const struct record *kept, struct err *err);
+/* Resumes the latest that it can, which may be none. */
+int session_resume_latest(struct tool_call *call, struct err *err);
+/* Warns of each that the model has not heard of. */
+void session_tell_kept(struct tool_call *call);
