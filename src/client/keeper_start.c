@@ -12,9 +12,15 @@
 #include "cowfold/store/limits.h"
 #include "cowfold/store/net_secret.h"
 
-/* A keeper that has only just been started may be slow to read. */
-static const struct request_type launch_type = {"start", keeper_start_fields, description_fields,
-                                                0,       3 * PROMPTLY,        REQUEST_LASTS};
+#define START_PATIENCE 30000 /* a program that has only just been started may be slow to read */
+
+static const struct request_type launch_type = {
+    .op = "start",
+    .request = keeper_start_fields,
+    .reply = description_fields,
+    .deadline = START_PATIENCE,
+    .traits = REQUEST_LASTS,
+};
 
 static void copy_variables(const struct strv *names, struct strv *env)
 {

@@ -9,8 +9,10 @@ trap 'rm -rf "$work"' EXIT
 mkdir -p "$work"/{state/lists,cache/archives}
 cd "$work"
 touch state/status
+# shellcheck disable=SC2016 # apt expands it
+mirror=${MIRROR:-$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)}
 echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg]" \
-    "http://deb.debian.org/debian trixie main" >sources.list
+    "${mirror:?apt knows no Debian mirror: run apt-get update, or set MIRROR} trixie main" >sources.list
 
 apt=(-qq -o Acquire::Languages=none -o Acquire::Retries=3 -o APT::Sandbox::User="$(id -un)"
     -o Debug::NoLocking=true -o Dir::State="$work/state" -o Dir::State::status="$work/state/status"
