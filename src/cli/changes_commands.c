@@ -33,7 +33,12 @@ static const struct arg apply_args[] = {
     {0},
 };
 
-/* What both commands start from. */
+static const struct arg sync_args[] = {
+    {ARG("json", ARG_BOOL, struct changes_flags, json), .help = "Print JSON."},
+    {0},
+};
+
+/* What the commands start from. */
 struct review {
     struct runtime runtime;
     struct record record;
@@ -71,6 +76,8 @@ static void print_change(const cJSON *change)
                    json_string(change, "mode"));
     if (json_bool(change, "conflict"))
         buf_add_string(&notes, "  (conflict)");
+    if (json_bool(change, "merges"))
+        buf_add_string(&notes, "  (merges)");
     if (json_string(change, "unsafe"))
         buf_add_string(&notes, "  (unsafe)");
     output_line("%c %s%s", toupper(json_string(change, "kind")[0]), json_string(change, "path"),
@@ -123,17 +130,32 @@ static int print_patch(int *fd, struct err *err)
     return 0;
 }
 
+static bool is_omitted(const struct changes_reply *reply, const char *path)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach (item, reply->omitted)
+        if (text_equal(json_string(item, "path"), path))
+            return true;
+    return false;
+}
+
 static void warn_of_patch(const struct changes_reply *reply)
 {
     const cJSON *item;
     cJSON_ArrayForEach (item, reply->changes) {
-        if (json_bool(item, "conflict"))
+        /* A keeper that leaves a conflict out of the patch says so itself. */
+        if (json_bool(item, "conflict") && !is_omitted(reply, json_string(item, "path")))
             log_line(LOG_WARNING, "the host has changed '%s' too, which the patch would undo",
                      json_string(item, "path"));
         if (json_string(item, "unsafe"))
             log_line(LOG_WARNING, "'%s' is unsafe: %s", json_string(item, "path"),
                      json_string(item, "unsafe"));
     }
+    if (reply->directory)
+        log_line(LOG_WARNING,
+                 "the project is part of a larger repository, so git applies this patch only with "
+                 "--directory=%s",
+                 reply->directory);
     cJSON_ArrayForEach (item, reply->omitted)
         log_line(LOG_WARNING, "the patch leaves out '%s': %s", json_string(item, "path"),
                  json_string(item, "reason"));
@@ -172,6 +194,14 @@ static int diff(struct invocation *invocation, struct err *err)
     return 0;
 }
 
+static void warn_of_refusals(const cJSON *refused)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach (item, refused)
+        log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
+                 json_string(item, "reason"));
+}
+
 static int apply(struct invocation *invocation, struct err *err)
 {
     const struct changes_flags *flags = invocation->flags;
@@ -181,16 +211,13 @@ static int apply(struct invocation *invocation, struct err *err)
         ask_apply(NULL, &review.runtime, review.record.id, &review.request, NULL, &reply, err) < 0)
         return -1;
     AUTO_JSON cJSON *document = flags->json ? message_to_json(apply_reply_fields, &reply) : NULL;
-    const cJSON *item;
     if (document)
         output_json(document);
     else
         STRV_FOREACH (path, &reply.applied)
             output_line("applied %s", path);
     fflush(stdout);
-    cJSON_ArrayForEach (item, reply.refused)
-        log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
-                 json_string(item, "reason"));
+    warn_of_refusals(reply.refused);
     if (reply.truncated > 0)
         log_line(LOG_WARNING,
                  "%lld more paths are not named here; `cowfold diff` shows what is left",
@@ -199,9 +226,37 @@ static int apply(struct invocation *invocation, struct err *err)
         return 0;
     return err_set(
         err, ERR_POLICY,
-        "Read them with `cowfold diff --patch`. Merge a conflict by hand; apply an unsafe "
-        "path with --allow-unsafe.",
+        "For a conflict, run `cowfold sync`, resolve the markers in the sandbox, and apply again. "
+        "Read an unsafe path with `cowfold diff --patch`, and apply it with --allow-unsafe.",
         "some changes were not applied");
+}
+
+static int sync_project(struct invocation *invocation, struct err *err)
+{
+    const struct changes_flags *flags = invocation->flags;
+    AUTO_REVIEW(review);
+    AUTO(sync_reply_done) struct sync_reply reply = {0};
+    if (review_begin(invocation, &review, err) < 0 ||
+        ask_sync(NULL, &review.runtime, review.record.id, &(struct nothing){0}, NULL, &reply, err) <
+            0)
+        return -1;
+    AUTO_JSON cJSON *document = flags->json ? message_to_json(sync_reply_fields, &reply) : NULL;
+    if (document) {
+        output_json(document);
+    } else {
+        STRV_FOREACH (path, &reply.merged)
+            output_line("merged %s", path);
+        STRV_FOREACH (path, &reply.conflicted)
+            output_line("conflicted %s", path);
+    }
+    fflush(stdout);
+    warn_of_refusals(reply.refused);
+    if (reply.conflicted.count > 0)
+        log_line(LOG_NOTICE, "resolve the conflicts in the sandbox, and then run `cowfold apply`");
+    if (cJSON_GetArraySize(reply.refused) == 0)
+        return 0;
+    return err_set(err, ERR_POLICY, "Remove the cause, and sync again.",
+                   "some of the host's edits were not brought in");
 }
 
 const struct command changes_commands[] = {
@@ -221,5 +276,13 @@ const struct command changes_commands[] = {
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .run = apply},
+    {.name = "sync",
+     .operands = "SANDBOX",
+     .summary = "Merge the host's edits into the files that a sandbox has changed.",
+     .flags = sync_args,
+     .flags_size = sizeof(struct changes_flags),
+     .min_operands = 1,
+     .max_operands = 1,
+     .run = sync_project},
     {0},
 };

@@ -66,6 +66,9 @@ static int conclude(const struct job_result *result)
     cJSON_ArrayForEach (denial, result->denials)
         log_line(LOG_NOTICE, "denied a connection to %s. %s", json_string(denial, "destination"),
                  json_string(denial, "hint"));
+    STRV_FOREACH (path, &result->both_changed)
+        log_line(LOG_NOTICE, "the host has changed '%s' too: `cowfold sync` merges its edits in",
+                 path);
     if (result->timed_out)
         log_line(LOG_NOTICE, "the command timed out and was killed: see --timeout");
     if (result->oom_killed)

@@ -12,27 +12,33 @@
 static int memory_file(const struct buf *content)
 {
     AUTO_CLOSE int fd = memfd_create("input", MFD_CLOEXEC);
-    if (fd < 0 || fd_write_all(fd, content->data, content->length) < 0 ||
+    if (fd < 0 || (content && fd_write_all(fd, content->data, content->length) < 0) ||
         lseek(fd, 0, SEEK_SET) < 0)
         return -1;
     return fd_take(&fd);
 }
 
-/* Gives it `first` as standard input and `second` as descriptor 3. PATH is
- * not searched, since it often leads into a project. */
-static int run(const char **argv, const struct buf *first, const struct buf *second,
-               struct buf *out, struct err *err)
+#define INPUTS 3
+#define FIRST "/proc/self/fd/0"
+#define SECOND "/proc/self/fd/3"
+#define THIRD "/proc/self/fd/4"
+
+/* Returns its status, which is 0 or 1. Our PATH is not searched, since it often leads into a
+ * project. */
+static int run(const char **argv, const struct buf *const inputs[INPUTS], struct buf *out,
+               struct err *err)
 {
     AUTO_FREE char *program = string_format("/usr/bin/%s", argv[0]);
     argv[0] = access(program, X_OK) == 0 ? program : program + strlen("/usr");
-    AUTO_CLOSE int input = memory_file(first);
-    AUTO_CLOSE int other = memory_file(second);
+    AUTO_CLOSE int input = memory_file(inputs[0]);
+    AUTO_CLOSE int other = memory_file(inputs[1]);
+    AUTO_CLOSE int third = memory_file(inputs[2]);
     AUTO_CLOSE int output = -1;
     AUTO_CLOSE int child_end = -1;
-    if (input < 0 || other < 0 || fd_pipe(&output, &child_end) < 0)
+    if (input < 0 || other < 0 || third < 0 || fd_pipe(&output, &child_end) < 0)
         return err_errno(err, NULL, "cannot prepare the input of '%s'", program);
-    pid_t pid = spawn_program(argv, (const char *const[]){"LC_ALL=C", NULL},
-                              (int[]){input, child_end, -1, other}, 4, err);
+    pid_t pid = spawn_program(argv, (const char *const[]){"LC_ALL=C", "PATH=/usr/bin:/bin", NULL},
+                              (int[]){input, child_end, -1, other, third}, 5, err);
     if (pid < 0)
         return err_hint(err, "Install coreutils and diffutils.");
     fd_close(&child_end);
@@ -41,15 +47,15 @@ static int run(const char **argv, const struct buf *first, const struct buf *sec
     int status = spawn_wait(pid);
     if (result == 0 && (status < 0 || status > 1))
         return err_set(err, ERR_SYSTEM, "Try again.", "'%s' ended with status %d", program, status);
-    return result;
+    return result < 0 ? -1 : status;
 }
 
 int utility_diff(const struct buf *before, const struct buf *after, struct buf *out,
                  struct err *err)
 {
     AUTO_BUF struct buf text = {0};
-    const char *argv[] = {"diff", "-a", "-u", "/proc/self/fd/0", "/proc/self/fd/3", NULL};
-    if (run(argv, before, after, &text, err) < 0)
+    const char *argv[] = {"diff", "-a", "-u", FIRST, SECOND, NULL};
+    if (run(argv, (const struct buf *[INPUTS]){before, after}, &text, err) < 0)
         return -1;
     const char *hunks = strstr(buf_text(&text), "\n@@ ");
     if (!hunks)
@@ -58,10 +64,36 @@ int utility_diff(const struct buf *before, const struct buf *after, struct buf *
     return 0;
 }
 
+int utility_diff_groups(const struct buf *before, const struct buf *after, const char *format,
+                        struct buf *out, struct err *err)
+{
+    const char *argv[] = {"diff",
+                          "-a",
+                          "--unchanged-group-format=%=",
+                          "--old-group-format",
+                          format,
+                          "--new-group-format",
+                          format,
+                          "--changed-group-format",
+                          format,
+                          FIRST,
+                          SECOND,
+                          NULL};
+    return run(argv, (const struct buf *[INPUTS]){before, after}, out, err);
+}
+
+int utility_diff3(const struct buf *ours, const struct buf *base, const struct buf *theirs,
+                  const char *our_label, const char *their_label, struct buf *out, struct err *err)
+{
+    const char *argv[] = {"diff3", "-a", "-m",        "-E",  "-L",   our_label, "-L",
+                          "base",  "-L", their_label, FIRST, SECOND, THIRD,     NULL};
+    return run(argv, (const struct buf *[INPUTS]){ours, base, theirs}, out, err);
+}
+
 char *utility_sha1(const struct buf *data, struct err *err)
 {
     AUTO_BUF struct buf text = {0};
-    if (run((const char *[]){"sha1sum", NULL}, data, &(struct buf){0}, &text, err) < 0)
+    if (run((const char *[]){"sha1sum", NULL}, (const struct buf *[INPUTS]){data}, &text, err) < 0)
         return NULL;
     if (strspn(buf_text(&text), "0123456789abcdef") == SHA1_HEX_LENGTH)
         return string_copy_n(text.data, SHA1_HEX_LENGTH);

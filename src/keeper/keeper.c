@@ -234,7 +234,7 @@ static char *tear_down(struct ground *ground)
     struct err err;
     char *moved = NULL;
     boot_halt(NULL, keeper);
-    workspace_close(keeper->workspace);
+    workspace_close(keeper->workspace, !lifetime_discards(keeper->lifetime));
     network_close(keeper->network);
     cgroup_done(&ground->cgroup);
     if (ground->dir < 0)

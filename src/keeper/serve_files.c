@@ -31,14 +31,17 @@ static int hand_over(struct handover handover, struct err *err)
 {
     const struct connection *connection = handover.connection;
     const struct keeper *keeper = connection->keeper;
-    const struct worker worker = {handover.run, tell_reply, &handover, .keep = {connection->fds[0]},
-                                  .client = connection->socket};
     AUTO_JSON cJSON *reply = NULL;
     if (connection_lock_gate(connection, err) < 0)
         return -1;
     if (!handover.refreshes ||
-        workspace_refresh(connection->task, keeper->workspace, keeper->processes, err) == 0)
+        workspace_refresh(connection->task, keeper->workspace, keeper->processes, err) == 0) {
+        const struct share *project = share_find(shares_of(connection), SHARE_PROJECT);
+        const struct worker worker = {handover.run, tell_reply, &handover,
+                                      .keep = {connection->fds[0], project ? project->mount : -1},
+                                      .client = connection->socket};
         keeper->backend->operations->work(connection->task, keeper->backend, worker, &reply, err);
+    }
     processes_unlock_gate(keeper->processes);
     return reply ? message_from_json(handover.type->reply, reply, handover.reply, err) : -1;
 }
@@ -71,9 +74,30 @@ int serve_apply(struct connection *connection, const struct review_request *requ
 {
     if (review_check(shares_of(connection), err) < 0)
         return -1;
+    workspace_note_reviewed(connection->keeper->workspace);
     return hand_over((struct handover){connection, &request_apply, apply_changes, request, reply,
                                        .refreshes = false},
                      err);
+}
+
+static int sync_project(void *opaque, struct err *err)
+{
+    const struct handover *handover = opaque;
+    const struct connection *connection = handover->connection;
+    return review_sync(shares_of(connection), connection->keeper->backend->operations->view,
+                       handover->reply, err);
+}
+
+int serve_sync(struct connection *connection, const struct nothing *request,
+               struct sync_reply *reply, struct err *err)
+{
+    if (review_check(shares_of(connection), err) < 0 ||
+        hand_over((struct handover){connection, &request_sync, sync_project, request, reply,
+                                    .refreshes = true},
+                  err) < 0)
+        return -1;
+    workspace_note_reviewed(connection->keeper->workspace);
+    return 0;
 }
 
 static int diff_files(void *opaque, struct err *err)

@@ -104,11 +104,13 @@ int serve_run(struct connection *connection, const struct job *request, struct j
     AUTO_PROCESS struct process *process = command_start(connection, request, err);
     if (!process)
         return -1;
+    workspace_begin_job(keeper->workspace);
     enum outcome outcome = supervise(connection, process, clock_deadline(request->timeout));
     if (outcome == OUTCOME_TIMED_OUT || outcome == OUTCOME_ABANDONED)
         process_kill(task, process);
     describe_result(keeper, request, process_state(process), outcome, &before, reply);
     reply->denials = network_denials(task, keeper->network, keeper->processes, before.connections);
+    workspace_end_job(task, keeper->workspace, request->last ? NULL : &reply->both_changed);
     reply->retired = request->last && lifetime_retire(keeper->lifetime);
     /* The front stays attached until it has read what is left in the pipes, and hangs up. */
     if (tell_front(connection, reply, -1) == 0 && !reply->retired)

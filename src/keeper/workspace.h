@@ -16,10 +16,19 @@ struct shares *workspace_prepare(struct task *task, struct workspace *workspace,
 void workspace_note_mounted(struct workspace *workspace);
 /* After a halt. */
 void workspace_release_mounts(struct workspace *workspace);
-/* After the last. */
-void workspace_close(struct workspace *workspace);
+/* After the last. If the sandbox's files are `kept`, so are the originals of its latest writes. */
+void workspace_close(struct workspace *workspace, bool kept);
 
-/* With the gate held, before each spawn: if the sandbox is idle, shows it the host's edits. Costs
- * nothing where there is no project. */
-int workspace_refresh(struct task *task, struct workspace *workspace,
-                      const struct processes *processes, struct err *err);
+/* With the gate held, before each spawn: shows the sandbox the host's edits. Costs nothing where
+ * there is no project. */
+int workspace_refresh(struct task *task, struct workspace *workspace, struct processes *processes,
+                      struct err *err);
+
+/* Around a job that a front waits for, which was spawned. The host may edit a file the instant that
+ * the front has the result, so the end keeps the originals first. It adds the paths that both sides
+ * have changed and that no result has named yet. With NULL, as for a last job, it does neither. */
+void workspace_begin_job(struct workspace *workspace);
+void workspace_end_job(struct task *task, struct workspace *workspace, struct strv *diverged);
+
+/* An apply or a sync has said what became of those paths. */
+void workspace_note_reviewed(struct workspace *workspace);

@@ -132,7 +132,7 @@ static int copy_metadata(const struct copy *copy, int from, int to, const struct
 
 static int copy_leaf(const struct copy *copy, const char *name, const struct stat *status)
 {
-    const struct tree_node node = {*status, copy->from};
+    const struct tree_node node = {*status, .layer = copy->from};
     if (S_ISREG(status->st_mode)) {
         AUTO_CLOSE int from = tree_node_open(&node, name, copy->err);
         if (from < 0)

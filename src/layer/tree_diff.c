@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
@@ -111,7 +112,7 @@ static int look_up(const struct walk *walk, size_t layer, int dir, const char *n
         return errno == ENOENT ? 0 : -1;
     bool whiteout = !walk->stack->plain && overlay_is_whiteout(&status);
     if (!view->node.status.st_mode && !whiteout)
-        view->node = (struct tree_node){status, walk->stack->layers[layer]};
+        view->node = (struct tree_node){status, .layer = walk->stack->layers[layer]};
     if (S_ISDIR(status.st_mode))
         view_add(view, layer);
     int last = !S_ISDIR(status.st_mode) ? 1 : layer > 0 ? is_opaque(dir, name) : 0;
@@ -193,10 +194,27 @@ int tree_diff_walk(const struct tree_stack *stack, tree_visitor *visit, void *co
     return walk_dir(&(struct walk){stack, visit, context, err}, "", &before, &after);
 }
 
+static const char *place_of(const struct tree_node *node, const char *path)
+{
+    return node->name ? node->name : path;
+}
+
+int tree_node_check(const struct tree_node *node, const char *path, struct err *err)
+{
+    struct stat now;
+    if (path_status(node->layer, place_of(node, path), &now) == 0 &&
+        now.st_ino == node->status.st_ino && now.st_size == node->status.st_size &&
+        clock_file_changed(&now) == clock_file_changed(&node->status))
+        return 0;
+    errno = EAGAIN;
+    return err_errno(err, "Try again.", "'%s' changed while it was read", path);
+}
+
 int tree_node_open(const struct tree_node *node, const char *path, struct err *err)
 {
     /* It may have become a FIFO, whose opening would otherwise wait for a writer. */
-    AUTO_CLOSE int fd = fd_open_beneath(node->layer, path, O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
+    AUTO_CLOSE int fd =
+        fd_open_beneath(node->layer, place_of(node, path), O_RDONLY | O_NONBLOCK | O_NOCTTY, 0);
     struct stat status;
     if (fd < 0 || fstat(fd, &status) < 0)
         return err_errno(err, NULL, "cannot open '%s'", path);
@@ -208,7 +226,7 @@ int tree_node_open(const struct tree_node *node, const char *path, struct err *e
 char *tree_node_link(const struct tree_node *node, const char *path, struct err *err)
 {
     char text[PATH_MAX];
-    AUTO_CLOSE int fd = fd_open_beneath(node->layer, path, O_PATH | O_NOFOLLOW, 0);
+    AUTO_CLOSE int fd = fd_open_beneath(node->layer, place_of(node, path), O_PATH | O_NOFOLLOW, 0);
     ssize_t length = fd < 0 ? -1 : readlinkat(fd, "", text, sizeof text);
     if (length >= 0)
         return string_copy_n(text, (size_t)length);

@@ -102,3 +102,13 @@ void baseline_add(struct buf *entries, const char *path, const struct baseline_e
     buf_add(entries, base, sizeof *base);
     buf_add(entries, path, strlen(path) + 1);
 }
+
+void baseline_carry_over(struct baseline *baseline, const char *path, struct buf *entries)
+{
+    const char *next;
+    while ((next = baseline_peek(baseline)) && (!path || path_compare(next, path) <= 0)) {
+        struct baseline_entry base = baseline_find(baseline, next);
+        if (!text_equal(next, path))
+            baseline_add(entries, next, &base);
+    }
+}

@@ -1,8 +1,9 @@
-/* What the conflict check needs to know about the host's tree, since overlayfs keeps no original.
+/* Which of the host's files the sandbox started from. Their bytes are in originals.h.
  *
- * A host index lists the names that the project had when the sandbox last got a fresh view of it.
- * The baseline holds, for each path that the sandbox had written before then, what the host index
- * of that time said. Times are in nanoseconds, and compare with the host's ctimes. */
+ * A host index lists the names that the project had when it was last mounted. The baseline has an
+ * entry for each path that the index does not speak for: one that the sandbox had written before
+ * then, or that has been applied, merged or followed since. Times are in nanoseconds, and compare
+ * with the host's ctimes. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,6 +14,9 @@
 
 #define INODE_ABSENT 0
 #define INODE_UNKNOWN 1 /* it exists, on a filesystem whose numbers cannot be relied on */
+
+/* The sandbox was given a version, and only its bytes can show whether it still has that one. */
+#define DELIVERED_UNSURE 2
 
 struct host_index {
     int64_t time;
@@ -49,6 +53,9 @@ void baseline_add(struct buf *entries, const char *path, const struct baseline_e
 
 /* The path of the first entry after those that were asked for, or NULL. */
 const char *baseline_peek(const struct baseline *baseline);
+
+/* Adds the entries before `path`, or all with NULL, that were not yet asked for. */
+void baseline_carry_over(struct baseline *baseline, const char *path, struct buf *entries);
 
 int host_index_write(const struct host_index *index, int store, const char *path, bool durable,
                      struct err *err);

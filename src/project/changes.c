@@ -1,9 +1,11 @@
-/* Finding a project's changes, and judging each against the baseline. */
+/* Finding the paths of a project that a sandbox has touched. */
 #include "changes.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/inotify.h>
 
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
@@ -14,113 +16,76 @@
 
 struct collector {
     struct changes *changes;
-    struct baseline baseline;
+    const struct changes_scope *scope;
     struct hide_rules rules;
-    int pinned;
-    bool thorough;
+    char *draft;
+    char *skipped; /* the latest path beneath which the walk did not go */
     size_t capacity;
     int64_t path_bytes;
-    char *const *next_hidden; /* the walk passes the survey's hidden paths in their order */
+    /* The walk passes these lists in their order. */
+    char *const *next_hidden;
+    char *const *next_only;
+    char *const *next_also;
 };
 
 static void collector_done(struct collector *collector)
 {
-    baseline_done(&collector->baseline);
     hide_rules_done(&collector->rules);
-    fd_close(&collector->pinned);
+    free(collector->draft);
+    free(collector->skipped);
 }
 
 void changes_done(struct changes *changes)
 {
     for (size_t i = 0; i < changes->count; i++) {
+        buf_done(&changes->items[i]->merge);
         free(changes->items[i]->path);
         free(changes->items[i]);
     }
     for (size_t i = 0; i < changes->stack.count; i++)
         fd_close(&changes->stack.layers[i]);
+    if (changes->pinned)
+        fd_close(changes->pinned);
+    baseline_done(&changes->baseline);
+    originals_done(&changes->originals);
+    free(changes->pinned);
     free(changes->items);
     free(changes->stack.layers);
     *changes = (struct changes){0};
 }
 
-/* Identifies a version of the sandbox's file. The sandbox cannot set a ctime. */
-static uint64_t version_of(const struct stat *status)
+static int compare_with_change(const void *path, const void *item)
 {
-    if (!status->st_mode || S_ISDIR(status->st_mode))
-        return status->st_mode + 1;
-    return ((uint64_t)clock_file_changed(status) ^ (uint64_t)status->st_ino << 40) | (uint64_t)1
-                                                                                         << 63;
+    return path_compare(path, (*(struct change *const *)item)->path);
 }
 
-bool changes_is_delivered(const struct change *change)
+const struct change *changes_find(const struct changes *changes, const char *path)
 {
-    return change->base.delivered == version_of(&change->after.status);
+    struct change **found = changes->count ? bsearch(path, changes->items, changes->count,
+                                                     sizeof(void *), compare_with_change)
+                                           : NULL;
+    return found ? *found : NULL;
 }
 
-void changes_mark_delivered(const struct changes *changes, struct change *change)
+static bool is_in_scope(struct collector *collector, const char *path)
 {
-    const struct stat *host = &change->before.status;
-    const struct stat *own = &change->after.status;
-    /* A file written in this very tick could be written again and keep its ctime. */
-    bool at_rest =
-        !own->st_mode || S_ISDIR(own->st_mode) || clock_file_changed(own) <= changes->started;
-    bool numbered = change->base.inode != INODE_UNKNOWN;
-    change->base = (struct baseline_entry){
-        .time = clock_file_changed(host),
-        .inode = !host->st_mode ? INODE_ABSENT
-                 : numbered     ? host->st_ino
-                                : INODE_UNKNOWN,
-        .delivered = at_rest ? version_of(own) : 0,
-    };
-    change->differs = change->conflict = false;
+    char *const **next = &collector->next_only;
+    while (*next && **next && path_compare(**next, path) < 0 && !path_within(path, **next))
+        ++*next;
+    return !collector->scope->only ||
+           (*next && **next && (path_within(path, **next) || path_within(**next, path)));
 }
 
-static bool host_has_changed(const struct change *change)
+static void watch_upper(const struct collector *collector, const char *path)
 {
-    const struct stat *host = &change->before.status;
-    const struct baseline_entry *base = &change->base;
-    if (!host->st_mode || base->inode == INODE_ABSENT)
-        return !host->st_mode != (base->inode == INODE_ABSENT);
-    /* A directory is removed only once it is empty, so its entries speak for it. */
-    if (S_ISDIR(host->st_mode) && !S_ISDIR(change->after.status.st_mode))
-        return false;
-    /* The number catches an old file that came here with its directory. */
-    return clock_file_changed(host) > base->time ||
-           (base->inode != INODE_UNKNOWN && base->inode != host->st_ino);
-}
-
-/* A pinned tree is the original, so it can show that only one side has really changed. */
-static void consult_pinned(const struct collector *collector, struct change *change)
-{
-    struct tree_node original = {.layer = collector->pinned};
-    if (path_status(collector->pinned, change->path, &original.status) < 0 &&
-        !path_is_absent(errno))
+    const struct tree_stack *stack = &collector->changes->stack;
+    struct watch *watch = collector->scope->watch;
+    if (!watch || watch->fd < 0)
         return;
-    if (tree_node_same(&original, &change->after, change->path))
-        change->differs = change->conflict = false;
-    else if (tree_node_same(&original, &change->before, change->path))
-        change->conflict = false;
-}
-
-static void judge(const struct collector *collector, struct change *change)
-{
-    if (change->hidden) {
-        change->differs = change->after.status.st_mode != 0;
-        if (change->differs)
-            change->before.status = (struct stat){0};
-        return;
-    }
-    if (changes_is_delivered(change) && !change->too_deep)
-        return;
-    change->differs = true;
-    change->conflict = host_has_changed(change);
-    bool compare =
-        collector->thorough || change->conflict || !S_ISREG(change->after.status.st_mode);
-    if (compare && !change->too_deep &&
-        tree_node_same(&change->before, &change->after, change->path))
-        changes_mark_delivered(collector->changes, change);
-    else if (change->conflict && collector->pinned >= 0 && !change->base.delivered)
-        consult_pinned(collector, change);
+    AUTO_CLOSE int dir = fd_open_beneath(stack->layers[stack->count - 1], *path ? path : ".",
+                                         O_PATH | O_DIRECTORY, 0);
+    if (dir >= 0)
+        watch_add(watch, dir, IN_CREATE | IN_MOVED_TO, SHARE_UPPER, path);
 }
 
 static bool is_hidden(struct collector *collector, const struct change *change)
@@ -149,9 +114,11 @@ static bool is_mount_point(const struct shares *shares, const char *path)
 }
 
 static int add(struct collector *collector, const struct tree_entry *entry,
-               const struct baseline_entry *base, struct err *err)
+               const struct baseline_entry *base, bool untouched, struct err *err)
 {
     struct changes *changes = collector->changes;
+    if (text_equal(path_name(entry->path), collector->draft))
+        return TREE_SKIP;
     collector->path_bytes += (int64_t)strlen(entry->path);
     if (changes->count == CHANGES_MAX || collector->path_bytes > PATH_BYTES_MAX)
         return err_set(err, ERR_ARGUMENT, "Remove generated files in the sandbox, and try again.",
@@ -173,47 +140,77 @@ static int add(struct collector *collector, const struct tree_entry *entry,
                               entry->before,
                               entry->after,
                               *base,
+                              *base,
                               parent,
                               entry->merged,
                               entry->covered,
-                              .too_deep = entry->too_deep};
+                              entry->too_deep,
+                              .untouched = untouched};
     change->hidden = is_hidden(collector, change);
-    judge(collector, change);
+    change->in_git =
+        (parent && parent->in_git) || text_equal(path_name(entry->path), ".git") ||
+        (untouched && (text_after(entry->path, ".git/") || strstr(entry->path, "/.git/"))) ||
+        strv_contains(&changes->project->found.replaced, entry->path);
+    changes_judge(changes, change, collector->scope->thorough);
     return change->hidden ? TREE_SKIP : 0;
 }
 
-/* Delivered paths that the walk does not meet, up to `path` or to the end. A file that was added,
- * applied and removed again leaves no whiteout if the sandbox's lower tree never showed it. And a
- * removal that was applied must be remembered for as long as the host index lists that file. */
-static int add_unvisited(struct collector *collector, const char *path, struct err *err)
+/* A path that the walk does not meet. If the sandbox was given a file there, it has removed it:
+ * that leaves no whiteout where its lower tree never showed one. And a removal that was applied
+ * must be remembered for as long as the host index lists that file. */
+static int add_unvisited(struct collector *collector, const char *path, bool asked, struct err *err)
 {
-    const char *next;
-    while ((next = baseline_peek(&collector->baseline)) &&
-           (!path || path_compare(next, path) < 0)) {
-        struct baseline_entry base = baseline_find(&collector->baseline, next);
-        struct tree_entry entry = {next, .before.layer = collector->changes->stack.layers[0]};
-        if (!base.delivered || base.released)
-            continue;
-        if (base.inode != INODE_ABSENT &&
-            path_status(entry.before.layer, next, &entry.before.status) < 0) {
-            if (path_is_absent(errno))
-                continue;
-            return err_errno(err, NULL, "cannot examine '%s'", next);
-        }
-        if (add(collector, &entry, &base, err) < 0)
+    struct baseline_entry base = baseline_find(&collector->changes->baseline, path);
+    struct tree_entry entry = {path, .before.layer = collector->changes->stack.layers[0]};
+    bool given = base.delivered && !base.released;
+    if ((!given && !asked) || !is_in_scope(collector, path) ||
+        (collector->skipped && path_within(path, collector->skipped)))
+        return 0;
+    bool removed = given && base.inode != INODE_ABSENT;
+    if ((removed || asked) && path_status(entry.before.layer, path, &entry.before.status) < 0 &&
+        !path_is_absent(errno))
+        return err_errno(err, NULL, "cannot examine '%s'", path);
+    return add(collector, &entry, &base, asked && !removed, err);
+}
+
+/* Up to `path`, or to the end. */
+static int add_all_unvisited(struct collector *collector, const char *path, struct err *err)
+{
+    for (;;) {
+        const char *listed = baseline_peek(&collector->changes->baseline);
+        const char *asked = collector->next_also ? *collector->next_also : NULL;
+        bool is_asked = asked && (!listed || path_compare(asked, listed) <= 0);
+        const char *next = is_asked ? asked : listed;
+        int order = !next ? 1 : path ? path_compare(next, path) : -1;
+        if (is_asked && order <= 0)
+            collector->next_also++;
+        if (order >= 0)
+            return 0;
+        if (add_unvisited(collector, next, is_asked, err) < 0)
             return -1;
     }
-    return 0;
 }
 
 static int visit(const struct tree_entry *entry, void *context, struct err *err)
 {
     struct collector *collector = context;
-    if (add_unvisited(collector, entry->path, err) < 0)
+    if (add_all_unvisited(collector, entry->path, err) < 0)
         return -1;
-    struct baseline_entry base = baseline_find(&collector->baseline, entry->path);
-    base.released = 0;
-    return add(collector, entry, &base, err);
+    int verdict = TREE_SKIP;
+    if (is_in_scope(collector, entry->path)) {
+        struct baseline_entry base = baseline_find(&collector->changes->baseline, entry->path);
+        base.released = 0;
+        verdict = add(collector, entry, &base, false, err);
+        if (verdict == 0 && collector->scope->shallow && !entry->before.status.st_mode &&
+            base.inode == INODE_ABSENT)
+            verdict = TREE_SKIP;
+    }
+    if (verdict == TREE_SKIP)
+        string_set(&collector->skipped, entry->path);
+    else if (verdict == 0 && entry->merged &&
+             !collector->changes->items[collector->changes->count - 1]->in_git)
+        watch_upper(collector, entry->path);
+    return verdict;
 }
 
 /* Children come after their parent, so going backwards finishes each before it is looked at. */
@@ -255,32 +252,39 @@ static char *newest(const struct changes *changes, const char *leaf)
     return strv_pop(&paths);
 }
 
-static int open_records(struct collector *collector, struct err *err)
+static int open_records(struct changes *changes, struct err *err)
 {
-    const struct changes *changes = collector->changes;
     int store = changes->shares->store->fd;
     AUTO_FREE char *host_index = newest(changes, "census");
     AUTO_FREE char *baseline = newest(changes, "ledger");
     AUTO_FREE char *pinned =
         changes->project->spec.mode == MODE_COPY ? newest(changes, "pinned") : NULL;
-    if (pinned && (collector->pinned = share_open_stored(store, pinned, err)) < 0)
+    changes->pinned = pinned ? memory_new(sizeof(int)) : NULL;
+    if (pinned && (*changes->pinned = share_open_stored(store, pinned, err)) < 0)
         return -1;
-    return baseline_read(&collector->baseline, store, host_index, baseline, err);
+    originals_open(&changes->originals, changes->shares, changes->project);
+    return baseline_read(&changes->baseline, store, host_index, baseline, err);
 }
 
-int changes_collect(const struct shares *shares, bool thorough, struct changes *changes,
-                    struct err *err)
+int changes_collect(const struct shares *shares, const struct changes_scope *scope,
+                    struct changes *changes, struct err *err)
 {
     const struct share *project = share_find(shares, SHARE_PROJECT);
     *changes = (struct changes){shares, project, .started = clock_file_passed()};
     AUTO(collector_done)
-    struct collector collector = {changes, .pinned = -1, .thorough = thorough,
-                                  .next_hidden = project->found.hidden.items};
+    struct collector collector = {changes,
+                                  scope,
+                                  .draft = share_draft_name(shares),
+                                  .next_hidden = project->found.hidden.items,
+                                  .next_only = scope->only ? scope->only->items : NULL,
+                                  .next_also = scope->also ? scope->also->items : NULL};
     hide_rules_init(&collector.rules, &shares->record->settings.mounts, project->spec.source,
                     project->spec.target);
-    if (open_stack(changes, err) < 0 || open_records(&collector, err) < 0 ||
-        tree_diff_walk(&changes->stack, visit, &collector, err) < 0 ||
-        add_unvisited(&collector, NULL, err) < 0)
+    if (open_stack(changes, err) < 0 || open_records(changes, err) < 0)
+        return -1;
+    watch_upper(&collector, "");
+    if (tree_diff_walk(&changes->stack, visit, &collector, err) < 0 ||
+        add_all_unvisited(&collector, NULL, err) < 0)
         return -1;
     relate(changes);
     return 0;

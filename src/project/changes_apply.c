@@ -1,5 +1,6 @@
 /* Carrying changes home. Each path is made under another name and then renamed, so the host always
- * has its old version or its new one, and a second run finds only what is left to do. */
+ * has its old version or its new one, and a second run finds only what is left to do. Writes come
+ * before removals, since a file that was renamed must not be missing under both names. */
 #include "changes.h"
 
 #include <errno.h>
@@ -14,6 +15,7 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/layer/tree_copy.h"
+#include "rename_guess.h"
 #include "unsafe_path.h"
 
 #define CONFLICT "conflict: the host has changed it since the sandbox took its copy"
@@ -25,6 +27,7 @@ struct applying {
     struct stat owner; /* the project's */
     char *draft;       /* the same in each run, so that a rerun removes what a kill left */
     bool sets_owner;
+    struct rename_guess *refused;
 };
 
 static int refuse(struct err *err, const char *reason)
@@ -66,7 +69,10 @@ static int draft_file(const struct applying *applying, const struct change *chan
     bool nameless;
     AUTO_CLOSE int to = fd_open_draft(parent, applying->draft, 0600, &nameless);
     struct stat copied;
-    if (to < 0 || tree_copy_bytes(from, to) < 0 || fstat(from, &copied) < 0)
+    if (to < 0 ||
+        (change->merges ? fd_write_all(to, change->merge.data, change->merge.length)
+                        : tree_copy_bytes(from, to)) < 0 ||
+        fstat(from, &copied) < 0)
         return err_errno(err, NULL, "cannot write it");
     if (copied.st_ino != wanted->st_ino ||
         clock_file_changed(&copied) != clock_file_changed(wanted))
@@ -160,6 +166,20 @@ static int write_change(const struct applying *applying, const struct change *ch
     return result < 0 ? err_errno(err, NULL, "cannot %s it", after ? "replace" : "remove") : 0;
 }
 
+/* Also if something of another type takes its place. */
+static bool is_removal(const struct change *change)
+{
+    mode_t before = change->before.status.st_mode, after = change->after.status.st_mode;
+    return change->differs && before && (!after || S_ISDIR(before) != S_ISDIR(after));
+}
+
+static bool needs_removal(const struct change *change)
+{
+    while (change && !is_removal(change))
+        change = change->parent;
+    return change != NULL;
+}
+
 static int check(const struct applying *applying, const struct change *change, const char *link,
                  struct err *err)
 {
@@ -176,7 +196,15 @@ static int check(const struct applying *applying, const struct change *change, c
         return err_set(err, ERR_POLICY, NULL, "unsafe: %s", danger);
     /* A directory that the host has removed is made again for a file that is new in it. */
     if (change->conflict && !(change->implied && mode))
-        return refuse(err, CONFLICT);
+        return refuse(err, change->lacks_program ? CONFLICT
+                               ", and diff3, from diffutils, could not be run to merge it"
+                                                 : CONFLICT);
+    if (change->unresolved)
+        return refuse(err, "conflict: it has the markers or the " CHANGES_BESIDE
+                           " file that a sync left to be resolved");
+    if (is_removal(change) &&
+        rename_guess_matches(applying->refused, &change->before, change->path))
+        return refuse(err, "it may have been renamed to a path that was not applied");
     return 0;
 }
 
@@ -220,27 +248,53 @@ static void attempt(const struct applying *applying, struct change *change,
     if (!change->chosen || !change->differs || (change->implied && change->after.status.st_mode))
         return;
     bool applied = apply_one(applying, change, &why) == 0;
+    if (!applied)
+        rename_guess_add(applying->refused, &change->after, change->path);
     if (!change->implied)
         report(change, applied ? NULL : why.cause, context);
+}
+
+/* For a write that has to wait for the removals. */
+static void foresee(const struct applying *applying, const struct change *change)
+{
+    struct err why;
+    AUTO_FREE char *link = S_ISLNK(change->after.status.st_mode)
+                               ? tree_node_link(&change->after, change->path, &why)
+                               : NULL;
+    if (change->chosen && change->differs && check(applying, change, link, &why) < 0)
+        rename_guess_add(applying->refused, &change->after, change->path);
 }
 
 int changes_apply(struct changes *changes, bool allow_unsafe, changes_reporter *report,
                   void *context, struct err *err)
 {
-    AUTO_FREE char *draft = string_format(".cowfold-%.8s.tmp", changes->shares->record->id);
+    AUTO_FREE char *draft = share_draft_name(changes->shares);
+    AUTO(rename_guess_done) struct rename_guess refused = {0};
     AUTO(unsafe_paths_done) struct unsafe_paths unsafe;
-    struct applying applying = {changes, &unsafe, .allow_unsafe = allow_unsafe, .draft = draft,
-                                .sets_owner = changes->shares->uid != 0};
+    struct applying applying = {changes,
+                                &unsafe,
+                                .allow_unsafe = allow_unsafe,
+                                .draft = draft,
+                                .sets_owner = changes->shares->uid != 0,
+                                .refused = &refused};
     if (unsafe_paths_init(&unsafe, changes, err) < 0)
         return -1;
     if (fstat(unsafe.host, &applying.owner) < 0)
         return err_errno(err, NULL, "cannot examine the project");
-    /* Removals go first and deepest first, since a file may need the place of a directory. */
+    AUTO_FREE bool *waits = memory_new(changes->count + 1);
+    for (size_t i = 0; i < changes->count; i++) {
+        struct change *change = changes->items[i];
+        waits[i] = change->after.status.st_mode && needs_removal(change);
+        if (waits[i])
+            foresee(&applying, change);
+        else if (change->after.status.st_mode)
+            attempt(&applying, change, report, context);
+    }
     for (size_t i = changes->count; i-- > 0;)
         if (!changes->items[i]->after.status.st_mode)
             attempt(&applying, changes->items[i], report, context);
     for (size_t i = 0; i < changes->count; i++)
-        if (changes->items[i]->after.status.st_mode)
+        if (waits[i])
             attempt(&applying, changes->items[i], report, context);
     return 0;
 }

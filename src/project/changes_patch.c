@@ -58,6 +58,8 @@ static const char *obstacle(const struct change *change, int64_t room)
         return "the host's file is hidden from the sandbox";
     if (is_in_repository(change))
         return "git takes no patch to a repository's own files";
+    if (change->conflict || change->unresolved)
+        return "it is a conflict, and the patch would undo the host's change";
     if (change->too_deep)
         return "its path is too long";
     if ((before->st_mode && !is_blob(before->st_mode) && !S_ISDIR(before->st_mode)) ||
@@ -82,12 +84,17 @@ static const char *describe(const struct change *change, int64_t room, struct bu
         return reason;
     struct git_blob before = {0};
     struct git_blob after = {0};
-    if (load(&change->before, change->path, &before, why) < 0 ||
-        load(&change->after, change->path, &after, why) < 0 ||
-        git_patch_add(text, change->path, &before, &after, why) < 0)
+    bool loaded = load(&change->before, change->path, &before, why) == 0 &&
+                  load(&change->after, change->path, &after, why) == 0;
+    if (change->merges) {
+        buf_truncate(&after.content, 0);
+        buf_add(&after.content, buf_text(&change->merge), change->merge.length);
+    }
+    if (!loaded || git_patch_add(text, change->path, &before, &after, why) < 0)
         reason = why->cause;
     else if (text->length == 0)
-        reason = "of a file's mode, a patch carries only whether it is executable";
+        reason = change->merges ? "the host has this change already"
+                                : "of a file's mode, a patch carries only whether it is executable";
     else if ((int64_t)text->length > room)
         reason = "the patch has reached its size limit";
     buf_done(&before.content);

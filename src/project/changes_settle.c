@@ -1,4 +1,5 @@
-/* Keeping the baseline, and letting the host's files show again once they have been applied. */
+/* Storing the baseline, and letting the host's files show again wherever the sandbox has no change.
+ */
 #include "changes.h"
 
 #include <errno.h>
@@ -9,21 +10,55 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 
-static int write_baseline(const struct changes *changes, bool with_released, struct err *err)
+static bool has_moved(const struct change *change)
+{
+    return change->base.time != change->stored.time || change->base.inode != change->stored.inode;
+}
+
+enum entries {
+    ALSO_EARLIER, /* those for paths that were not collected, which the host index may be behind */
+    ALSO_RELEASED,
+    ONLY_KEPT,
+};
+
+static int write_baseline(struct changes *changes, enum entries which, struct err *err)
 {
     const struct shares *shares = changes->shares;
     AUTO_BUF struct buf entries = {0};
-    for (size_t i = 0; i < changes->count; i++)
-        if (with_released || !changes->items[i]->base.released)
-            baseline_add(&entries, changes->items[i]->path, &changes->items[i]->base);
+    changes->baseline.cursor = which == ALSO_EARLIER ? 0 : changes->baseline.entries.length;
+    for (size_t i = 0; i < changes->count; i++) {
+        const struct change *change = changes->items[i];
+        baseline_carry_over(&changes->baseline, change->path, &entries);
+        if (which != ONLY_KEPT || !change->base.released)
+            baseline_add(&entries, change->path, &change->base);
+    }
+    baseline_carry_over(&changes->baseline, NULL, &entries);
     AUTO_FREE char *path = share_state_path(shares, changes->project, "ledger");
-    return file_replace(shares->store->fd, path, buf_text(&entries), entries.length,
-                        shares->record->persistent && entries.length > 0, err);
+    if (file_replace(shares->store->fd, path, buf_text(&entries), entries.length,
+                     shares->record->persistent && entries.length > 0, err) < 0)
+        return -1;
+    for (size_t i = 0; i < changes->count && which != ALSO_RELEASED; i++)
+        if (has_moved(changes->items[i]) || changes->items[i]->base.released)
+            originals_drop(&changes->originals, changes->items[i]->path,
+                           &changes->items[i]->stored);
+    return 0;
 }
 
-int changes_write_baseline(const struct changes *changes, struct err *err)
+/* An older baseline can only report more conflicts, and a full store must not keep work in it. */
+static int unless_full(const struct err *err)
 {
-    return write_baseline(changes, true, err);
+    return err->number == ENOSPC || err->number == EDQUOT ? 0 : -1;
+}
+
+int changes_write_baseline(struct changes *changes, struct err *err)
+{
+    for (size_t i = 0; i < changes->count; i++) {
+        const struct change *change = changes->items[i];
+        if (has_moved(change) || (change->base.delivered != change->stored.delivered &&
+                                  S_ISREG(change->after.status.st_mode)))
+            return write_baseline(changes, ALSO_EARLIER, err) < 0 ? unless_full(err) : 0;
+    }
+    return 0;
 }
 
 static bool is_sealed(const struct changes *changes, const char *path)
@@ -35,14 +70,15 @@ static bool is_sealed(const struct changes *changes, const char *path)
     return false;
 }
 
-/* A path can go if the host has it and all beneath it, and no sealed version would show instead.
+/* A path can go if neither it nor any beneath it is a change, and no sealed version would show.
  * One that an opaque directory covers can only go with that directory. Returns whether any can. */
 static bool choose_released(const struct changes *changes)
 {
     bool any = false;
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
-        change->base.released = change->hidden ? !change->differs : changes_is_delivered(change);
+        change->base.released =
+            change->hidden ? !change->differs : change->behind || changes_is_delivered(change);
     }
     for (size_t i = changes->count; i-- > 0;) {
         struct change *change = changes->items[i];
@@ -86,20 +122,28 @@ static int rewrite_upper(const struct changes *changes, struct err *err)
 
 int changes_settle(const struct survey *survey, struct err *err)
 {
-    const struct shares *shares = survey->shares;
+    struct shares *shares = survey->shares;
+    bool live = survey->share->spec.mode == MODE_OVERLAY;
+    const struct changes_scope scope = {.watch = live ? &shares->watch : NULL};
     AUTO_CHANGES struct changes changes = {0};
     /* With too many changes to list, the sandbox must still run so that it can remove them. The old
      * host index then stays, which can only report more conflicts. */
-    if (changes_collect(shares, false, &changes, err) < 0)
+    if (changes_collect(shares, &scope, &changes, err) < 0)
         return err->code == ERR_ARGUMENT ? 0 : -1;
     /* In this order, a crash leaves no path that seems withdrawn or has lost its baseline. */
-    if (survey->share->spec.mode == MODE_OVERLAY &&
-        ((choose_released(&changes) && write_baseline(&changes, true, err) < 0) ||
-         rewrite_upper(&changes, err) < 0))
-        return -1;
-    if (write_baseline(&changes, false, err) < 0)
-        return -1;
+    if (live && ((choose_released(&changes) && write_baseline(&changes, ALSO_RELEASED, err) < 0) ||
+                 rewrite_upper(&changes, err) < 0))
+        return unless_full(err);
+    if (live)
+        changes_keep_originals(&changes);
+    changes_name_diverged(&changes, &shares->diverged);
+    for (size_t i = 0; i < changes.count && live; i++)
+        if (changes.items[i]->behind && !changes.items[i]->base.released)
+            strv_add(&survey->share->touched, changes.items[i]->path);
     AUTO_FREE char *path = share_state_path(shares, survey->share, "census");
-    return host_index_write(&survey->host_index, shares->store->fd, path,
-                            shares->record->persistent, err);
+    if (write_baseline(&changes, ONLY_KEPT, err) < 0 ||
+        host_index_write(&survey->host_index, shares->store->fd, path, shares->record->persistent,
+                         err) < 0)
+        return unless_full(err);
+    return 0;
 }

@@ -77,15 +77,34 @@ static void choose(struct review *review, const struct changes *changes, bool wi
     }
 }
 
+/* Such as app/[id], which as a glob would take in app/i too. */
+static void drop_literal_globs(struct review *review, const struct changes *changes)
+{
+    struct stat status;
+    STRV_FOREACH (path, &review->paths)
+        if (changes_find(changes, path) ||
+            path_status(changes->stack.layers[0], path, &status) == 0)
+            strv_remove(&review->globs, path);
+}
+
 static int begin(struct review *review, const struct review_request *request,
                  struct changes *changes, struct err *err)
 {
     review->room = review->limit = request->limit ? request->limit : LIST_LIMIT;
     if (read_choices(review, &request->paths, &review->paths, err) < 0 ||
         read_choices(review, &request->globs, &review->globs, err) < 0 ||
-        changes_collect(review->shares, true, changes, err) < 0)
+        changes_collect(review->shares, &(struct changes_scope){.thorough = true}, changes, err) <
+            0)
         return -1;
+    drop_literal_globs(review, changes);
     choose(review, changes, request->unsafe);
+    for (size_t i = 0; i < changes->count; i++) {
+        struct change *change = changes->items[i];
+        if (!change->chosen || !change->differs)
+            continue;
+        changes_try_merge(changes, change);
+        change->unresolved = changes_is_unresolved(changes, change);
+    }
     return 0;
 }
 
@@ -104,7 +123,9 @@ static void describe(const struct unsafe_paths *unsafe, const struct change *cha
     json_add_string(item, "path", change->path);
     json_add_string(item, "kind", changes_kind(change));
     json_add_string(item, "type", type_name(after ? after : before));
-    json_add_bool(item, "conflict", change->conflict || change->hidden);
+    json_add_bool(item, "conflict", change->conflict || change->hidden || change->unresolved);
+    if (change->merges)
+        json_add_bool(item, "merges", true);
     if (before && after && (before ^ after) & 07777 && !((before ^ after) & S_IFMT)) {
         json_add_owned(item, "oldMode", string_format("%03o", before & 07777));
         json_add_owned(item, "mode", string_format("%03o", after & 07777));
@@ -112,6 +133,21 @@ static void describe(const struct unsafe_paths *unsafe, const struct change *cha
     AUTO_FREE char *link =
         S_ISLNK(after) ? tree_node_link(&change->after, change->path, &(struct err){0}) : NULL;
     json_add_string(item, "unsafe", unsafe_path_reason(unsafe, change, link));
+}
+
+/* In a subdirectory of a repository, `git apply` skips without a word what seems to lie outside. */
+static char *find_patch_directory(const char *source)
+{
+    AUTO_FREE char *top = string_copy(source);
+    for (;;) {
+        AUTO_FREE char *git = path_join(top, ".git");
+        if (access(git, F_OK) == 0)
+            return text_equal(top, source) ? NULL : string_copy(path_within(source, top));
+        if (strlen(top) <= 1)
+            return NULL;
+        AUTO_FREE char *above = path_parent(top);
+        string_set(&top, above);
+    }
 }
 
 int review_list(const struct shares *shares, const struct review_request *request, int patch,
@@ -139,13 +175,14 @@ int review_list(const struct shares *shares, const struct review_request *reques
     if (patch < 0)
         return 0;
     reply->omitted = json_array();
+    reply->directory = find_patch_directory(changes.project->spec.source);
     return changes_patch(&changes, patch, request->patch_limit ? request->patch_limit : GIB,
                          reply->omitted, err);
 }
 
-static cJSON *add_refusal(struct review *review, const char *path, const char *reason)
+static cJSON *add_refusal(cJSON *refused, const char *path, const char *reason)
 {
-    cJSON *item = json_add(review->outcome->refused, NULL, json_object());
+    cJSON *item = json_add(refused, NULL, json_object());
     json_add_string(item, "path", path);
     json_add_string(item, "reason", reason);
     return item;
@@ -162,7 +199,7 @@ static void report(const struct change *change, const char *refusal, void *conte
     }
     review->room--;
     if (refusal)
-        add_refusal(review, change->path, refusal);
+        add_refusal(review->outcome->refused, change->path, refusal);
     else
         strv_add(&review->outcome->applied, change->path);
 }
@@ -178,7 +215,7 @@ static void refuse_unknown(struct review *review, const struct changes *changes)
             known = path_within(changes->items[i]->path, path) ||
                     (is_glob && glob_covers(path, changes->items[i]->path));
         if (!known)
-            add_refusal(review, path, "no change matches it");
+            add_refusal(review->outcome->refused, path, "no change matches it");
         review->outcome->complete &= known;
     }
 }
@@ -200,17 +237,45 @@ int review_apply(const struct shares *shares, const struct review_request *reque
     reply->complete = true;
     refuse_unknown(&review, &changes);
     STRV_FOREACH (repository, &review.repositories)
-        json_add_bool(add_refusal(&review, repository,
+        json_add_bool(add_refusal(reply->refused, repository,
                                   "a repository's commits and index stay in the sandbox"),
                       "routine", true);
     if (changes_apply(&changes, request->unsafe, report, &review, err) < 0)
         return -1;
 
     int64_t finished = clock_file_now();
+    changes_keep_originals(&changes);
     if (changes_write_baseline(&changes, err) < 0)
         return err_prefix(err, "the changes were applied, but that could not be recorded");
     clock_file_wait_past(finished);
     return 0;
+}
+
+int review_sync(const struct shares *shares, const struct view_operations *view,
+                struct sync_reply *reply, struct err *err)
+{
+    clock_file_wait_past(clock_file_now());
+    AUTO_CHANGES struct changes changes = {0};
+    if (changes_collect(shares, &(struct changes_scope){0}, &changes, err) < 0)
+        return -1;
+    reply->refused = json_array();
+    for (size_t i = 0; i < changes.count; i++) {
+        struct change *change = changes.items[i];
+        struct err why;
+        if (change->in_git || change->hidden || change->too_deep)
+            continue;
+        if (change->behind)
+            changes_show_host(&changes, change, view, &why);
+        bool listed = changes_is_listed(change), diverged = change->conflict;
+        int outcome = diverged ? changes_sync(&changes, change, view, &why)
+                               : listed && changes_is_unresolved(&changes, change) &&
+                                     !text_ends_with(change->path, CHANGES_BESIDE);
+        if (outcome < 0)
+            add_refusal(reply->refused, change->path, why.cause);
+        else if (listed && (outcome > 0 || diverged))
+            strv_add(outcome > 0 ? &reply->conflicted : &reply->merged, change->path);
+    }
+    return changes_write_baseline(&changes, err);
 }
 
 int review_check(const struct shares *shares, struct err *err)

@@ -111,6 +111,16 @@ bool share_is_host(const struct share *share)
     return share->role != SHARE_CACHE && share->role != SHARE_RULES;
 }
 
+bool share_follows_host(const struct share *share)
+{
+    return share_is_host(share) && share->spec.mode != MODE_COPY;
+}
+
+char *share_draft_name(const struct shares *shares)
+{
+    return string_format(".cowfold-%.8s.tmp", shares->record->id);
+}
+
 char *share_state_path(const struct shares *shares, const struct share *share, const char *leaf)
 {
     AUTO_FREE char *rest = string_format("state/mounts/%s/%s", share->key, leaf);

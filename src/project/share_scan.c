@@ -14,6 +14,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "cowfold/base/clock.h"
 #include "cowfold/base/fanout.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
@@ -37,8 +38,9 @@ struct scan {
     bool counts; /* whether a host index is taken */
     bool local;  /* the filesystem has lasting inode numbers, and tells us of every change */
     bool top_is_local;
-    int64_t watches;
-    int64_t allowance;
+    struct strv directories; /* that are yet to be watched */
+    bool live;               /* between two mounts */
+    int64_t since;           /* what changed after this is news */
     struct err *err;
 };
 
@@ -48,6 +50,7 @@ static void scan_done(struct scan *scan)
     buf_done(&scan->path);
     free(scan->buffer);
     strv_done(&scan->queue);
+    strv_done(&scan->directories);
 }
 
 static bool is_local(int fd)
@@ -62,25 +65,48 @@ static bool is_local(int fd)
     return local;
 }
 
-/* Watches are counted per user, whose editor needs its own. */
-static int64_t watch_allowance(void)
+static void watch(const struct scan *scan, int file, const char *path)
 {
-    char text[32];
-    fd_read_attribute(AT_FDCWD, "/proc/sys/fs/inotify/max_user_watches", text, sizeof text);
-    return strtoll(text, NULL, 10) / 4;
+    struct shares *shares = scan->survey->shares;
+    uint32_t writes = scan->share->spec.mode == MODE_OVERLAY ? IN_MODIFY | IN_CLOSE_WRITE : 0;
+    watch_add(&shares->watch, file, NAME_EVENTS | writes, (int)(scan->share - shares->items), path);
 }
 
-/* Comes before the directory is read, so that no change falls between the two. */
-static void watch(struct scan *scan, int dir)
+/* A live scan watches a directory before it reads it, so that no change falls between the two. The
+ * other kind is shared among processes, which could not keep count. */
+static void note_directory(struct scan *scan, int dir, const char *path)
 {
-    int *instance = &scan->survey->shares->watch;
-    enum mount_mode mode = scan->share->spec.mode;
-    if (*instance < 0 || mode == MODE_COPY)
+    struct watch *watches = &scan->survey->shares->watch;
+    if (!share_follows_host(scan->share) || watches->fd < 0)
         return;
-    uint32_t events = NAME_EVENTS | (mode == MODE_OVERLAY ? IN_MODIFY | IN_CLOSE_WRITE : 0);
-    if (!scan->local || ++scan->watches > scan->allowance || fchdir(dir) < 0 ||
-        inotify_add_watch(*instance, ".", events | IN_MASK_ADD) < 0)
-        fd_close(instance);
+    if (!scan->local) {
+        watch_close(watches);
+        watches->wanted = WATCH_NEVER;
+    } else if (scan->live) {
+        watch(scan, dir, path);
+    } else {
+        strv_add(&scan->directories, path);
+    }
+}
+
+static void watch_directories(const struct scan *scan)
+{
+    struct shares *shares = scan->survey->shares;
+    int64_t wanted = shares->watch.wanted + (int64_t)scan->directories.count;
+    STRV_FOREACH (path, &scan->directories) {
+        struct stat status;
+        AUTO_CLOSE int dir =
+            fd_open_beneath(scan->survey->source, *path ? path : ".", O_PATH | O_DIRECTORY, 0);
+        int64_t before = shares->watch.wanted;
+        if (dir >= 0)
+            watch(scan, dir, path);
+        if (shares->watch.fd < 0) {
+            shares->watch.wanted = shares->watch.wanted == WATCH_NEVER ? WATCH_NEVER : wanted + 1;
+            return;
+        }
+        shares->raced |= shares->watch.wanted > before &&
+                         (fstat(dir, &status) < 0 || clock_file_changed(&status) > scan->since);
+    }
 }
 
 /* A mount point cannot be renamed, so each directory above `path` is going to be one. */
@@ -172,6 +198,27 @@ static unsigned char type_of(int dir, const struct dirent *entry)
     return (unsigned char)IFTODT(status.st_mode);
 }
 
+static bool has_changed(const struct scan *scan, int dir, const char *name)
+{
+    struct stat status;
+    return !scan->since || (scan->share->spec.mode == MODE_OVERLAY &&
+                            fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+                            clock_file_changed(&status) > scan->since);
+}
+
+static int read_entry(struct scan *scan, int dir, const struct dirent *entry, struct strv *subdirs)
+{
+    unsigned char type = type_of(dir, entry);
+    if (type == DT_UNKNOWN && !path_is_absent(errno))
+        return err_errno(scan->err, NULL, "cannot examine '%s'", scan->path.data);
+    int shown = judge(scan, entry->d_name, type);
+    if (shown > 0 && type == DT_DIR)
+        strv_add(subdirs, scan->path.data);
+    if (shown > 0 && scan->live && has_changed(scan, dir, entry->d_name))
+        strv_add(&scan->share->touched, scan->path.data);
+    return shown;
+}
+
 /* scan->path is empty or ends in a slash. Adds the paths of the directories to enter. */
 static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
 {
@@ -186,14 +233,8 @@ static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
             if (name[0] == '.' && (!name[1] || (name[1] == '.' && !name[2])))
                 continue;
             buf_add_string(&scan->path, name);
-            unsigned char type = type_of(dir, entry);
-            int shown = type == DT_UNKNOWN && !path_is_absent(errno)
-                            ? err_errno(scan->err, NULL, "cannot examine '%s'", scan->path.data)
-                            : judge(scan, name, type);
-            if (shown < 0)
+            if (read_entry(scan, dir, entry, subdirs) < 0)
                 return -1;
-            if (shown && type == DT_DIR)
-                strv_add(subdirs, scan->path.data);
             buf_truncate(&scan->path, length);
             if (scan->counts)
                 host_index_add(&scan->survey->host_index, text_hash(hash, name),
@@ -231,7 +272,7 @@ static int scan_dir(struct scan *scan, const char *path, struct strv *pending)
     buf_truncate(&scan->path, 0);
     buf_add_string(&scan->path, path);
     buf_add_string(&scan->path, *path ? "/" : "");
-    watch(scan, dir);
+    note_directory(scan, dir, path);
     return read_entries(scan, dir, pending);
 }
 
@@ -255,7 +296,7 @@ static void forget_results(void *context)
     share_findings_done(&scan->share->found);
     strv_done(&scan->survey->repositories);
     buf_done(&scan->survey->host_index.items);
-    scan->watches = 0;
+    strv_done(&scan->directories);
 }
 
 /* A line of JSON, a NUL, and then the host index. */
@@ -265,7 +306,8 @@ static void pack_results(void *context, struct buf *out)
     const struct survey *survey = scan->survey;
     AUTO_JSON cJSON *results = share_findings_to_json(&scan->share->found);
     json_add_strings(results, "repositories", &survey->repositories);
-    json_add_integer(results, "watches", survey->shares->watch < 0 ? -1 : scan->watches);
+    json_add_strings(results, "directories", &scan->directories);
+    json_add_bool(results, "unwatchable", survey->shares->watch.wanted == WATCH_NEVER);
     AUTO_FREE char *text = json_print(results);
     buf_add(out, text, strlen(text) + 1);
     buf_add(out, buf_text(&survey->host_index.items), survey->host_index.items.length);
@@ -282,9 +324,11 @@ static int merge_results(void *context, const struct buf *packed, struct err *er
     share_findings_add_json(&scan->share->found, results);
     json_strings(results, "repositories", &survey->repositories);
     buf_add(&survey->host_index.items, packed->data + length + 1, packed->length - length - 1);
-    int64_t watches = json_integer(results, "watches", -1);
-    if (watches < 0 || (scan->watches += watches) > scan->allowance)
-        fd_close(&survey->shares->watch);
+    json_strings(results, "directories", &scan->directories);
+    if (json_bool(results, "unwatchable")) {
+        watch_close(&survey->shares->watch);
+        survey->shares->watch.wanted = WATCH_NEVER;
+    }
     return 0;
 }
 
@@ -305,31 +349,35 @@ static int scan_all(struct scan *scan)
     return 0;
 }
 
+/* Returns whether there is a tree to scan. */
+static bool scan_begin(struct scan *scan, struct survey *survey, struct err *err)
+{
+    struct share *share = survey->share;
+    *scan = (struct scan){.survey = survey,
+                          .share = share,
+                          .buffer = memory_resize(NULL, 1, BUFFER_SIZE),
+                          .top_is_local = is_local(survey->source),
+                          .err = err};
+    hide_rules_init(&scan->rules, &survey->shares->record->settings.mounts, share->spec.source,
+                    share->spec.target);
+    if (!fd_is_regular(survey->source))
+        return true;
+    watch(scan, survey->source, "");
+    return false;
+}
+
 int share_scan(struct survey *survey, struct err *err)
 {
     struct share *share = survey->share;
-    struct stat status;
-    if (fstat(survey->source, &status) < 0)
-        return err_errno(err, NULL, "cannot examine '%s'", share->spec.source);
-    if (S_ISREG(status.st_mode)) {
-        if (inotify_add_watch(survey->shares->watch, share->spec.source,
-                              NAME_EVENTS | IN_MASK_ADD) < 0)
-            fd_close(&survey->shares->watch);
+    AUTO(scan_done) struct scan scan;
+    if (!scan_begin(&scan, survey, err))
         return 0;
-    }
-    AUTO(scan_done)
-    struct scan scan = {.survey = survey,
-                        .share = share,
-                        .buffer = memory_resize(NULL, 1, BUFFER_SIZE),
-                        .counts = share->role == SHARE_PROJECT && share_is_layered(share),
-                        .top_is_local = is_local(survey->source),
-                        .allowance = survey->shares->watch < 0 ? 0 : watch_allowance(),
-                        .err = err};
-    hide_rules_init(&scan.rules, &survey->shares->record->settings.mounts, share->spec.source,
-                    share->spec.target);
+    scan.counts = share->role == SHARE_PROJECT && share_is_layered(share);
+    scan.since = clock_file_passed();
     host_index_start(&survey->host_index, survey->shares->epoch);
     if (scan_all(&scan) < 0)
         return -1;
+    watch_directories(&scan);
     AUTO_STRV struct strv run_by_host = {0};
     if (share->spec.mode == MODE_RW &&
         unsafe_path_find_indirect(survey->shares, share, &run_by_host, err) < 0)
@@ -339,5 +387,87 @@ int share_scan(struct survey *survey, struct err *err)
     path_sort(&share->found.hidden, true);
     path_sort(&share->found.guarded, true);
     path_sort(&share->found.fixed, false);
+    return 0;
+}
+
+static int scan_tree(struct scan *scan, const char *path, int64_t since)
+{
+    scan->since = since;
+    strv_add(&scan->queue, path);
+    scan->done = scan->queue.count - 1;
+    return scan_subtree(scan, 0, scan->err);
+}
+
+static int scan_path(struct scan *scan, const char *path)
+{
+    struct stat status = {0};
+    if (path_status(scan->survey->source, path, &status) < 0 && !path_is_absent(errno))
+        return err_errno(scan->err, NULL, "cannot examine '%s'", path);
+    buf_truncate(&scan->path, 0);
+    buf_add_string(&scan->path, path);
+    int shown = status.st_mode && *path
+                    ? judge(scan, path_name(path), (unsigned char)IFTODT(status.st_mode))
+                    : 1;
+    if (shown > 0 && *path)
+        strv_add(&scan->share->touched, path);
+    /* The paths are in order, so only the latest tree can have covered this one. */
+    if (shown <= 0 || !S_ISDIR(status.st_mode) || !*path ||
+        (scan->queue.count > 0 && *scan->queue.items[scan->done] &&
+         path_within(path, scan->queue.items[scan->done])))
+        return shown < 0 ? -1 : 0;
+    return scan_tree(scan, path, 0);
+}
+
+static bool is_within_any(const struct strv *paths, const char *path)
+{
+    STRV_FOREACH (each, paths)
+        if (path_within(path, each))
+            return true;
+    return false;
+}
+
+/* A cover stays on an overlay, but the host takes one off a bind by replacing the file. */
+static bool lacks_cover(const struct share *share, const struct strv *hidden, const char *path)
+{
+    STRV_FOREACH (each, hidden)
+        if (path_within(path, each) && (share_is_layered(share) || !text_equal(path, each)))
+            return false;
+    return !strv_contains(&share->found.replaced, path) || !share_is_layered(share);
+}
+
+int share_scan_touched(struct survey *survey, int64_t since, struct strv *secrets, struct err *err)
+{
+    struct share *share = survey->share;
+    AUTO_CLOSE int source = survey->source = share_open_source(share, err);
+    if (source < 0)
+        return -1;
+    AUTO(scan_done) struct scan scan;
+    if (!scan_begin(&scan, survey, err))
+        return 0;
+    AUTO_STRV struct strv touched = share->touched;
+    AUTO_STRV struct strv hidden = share->found.hidden;
+    share->touched = share->found.hidden = (struct strv){0};
+    scan.live = true;
+    struct stat top;
+    if (since && scan_tree(&scan, "", since) < 0)
+        return -1;
+    if (since && fstat(source, &top) == 0 && clock_file_changed(&top) > since)
+        survey->top_changed = true;
+    path_sort(&touched, false);
+    STRV_FOREACH (path, &touched)
+        if (strv_contains(&hidden, path))
+            strv_add(&share->found.hidden, path);
+        else if (!is_within_any(&hidden, path) && !is_within_any(&share->found.hidden, path) &&
+                 scan_path(&scan, path) < 0)
+            return -1;
+    path_sort(&share->found.hidden, true);
+    STRV_FOREACH (path, &share->found.hidden)
+        if (lacks_cover(share, &hidden, path))
+            strv_add(secrets, path);
+    strv_add_all(&hidden, secrets);
+    path_sort(&hidden, true);
+    strv_done(&share->found.hidden);
+    strv_add_all(&share->found.hidden, &hidden);
+    path_sort(&share->touched, false);
     return 0;
 }

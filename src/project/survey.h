@@ -13,10 +13,16 @@ struct survey {
     int mask;
     struct strv repositories; /* each .git, be it a directory or a file */
     struct host_index host_index;
+    bool top_changed; /* since the time given to share_scan_touched */
 };
 
 /* Reads every directory of the source once, and examines no file. */
 int share_scan(struct survey *survey, struct err *err);
+
+/* Between two mounts: judges the share's `touched` and, if `since` is not 0, whatever has changed
+ * after that. Leaves in `touched` those that are shown, with all in a directory that is new. Adds
+ * the others to `secrets` if they need a cover, and to the share's `found`. */
+int share_scan_touched(struct survey *survey, int64_t since, struct strv *secrets, struct err *err);
 
 /* Adds to the mask: something that hides `path`, or a file that stands in for it. */
 int share_mask_hide(struct survey *survey, const char *path, struct err *err);

@@ -47,6 +47,7 @@ const struct arg job_result_fields[] = {
     {ARG("ended", ARG_STRING, struct job_result, ended)},
     {ARG("failure", ARG_STRUCT, struct job_result, failure), .members = job_failure_fields},
     {ARG("deniedConnections", ARG_JSON, struct job_result, denials)},
+    {ARG("bothChanged", ARG_LIST, struct job_result, both_changed)},
     {0},
 };
 
@@ -110,6 +111,7 @@ const struct arg changes_reply_fields[] = {
     {ARG("truncated", ARG_INTEGER, struct changes_reply, truncated)},
     {ARG("repositories", ARG_LIST, struct changes_reply, repositories)},
     {ARG("omitted", ARG_JSON, struct changes_reply, omitted)},
+    {ARG("directory", ARG_STRING, struct changes_reply, directory)},
     {0},
 };
 
@@ -118,6 +120,13 @@ const struct arg apply_reply_fields[] = {
     {ARG("refused", ARG_JSON, struct apply_reply, refused)},
     {ARG("truncated", ARG_INTEGER, struct apply_reply, truncated), .flags = ARG_ALWAYS},
     {ARG("complete", ARG_BOOL, struct apply_reply, complete), .flags = ARG_ALWAYS},
+    {0},
+};
+
+const struct arg sync_reply_fields[] = {
+    {ARG("merged", ARG_LIST, struct sync_reply, merged), .flags = ARG_ALWAYS},
+    {ARG("conflicted", ARG_LIST, struct sync_reply, conflicted), .flags = ARG_ALWAYS},
+    {ARG("refused", ARG_JSON, struct sync_reply, refused)},
     {0},
 };
 

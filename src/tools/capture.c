@@ -246,6 +246,18 @@ static int collect(struct collector *collector, struct running_job *running, str
     return check_streams(collector, err);
 }
 
+static void warn_of_host_edits(const struct tool_call *call, const struct strv *paths)
+{
+    cJSON *warnings = json_get(call->result, "warnings");
+    if (paths->count == 0)
+        return;
+    AUTO_FREE char *names = strv_join(paths, "', '");
+    json_add_owned(warnings ? warnings : json_add(call->result, "warnings", json_array()), NULL,
+                   string_format("The user has changed '%.2000s' too, which you do not see. Call "
+                                 "sync_project to merge their edits in.",
+                                 names));
+}
+
 int capture_run(const struct tool_call *call, const char *id, const struct job *job,
                 struct capture *capture, struct err *err)
 {
@@ -268,7 +280,10 @@ int capture_run(const struct tool_call *call, const char *id, const struct job *
         .started = started,
         .told = started,
     };
-    return collect(&collector, &running, err) < 0 ? -1 : job_check(job, &capture->result, err);
+    if (collect(&collector, &running, err) < 0)
+        return -1;
+    warn_of_host_edits(call, &capture->result.both_changed);
+    return job_check(job, &capture->result, err);
 }
 
 void capture_report(struct capture *capture, const char *key, cJSON *result)

@@ -70,6 +70,25 @@ static int apply_changes(struct tool_call *call, void *opaque, struct err *err)
     return 0;
 }
 
+static int sync_project(struct tool_call *call, void *opaque, struct err *err)
+{
+    const struct changes_args *args = opaque;
+    AUTO(sync_reply_done) struct sync_reply reply = {0};
+    AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
+    if (!id || ask_sync(call->task, &call->session->runtime, id, &(struct nothing){0}, NULL, &reply,
+                        err) < 0)
+        return -1;
+    if (cJSON_GetArraySize(reply.refused) == 0)
+        json_release(&reply.refused);
+    args_to_json(sync_reply_fields, &reply, call->result);
+    return 0;
+}
+
+static const struct arg sync_args[] = {
+    SANDBOX_ARG(struct changes_args),
+    {0},
+};
+
 static const struct arg list_args[] = {
     SANDBOX_ARG(struct changes_args),
     {ARG("patch", ARG_BOOL, struct changes_args, patch), .help = "Also return a unified diff."},
@@ -90,6 +109,7 @@ static const struct field change_fields[] = {
     {.name = "kind", .type = FIELD_STRING},
     {.name = "type", .type = FIELD_STRING},
     {.name = "conflict", .type = FIELD_BOOL},
+    {.name = "merges", .type = FIELD_BOOL, .optional = true},
     {.name = "oldMode", .type = FIELD_STRING, .optional = true},
     {.name = "mode", .type = FIELD_STRING, .optional = true},
     {.name = "unsafe", .type = FIELD_STRING, .optional = true},
@@ -108,6 +128,7 @@ static const struct field list_result[] = {
     {.name = "truncated", .type = FIELD_INTEGER, .optional = true},
     {.name = "repositories", .type = FIELD_STRINGS, .optional = true},
     {.name = "omitted", .type = FIELD_OBJECTS, .optional = true, .members = refusal_fields},
+    {.name = "directory", .type = FIELD_STRING, .optional = true},
     {.name = "patch", .type = FIELD_STRING, .optional = true},
     {0},
 };
@@ -119,18 +140,27 @@ static const struct field apply_result[] = {
     {0},
 };
 
+static const struct field sync_result[] = {
+    {.name = "merged", .type = FIELD_STRINGS},
+    {.name = "conflicted", .type = FIELD_STRINGS},
+    {.name = "refused", .type = FIELD_OBJECTS, .optional = true, .members = refusal_fields},
+    {0},
+};
+
 const struct tool changes_tools[] = {
     {.name = "list_changes",
      .description = "List the files added, modified or deleted in /workspace compared with the "
-                    "user's real project, committed or not. `conflict` means that the user has "
-                    "changed that file too. Use it to review your work before handing it over.",
+                    "user's real project, committed or not. `conflict` means that the user's "
+                    "edits overlap yours: call sync_project. Use this to review your work before "
+                    "handing it over.",
      .traits = TOOL_READ_ONLY | TOOL_IDEMPOTENT,
      .args = list_args,
      .args_size = sizeof(struct changes_args),
      .result = list_result,
      .run = list_changes},
     {.name = "apply_changes",
-     .description = "Write changes from /workspace to the user's real project. Conflicts, and "
+     .description = "Write changes from /workspace to the user's real project, merged with theirs. "
+                    "Conflicts (see sync_project), and "
                     "files that the host would execute (.git, hooks, editor tasks), are refused by "
                     "name. Check list_changes first, and leave build output behind.",
      .traits = TOOL_DESTRUCTIVE | TOOL_IDEMPOTENT | TOOL_NEEDS_APPLY,
@@ -138,5 +168,14 @@ const struct tool changes_tools[] = {
      .args_size = sizeof(struct changes_args),
      .result = apply_result,
      .run = apply_changes},
+    {.name = "sync_project",
+     .description = "Merge the user's edits into the files that you changed too. In each "
+                    "`conflicted` file, resolve the <<<<<<< markers, or remove the user's version "
+                    "beside it (NAME.cowfold-host).",
+     .traits = TOOL_IDEMPOTENT,
+     .args = sync_args,
+     .args_size = sizeof(struct changes_args),
+     .result = sync_result,
+     .run = sync_project},
     {0},
 };

@@ -11,7 +11,7 @@
 #include "cowfold/base/worker.h"
 #include "cowfold/linux/cgroup.h"
 #include "cowfold/linux/mounts.h"
-#include "cowfold/project/share.h"
+#include "cowfold/project/view.h"
 #include "cowfold/proto/gateway.h"
 #include "cowfold/proto/init_protocol.h"
 #include "cowfold/proto/messages.h"
@@ -63,6 +63,11 @@ struct backend_operations {
     /* For an idle sandbox, so that its shares can be prepared afresh in between. */
     int (*unmount)(struct backend *backend, struct shares *shares, struct err *err);
     int (*mount)(struct backend *backend, struct shares *shares, struct err *err);
+    /* While processes run. The first hides `paths` until the next mount, and makes an overlay look
+     * at the host afresh. */
+    int (*cover)(struct backend *backend, const struct shares *shares, const struct share *share,
+                 const struct strv *paths, struct err *err);
+    const struct view_operations *view;
     /* Returns when every process is dead. If the files are `doomed`, unmounting them, which is
      * slow, may wait for remove_tree. */
     void (*halt)(struct task *task, struct backend *backend, bool doomed);

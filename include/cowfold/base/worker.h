@@ -10,7 +10,8 @@ struct worker {
     int (*run)(void *argument, struct err *err);
     cJSON *(*reply)(void *argument); /* if set, makes an object of what `run` has found */
     void *argument;
-    int keep[2];        /* it holds no other descriptor but stdio and the log's */
+    int keep[4]; /* the last is for a back end; it holds no other descriptor but stdio and the log's
+                  */
     int user_namespace; /* which it joins first */
     int client;         /* it is killed if this socket's peer goes away */
     int64_t timeout;    /* or after this long, with ERR_TIMEOUT; 0 is never */

@@ -23,6 +23,7 @@ struct tree_stack {
 struct tree_node {
     struct stat status; /* st_mode is 0 where there is nothing */
     int layer;          /* the descriptor of the layer that holds it */
+    const char *name;   /* if set, where it is in that layer, whatever its path */
 };
 
 struct tree_entry {
@@ -46,6 +47,9 @@ int tree_diff_walk(const struct tree_stack *stack, tree_visitor *visit, void *co
 
 /* Opens a node for reading, if it is still a regular file. */
 int tree_node_open(const struct tree_node *node, const char *path, struct err *err);
+
+/* Fails with EAGAIN unless the node is unchanged since its status was taken. */
+int tree_node_check(const struct tree_node *node, const char *path, struct err *err);
 
 /* The text of a node that is a link. */
 char *tree_node_link(const struct tree_node *node, const char *path, struct err *err);

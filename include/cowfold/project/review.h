@@ -3,7 +3,7 @@
  * while nothing prepares the shares. A directory is named only if that says something that the
  * files in it do not. */
 
-#include "cowfold/project/share.h"
+#include "cowfold/project/view.h"
 #include "cowfold/proto/messages.h"
 
 /* Fails unless there is a project that holds changes of its own. */
@@ -14,3 +14,6 @@ int review_list(const struct shares *shares, const struct review_request *reques
                 struct changes_reply *reply, struct err *err);
 int review_apply(const struct shares *shares, const struct review_request *request,
                  struct apply_reply *reply, struct err *err);
+/* Merges the host's edits into the sandbox's own versions, through the project's mount. */
+int review_sync(const struct shares *shares, const struct view_operations *view,
+                struct sync_reply *reply, struct err *err);

@@ -6,14 +6,18 @@
  *   state/mounts/<key>/upper/    what the sandbox wrote
  *   state/mounts/<key>/pinned/   the tree of mode `copy`, in the oldest state that has the share
  *   state/mounts/project/census, ledger    see baseline.h
+ *   state/mounts/project/originals/        see originals.h
  *   mounts/<key>/mask/           whiteouts or empty files for what is hidden, and git's stand-ins
  *   mounts/<key>/work/           overlayfs's own
  */
 #pragma once
 
+#include "cowfold/project/watch.h"
 #include "cowfold/spec/hide.h"
 #include "cowfold/store/record.h"
 
+#define SHARE_UPPER (-1) /* owns the watches on the project's upper layer; a share, by its index   \
+                          */
 #define SHARE_GIT "/run/cowfold/git"
 #define SHARE_GIT_RULES "/run/cowfold/git-rules"
 
@@ -38,7 +42,8 @@ struct share {
     struct mount_spec spec; /* the source of a cache or of the rules is relative to the store */
     char *key;
     struct share_findings found;
-    int mount; /* its root in the sandbox, or -1 */
+    int mount;           /* its root in the sandbox, or -1 */
+    struct strv touched; /* paths where the sandbox may not be seeing what the host has */
 };
 
 struct shares {
@@ -49,8 +54,10 @@ struct shares {
     /* The sandbox's root, as a worker sees it. */
     uid_t uid;
     gid_t gid;
-    int64_t epoch; /* when the latest survey began: see baseline.h */
-    int watch;     /* inotify, on every host directory; if -1, anything may have changed */
+    int64_t epoch;        /* when the latest survey began: see baseline.h */
+    struct watch watch;   /* while it is closed, anything may have changed */
+    bool raced;           /* a worker's finding: the host changed before it was watched */
+    struct strv diverged; /* a worker's finding: see changes_name_diverged */
 };
 
 void share_findings_done(struct share_findings *found);
@@ -61,6 +68,10 @@ int share_plan(struct shares *shares, struct err *err);
 struct share *share_find(const struct shares *shares, enum share_role role);
 bool share_is_layered(const struct share *share);
 bool share_is_host(const struct share *share);
+bool share_follows_host(const struct share *share);
+
+/* What a file is called until it is whole, on either side. It is never a change. */
+char *share_draft_name(const struct shares *shares);
 
 /* Store paths: in the share's live state, and in its scratch directory. */
 char *share_state_path(const struct shares *shares, const struct share *share, const char *leaf);

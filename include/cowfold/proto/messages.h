@@ -71,7 +71,8 @@ struct job_result {
     bool retired; /* the sandbox has gone, as `last` asked */
     char *ended;  /* completes "the sandbox ..." */
     struct job_failure failure;
-    cJSON *denials; /* [{destination, hint, ...}], or NULL */
+    cJSON *denials;           /* [{destination, hint, ...}], or NULL */
+    struct strv both_changed; /* paths of the project, each named once for each edit of the host */
 };
 MESSAGE(job_result)
 
@@ -134,10 +135,11 @@ struct review_request {
 MESSAGE(review_request)
 
 struct changes_reply {
-    cJSON *changes;           /* [{path, kind, type, conflict, mode?, oldMode?, unsafe?}] */
-    int64_t truncated;        /* how many more there are */
+    cJSON *changes;    /* [{path, kind, type, conflict, merges?, mode?, oldMode?, unsafe?}] */
+    int64_t truncated; /* how many more there are */
     struct strv repositories; /* each .git whose own records changed; `changes` leaves those out */
     cJSON *omitted;           /* [{path, reason}]: what the patch does not carry */
+    char *directory;          /* that `git apply` must be given for the patch, or NULL */
 };
 MESSAGE(changes_reply)
 
@@ -156,6 +158,13 @@ struct apply_reply {
     bool complete;     /* every refusal was routine */
 };
 MESSAGE(apply_reply)
+
+struct sync_reply {
+    struct strv merged;
+    struct strv conflicted; /* until the sandbox has resolved them */
+    cJSON *refused;         /* [{path, reason}] */
+};
+MESSAGE(sync_reply)
 
 /* With no limit, notes the sandbox's files in the request's descriptor. With one, lists what has
  * changed since then, anywhere that the sandbox can write but /dev. */

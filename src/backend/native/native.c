@@ -51,7 +51,7 @@ static int work(struct task *task, struct backend *backend, struct worker worker
                 struct err *err)
 {
     const struct native *native = native_of(backend);
-    worker.keep[1] = native->setup.store->fd;
+    worker.keep[3] = native->setup.store->fd;
     worker.user_namespace = geteuid() == 0 ? -1 : native->user_namespace;
     return worker_call(task, &worker, reply, err);
 }
@@ -150,6 +150,8 @@ const struct backend_operations backend_native = {
     .finish_boot = finish_boot,
     .unmount = native_unmount,
     .mount = native_mount,
+    .cover = native_cover,
+    .view = &native_view,
     .halt = halt,
     .spawn = native_spawn,
     .update = native_update,

@@ -45,3 +45,8 @@ int native_dial(struct backend *backend, const struct address *address, uint16_t
 /* share_mount.c. After a failure, some shares may be mounted. */
 int native_mount(struct backend *backend, struct shares *shares, struct err *err);
 int native_unmount(struct backend *backend, struct shares *shares, struct err *err);
+
+/* share_view.c */
+extern const struct view_operations native_view;
+int native_cover(struct backend *backend, const struct shares *shares, const struct share *share,
+                 const struct strv *paths, struct err *err);
