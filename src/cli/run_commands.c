@@ -76,6 +76,8 @@ static int conclude(const struct job_result *result)
     if (result->disk_exceeded)
         log_line(LOG_NOTICE,
                  "the sandbox's processes were killed for lack of disk space: see --disk");
+    if (job_explain_exit(result->exit_code))
+        log_line(LOG_NOTICE, "%s", job_explain_exit(result->exit_code));
     if (result->lost)
         log_line(LOG_NOTICE, "the command was killed with the sandbox's init");
     if (result->ended)

@@ -1,6 +1,7 @@
 #include "cowfold/client/job.h"
 
 #include <errno.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
@@ -82,6 +83,14 @@ static int explain_exec_failure(const struct job *job, struct err *err)
     return err_errno(err, hint, "cannot run '%.300s'", job->argv.items[0]);
 }
 
+const char *job_explain_exit(int64_t exit_code)
+{
+    return exit_code != 128 + SIGSYS
+               ? NULL
+               : "status 159 is SIGSYS, which kills a 32-bit program: a sandbox runs only programs "
+                 "for the machine's native ABI";
+}
+
 int job_check(const struct job *job, const struct job_result *result, struct err *err)
 {
     const struct job_failure *failure = &result->failure;
@@ -99,8 +108,9 @@ int job_check(const struct job *job, const struct job_result *result, struct err
     case STEP_BECOME_USER:
         return err_errno(
             err,
-            "Ids above 65535 do not exist in a sandbox, and only 0 does without a range "
-            "in /etc/subuid: see `cowfold doctor`.",
+            "Ids above 65535 do not exist in a sandbox, and only 0 does without a range in "
+            "/etc/subuid, except for one that owns a writable volume or the project: see USERS in "
+            "cowfold(1).",
             "cannot become the user '%.100s'", failure->user);
     case STEP_WORKDIR:
         return err_errno(err, "Make the directory first, or choose another.",

@@ -113,6 +113,15 @@ static void reap(struct state *state, int signals)
         }
 }
 
+/* Now, so that it is no write of a command's, and comes before the root is made read-only. A user
+ * that cannot be found fails each command. */
+static void add_usual_account(const struct init_setup *setup)
+{
+    UNZEROED struct user user;
+    if (*setup->user && init_find_user(setup->user, &user) == 0)
+        init_add_account(&user, setup->user_stands_in, setup->read_only);
+}
+
 /* Returns the descriptor that SIGCHLD arrives on. Init has no handlers, so the kernel discards any
  * other signal that a workload sends it. */
 static int start(struct state *state)
@@ -129,6 +138,7 @@ static int start(struct state *state)
     /* Only the supervisor looks into other processes. Our children resolve the workload's paths. */
     if (privileges_use(PRIVILEGES_INIT & ~CAPABILITY(CAP_SYS_PTRACE)) < 0)
         return -1;
+    add_usual_account(&state->setup);
     state->cgroups.count = state->setup.join_count;
     state->cgroups.unified = state->setup.filter_traits & FILTER_CLONE3;
     state->slots = mmap(NULL, INIT_STRINGS_MAX * sizeof(char *) + INIT_STRINGS_SIZE,

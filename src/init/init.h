@@ -39,8 +39,24 @@ int init_child_report(const struct child *child, struct init_report message, con
 /* Reports the step and errno, and exits. */
 __attribute__((noreturn)) void init_child_fail(const struct child *child, enum init_step step);
 
+struct user {
+    struct identity identity;
+    bool has_account;
+    char home[PATH_MAX];
+};
+
 /* Resolves USER[:GROUP], each a name or a number, in the sandbox's /etc. "" is root. Sets errno. */
-int init_find_user(const char *text, struct identity *identity, char home[PATH_MAX]);
+int init_find_user(const char *text, struct user *user);
+bool init_has_group(gid_t gid);
+
+/* Gives a user with no account a name and a home, if the root filesystem can take them. Before
+ * any share is mounted, `read_only` says that the root is going to be, and the home goes in /tmp.
+ */
+void init_add_account(struct user *user, bool stands_in, bool read_only);
+
+/* Makes the caller, who stays root to the kernel, appear to have these ids. It must go on to
+ * privileges_drop. Sets errno. */
+int init_stand_in(const struct identity *identity);
 
 /* The file operations, whose paths lie beneath /workspace. Each uses stdin and stdout.
  *   read PATH BYTE LINE MOST   a init_read_header, then at most MOST bytes, starting LINE lines

@@ -118,23 +118,56 @@ static void search_and_execute(char **argv, char **env)
     errno = error;
 }
 
+/* A stand-in is not, to the kernel, the image's user of that number, and needs these for the files
+ * that the image has given that user. It owns root's already. */
+static uint64_t stand_in_capabilities(const struct user *user)
+{
+    struct stat home;
+    bool has_files = stat(user->home, &home) == 0 && home.st_uid == user->identity.uid;
+    return has_files ? CAPABILITY(CAP_DAC_OVERRIDE) | CAPABILITY(CAP_FOWNER) : 0;
+}
+
+static void become(const struct child *child, const struct user *user)
+{
+    static const struct identity root;
+    const struct init_setup *setup = child->setup;
+    const struct identity *identity = &user->identity;
+    bool is_command = !(child->spawn->flags & INIT_FILE_HELPER);
+    uint64_t kept = identity->uid == 0 ? setup->capabilities : 0;
+    if (child->spawn->flags & INIT_STAND_IN) {
+        kept = setup->capabilities & stand_in_capabilities(user);
+        /* A file helper shows no ids. A command's namespace inherits the limit as its own. */
+        if (!is_command)
+            identity = &root;
+        else if (limit_processes(setup->process_limit) < 0 || init_stand_in(identity) < 0)
+            init_child_fail(child, STEP_CONFINE);
+    }
+    /* Before the capabilities go: without no_new_privs, loading a filter takes one. */
+    if (is_command && filter_add(&filter_for_command[setup->filter_traits % FILTER_VARIANTS]) < 0)
+        init_child_fail(child, STEP_CONFINE);
+    if (privileges_drop(identity, setup->capabilities, kept) < 0)
+        init_child_fail(child, STEP_BECOME_USER);
+}
+
 void init_child_run(struct child *child)
 {
     const struct init_command *command = &child->command;
     uint32_t flags = child->spawn->flags;
-    struct identity identity;
+    UNZEROED struct user user;
     char home[5 + PATH_MAX] = "HOME=";
 
     if (confine(child) < 0)
         init_child_fail(child, STEP_CONFINE);
-    if (init_find_user(command->user, &identity, home + 5) < 0)
+    if (init_find_user(command->user, &user) < 0)
         init_child_fail(child, STEP_FIND_USER);
-    if ((flags & INIT_TERMINAL) && open_terminal(child, identity.uid) < 0)
+    if (!(flags & INIT_FILE_HELPER))
+        init_add_account(&user, flags & INIT_STAND_IN, false);
+    if ((flags & INIT_TERMINAL) &&
+        open_terminal(child, flags & INIT_STAND_IN ? 0 : user.identity.uid) < 0)
         init_child_fail(child, STEP_TERMINAL);
     if (flags & INIT_MAKE_WORKDIR)
         make_workdir(command->workdir);
-    if (privileges_drop(&identity, child->setup->capabilities) < 0)
-        init_child_fail(child, STEP_BECOME_USER);
+    become(child, &user);
     if ((flags & INIT_WORKDIR_IN_WORKSPACE) &&
         init_resolve_path(command->workdir, (char[PATH_MAX]){0}) < 0)
         init_child_fail(child, errno == EXDEV ? STEP_PATH_LEAVES : STEP_WORKDIR);
@@ -145,9 +178,9 @@ void init_child_run(struct child *child)
         _exit(0);
     }
     /* After the change of user, which would otherwise fail the exec when the limit is used up. */
-    if (limit_processes(child->setup->process_limit) < 0 ||
-        filter_load(&filter_for_command[child->setup->filter_traits % FILTER_VARIANTS]) < 0)
+    if (limit_processes(child->setup->process_limit) < 0)
         init_child_fail(child, STEP_CONFINE);
+    memcpy(home + strlen(home), user.home, strlen(user.home) + 1);
     char **slot = find_variable(command->env, "HOME=");
     *slot = *slot ? *slot : home;
     search_and_execute(command->argv, command->env);

@@ -101,23 +101,25 @@ static uint32_t parse_id(const char *text)
 }
 
 /* Replaces `name` with the account's. A number needs no account. */
-static void find_account(char name[NAME_MAX], struct identity *identity, char home[PATH_MAX],
-                         int *failure)
+static void find_account(char name[NAME_MAX], struct user *user, int *failure)
 {
     UNZEROED AUTO(table_close) struct table passwd;
+    struct identity *identity = &user->identity;
     identity->uid = *name ? parse_id(name) : 0;
-    memcpy(home, "/", 2);
+    user->has_account = false;
+    memcpy(user->home, "/", 2);
     for (table_open(&passwd, "/etc/passwd", failure); table_next(&passwd, 6);) {
         char **fields = passwd.fields;
         bool by_name = identity->uid == NO_ID;
         if (by_name ? strcmp(fields[0], name) != 0 : parse_id(fields[2]) != identity->uid)
             continue;
+        user->has_account = true;
         identity->uid = parse_id(fields[2]);
         identity->gid = parse_id(fields[3]);
         if (strlen(fields[0]) < NAME_MAX)
             memcpy(name, fields[0], strlen(fields[0]) + 1);
         if (*fields[5] && strlen(fields[5]) < PATH_MAX)
-            memcpy(home, fields[5], strlen(fields[5]) + 1);
+            memcpy(user->home, fields[5], strlen(fields[5]) + 1);
         return;
     }
 }
@@ -131,6 +133,16 @@ static gid_t find_group(const char *name, int *failure)
     return NO_ID;
 }
 
+bool init_has_group(gid_t gid)
+{
+    UNZEROED AUTO(table_close) struct table groups;
+    int failure = 0;
+    for (table_open(&groups, "/etc/group", &failure); table_next(&groups, 3);)
+        if (parse_id(groups.fields[2]) == gid)
+            return true;
+    return false;
+}
+
 static void add_memberships(const char *name, struct identity *identity, int *failure)
 {
     UNZEROED AUTO(table_close) struct table groups;
@@ -141,8 +153,9 @@ static void add_memberships(const char *name, struct identity *identity, int *fa
                 identity->groups[identity->group_count++] = parse_id(groups.fields[2]);
 }
 
-int init_find_user(const char *text, struct identity *identity, char home[PATH_MAX])
+int init_find_user(const char *text, struct user *user)
 {
+    struct identity *identity = &user->identity;
     char name[NAME_MAX] = "";
     int failure = 0;
     const char *group = strchrnul(text, ':');
@@ -153,7 +166,7 @@ int init_find_user(const char *text, struct identity *identity, char home[PATH_M
     memcpy(name, text, (size_t)(group - text));
     identity->gid = 0;
     identity->group_count = 0;
-    find_account(name, identity, home, &failure);
+    find_account(name, user, &failure);
     if (identity->uid == NO_ID && strcmp(name, "root") == 0)
         identity->uid = 0;
     if (group[0] && group[1])

@@ -3,7 +3,7 @@
  *
  * Init's filter is programs joined: the exceptions, which look at arguments, and then the
  * allow-list. Whatever is not listed fails with ENOSYS, which lets a C library fall back to an
- * older call where EPERM would not. */
+ * older call where EPERM would not; but a call that is forbidden outright says so. */
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/ioctl.h>
@@ -20,10 +20,17 @@
 #define NUMBERS_SHARED 424 /* from here on, calls have the same number on every architecture */
 #define NUMBERS_END 467
 #define CALL(name) number_of(target, #name)
+#define UNKNOWN SCMP_ACT_ERRNO(ENOSYS)
 #define LOW_HALF (__BYTE_ORDER__ == __ORDER_BIG_ENDIAN__ ? 4 : 0)
 
-/* Absent on purpose: mounts, setns, bpf, perf, io_uring, userfaultfd, keyrings, opening by handle,
- * fanotify, modules, and all that sets the host's clock or reboots it. */
+/* Docker refuses these with EPERM, and programs tell that from a kernel that lacks them. */
+static const char forbidden[] =
+    "acct add_key bpf clock_settime delete_module fanotify_init finit_module fsconfig fsmount "
+    "fsopen fspick init_module ioperm iopl kexec_file_load kexec_load keyctl mount mount_setattr "
+    "move_mount open_by_handle_at open_tree perf_event_open pivot_root quotactl reboot request_key "
+    "setdomainname sethostname setns settimeofday swapoff swapon syslog umount2 userfaultfd "
+    "vhangup";
+
 static const char allowed[] =
     /* Files */
     "access chdir chmod chown chroot close close_range copy_file_range creat dup dup2 dup3 "
@@ -83,13 +90,14 @@ static struct scmp_arg_cmp has_bit(unsigned argument, unsigned bit)
     return SCMP_CMP(argument, SCMP_CMP_MASKED_EQ, bit, bit);
 }
 
-static void refuse_namespaces(scmp_filter_ctx filter, uint32_t target)
+static void refuse_namespaces(scmp_filter_ctx filter, uint32_t target, unsigned traits)
 {
     static const unsigned kinds[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,
                                      CLONE_NEWNET,  CLONE_NEWIPC, CLONE_NEWUTS};
     for (size_t i = 0; i < COUNT(kinds); i++) {
         refuse(filter, EPERM, CALL(clone), has_bit(0, kinds[i]));
-        refuse(filter, EPERM, CALL(unshare), has_bit(0, kinds[i]));
+        if (kinds[i] != CLONE_NEWUSER || !(traits & FILTER_STAND_IN))
+            refuse(filter, EPERM, CALL(unshare), has_bit(0, kinds[i]));
     }
     /* Init's children unshare a cgroup namespace, which takes a capability that no workload has. */
     refuse(filter, EPERM, CALL(clone), has_bit(0, CLONE_NEWCGROUP));
@@ -136,7 +144,7 @@ static scmp_filter_ctx exceptions(uint32_t target, unsigned traits)
 {
     static const char *const owner_calls[] = {"chown", "fchown", "fchownat", "lchown", "setgroups"};
     scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
-    refuse_namespaces(filter, target);
+    refuse_namespaces(filter, target, traits);
     refuse_sockets(filter, target);
     /* The kernel reads only the low 32 bits of a request. */
     refuse(filter, EPERM, CALL(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCSTI));
@@ -156,39 +164,50 @@ static scmp_filter_ctx exceptions(uint32_t target, unsigned traits)
     return filter;
 }
 
-static void mark_allowed(uint32_t target, unsigned traits, bool listed[NUMBERS_END])
+static void mark(uint32_t target, const char *list, uint32_t action, uint32_t actions[NUMBERS_END])
 {
     char names[sizeof allowed];
-    memcpy(names, allowed, sizeof names);
+    snprintf(names, sizeof names, "%s", list);
     for (char *rest = names; rest;) {
         int number = number_of(target, strsep(&rest, " "));
         check(number < NUMBERS_END ? 0 : -ERANGE, "a system call's number");
         if (number >= 0)
-            listed[number] = true;
+            actions[number] = action;
     }
+}
+
+static void choose_actions(uint32_t target, unsigned traits, uint32_t actions[NUMBERS_END])
+{
+    for (int number = 0; number < NUMBERS_END; number++)
+        actions[number] = UNKNOWN;
+    mark(target, forbidden, SCMP_ACT_ERRNO(EPERM), actions);
+    mark(target, allowed, SCMP_ACT_ALLOW, actions);
     for (size_t i = 0; i < COUNT(allowed_numbers); i++)
-        listed[allowed_numbers[i]] = true;
-    listed[CALL(clone3)] = traits & FILTER_CLONE3;
+        actions[allowed_numbers[i]] = SCMP_ACT_ALLOW;
+    if (traits & FILTER_CLONE3)
+        actions[CALL(clone3)] = SCMP_ACT_ALLOW;
 }
 
 /* The allow-list, written as its gaps. They are a quarter as many, and the kernel's time to load a
  * filter, at each launch, follows its length. */
-static scmp_filter_ctx gaps(const bool listed[NUMBERS_END], int unused_from)
+static scmp_filter_ctx gaps(const uint32_t actions[NUMBERS_END], int unused_from)
 {
     scmp_filter_ctx filter = filter_new_tree(SCMP_ACT_ALLOW);
     for (int number = 0; number < NUMBERS_END; number++)
-        if (!listed[number] && (number < unused_from || number >= NUMBERS_SHARED))
-            rule(filter, SCMP_ACT_ERRNO(ENOSYS), number, 0, NULL);
+        if (actions[number] != SCMP_ACT_ALLOW && (number < unused_from || number >= NUMBERS_SHARED))
+            rule(filter, actions[number], number, 0, NULL);
     return filter;
 }
 
-/* These two take their flags or mode in a structure, where no filter can see them. */
+/* clone3 and openat2 take their flags or mode in a structure, where no filter can see them. */
 static scmp_filter_ctx command_refusals(uint32_t target, unsigned traits)
 {
     scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
     rule(filter, SCMP_ACT_ERRNO(ENOSYS), CALL(clone3), 0, NULL);
     if (traits & FILTER_NO_SETID)
         rule(filter, SCMP_ACT_ERRNO(ENOSYS), CALL(openat2), 0, NULL);
+    if (traits & FILTER_STAND_IN)
+        refuse(filter, EPERM, CALL(unshare), has_bit(0, CLONE_NEWUSER));
     return filter;
 }
 
@@ -203,10 +222,10 @@ static void fall_through(struct program *program)
 
 static void chain_allow_list(struct program *program, uint32_t target, unsigned traits)
 {
-    bool listed[NUMBERS_END] = {false};
+    uint32_t actions[NUMBERS_END];
     int unused_from = NUMBERS_SHARED;
-    mark_allowed(target, traits, listed);
-    while (!listed[unused_from - 1])
+    choose_actions(target, traits, actions);
+    while (actions[unused_from - 1] == UNKNOWN)
         unused_from--;
     /* libseccomp has no ranges for the two long gaps, and cannot refuse all values but a few. */
     const struct sock_filter ranges[] = {
@@ -226,7 +245,7 @@ static void chain_allow_list(struct program *program, uint32_t target, unsigned 
     memcpy(program->code + program->length, ranges, sizeof ranges);
     program->length += COUNT(ranges);
     fall_through(program);
-    program_append(program, target, gaps(listed, unused_from));
+    program_append(program, target, gaps(actions, unused_from));
 }
 
 int main(int argc, char **argv)
@@ -245,7 +264,7 @@ int main(int argc, char **argv)
     puts("};\nconst struct sock_fprog filter_for_command[] = {");
     for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
         struct program program = {0};
-        if (traits & (FILTER_CLONE3 | FILTER_NO_SETID))
+        if (traits & (FILTER_CLONE3 | FILTER_NO_SETID | FILTER_STAND_IN))
             program_append(&program, target, command_refusals(target, traits));
         program_print(&program);
         puts(",");

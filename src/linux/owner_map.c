@@ -18,18 +18,27 @@ static void add_range(struct buf *text, uint32_t on_disk, uint32_t shown, uint32
         buf_format(text, "%u %u %u\n", on_disk, shown, count);
 }
 
-static int write_map(int process, const char *name, uint32_t owner, const struct id_range *range,
-                     bool owner_only)
+bool owner_map_is_sandboxes(uint32_t id, const struct id_ranges *ranges)
+{
+    return id - ranges->items[0].outside < ranges->items[0].count;
+}
+
+static int write_map(int process, const char *name, uint32_t owner, const struct id_ranges *ranges,
+                     bool writable)
 {
     AUTO_BUF struct buf text = {0};
+    const struct id_range *range = ranges->items;
     /* An owner beyond the range has no number to give to 0, which then takes the last. */
     uint32_t swapped = owner < range->count ? owner : range->count - 1;
-    add_range(&text, owner, range->outside, 1);
-    if (!owner_only && owner != 0) {
+    bool is_ours = writable && owner_map_is_sandboxes(owner, ranges);
+    add_range(&text, is_ours ? range->outside : owner, range->outside, 1);
+    if (!writable && owner != 0) {
         add_range(&text, 0, range->outside + swapped, 1);
         add_range(&text, 1, range->outside + 1, swapped - 1);
     }
-    if (!owner_only)
+    if (writable)
+        add_range(&text, range->outside + 1, range->outside + 1, range->count - 1);
+    else
         add_range(&text, swapped + 1, range->outside + swapped + 1, range->count - swapped - 1);
     return fd_write_attribute(process, name, text.data);
 }
@@ -41,7 +50,7 @@ static int exit_at_once(void *unused)
 }
 
 /* A child that has ended keeps its user namespace until it is reaped. */
-static int make_namespace(const struct stat *owner, const struct idmap *map, bool owner_only)
+static int make_namespace(const struct stat *owner, const struct idmap *map, bool writable)
 {
     AUTO_FREE char *stack = memory_resize(NULL, 1, STACK_SIZE);
     pid_t pid = clone(exit_at_once, stack + STACK_SIZE,
@@ -51,18 +60,17 @@ static int make_namespace(const struct stat *owner, const struct idmap *map, boo
     AUTO_FREE char *path = string_format("/proc/%d", pid);
     AUTO_CLOSE int process = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     int namespace = -1;
-    if (write_map(process, "uid_map", owner->st_uid, &map->uids.items[0], owner_only) == 0 &&
-        write_map(process, "gid_map", owner->st_gid, &map->gids.items[0], owner_only) == 0)
+    if (write_map(process, "uid_map", owner->st_uid, &map->uids, writable) == 0 &&
+        write_map(process, "gid_map", owner->st_gid, &map->gids, writable) == 0)
     namespace = openat(process, "ns/user", O_RDONLY | O_CLOEXEC);
     spawn_wait(pid);
     return namespace;
 }
 
-int owner_map_mount(int tree, const struct idmap *map, bool owner_only, struct err *err)
+int owner_map_mount(int tree, const struct idmap *map, bool writable, struct err *err)
 {
     struct stat owner;
-    AUTO_CLOSE int namespace =
-        fstat(tree, &owner) < 0 ? -1 : make_namespace(&owner, map, owner_only);
+    AUTO_CLOSE int namespace = fstat(tree, &owner) < 0 ? -1 : make_namespace(&owner, map, writable);
     if (namespace < 0)
         return err_errno(err, NULL, "cannot make an id map");
     struct mount_attr change = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)namespace};

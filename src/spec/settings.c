@@ -66,6 +66,8 @@ static const struct arg hardening_args[] = {
      .flags = ARG_ADDS, .help = "Take a capability away from root in the sandbox."},
     {ARG("read-only", ARG_BOOL, struct hardening_settings, read_only),
      .help = "Make the root read-only, apart from /tmp and /workspace."},
+    {ARG("allow-setuid", ARG_BOOL, struct hardening_settings, allow_setuid),
+     .help = "Let the image's setuid programs, such as sudo, make a user the sandbox's root."},
     {ARG("no-supervisor", ARG_BOOL, struct hardening_settings, no_supervisor),
      .help = "Leave the seccomp listener to the sandbox's programs. Renaming a directory of the "
              "image or the project then fails."},

@@ -60,7 +60,8 @@ static int enforce(struct cgroup_host *host, const struct idmap *map, struct rec
     if (limits_capabilities(&record->settings, &capabilities, err) < 0)
         return -1;
     /* RLIMIT_NPROC counts each user id apart, so it is a true limit only where there is one. */
-    bool one_user = idmap_is_single(map) || !(capabilities & CAPABILITY(CAP_SETUID));
+    bool one_user = idmap_is_single(map) || !((capabilities & CAPABILITY(CAP_SETUID)) ||
+                                              record->settings.hardening.allow_setuid);
     limits_controllers(record, used);
     for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
         const char *name = cgroup_controller_name(controller);

@@ -288,6 +288,8 @@ int capture_run(const struct tool_call *call, const char *id, const struct job *
 
 void capture_report(struct capture *capture, const char *key, cJSON *result)
 {
+    if (job_explain_exit(capture->exit_code))
+        buf_format(&capture->err, "cowfold: %s\n", job_explain_exit(capture->exit_code));
     if (key)
         json_add_bytes(result, key, capture->out.data, capture->out.length);
     json_add_bytes(result, "stderr", capture->err.data, capture->err.length);

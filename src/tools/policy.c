@@ -169,6 +169,7 @@ static bool hardening_within(const struct settings *policy, const struct setting
     return limits_capabilities(policy, &allowed, &unused) == 0 &&
            limits_capabilities(settings, &kept, &unused) == 0 && !(kept & ~allowed) &&
            (!policy->hardening.read_only || settings->hardening.read_only) &&
+           (policy->hardening.allow_setuid || !settings->hardening.allow_setuid) &&
            (!policy->process.user || text_equal(policy->process.user, settings->process.user));
 }
 

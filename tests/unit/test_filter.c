@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <linux/audit.h>
 #include <linux/seccomp.h>
+#include <sched.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdbool.h>
@@ -54,20 +55,27 @@ static uint32_t judge(const struct sock_fprog *filter, uint32_t arch, int number
 }
 
 /* clang-format off */
-static const int refused[] = {
+static const int forbidden[] = {
     SYS_mount, SYS_umount2, SYS_pivot_root, SYS_open_tree, SYS_move_mount, SYS_fsopen, SYS_fsconfig,
-    SYS_fsmount, SYS_fspick, SYS_mount_setattr, SYS_setns, SYS_clone3, SYS_bpf, SYS_perf_event_open,
-    SYS_userfaultfd, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register, SYS_add_key,
-    SYS_request_key, SYS_keyctl, SYS_name_to_handle_at, SYS_open_by_handle_at, SYS_fanotify_init,
-    SYS_fanotify_mark, SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_kexec_load,
+    SYS_fsmount, SYS_fspick, SYS_mount_setattr, SYS_setns, SYS_bpf, SYS_perf_event_open,
+    SYS_userfaultfd, SYS_add_key, SYS_request_key, SYS_keyctl, SYS_open_by_handle_at,
+    SYS_fanotify_init, SYS_init_module, SYS_finit_module, SYS_delete_module, SYS_kexec_load,
     SYS_kexec_file_load, SYS_reboot, SYS_swapon, SYS_swapoff, SYS_acct, SYS_settimeofday,
-    SYS_clock_settime, SYS_clock_adjtime, SYS_adjtimex, SYS_syslog, SYS_quotactl, SYS_quotactl_fd,
-    SYS_nfsservctl, SYS_lookup_dcookie, SYS_vhangup, SYS_sethostname, SYS_setdomainname,
+    SYS_clock_settime, SYS_syslog, SYS_quotactl, SYS_vhangup, SYS_sethostname, SYS_setdomainname,
+#ifdef __x86_64__
+    SYS_iopl, SYS_ioperm,
+#endif
+};
+
+static const int refused[] = {
+    SYS_clone3, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register,
+    SYS_name_to_handle_at, SYS_fanotify_mark, SYS_clock_adjtime, SYS_adjtimex, SYS_quotactl_fd,
+    SYS_nfsservctl, SYS_lookup_dcookie,
     SYS_vmsplice, SYS_kcmp, SYS_pidfd_getfd, SYS_process_madvise, SYS_process_mrelease,
     SYS_migrate_pages, SYS_move_pages, SYS_set_mempolicy_home_node, SYS_memfd_secret,
     457 /* statmount */, 458 /* listmount */, 459, 460, 461 /* the three lsm calls */,
 #ifdef __x86_64__
-    SYS_uselib, SYS_ustat, SYS_sysfs, SYS_modify_ldt, SYS__sysctl, SYS_iopl, SYS_ioperm,
+    SYS_uselib, SYS_ustat, SYS_sysfs, SYS_modify_ldt, SYS__sysctl,
     SYS_create_module, SYS_get_kernel_syms, SYS_query_module, SYS_getpmsg, SYS_putpmsg,
     SYS_afs_syscall, SYS_tuxcall, SYS_security, SYS_epoll_ctl_old, SYS_epoll_wait_old, SYS_vserver,
 #endif
@@ -90,6 +98,9 @@ static bool is_unknown(int number)
 /* With arguments of zero. */
 static uint32_t expected(unsigned traits, int number)
 {
+    for (size_t i = 0; i < COUNT(forbidden); i++)
+        if (forbidden[i] == number)
+            return SECCOMP_RET_ERRNO | EPERM;
     if (is_unknown(number) || (number == SYS_openat2 && (traits & FILTER_NO_SETID)))
         return UNKNOWN;
     if (number == SYS_socket || number == SYS_socketpair)
@@ -116,6 +127,19 @@ static void every_number_gets_the_tables_answer(void **state)
             if (answer != expected(traits, number))
                 fail_msg("call %d with traits %u gets %#x", number, traits, answer);
         }
+}
+
+static void no_command_makes_a_user_namespace(void **state)
+{
+    (void)state;
+    for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
+        const struct sock_fprog *last =
+            traits & FILTER_STAND_IN ? filter_for_command : filter_for_init;
+        assert_int_equal(judge(&last[traits], NATIVE, SYS_unshare, CLONE_NEWUSER),
+                         SECCOMP_RET_ERRNO | EPERM);
+        assert_int_equal(judge(&filter_for_init[traits], NATIVE, SYS_clone, CLONE_NEWUSER),
+                         SECCOMP_RET_ERRNO | EPERM);
+    }
 }
 
 static void only_a_debuggers_persona_is_allowed(void **state)
@@ -146,6 +170,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_number_gets_the_tables_answer),
+        cmocka_unit_test(no_command_makes_a_user_namespace),
         cmocka_unit_test(only_a_debuggers_persona_is_allowed),
         cmocka_unit_test(another_abi_is_killed),
     };

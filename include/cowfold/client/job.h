@@ -33,6 +33,9 @@ int job_signal(struct running_job *running, int signal, struct err *err);
 void job_close_output(struct running_job *running, size_t index);
 void job_close(struct running_job *running);
 
+/* What an exit code says that the command could not, or NULL. */
+const char *job_explain_exit(int64_t exit_code);
+
 /* If a result says that the job never ran or its file operation failed, words that. */
 int job_check(const struct job *job, const struct job_result *result, struct err *err);
 

@@ -8,7 +8,8 @@ enum filter_trait {
     FILTER_NO_SETID = 1 << 1,   /* a writable bind reaches the host: no setuid or setgid modes */
     FILTER_ONE_ID = 1 << 2,     /* there are no other ids: chown and setgroups succeed as no-ops */
     FILTER_SUPERVISED = 1 << 3, /* renames, and a chmod to those modes, go to a listener */
-    FILTER_VARIANTS = 1 << 4,
+    FILTER_STAND_IN = 1 << 4,   /* init may give a command a user namespace */
+    FILTER_VARIANTS = 1 << 5,
 };
 
 /* As a sixth argument, this takes renameat2 past the listener. It is no secret, and grants nothing.
@@ -23,6 +24,9 @@ extern const struct sock_fprog filter_for_command[FILTER_VARIANTS];
 /* Sets no_new_privs and adds the filter. Sets errno. */
 int filter_load(const struct sock_fprog *filter);
 
-/* As filter_load, and returns the listener. Fails with EBUSY if the process is under another
+/* Adds the filter alone, which takes no_new_privs or CAP_SYS_ADMIN. */
+int filter_add(const struct sock_fprog *filter);
+
+/* As filter_add, and returns the listener. Fails with EBUSY if the process is under another
  * listener already, and with EINVAL before Linux 5.19. */
 int filter_listen(const struct sock_fprog *filter);

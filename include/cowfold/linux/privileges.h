@@ -38,6 +38,7 @@ int privileges_unbound(uint64_t unwanted);
 /* For a thread with init's capabilities: makes only these count, until the next call. */
 int privileges_use(uint64_t effective);
 
-/* The one way from init's privileges to a workload's: takes the identity and, only for root, keeps
- * `capabilities`. After a failure the process is half changed, and must exit. */
-int privileges_drop(const struct identity *identity, uint64_t capabilities);
+/* The one way from init's privileges to a workload's: takes the identity, keeps the capabilities in
+ * `kept`, and can never have more than `bound`. After a failure the process is half changed, and
+ * must exit. */
+int privileges_drop(const struct identity *identity, uint64_t bound, uint64_t kept);

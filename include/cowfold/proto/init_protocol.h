@@ -20,6 +20,9 @@ struct init_setup {
     uint64_t process_limit; /* RLIMIT_NPROC, or 0 */
     uint32_t filter_traits;
     uint32_t join_count;
+    char user[62]; /* of a command that names none; "" is root */
+    bool user_stands_in;
+    bool read_only;
 };
 
 /* Carries the sandbox's /proc when `error` is 0. */
@@ -34,6 +37,7 @@ enum init_spawn_flag {
     INIT_TERMINAL = 1 << 1,
     INIT_MAKE_WORKDIR = 1 << 2,
     INIT_WORKDIR_IN_WORKSPACE = 1 << 3,
+    INIT_STAND_IN = 1 << 4, /* the user is root under another number, and so owns the shares */
 };
 
 /* Carries the report socket, stdin, stdout and stderr. Followed by `size` bytes of NUL-terminated

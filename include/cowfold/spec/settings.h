@@ -44,6 +44,7 @@ struct limit_settings {
 struct hardening_settings {
     struct strv cap_drop;
     bool read_only;
+    bool allow_setuid;
     bool no_supervisor;
 };
 

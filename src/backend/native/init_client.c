@@ -9,16 +9,18 @@
 #include "cowfold/base/spawn.h"
 #include "native.h"
 
-static int pack(const struct job *job, struct buf *message, struct err *err)
+static int pack(const struct native *native, const struct job *job, struct buf *message,
+                struct err *err)
 {
     AUTO_STRV struct strv strings = {0};
     STRV_ADD(&strings, job->user, job->workdir);
     strv_add_all(&strings, &job->argv);
     strv_add_all(&strings, &job->env);
+    bool stands_in = owners_include(&native->owners, native->setup.record, job->user);
     struct init_spawn spawn = {
         .flags = (job->file_helper ? INIT_FILE_HELPER : 0U) | (job->terminal ? INIT_TERMINAL : 0U) |
                  (job->workdir_in_workspace ? INIT_WORKDIR_IN_WORKSPACE : 0U) |
-                 (job->make_workdir ? INIT_MAKE_WORKDIR : 0U),
+                 (job->make_workdir ? INIT_MAKE_WORKDIR : 0U) | (stands_in ? INIT_STAND_IN : 0U),
         .argument_count = (uint32_t)job->argv.count,
         .variable_count = (uint32_t)job->env.count,
         .rows = (uint16_t)job->rows,
@@ -52,7 +54,7 @@ struct backend_process *native_spawn(struct task *task, struct backend *backend,
     AUTO_BUF struct buf message = {0};
     AUTO_CLOSE int ours = -1;
     AUTO_CLOSE int theirs = -1;
-    if (pack(job, &message, err) < 0)
+    if (pack(native_of(backend), job, &message, err) < 0)
         return NULL;
     if (fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &ours, &theirs) < 0 ||
         send_spawn(task, native_of(backend)->init.control, &message,

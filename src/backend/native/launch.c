@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -31,6 +32,8 @@ static unsigned filter_traits(const struct launch *launch)
         traits |= FILTER_NO_SETID;
     if (idmap_is_single(&launch->store->map))
         traits |= FILTER_ONE_ID;
+    if (launch->owners->count > 0)
+        traits |= FILTER_STAND_IN;
     return traits;
 }
 
@@ -69,12 +72,15 @@ static int child_await(int control)
 static int child_load_filter(const struct launch *launch)
 {
     unsigned traits = filter_traits(launch);
+    if (!launch->record->settings.hardening.allow_setuid &&
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return -1;
     if (launch->record->settings.hardening.no_supervisor)
-        return filter_load(&filter_for_init[traits]);
+        return filter_add(&filter_for_init[traits]);
     int listener = filter_listen(&filter_for_init[traits | FILTER_SUPERVISED]);
     if (listener >= 0)
         return dup2(listener, INIT_LISTENER_FD) < 0 ? -1 : fcntl(INIT_LISTENER_FD, F_SETFD, 0);
-    return errno == EBUSY || errno == EINVAL ? filter_load(&filter_for_init[traits]) : -1;
+    return errno == EBUSY || errno == EINVAL ? filter_add(&filter_for_init[traits]) : -1;
 }
 
 __attribute__((noreturn)) static void child_run(const struct launch *launch, int control)
@@ -174,8 +180,14 @@ int launch_connect(const struct launch *launch, int network, const struct init *
 {
     const struct cgroup *cgroup = launch->cgroup;
     int64_t pids = launch->record->settings.limits.pids;
+    const char *user = root_default_user(launch->record);
     struct init_setup setup = {.filter_traits = filter_traits(launch),
-                               .join_count = (uint32_t)cgroup->join_count};
+                               .join_count = (uint32_t)cgroup->join_count,
+                               .user_stands_in =
+                                   owners_include(launch->owners, launch->record, user),
+                               .read_only = launch->record->settings.hardening.read_only};
+    if (strlen(user) < sizeof setup.user)
+        memcpy(setup.user, user, strlen(user) + 1);
     if (limits_capabilities(&launch->record->settings, &setup.capabilities, err) < 0)
         return -1;
     /* This limit counts init too. */

@@ -23,10 +23,15 @@ struct launch {
     const struct record *record;
     const struct cgroup *cgroup;
     struct root_plan *plan;
+    const struct strv *owners;
     int program;
     struct rlimit open_files;
     int user_namespace; /* -1, or an earlier init's, to be used again */
 };
+
+/* owners.c: the uids, as text, that stand in for root; and whether USER[:GROUP] is one of them. */
+void owners_find(const struct idmap *map, const struct record *record, struct strv *owners);
+bool owners_include(const struct strv *owners, const struct record *record, const char *user);
 
 /* Four steps, so that the caller can work while init does. After a failure, call launch_kill.
  * launch_clone starts it on every namespace but the network's; on v2 the cgroups must exist by

@@ -101,11 +101,14 @@ static int begin_boot(struct backend *backend, struct root_plan *plan,
                       struct backend_network *network, struct err *err)
 {
     struct native *native = native_of(backend);
+    strv_done(&native->owners);
+    owners_find(&native->setup.store->map, native->setup.record, &native->owners);
     const struct launch launch = {
         .store = native->setup.store,
         .record = native->setup.record,
         .cgroup = native->setup.cgroup,
         .plan = plan,
+        .owners = &native->owners,
         .program = native->setup.program,
         .open_files = native->setup.open_files,
         .user_namespace = native->user_namespace,

@@ -12,6 +12,7 @@ struct native {
     int net_namespace;
     int doomed_mounts;  /* a dead init's mount namespace, or -1 */
     struct strv frozen; /* pids */
+    struct strv owners; /* as the last boot found them */
 };
 
 struct native_process {

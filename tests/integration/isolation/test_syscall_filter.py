@@ -61,6 +61,11 @@ def test_dangerous_calls_are_denied(cowfold):
     assert not_denied(probe(cowfold, calls)) == {}
 
 
+def test_a_forbidden_call_is_told_from_a_missing_one(cowfold):
+    calls = each("clock_settime settimeofday sethostname setdomainname mount reboot", -1, -1, -1)
+    assert probe(cowfold, calls) == dict.fromkeys(calls, "EPERM")
+
+
 def test_no_new_namespaces(cowfold):
     calls = {}
     for kind, flag in NAMESPACE_FLAGS.items():
@@ -163,3 +168,8 @@ if platform.machine() == "x86_64":
         result = cowfold("run", "-i", "host", "sh", "-c", "cc -xc -o /probe - && exec /probe",
                          input=source, expect=None)
         assert result.code in (42, 128 + signal.SIGSYS, 128 + signal.SIGSEGV), result
+        if result.code == 128 + signal.SIGSYS:
+            assert "32-bit" in result.stderr
+            server = cowfold.mcp("--default-image", "host")
+            command = f"echo '{source}' | cc -xc -o /probe - && /probe"
+            assert "32-bit" in server.call("execute_command", command=command)["stderr"]

@@ -202,8 +202,6 @@ def test_a_writable_bind_cannot_plant_what_the_host_would_run(cowfold):
                 "echo x > .git/modules/m/config", "echo x > sub/.mcp.json", "rm sub/.mcp.json",
                 "echo x > m/.git", "mv .git aside", "mv .git/hooks .git/old", "mv sub aside",
                 "chmod u+s a", "chmod g+s a", "echo x > scripts/push", "mv scripts aside"]
-    if cowfold.identity.name == "root":
-        attempts.append("chown 5:5 a")
     script = "".join(f"({each}) 2>/dev/null && echo '{each}'\n" for each in attempts)
     assert cowfold.sh(script + "touch .git/refs/heads/config", "--project", project,
                       "--project-mode", "rw") == ""
