@@ -61,7 +61,9 @@ int init_stand_in(const struct identity *identity);
 /* The file operations, whose paths lie beneath /workspace. Each uses stdin and stdout.
  *   read PATH BYTE LINE MOST   a init_read_header, then at most MOST bytes, starting LINE lines
  *                              after BYTE
- *   write PATH, append PATH
+ *   write PATH [DIGEST]        fails with ESTALE unless the file has that init_digest, in hex;
+ *                              the release's init ignores it
+ *   append PATH
  *   list PATH DEPTH            "TYPE SIZE PATH" and a NUL for each entry; TYPE is f, d, l or o,
  *                              or ! where a directory could not be read */
 void init_files_run(const struct child *child);

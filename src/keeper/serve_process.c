@@ -106,7 +106,11 @@ int serve_run(struct connection *connection, const struct job *request, struct j
         return -1;
     workspace_begin_job(keeper->workspace);
     enum outcome outcome = supervise(connection, process, clock_deadline(request->timeout));
-    if (outcome == OUTCOME_TIMED_OUT || outcome == OUTCOME_ABANDONED)
+    bool unwanted = outcome == OUTCOME_TIMED_OUT || outcome == OUTCOME_ABANDONED;
+    /* A file helper may have half a write to take back. */
+    if (unwanted && request->file_helper)
+        process_stop(task, process, STOP_GRACE);
+    else if (unwanted)
         process_kill(task, process);
     describe_result(keeper, request, process_state(process), outcome, &before, reply);
     reply->denials = network_denials(task, keeper->network, keeper->processes, before.connections);

@@ -154,12 +154,13 @@ static void drop_bom(struct buf *text)
 }
 
 /* Returns the number of replacements. */
-static ssize_t rewrite(struct buf *text, struct edit_args *args, struct buf *edited,
-                       struct err *err)
+static ssize_t rewrite(struct buf view, struct edit_args *args, struct buf *edited, struct err *err)
 {
-    if (text_after(text->data, BOM)) {
+    const struct buf *text = &view;
+    if (text_after(view.data, BOM)) {
         buf_add_string(edited, BOM);
-        drop_bom(text);
+        view.data += strlen(BOM);
+        view.length -= strlen(BOM);
         drop_bom(&args->find);
         drop_bom(&args->replace);
     }
@@ -182,37 +183,26 @@ static ssize_t rewrite(struct buf *text, struct edit_args *args, struct buf *edi
     return (ssize_t)count;
 }
 
-static int edit(struct tool_call *call, const char *id, const char *path, struct edit_args *args,
-                struct err *err)
-{
-    struct init_read_header header = {0};
-    AUTO_BUF struct buf text = {0};
-    AUTO_BUF struct buf edited = {0};
-    AUTO_CAPTURE struct capture capture = {.input = &edited};
-    if (files_read(call, id, path, 0, 0, FILE_MOST + 1, &header, &text, err) < 0)
-        return -1;
-    if (text.length > FILE_MOST)
-        return err_set(err, ERR_ARGUMENT, "Use a command such as sed.",
-                       "'%.300s' is larger than 16 MiB", path);
-    ssize_t count = rewrite(&text, args, &edited, err);
-    if (count < 0 || files_run(call, id, "write", path, NULL, &capture, err) < 0)
-        return -1;
-    json_add_integer(call->result, "replacements", count);
-    return 0;
-}
-
 static int edit_file(struct tool_call *call, void *opaque, struct err *err)
 {
     struct edit_args *args = opaque;
+    struct init_read_header header = {0};
+    AUTO_BUF struct buf original = {0};
+    AUTO_BUF struct buf edited = {0};
     AUTO_FREE char *path = files_check_path(args->path, err);
     AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
-    if (!id)
+    AUTO_FILES_TURN(turn);
+    if (!id || files_await_turn(call, id, &turn, err) < 0 ||
+        files_read(call, id, path, 0, 0, FILE_MOST + 1, &header, &original, err) < 0)
         return -1;
-    if (task_lock(call->task, &call->session->edit_lock) < 0)
-        return err_errno(err, NULL, "cannot edit '%.300s'", path);
-    int result = edit(call, id, path, args, err);
-    task_unlock(&call->session->edit_lock);
-    return result;
+    if (original.length > FILE_MOST)
+        return err_set(err, ERR_ARGUMENT, "Use a command such as sed.",
+                       "'%.300s' is larger than 16 MiB", path);
+    ssize_t count = rewrite(original, args, &edited, err);
+    if (count < 0 || files_write(&turn, path, &edited, false, &original, err) < 0)
+        return -1;
+    json_add_integer(call->result, "replacements", count);
+    return 0;
 }
 
 const struct tool edit_tools[] = {
@@ -220,6 +210,7 @@ const struct tool edit_tools[] = {
      "Replace exact text in a file in /workspace. find must match once, unless replaceAll is set. "
      "Line endings and "
      "the mode are kept, and a failed edit changes nothing.",
-     TOOL_DESTRUCTIVE, edit_args, sizeof(struct edit_args), edit_result, edit_file},
+     TOOL_DESTRUCTIVE | TOOL_WRITES_ONE_FILE, edit_args, sizeof(struct edit_args), edit_result,
+     edit_file},
     {0},
 };

@@ -1,10 +1,12 @@
 /* write_file, read_file and list_files. */
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cowfold/base/glob.h"
 #include "cowfold/base/text.h"
 #include "files.h"
+#include "host_edits.h"
 
 #define READ_MOST ((size_t)64 << 10)
 #define LIST_MOST 1000
@@ -42,7 +44,7 @@ static int write_file(struct tool_call *call, void *opaque, struct err *err)
     const struct write_args *args = opaque;
     AUTO_BUF struct buf decoded = {0};
     bool base64 = text_equal(args->encoding, "base64");
-    AUTO_CAPTURE struct capture capture = {.input = base64 ? &decoded : &args->content};
+    const struct buf *bytes = base64 ? &decoded : &args->content;
     if (base64 && !text_base64_decode(&decoded, args->content.data, args->content.length))
         return err_set(err, ERR_ARGUMENT, "Encode it again, or leave out encoding for text.",
                        "content is not valid base64");
@@ -51,11 +53,13 @@ static int write_file(struct tool_call *call, void *opaque, struct err *err)
                        "the path '%.300s' names a directory", args->path);
     AUTO_FREE char *path = files_check_path(args->path, err);
     AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
-    if (!id ||
-        files_run(call, id, args->append ? "append" : "write", path, NULL, &capture, err) < 0)
+    AUTO_FILES_TURN(turn);
+    if (!id || files_await_turn(call, id, &turn, err) < 0 ||
+        (!args->append && host_edits_check(call->session, path, err) < 0) ||
+        files_write(&turn, path, bytes, args->append, NULL, err) < 0)
         return -1;
     json_add_bool(call->result, "success", true);
-    json_add_integer(call->result, "bytesWritten", (int64_t)capture.input->length);
+    json_add_integer(call->result, "bytesWritten", (int64_t)bytes->length);
     json_add_string(call->result, "path", path);
     return 0;
 }
@@ -140,8 +144,16 @@ static int read_file(struct tool_call *call, void *opaque, struct err *err)
                        "offset and byteOffset both say where to start");
     AUTO_FREE char *path = files_check_path(args->path, err);
     AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
-    if (!id || files_read(call, id, path, args->byte_offset, args->offset, READ_MOST, &header,
-                          &data, err) < 0)
+    if (!id)
+        return -1;
+    /* First, so that an edit during the read counts as one after it. */
+    struct host_version version = host_edits_peek(call->session, path);
+    int result =
+        files_read(call, id, path, args->byte_offset, args->offset, READ_MOST, &header, &data, err);
+    /* A file that is not there cannot be read again. */
+    if (result == 0 || err->number == ENOENT)
+        host_edits_note_read(call->session, path, version);
+    if (result < 0)
         return -1;
     json_add_string(call->result, "path", path);
     json_add_integer(call->result, "size", header.size);
@@ -290,8 +302,9 @@ static int list_files(struct tool_call *call, void *opaque, struct err *err)
 const struct tool file_tools[] = {
     {"write_file",
      "Create or replace a file in /workspace, atomically, making its directories. To change part "
-     "of a file, use edit_file.",
-     TOOL_CORE | TOOL_DESTRUCTIVE, write_args, sizeof(struct write_args), write_result, write_file},
+     "of a file, use edit_file. Fails if the user changed the file after you read it.",
+     TOOL_CORE | TOOL_DESTRUCTIVE | TOOL_WRITES_ONE_FILE, write_args, sizeof(struct write_args),
+     write_result, write_file},
     {"read_file",
      "Read up to 64 KiB of a file in /workspace: text, or base64 if it is not UTF-8. If truncated, "
      "go on from nextOffset or nextByteOffset.",

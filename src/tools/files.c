@@ -1,12 +1,14 @@
 #include "files.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "cowfold/base/text.h"
+#include "host_edits.h"
 
 static char *refuse(const char *path, const char *why, struct err *err)
 {
@@ -89,4 +91,43 @@ int files_read(const struct tool_call *call, const char *id, const char *path, i
                        path);
     buf_add(data, capture.out.data + sizeof *header, capture.out.length - sizeof *header);
     return 0;
+}
+
+int files_await_turn(const struct tool_call *call, const char *id, struct files_turn *turn,
+                     struct err *err)
+{
+    struct session *session = call->session;
+    while (strv_contains(&session->writing, id))
+        if (task_await(call->task, &session->write_ended, NULL, 0, NO_DEADLINE) < 0)
+            return err_errno(err, NULL, "cannot write the file");
+    strv_add(&session->writing, id);
+    *turn = (struct files_turn){call, id};
+    return 0;
+}
+
+void files_end_turn(struct files_turn *turn)
+{
+    if (!turn->id)
+        return;
+    strv_remove(&turn->call->session->writing, turn->id);
+    task_notify(&turn->call->session->write_ended);
+}
+
+int files_write(const struct files_turn *turn, const char *path, const struct buf *bytes,
+                bool append, const struct buf *original, struct err *err)
+{
+    struct session *session = turn->call->session;
+    AUTO_STRV struct strv digest = {0};
+    AUTO_CAPTURE struct capture capture = {.input = bytes};
+    if (original)
+        strv_format(&digest, "%" PRIx64,
+                    init_digest(INIT_DIGEST_START, original->data, original->length));
+    host_edits_begin_own(session, path);
+    int result =
+        files_run(turn->call, turn->id, append ? "append" : "write", path, &digest, &capture, err);
+    host_edits_end_own(session, path, result == 0 && !append ? bytes : NULL);
+    if (original && capture.result.failure.error == ESTALE)
+        return err_set(err, ERR_EXISTS, "Read it again, and repeat the edit.",
+                       "'%.300s' changed during the edit, which was not made", path);
+    return result;
 }

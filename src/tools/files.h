@@ -25,3 +25,18 @@ int files_run(const struct tool_call *call, const char *id, const char *operatio
 int files_read(const struct tool_call *call, const char *id, const char *path, int64_t byte,
                int64_t lines, size_t most, struct init_read_header *header, struct buf *data,
                struct err *err);
+
+/* A call's turn to write files in a sandbox, which lasts until files_end_turn. */
+struct files_turn {
+    const struct tool_call *call;
+    const char *id; /* borrowed; NULL until it is our turn */
+};
+
+#define AUTO_FILES_TURN(name) AUTO(files_end_turn) struct files_turn name = {0}
+int files_await_turn(const struct tool_call *call, const char *id, struct files_turn *turn,
+                     struct err *err);
+void files_end_turn(struct files_turn *turn);
+
+/* With `original`, which may be NULL, fails if the file no longer has those bytes. */
+int files_write(const struct files_turn *turn, const char *path, const struct buf *bytes,
+                bool append, const struct buf *original, struct err *err);

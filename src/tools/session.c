@@ -9,6 +9,7 @@
 #include "cowfold/store/snapshot.h"
 #include "cowfold/tools/policy.h"
 #include "cowfold/tools/tool.h"
+#include "host_edits.h"
 
 #define END_PATIENCE 1500
 
@@ -30,6 +31,8 @@ void session_end(struct session *session)
     runtime_close(&session->runtime);
     strv_done(&session->warnings);
     strv_done(&session->news);
+    strv_done(&session->writing);
+    host_edits_done(session);
     strv_done(&session->told_kept);
     strv_done(&session->sandboxes);
     json_release(&session->pool.ready);

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "cowfold/base/text.h"
+#include "host_edits.h"
 
 static const struct tool *const families[] = {
     lifecycle_tools, file_tools,    edit_tools,     command_tools,     process_tools,
@@ -129,6 +130,19 @@ cJSON *tool_describe(const struct tool *tool)
     return entry;
 }
 
+static int run(const struct tool *tool, struct tool_call *call, void *args, struct err *err)
+{
+    bool bound = !mount_settings_holds_changes(&call->session->settings->mounts);
+    bool writes_host = (tool->traits & TOOL_NEEDS_APPLY) ||
+                       (bound && !(tool->traits & (TOOL_READ_ONLY | TOOL_WRITES_ONE_FILE)));
+    if (writes_host)
+        host_edits_begin_own(call->session, NULL);
+    int result = tool->run(call, args, err);
+    if (writes_host)
+        host_edits_end_own(call->session, NULL, NULL);
+    return result;
+}
+
 /* Those of a call that failed wait for the next result. */
 static void add_warnings(struct tool_call *call)
 {
@@ -148,7 +162,7 @@ int tool_invoke(const struct tool *tool, struct tool_call *call, const cJSON *ar
     int result = args_parse(tool->args, arguments, args, err) < 0 ||
                          session_open(call->task, call->session, err) < 0
                      ? -1
-                     : tool->run(call, args, err);
+                     : run(tool, call, args, err);
     args_done(tool->args, args);
     if (result == 0)
         add_warnings(call);

@@ -86,6 +86,15 @@ struct init_read_header {
     int64_t start;
 };
 
+/* Tells versions of a file apart, though not against someone who wants a collision: FNV-1a. */
+#define INIT_DIGEST_START UINT64_C(0xcbf29ce484222325)
+static inline uint64_t init_digest(uint64_t digest, const char *data, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        digest = (digest ^ (unsigned char)data[i]) * UINT64_C(0x100000001b3);
+    return digest;
+}
+
 struct init_command {
     const char *user;
     const char *workdir;

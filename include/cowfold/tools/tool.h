@@ -28,7 +28,10 @@ struct session {
     bool knows_kept;               /* it has looked for kept sandboxes since it last made one */
     struct strv told_kept;         /* ids */
     struct task_lock default_lock; /* so that concurrent calls make or resume one sandbox */
-    struct task_lock edit_lock;    /* so that concurrent edits of a file both take effect */
+    struct strv writing;           /* ids of the sandboxes in which a file tool is writing */
+    struct task_condition write_ended;
+    struct buf host_notes; /* see host_edits.h */
+    unsigned host_writers;
 
     int64_t default_retry; /* until then, the default image is known to be out of reach */
 };
@@ -66,8 +69,9 @@ enum tool_trait {
     TOOL_DESTRUCTIVE = 1 << 2,
     TOOL_IDEMPOTENT = 1 << 3,
     TOOL_OPEN_WORLD = 1 << 4,
-    TOOL_NEEDS_APPLY = 1 << 5, /* served only under --allow-apply */
-    TOOL_ALONE = 1 << 6,       /* not part of `--tools all` */
+    TOOL_NEEDS_APPLY = 1 << 5,     /* served only under --allow-apply */
+    TOOL_ALONE = 1 << 6,           /* not part of `--tools all` */
+    TOOL_WRITES_ONE_FILE = 1 << 7, /* and runs no command */
 };
 
 struct tool {

@@ -186,7 +186,9 @@ def test_a_live_keeper_serves_the_tools(cowfold, machine, project, old_keeper):
     assert {change["path"]: change["kind"] for change in result["changes"]} == CHANGES
     listed = server.call("list_changes")["changes"]
     assert {change["path"]: change["kind"] for change in listed} == CHANGES
-    server.call("write_file", path="index.html", content="served")
+    server.call("write_file", path="index.html", content="ser")
+    server.call("write_file", path="index.html", content="ving", append=True)
+    server.call("edit_file", path="index.html", find="ing", replace="ed")
     assert server.call("read_file", path="index.html")["content"] == "served"
 
     url = server.call("start_process", name="web", port=8000,
