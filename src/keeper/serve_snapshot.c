@@ -1,5 +1,5 @@
 /* An idle sandbox is snapshotted by moving its state/ into the store and booting on top of it. A
- * busy one is frozen and copied.
+ * busy one is frozen and copied, as is one that holds in memory what a boot would lose.
  *
  * Writing the sandbox's record is the commit. It names the new generations, and in `moving` the
  * place where state/ must go, so that whoever boots next can finish the step. */
@@ -188,11 +188,19 @@ static int snapshot_busy(const struct connection *connection, const char *name, 
     return snapshot_add(connection->task, keeper->store, name, keeper->record, &sealed, err);
 }
 
+static bool can_boot_again(const struct keeper *keeper)
+{
+    AUTO(root_plan_done) struct root_plan plan = {0};
+    return processes_are_idle(keeper->processes) &&
+           boot_plan_root(keeper, &plan, &(struct err){0}) == 0 &&
+           !keeper->backend->operations->holds_memory(keeper->backend, &plan);
+}
+
 static int take_snapshot(const struct connection *connection, const char *name, bool *copied,
                          struct err *err)
 {
     const struct keeper *keeper = connection->keeper;
-    *copied = !processes_are_idle(keeper->processes);
+    *copied = !can_boot_again(keeper);
     if (disk_watch_check_room(keeper->disk, false, err) < 0 ||
         snapshot_check_free(keeper->store, name, err) < 0 ||
         (*copied && disk_watch_check_room(keeper->disk, true, err) < 0))

@@ -86,6 +86,8 @@ struct backend_operations {
     /* Pauses every process but init. Thaw after a failure too. */
     int (*freeze)(struct task *task, struct backend *backend, struct err *err);
     void (*thaw)(struct backend *backend);
+    /* For an idle sandbox: whether a halt might lose files in the plan's tmpfs, or IPC objects. */
+    bool (*holds_memory)(struct backend *backend, const struct root_plan *plan);
 
     bool (*is_listening)(struct backend *backend, uint16_t port);
     /* A non-blocking socket that has begun to connect inside the sandbox, or -1. */

@@ -163,6 +163,7 @@ const struct backend_operations backend_native = {
     .count = native_count,
     .freeze = native_freeze,
     .thaw = native_thaw,
+    .holds_memory = native_holds_memory,
     .is_listening = native_is_listening,
     .dial = native_dial,
     .work = work,

@@ -39,6 +39,9 @@ ssize_t native_count(struct backend *backend, size_t most);
 int native_freeze(struct task *task, struct backend *backend, struct err *err);
 void native_thaw(struct backend *backend);
 
+/* memory_state.c */
+bool native_holds_memory(struct backend *backend, const struct root_plan *plan);
+
 /* ports.c */
 bool native_is_listening(struct backend *backend, uint16_t port);
 int native_dial(struct backend *backend, const struct address *address, uint16_t port);
