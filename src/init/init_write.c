@@ -153,7 +153,8 @@ void init_write_file(const struct child *child, char *path, const char *expected
         /* A rename needs only the directory, and would get round a file's own permissions. */
         init_check(child, access(name, W_OK));
     }
-    if (exists && old.st_nlink > 1)
+    /* An edit changes the file under all its names. Any other write makes a new one. */
+    if (expected && exists && old.st_nlink > 1)
         overwrite(child, name, expected);
     else
         rename_over(child, name, exists ? &old : NULL, expected);

@@ -28,8 +28,19 @@ def test_what_is_in_memory_stays(cowfold, make, look):
 
 
 def test_empty_tmpfs_mounts_cost_no_copy(cowfold):
-    sandbox = cowfold.create("--tmpfs", "/tmp", "--tmpfs", "/tmp/a/b", "--project", Project(cowfold))
+    sandbox = cowfold.create("--tmpfs", "/tmp", "--tmpfs", "/tmp/a/b",
+                             "--project", Project(cowfold))
     cowfold.exec(sandbox, "echo data > /f; touch /dev/shm/gone; rm /dev/shm/gone")
     inode = (cowfold.store / "sandboxes" / sandbox / "state/upper/f").stat().st_ino
     cowfold("snapshot", "create", sandbox, "s")
     assert [path.stat().st_ino for path in cowfold.store.glob("sealed/*/upper/f")] == [inode]
+
+
+def test_hard_links_split_only_where_the_manual_says(cowfold):
+    sandbox = cowfold.create()
+    cowfold.exec(sandbox, "echo old > a; ln a b; touch /dev/shm/f")
+    cowfold("snapshot", "create", sandbox, "copied")
+    assert cowfold.exec(sandbox, "echo new > a; cat b; rm /dev/shm/f") == "new\n"
+    cowfold("snapshot", "create", sandbox, "sealed")
+    assert cowfold.exec(sandbox, "echo newer > a; cat b; ln a c; echo last > a; cat c") == \
+        "new\nlast\n"

@@ -145,10 +145,10 @@ def test_a_cancelled_append_leaves_no_tail(machine, project, serve):
 
 @both
 @writable_modes
-def test_a_write_keeps_hard_links(serve, mode):
+def test_an_edit_keeps_hard_links(serve, mode):
     server = serve(mode)
     server.sh("echo alpha beta > first; ln first second")
     server.call("edit_file", path="first", find="alpha ", replace="")
     assert read(server, "second") == "beta\n"
-    server.call("write_file", path="second", content="a longer text")
+    server.call("edit_file", path="second", find="beta\n", replace="a longer text")
     assert server.sh("cat first; stat -c ' %h' first") == "a longer text 2\n"
