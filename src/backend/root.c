@@ -243,7 +243,7 @@ static void plan_scaffold(const struct store *store, const struct record *record
     mounts_file(scaffold, "etc/hostname", hostname);
     mounts_link(scaffold, "etc/mtab", "../proc/self/mounts");
     /* Who that user is, is known only inside. */
-    mounts_dir(scaffold, WORKSPACE + 1, *root_default_user(record) ? 0777 : 0755);
+    mounts_dir(scaffold, &WORKSPACE[1], *root_default_user(record) ? 0777 : 0755);
     if (has_apt(store, record))
         mounts_parents(scaffold, "/" APT_SETTINGS "/");
     /* apt cannot switch to its own user where there is only one id. */
@@ -278,7 +278,7 @@ int root_plan(const struct store *store, const struct record *record, const stru
     plan_sys(&plan->sys, cgroup);
     if (record->settings.hardening.read_only) {
         mounts_rebind(&plan->root, "tmp", 0);
-        mounts_rebind(&plan->root, WORKSPACE + 1, 0);
+        mounts_rebind(&plan->root, &WORKSPACE[1], 0);
     }
     return root_alias_project(store, record, plan, err);
 }

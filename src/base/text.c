@@ -116,7 +116,7 @@ void text_base64_encode(struct buf *out, const void *data, size_t length)
     for (size_t at = 0; at < length; at += 3) {
         size_t have = length - at < 3 ? length - at : 3;
         uint32_t group = 0;
-        char digits[4] = "====";
+        char digits[] = {'=', '=', '=', '='};
         for (size_t i = 0; i < have; i++)
             group |= (uint32_t)bytes[at + i] << (16 - 8 * i);
         for (size_t i = 0; i <= have; i++)

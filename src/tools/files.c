@@ -28,7 +28,7 @@ char *files_check_path(const char *path, struct err *err)
         (path[2] == '/' || path[2] == '\\' || !path[2]))
         return refuse(path, "has a drive letter, and so is outside /workspace", err);
     strv_split(&parts, path, "/");
-    if (path[0] == '/' && (parts.count == 0 || !text_equal(parts.items[0], WORKSPACE + 1)))
+    if (path[0] == '/' && (parts.count == 0 || !text_equal(parts.items[0], &WORKSPACE[1])))
         return refuse(path, "is outside /workspace", err);
     for (size_t i = path[0] == '/'; i < parts.count; i++) {
         if (text_equal(parts.items[i], "."))

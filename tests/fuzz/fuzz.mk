@@ -13,7 +13,7 @@ FUZZ_RUN = $(AS_ROOT) $(PYTHON) tests/fuzz/run.py
 
 # Clang does not say by itself that ASan is on, which tasks must know to switch stacks.
 FUZZ_CC := clang -O1 -gline-tables-only -fno-omit-frame-pointer -D__SANITIZE_ADDRESS__ \
-	-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all -Wno-string-plus-int
+	-fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
 fuzz_objects = $(patsubst $(BUILD)/%,$(FUZZ)/%,$(1))
 
 # The functions that a target replaces with its own __wrap_NAME.

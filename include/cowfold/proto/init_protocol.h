@@ -73,8 +73,8 @@ enum init_step {
 };
 
 struct init_report {
-    int32_t event;
-    int32_t step;
+    uint32_t event;
+    uint32_t step;
     int32_t value;
     /* With INIT_EXITED: the largest resident set, in KiB, of it and all that it waited for. */
     int32_t resident;
