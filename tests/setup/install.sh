@@ -32,6 +32,15 @@ apt_get() {
         apt-get -q -y -o DPkg::Lock::Timeout=300 -o Acquire::Retries=3 "$@" </dev/null
 }
 
+in_this_release() {
+    for package; do
+        case $package in
+        *\?) apt-cache show "${package%?}" 2>/dev/null | sed -n '1s/^Package: //p' ;;
+        *) echo "$package" ;;
+        esac
+    done
+}
+
 # Packages ask this file before they start a service. An administrator's own policy stands.
 forbid_service_starts() {
     [ ! -e "$policy" ] || return 0
@@ -70,19 +79,19 @@ fi
 before=$(installed)
 wanted=$("$here/group.sh" "$@")
 missing=$(echo "$wanted" | sort -u | while read -r package _ stand_in; do
-    echo "$before" | grep -q -x -F "$package" && continue
+    echo "$before" | grep -q -x -F "${package%\?}" && continue
     [ -n "$stand_in" ] && command -v "$stand_in" >/dev/null && continue
     printf ' %s' "$package"
 done)
 [ -n "$missing" ] || exit 0
 
 [ "$(id -u)" = 0 ] || command -v sudo >/dev/null ||
-    fail "installing needs root or sudo. As root, run: apt-get install$missing"
+    fail "installing needs root or sudo. As root, run: apt-get install$(echo "$missing" | sed 's/ [^ ]*?//g')"
 echo "make setup: installing$missing"
 # One broken third-party source fails the update, though the distribution's lists arrived.
 apt_get update || echo "make setup: going on with the package lists that there are" >&2
 trap finish EXIT
 trap 'exit 1' HUP INT TERM
 forbid_service_starts
-# shellcheck disable=SC2086 # a list of package names
-apt_get install --no-install-recommends --no-remove $missing
+# shellcheck disable=SC2046,SC2086 # lists of package names
+apt_get install --no-install-recommends --no-remove $(set -f && in_this_release $missing)
