@@ -14,9 +14,11 @@ WARNINGS := -Wall -Wextra -Wshadow -Wconversion -Wformat=2 -Wundef -Wvla -Wstric
 # Gives the flags if the compiler and its C library take them without a warning. gcc 11 lacks two.
 accepted = $(shell $(CC) -O2 -Werror $(1) -include string.h -fsyntax-only -x c /dev/null \
 	2>/dev/null && echo $(1))
-HARDENING := $(or $(call accepted,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3),-U_FORTIFY_SOURCE \
+hardening = $(or $(call accepted,-U_FORTIFY_SOURCE -D_FORTIFY_SOURCE=3),-U_FORTIFY_SOURCE \
 	-D_FORTIFY_SOURCE=2) $(call accepted,-ftrivial-auto-var-init=zero) -fstack-protector-strong \
 	-fstack-clash-protection -fPIE
+# The compiler is asked once, and only if something is compiled.
+HARDENING = $(eval HARDENING := $$(hardening))$(HARDENING)
 SANITIZERS := $(if $(SANITIZE),-fsanitize=address -fsanitize=undefined -fno-sanitize-recover=all \
 	-fno-omit-frame-pointer -static-libasan -static-libubsan)
 DEFINES = -std=gnu17 -D_GNU_SOURCE -DCOWFOLD_VERSION='"$(VERSION)"' -Iinclude \
@@ -64,7 +66,7 @@ GENERATED := $(GENERATORS:src/linux/%_generate.c=$(BUILD)/obj/%_generated.o)
 
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 PAGES := $(patsubst man/%.md,$(BUILD)/man/%,$(wildcard man/*.md))
-PROGRAMS := $(addprefix $(BUILD)/,cowfold cowfold-init cowfold-image cowfold-gateway)
+PROGRAMS := $(addprefix $(BUILD)/,cowfold cowfold-init cowfold-image cowfold-gateway cowfold-apparmor)
 
 .PHONY: all programs man manual lint-listings unit-tests demo clean
 .DELETE_ON_ERROR:
@@ -122,6 +124,9 @@ $(BUILD)/cowfold-gateway: $(GATEWAY) $(BUILD)/libcowfold.a
 	@echo link $@
 	@$(LINK) $(SANITIZERS) -pie -o $@ $^ $(GATEWAY_LIBRARIES) $(CORE_LIBRARIES)
 
+$(BUILD)/cowfold-apparmor: src/packaging/apparmor.sh
+	@install -D $< $@
+
 # The helpers' modules, for unit tests to link against.
 $(BUILD)/libhelpers.a: $(filter-out %/main.o,$(IMAGE) $(GATEWAY))
 	@rm -f $@
@@ -167,5 +172,4 @@ clean:
 
 -include tests/tests.mk
 -include src/packaging/packaging.mk
--include tests/distros/distros.mk
 -include $(shell find $(BUILD)/obj $(BUILD)/static -name '*.d' 2>/dev/null)

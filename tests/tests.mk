@@ -25,7 +25,10 @@ PYTEST_FILES ?= tests/integration
 # The distribution's interpreter is the one that sees the packages of `make setup`.
 PYTHON := /usr/bin/python3 -B -s
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
-AS_ROOT = $(SUDO) env PATH="$$PATH:/usr/sbin:/sbin" CI="$(CI)" PYTHONDONTWRITEBYTECODE=1 \
+# Where AppArmor restricts user namespaces, `make setup` has loaded a profile for the tests to enter.
+IN_PROFILE = $(and $(wildcard /etc/apparmor.d/cowfold-tests),$(shell grep -s -x 1 \
+	/proc/sys/kernel/apparmor_restrict_unprivileged_userns),aa-exec -p cowfold-tests --)
+AS_ROOT = $(SUDO) $(IN_PROFILE) env PATH="$$PATH:/usr/sbin:/sbin" CI="$(CI)" PYTHONDONTWRITEBYTECODE=1 \
 	COWFOLD_BUILD="$(abspath $(BUILD))" COWFOLD_FIXTURES="$(abspath $(COWFOLD_FIXTURES))"
 
 # Setup
@@ -54,10 +57,10 @@ SETUP_GROUPS_bench := test bench
 SETUP_GROUPS_bench-vm := test guest
 SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm test-fleet test-arm64 \
 	test-llhttp deb lint bench fuzz)
-SETUP := tests/setup/install.sh $(sort build $(foreach goal,$(SETUP_FOR),$(SETUP_GROUPS_$(goal))))
+SETUP_GROUPS = $(sort build $(foreach goal,$(SETUP_FOR),$(SETUP_GROUPS_$(goal))))
 
 setup:
-	@$(SETUP)
+	@$(if $(MAKE_RESTARTS),,tests/setup/install.sh $(SETUP_GROUPS) && $(SETUP_APPARMOR))
 
 # Make remakes an included file before any goal, even under -j, and then starts afresh. So the
 # other goals are read on a machine that has their compiler and libraries. Not under -n, though.
@@ -155,9 +158,12 @@ test-deb: deb $(FIXTURE_IMAGES)
 	$(AS_ROOT) tests/fresh/run.sh $(COWFOLD_FIXTURES)/debian.tar tests/fresh/package.sh \
 		$(BUILD)/cowfold_$(VERSION)_*.deb $(COWFOLD_FIXTURES)/busybox.tar tests/fresh/main-job.sh
 
-test-fresh: $(COWFOLD_FIXTURES)/debian.tar
-	@mkdir -p $(BUILD)
-	echo "registry=$$(npm config get registry)" >$(BUILD)/npmrc
+.PHONY: $(BUILD)/npmrc
+$(BUILD)/npmrc:
+	@mkdir -p $(@D)
+	echo "registry=$$(npm config get registry)" >$@
+
+test-fresh: $(COWFOLD_FIXTURES)/debian.tar $(BUILD)/npmrc
 	$(AS_ROOT) tests/fresh/run.sh $< tests/fresh/readme.sh $(BUILD)/npmrc \
 		/etc/ssl/certs/ca-certificates.crt
 

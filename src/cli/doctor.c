@@ -1,9 +1,6 @@
 /* doctor: what this host can enforce, found by trying it, and the fix for each gap. */
 #include <errno.h>
-#include <fcntl.h>
-#include <limits.h>
 #include <linux/seccomp.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/utsname.h>
@@ -12,17 +9,17 @@
 
 #include "command.h"
 #include "config.h"
-#include "cowfold/base/fd.h"
+#include "cowfold/base/buf.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/worker.h"
 #include "cowfold/client/job.h"
 #include "cowfold/client/sandbox.h"
 #include "cowfold/layer/overlay.h"
+#include "cowfold/linux/kernel.h"
 #include "cowfold/store/collect.h"
 #include "output.h"
 
 #define TRIAL_TIMEOUT 30000
-#define OLDEST_TESTED_KERNEL "6.1"
 
 #define CONTAINER_FIX                                                                              \
     "Run cowfold outside the container. Or have Docker start it with `--security-opt "             \
@@ -79,42 +76,26 @@ static int trial(struct runtime *runtime, const char *key, const char *value, co
 static void check_kernel(struct examination *exam)
 {
     struct utsname system;
+    AUTO_BUF struct buf detail = {0};
     if (uname(&system) < 0)
         return;
-    bool old = strverscmp(system.release, OLDEST_TESTED_KERNEL) < 0;
-    note(exam, "kernel", old ? "warn" : "ok", system.release,
-         old ? "Upgrade to Linux " OLDEST_TESTED_KERNEL ", the oldest that is tested." : NULL);
+    buf_format(&detail, "%s", system.release);
+    for (enum kernel_feature feature = 0; feature < KERNEL_FEATURES; feature++)
+        if (kernel_hint(feature, NULL))
+            buf_format(&detail, "%s %s", detail.length == strlen(system.release) ? "." : "",
+                       kernel_hint(feature, NULL));
+    bool old = kernel_is_before(KERNEL_OLDEST_TESTED);
+    note(exam, "kernel", old ? "warn" : "ok", detail.data,
+         old ? "Upgrade to Linux " KERNEL_OLDEST_TESTED ", the oldest that is tested." : NULL);
 }
 
 static void check_apparmor(struct examination *exam)
 {
-    char setting[16];
-    char profile[256];
-    char self[PATH_MAX];
-    if (geteuid() == 0 ||
-        fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/apparmor_restrict_unprivileged_userns",
-                          setting, sizeof setting) <= 0 ||
-        setting[0] == '0') {
-        note(exam, "apparmor", "ok", "it does not restrict this user's namespaces", NULL);
-    } else if (fd_read_attribute(AT_FDCWD, "/proc/self/attr/apparmor/current", profile,
-                                 sizeof profile) > 0 &&
-               text_after(profile, "cowfold")) {
-        note(exam, "apparmor", "ok", "cowfold's profile is loaded", NULL);
-    } else {
-        AUTO_FREE char *fix =
-            string_format("In cowfold's checkout, run `sudo make apparmor APPARMOR_PROGRAM=%s`.",
-                          realpath("/proc/self/exe", self) ? self : "PATH");
-        note(exam, "apparmor", "warn",
-             "it restricts user namespaces, and cowfold's profile is not loaded", fix);
-    }
-}
-
-/* The host's own map is one range, which holds every id. */
-static bool has_few_ids(void)
-{
-    char map[256];
-    return fd_read_attribute(AT_FDCWD, "/proc/self/uid_map", map, sizeof map) > 0 &&
-           !strstr(map, " 4294967295\n");
+    const char *fix = idmap_apparmor_hint();
+    note(exam, "apparmor", fix ? "warn" : "ok",
+         fix ? "it restricts user namespaces, and cowfold's profile is not loaded"
+             : "it does not restrict this program's namespaces",
+         fix);
 }
 
 static bool is_filtered(void)
@@ -149,7 +130,7 @@ static void check_namespaces(struct examination *exam)
     if ((store->fd >= 0 || idmap_detect(&map, &err) == 0) &&
         worker_call(NULL, &(struct worker){enter, .argument = &map}, NULL, &err) == 0)
         note(exam, "namespaces", "ok", "user namespaces can be made", NULL);
-    else if (geteuid() == 0 && err.number == EPERM && has_few_ids() && !is_filtered())
+    else if (geteuid() == 0 && err.number == EPERM && idmap_is_nested() && !is_filtered())
         note(exam, "namespaces", "fail", "root of this container has too few ids to give away",
              "Run cowfold as an ordinary user of the container.");
     else

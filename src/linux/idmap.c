@@ -281,27 +281,3 @@ int idmap_give(const struct idmap *map, int dir, const char *path)
     return fchownat(dir, path, map->uids.items[0].outside, map->gids.items[0].outside,
                     AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH);
 }
-
-static bool sysctl_is(const char *path, char value)
-{
-    char text[16];
-    return fd_read_attribute(AT_FDCWD, path, text, sizeof text) == 2 && text[0] == value;
-}
-
-const char *idmap_restriction_hint(void)
-{
-    int saved = errno;
-    const char *hint = "User namespaces are needed. Inside a container, its seccomp and AppArmor "
-                       "profiles must allow them. `cowfold doctor` checks this host.";
-    if (sysctl_is("/proc/sys/user/max_user_namespaces", '0'))
-        hint = "Allow user namespaces: `sudo sysctl user.max_user_namespaces=16384`.";
-    else if (sysctl_is("/proc/sys/kernel/unprivileged_userns_clone", '0'))
-        hint = "Allow user namespaces: `sudo sysctl kernel.unprivileged_userns_clone=1`.";
-    else if (sysctl_is("/proc/sys/kernel/apparmor_restrict_unprivileged_userns", '1'))
-        hint = "AppArmor restricts user namespaces here. Load cowfold's profile with `sudo make "
-               "apparmor` "
-               "in its checkout (see cowfold(1)), or run `sudo sysctl "
-               "kernel.apparmor_restrict_unprivileged_userns=0`.";
-    errno = saved;
-    return hint;
-}

@@ -1,12 +1,12 @@
 # make install, make uninstall   under PREFIX (/usr/local), staged in DESTDIR; the tree can be moved
 # make deb                       a Debian package in build/
-# sudo make apparmor             allows user namespaces, where AppArmor restricts them, to the
+# make apparmor                  allows user namespaces, where AppArmor restricts them, to the
 #                                program in the build tree, or to APPARMOR_PROGRAM
 
 .PHONY: install uninstall deb apparmor
 
 PREFIX ?= /usr/local
-APPARMOR_PROGRAM ?= $(CURDIR)/$(BUILD)/cowfold
+APPARMOR_PROGRAM ?= $(BUILD)/cowfold
 # Debian's zsh looks in another directory under /usr.
 ZSH_COMPLETIONS ?= share/zsh/site-functions
 # Not in share/cowfold, which under ~/.local is the user's store.
@@ -15,11 +15,10 @@ PROFILE := share/apparmor/extra-profiles/cowfold
 # The shell leaves the tilde of PREFIX=~/.local to us.
 prefix = $(if $(filter ~/%,$(firstword $(PREFIX))),$(subst ~/,$(HOME)/,$(PREFIX)),$(PREFIX))
 manual_path = share/man/man$(subst .,,$(suffix $(1)))/$(notdir $(1))
-apparmor_profile = sed -e 's|@NAME@|$(1)|' -e 's|@PROGRAM@|$(2)|' src/packaging/apparmor.profile
 
 # MODE:SOURCE:TARGET. cowfold finds its helpers at ../libexec/cowfold from itself.
 INSTALLED = 755:$(BUILD)/cowfold:bin/cowfold \
-	$(foreach name,init image gateway,755:$(BUILD)/cowfold-$(name):libexec/cowfold/cowfold-$(name)) \
+	$(foreach name,$(filter cowfold-%,$(notdir $(PROGRAMS))),755:$(BUILD)/$(name):libexec/cowfold/$(name)) \
 	$(foreach page,$(PAGES),644:$(page):$(call manual_path,$(page))) \
 	644:src/packaging/completion.bash:share/bash-completion/completions/cowfold \
 	644:src/packaging/completion.zsh:$(ZSH_COMPLETIONS)/_cowfold \
@@ -29,7 +28,7 @@ each_installed = printf '%s\n' $(INSTALLED) | while IFS=: read -r mode source ta
 
 install: all
 	@$(call each_installed,install -D -m "$$mode" "$$source" "$$target")
-	@$(call apparmor_profile,cowfold,$(prefix)/bin/cowfold) | \
+	@src/packaging/apparmor.sh --print "$(prefix)/bin/cowfold" | \
 		install -D -m 644 /dev/stdin "$(DESTDIR)$(prefix)/$(PROFILE)"
 	@echo "installed $(DESTDIR)$(prefix)/bin/cowfold"
 
@@ -44,6 +43,9 @@ deb: all
 	src/packaging/debian/pack.sh $(VERSION) $(BUILD)/deb $(BUILD)
 
 apparmor:
-	@[ -e /etc/apparmor.d/abi/4.0 ] || { echo "Only AppArmor 4 restricts user namespaces."; exit 1; }
-	$(call apparmor_profile,cowfold-local,$(APPARMOR_PROGRAM)) >/etc/apparmor.d/cowfold-local
-	apparmor_parser --replace /etc/apparmor.d/cowfold-local
+	@src/packaging/apparmor.sh "$(APPARMOR_PROGRAM)"
+
+# `make setup` covers the build, and whatever else its goals will run.
+SETUP_APPARMOR = src/packaging/apparmor.sh --if-needed "$(BUILD)/cowfold" \
+	$(if $(filter test,$(SETUP_GROUPS)),tests) \
+	$(if $(DESTDIR),,$(if $(filter install,$(SETUP_FOR)),"$(prefix)/bin/cowfold"))

@@ -51,3 +51,9 @@ int idmap_give(const struct idmap *map, int dir, const char *path);
 
 /* The remedy for a user namespace that cannot be made or used on this host. */
 const char *idmap_restriction_hint(void);
+
+/* That remedy if AppArmor restricts this process's user namespaces, and else NULL. */
+const char *idmap_apparmor_hint(void);
+
+/* Whether we are in a user namespace already, with fewer ids than the host. */
+bool idmap_is_nested(void);

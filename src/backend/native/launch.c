@@ -18,6 +18,7 @@
 #include "cowfold/base/spawn.h"
 #include "cowfold/base/text.h"
 #include "cowfold/linux/filter.h"
+#include "cowfold/linux/kernel.h"
 #include "cowfold/linux/namespace.h"
 #include "cowfold/linux/privileges.h"
 #include "cowfold/proto/init_protocol.h"
@@ -205,8 +206,6 @@ static const char *failure_hint(const struct init_launched *failure)
                "attributes (not NFS or overlayfs): choose one with --store.";
     if (text_equal(failure->object, "the seccomp filter"))
         return "The kernel must be built with CONFIG_SECCOMP_FILTER.";
-    if (failure->error == ENOSYS)
-        return "cowfold needs Linux 5.15 or later.";
     if (failure->error == ELOOP)
         return "The image has a symbolic link where a directory must be mounted.";
     return failure->error == EPERM || failure->error == EACCES ? idmap_restriction_hint() : NULL;
@@ -222,8 +221,8 @@ int launch_finish(struct task *task, struct init *init, struct err *err)
                        "the sandbox's init died as it started");
     if (launched.error) {
         errno = launched.error;
-        return err_errno(err, failure_hint(&launched), "cannot %s %s in the sandbox",
-                         launched.action, launched.object);
+        return err_errno(err, kernel_hint(KERNEL_SANDBOX, failure_hint(&launched)),
+                         "cannot %s %s in the sandbox", launched.action, launched.object);
     }
     if (init->proc < 0 || fd_set_nonblocking(init->control) < 0)
         return err_errno(err, NULL, "cannot talk to init");

@@ -15,6 +15,7 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/layer/tree_copy.h"
+#include "cowfold/linux/kernel.h"
 #include "cowfold/linux/mounts.h"
 #include "cowfold/linux/namespace.h"
 #include "cowfold/linux/owner_map.h"
@@ -78,8 +79,8 @@ static int map_source(struct assembly *parts, struct err *err)
     if (share->spec.mode == MODE_RO && err->number == EINVAL)
         return 0;
     err_prefix(err, "cannot mount '%s' as root", share->spec.source);
-    return err_hint(err, "Its filesystem must support id-mapped mounts. Use --project-mode copy, "
-                         "or run cowfold as the directory's owner.");
+    return err_hint(err, "Its filesystem must support id-mapped mounts: see HOSTS in cowfold(1). "
+                         "Use --project-mode copy, or run cowfold as the directory's owner.");
 }
 
 static int open_scratch(const struct assembly *parts, const char *leaf, struct err *err)
@@ -171,11 +172,13 @@ static int mount_overlay(struct assembly *parts, struct err *err)
     for (size_t i = 0; i + 1 < parts->count; i++)
         overlay.lowers[overlay.count++] = parts->layers[i];
     AUTO_CLOSE int point = make_point(parts->stage, "merged", false);
-    if (point < 0 || mounts_overlay(&overlay, point) < 0)
-        return err_errno(err,
-                         holds_store ? "Keep the store outside this directory: see --store."
-                                     : "Use --project-mode copy, or a mode that binds.",
-                         "cannot mount an overlay on '%s'", share->spec.source);
+    if (point < 0 || mounts_overlay(&overlay, point) < 0) {
+        err_errno(err,
+                  holds_store ? "Keep the store outside this directory: see --store."
+                              : "Use --project-mode copy, or a mode that binds.",
+                  "cannot mount an overlay on '%s'", share->spec.source);
+        return kernel_explain(KERNEL_MAPPED_OVERLAY, err);
+    }
     int merged = mounts_clone_tree(parts->stage, "merged", 0);
     return merged < 0 ? err_errno(err, NULL, "cannot move the overlay") : merged;
 }

@@ -21,7 +21,11 @@ case ${DEBEMAIL:-} in
 esac
 cd "$2"
 
-strip --remove-section=.comment --remove-section=.note usr/bin/cowfold usr/libexec/cowfold/*
+set -- usr/bin/cowfold
+for helper in usr/libexec/cowfold/*; do
+    [ "$(head -c 2 "$helper")" = '#!' ] || set -- "$@" "$helper"
+done
+strip --remove-section=.comment --remove-section=.note "$@"
 gzip -9n usr/share/man/man*/*
 install -D -m 644 "$here/../../../LICENSE" usr/share/doc/cowfold/copyright
 # Parts of these are linked statically, so their notices travel with the programs.
@@ -36,7 +40,7 @@ printf 'cowfold (%s) unstable; urgency=medium\n\n  * Version %s.\n\n -- %s  %s\n
 # dpkg-shlibdeps insists on a source package's layout.
 mkdir debian DEBIAN
 echo 'Source: cowfold' >debian/control
-libraries=$(dpkg-shlibdeps --warnings=0 -O usr/bin/cowfold usr/libexec/cowfold/*)
+libraries=$(dpkg-shlibdeps --warnings=0 -O "$@")
 rm -r debian
 
 {

@@ -9,6 +9,7 @@ import pytest
 from harness import as_identity, every_identity, linux
 from harness.engine import Engine
 from harness.runner import Cowfold
+from harness.session import CHECKOUT
 
 pytestmark = pytest.mark.images()
 
@@ -71,18 +72,41 @@ def test_a_store_that_cannot_hold_layers(cowfold, machine, kind):
     assert not list((disk / "store").iterdir())
 
 
-@as_identity("user")
-def test_apparmor_restricts_user_namespaces(cowfold, tmp_path):
-    """Only the sysctl is Ubuntu's. Hiding the real ones is what stops a sandbox here."""
-    (tmp_path / "apparmor_restrict_unprivileged_userns").write_text("1\n")
-    linux.mount(tmp_path, "/proc/sys/kernel", flags=linux.MS_BIND)
-    finding = examine(cowfold, 1)["apparmor"]
-    assert f"sudo make apparmor APPARMOR_PROGRAM={cowfold.binary}" in finding["fix"]
-
-
-def test_an_old_kernel(cowfold):
+def test_an_old_kernel_lacks_what_the_manual_lists(cowfold):
+    listed = re.findall(r"^\| (\d+\.\d+) \| (.*?) \|", (CHECKOUT / "man/cowfold.1.md").read_text(),
+                        re.M)
     beneath(cowfold, "setarch", "--uname-2.6")
-    assert "6.1" in examine(cowfold)["kernel"]["fix"]
+    finding = examine(cowfold)["kernel"]
+    assert "6.1" in finding["fix"] and listed
+    assert finding["detail"].partition(". ")[2] == " ".join(
+        f"{what} needs Linux {release} or later." for release, what in listed)
+
+
+def blames_only_an_old_kernel(cowfold, hint, *options):
+    run = ["run", *options, "host", "true"]
+    assert "needs Linux" not in cowfold.refuse(*run, expect=125)
+    beneath(cowfold, "setarch", "--uname-2.6")
+    assert hint in cowfold.refuse(*run, expect=125)
+
+
+@as_identity("root", "user")
+@pytest.mark.parametrize("call, error", [("mount_setattr", "ENOSYS"), ("clone3", "E2BIG")])
+def test_a_call_that_fails_as_on_an_old_kernel(cowfold, call, error):
+    cowfold.env["ASAN_OPTIONS"] += ":detect_leaks=0"
+    beneath(cowfold, "strace", "-f", "-o", "/dev/null", "-e", f"inject={call}:error={error}")
+    blames_only_an_old_kernel(cowfold, "Any sandbox needs Linux 5.12")
+
+
+@as_identity("user")
+def test_a_project_that_overlayfs_refuses(cowfold, machine):
+    """No kernel stacks a third overlay. It gives EINVAL, as an old one does for a mapped layer."""
+    project, empty = machine.mkdir("lowest", cowfold.identity.uid), machine.mkdir("empty")
+    for name in ("first", "second"):
+        linux.mount("overlay", machine.mkdir(name), "overlay",
+                    options=f"lowerdir={project}:{empty}")
+        project = machine.dir / name
+    blames_only_an_old_kernel(cowfold, "needs Linux 5.19 or later. Use --project-mode copy",
+                              "--project", project)
 
 
 @as_identity("root", "user")
