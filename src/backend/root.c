@@ -12,6 +12,7 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "host_etc.h"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
 #define SEALED (INERT | MOUNT_ATTR_RDONLY)
@@ -297,6 +298,8 @@ static int make_owned_dir(const struct store *store, const char *path, struct er
 int root_make_dirs(const struct store *store, const struct root_plan *plan, struct err *err)
 {
     AUTO_FREE char *state = path_parent(plan->upper);
+    if (plan->host && host_etc_attach(store, plan->stage, err) < 0)
+        return -1;
     if (mkdirat(store->fd, state, 0755) < 0 && errno != EEXIST)
         return err_errno(err, NULL, "cannot make '%s' in the store", state);
     return make_owned_dir(store, plan->upper, err) < 0 ? -1

@@ -1,35 +1,19 @@
 /* The built-in image: the installed programs with none of the host's homes, accounts, keys or
  * sockets. */
 #include <errno.h>
-#include <fcntl.h>
-#include <fnmatch.h>
 #include <limits.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cowfold/backend/root.h"
-#include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "host_etc.h"
 
-/* Each of these is shown read-only if the host has it. A parent comes before its children. */
+/* Each of these is shown read-only if the host has it. */
 static const char *const programs[] = {"/usr",   "/bin",   "/sbin",  "/lib",
                                        "/lib32", "/lib64", "/libx32"};
-
-static const char *const public_etc[] = {
-    "alternatives", "ca-certificates", "crypto-policies", "debian_version", "fonts",
-    "java*",        "ld-musl-*",       "ld.so.cache",     "ld.so.conf*",    "locale.alias",
-    "localtime",    "mime.types",      "os-release",      "perl",           "protocols",
-    "python3*",     "services",        "terminfo",        "timezone",
-};
-
-/* Beside these lie private keys. */
-static const char *const trust_parents[] = {"etc/ssl", "etc/pki", "etc/pki/tls"};
-static const char *const trust[] = {
-    "/etc/ssl/cert.pem",     "/etc/ssl/certs",     "/etc/ssl/openssl.cnf",     "/etc/pki/ca-trust",
-    "/etc/pki/tls/cert.pem", "/etc/pki/tls/certs", "/etc/pki/tls/openssl.cnf",
-};
 
 static const char *const empty_dirs[] = {"home", "mnt",       "opt",     "run",    "srv",
                                          "var",  "var/cache", "var/lib", "var/log"};
@@ -57,26 +41,6 @@ int root_host_show(struct root_plan *plan, struct mount_list *names, const char 
     return 0;
 }
 
-static int show_etc(struct root_plan *plan, struct err *err)
-{
-    AUTO_STRV struct strv names = {0};
-    if (file_list(AT_FDCWD, "/etc", &names, err) < 0)
-        return -1;
-    STRV_FOREACH (name, &names)
-        for (size_t i = 0; i < COUNT(public_etc); i++)
-            if (fnmatch(public_etc[i], name, 0) == 0) {
-                AUTO_FREE char *path = string_format("/etc/%s", name);
-                if (root_host_show(plan, &plan->scaffold, path, err) < 0)
-                    return -1;
-            }
-    for (size_t i = 0; i < COUNT(trust_parents); i++)
-        mounts_dir(&plan->scaffold, trust_parents[i], 0755);
-    for (size_t i = 0; i < COUNT(trust); i++)
-        if (root_host_show(plan, &plan->scaffold, trust[i], err) < 0)
-            return -1;
-    return 0;
-}
-
 int root_host_plan(const struct store *store, struct root_plan *plan, struct err *err)
 {
     struct mount_list *scaffold = &plan->scaffold;
@@ -96,5 +60,8 @@ int root_host_plan(const struct store *store, struct root_plan *plan, struct err
         "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n");
     mounts_file(scaffold, "etc/group", "root:x:0:\nnogroup:x:65534:\n");
     mounts_file(scaffold, "etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n");
-    return show_etc(plan, err);
+    /* It is a link, which root_make_dirs makes. */
+    strv_format(&plan->layers, "%s/" HOST_ETC "/.", plan->stage);
+    plan->host = true;
+    return 0;
 }

@@ -22,11 +22,10 @@ int root_plan(const struct store *store, const struct record *record, const stru
  * every other feature, as it would not a file that APT_CONFIG names. */
 void root_add_apt_setting(struct mount_list *scaffold, const char *name, const char *text);
 
-/* Makes the plan's upper and work directories, unless they exist. */
+/* Makes the plan's upper and work directories, unless they exist, and the host image's /etc. */
 int root_make_dirs(const struct store *store, const struct root_plan *plan, struct err *err);
 
-/* The built-in image: the machine's /usr, read-only, under a generated /etc. */
-
+/* The built-in image: the machine's /usr, read-only, with the public part of its /etc. */
 int root_host_plan(const struct store *store, struct root_plan *plan, struct err *err);
 /* Shows a path of the host read-only, if it exists. The step that makes its name joins `names`. */
 int root_host_show(struct root_plan *plan, struct mount_list *names, const char *path,

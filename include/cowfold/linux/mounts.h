@@ -45,6 +45,7 @@ struct root_plan {
     char *work;
     char *stage;            /* an existing directory, which the child mounts over in private */
     bool durable;           /* whether fsync in the sandbox must reach the disk */
+    bool host;              /* it is of the built-in image */
     struct mount_list root; /* steps in the merged root */
     struct mount_list sys;  /* later ones, since sysfs shows the network of whoever mounts it */
 };

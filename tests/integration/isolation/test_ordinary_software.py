@@ -87,7 +87,7 @@ assert os.path.getsize("/tmp/out/made/here/data") == 1 << 20
 
 @both_kinds
 @pytest.mark.images("debian")
-@pytest.mark.parametrize("kind", ["image", "fork", "project"])
+@pytest.mark.parametrize("kind", ["image", "host", "fork", "project"])
 def test_device_and_inode_numbers_outlast_memory_pressure(cowfold, machine, kind):
     cowfold.delegate_cgroups()
     where, top = ["host" if kind == "host" else "debian"], "/etc"
