@@ -66,6 +66,7 @@ static cJSON *tell_findings(void *opaque)
     json_add(reply, "watch", watch_to_json(&shares->watch));
     json_add_bool(reply, "raced", shares->raced);
     json_add_strings(reply, "diverged", &shares->diverged);
+    json_add_strings(reply, "suspect", &workspace->follow.new_suspect);
     json_add_integer(reply, "credit", workspace->follow.credit);
     cJSON *list = json_add(reply, "shares", json_array());
     for (size_t i = 0; i < shares->count; i++)
@@ -103,6 +104,9 @@ int workspace_work(struct task *task, struct workspace *workspace,
     note_diverged(workspace, *reply);
     strv_done(&workspace->follow.written);
     strv_done(&workspace->follow.blind);
+    if (workspace->jobs > 0 && workspace->follow.suspect.count < PATHS_MOST)
+        json_strings(*reply, "suspect", &workspace->follow.suspect);
+    strv_sort(&workspace->follow.suspect);
     workspace->follow.credit = json_integer(*reply, "credit", 0);
     return 0;
 }
@@ -196,10 +200,11 @@ static void keep_up(struct task *task, struct workspace *workspace, bool ending)
     workspace->outdated |= has_touched(shares);
     for (size_t i = 0; idle && i < shares->count; i++)
         strv_done(&shares->items[i].touched);
-    if (((idle || ending) && unseen
-             ? pass(task, workspace, false, &err)
-             : workspace_catch_up(task, workspace, !idle && !ending, &err)) < 0 &&
-        err.code != ERR_CANCELLED)
+    /* With no watch on the upper layer, only a walk finds what has just been written. */
+    int result = (idle || ending) && unseen
+                     ? pass(task, workspace, false, &err)
+                     : workspace_catch_up(task, workspace, !idle && !ending, &err);
+    if (result < 0 && err.code != ERR_CANCELLED)
         log_line(LOG_INFO, "cannot keep up with the host: %s", err.cause);
 }
 
@@ -243,8 +248,10 @@ void workspace_end_job(struct task *task, struct workspace *workspace, struct st
         keep_up(task, workspace, true);
         processes_unlock_gate(workspace->processes);
     }
-    if (--workspace->jobs == 0)
+    if (--workspace->jobs == 0) {
         workspace->follow.unread_owner = SHARE_UPPER - 1 - ++workspace->stretch % (INT_MAX / 2);
+        strv_done(&workspace->follow.suspect);
+    }
     for (; diverged && workspace->told < workspace->diverged.count; workspace->told++) {
         const char *path = strchr(workspace->diverged.items[workspace->told], '/') + 1;
         if (!strv_contains(diverged, path))

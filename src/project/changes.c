@@ -152,6 +152,7 @@ static int add(struct collector *collector, const struct tree_entry *entry,
         (untouched && (text_after(entry->path, ".git/") || strstr(entry->path, "/.git/"))) ||
         strv_contains(&changes->project->found.replaced, entry->path);
     changes_judge(changes, change, collector->scope->thorough);
+    changes->synced |= change->differs && change->base.delivered == DELIVERED_UNSURE;
     return change->hidden ? TREE_SKIP : 0;
 }
 

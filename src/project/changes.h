@@ -42,6 +42,7 @@ struct changes {
     struct change **items;   /* in the order of path_compare */
     size_t count;
     int64_t started;
+    bool synced; /* a change may have come from changes_sync, and been renamed or copied since */
     struct baseline baseline;
     struct originals originals;
     int *pinned; /* the tree of mode `copy`, or NULL */

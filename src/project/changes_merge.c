@@ -83,7 +83,7 @@ bool changes_is_unresolved(const struct changes *changes, const struct change *c
     AUTO_BUF struct buf own = {0}, host = {0};
     if (text_ends_with(change->path, CHANGES_BESIDE))
         return !change->before.status.st_mode;
-    if (change->base.delivered != DELIVERED_UNSURE)
+    if (!changes->synced)
         return false;
     AUTO_FREE char *beside = string_format("%s" CHANGES_BESIDE, change->path);
     const struct change *other = changes_find(changes, beside);

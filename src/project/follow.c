@@ -35,26 +35,31 @@ static void show(struct follow *follow, struct changes *changes, struct change *
             strv_add(&project->touched, change->path);
         return;
     }
-    AUTO_CLOSE int file = follow->has_job && S_ISREG(change->before.status.st_mode)
-                              ? fd_open_beneath(project->mount, change->path, O_PATH, 0)
-                              : -1;
+    if (!follow->has_job || !S_ISREG(change->before.status.st_mode))
+        return;
+    AUTO_CLOSE int file = fd_open_beneath(project->mount, change->path, O_PATH, 0);
     if (file >= 0)
         watch_add(&follow->shares->watch, file, IN_ACCESS | IN_MODIFY | IN_ATTRIB | IN_ONESHOT,
                   follow->unread_owner, change->path);
+    if (follow->shares->watch.fd < 0)
+        strv_add(&follow->new_suspect, change->path);
 }
 
 /* The base of a path moves on only once the sandbox can no longer get an older version. */
-static void check_shown(struct share *project, struct change *change)
+static void check_shown(struct follow *follow, struct share *project, struct change *change)
 {
     const struct stat *host = &change->before.status;
     struct stat shown = {0};
     if (path_status(project->mount, change->path, &shown) < 0 && !path_is_absent(errno))
         return;
-    if (shown.st_mode == host->st_mode &&
-        (S_ISDIR(host->st_mode) || clock_file_changed(&shown) == clock_file_changed(host)))
-        changes_rebase(change, 0);
-    else
+    if (shown.st_mode != host->st_mode ||
+        (!S_ISDIR(host->st_mode) && clock_file_changed(&shown) != clock_file_changed(host))) {
         strv_add(&project->touched, change->path);
+        return;
+    }
+    if (follow->has_job && S_ISREG(host->st_mode) && change->base.inode != INODE_ABSENT)
+        strv_add(&follow->new_suspect, change->path);
+    changes_rebase(change, 0);
 }
 
 static void show_all(struct follow *follow, struct changes *changes, bool forget)
@@ -73,7 +78,7 @@ static void show_all(struct follow *follow, struct changes *changes, bool forget
         return;
     for (size_t i = 0; i < changes->count; i++)
         if (changes->items[i]->behind && changes->items[i]->untouched && !changes->items[i]->in_git)
-            check_shown(project, changes->items[i]);
+            check_shown(follow, project, changes->items[i]);
 }
 
 static int follow_project(struct follow *follow, const struct survey *survey, struct err *err)
@@ -96,7 +101,8 @@ static int follow_project(struct follow *follow, const struct survey *survey, st
     if (changes_collect(follow->shares, &scope, &changes, err) < 0)
         return -1;
     for (size_t i = 0; i < changes.count; i++)
-        if (strv_contains_sorted(&follow->blind, changes.items[i]->path))
+        if (strv_contains_sorted(&follow->blind, changes.items[i]->path) ||
+            strv_contains_sorted(&follow->suspect, changes.items[i]->path))
             changes_doubt_base(&changes, changes.items[i]);
     changes_keep_originals(&changes);
     /* A look finds no path that has gone, but it does find its directory. */

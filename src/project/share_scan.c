@@ -440,7 +440,7 @@ int share_scan_touched(struct survey *survey, int64_t since, struct strv *secret
     struct share *share = survey->share;
     AUTO_CLOSE int source = survey->source = share_open_source(share, err);
     if (source < 0)
-        return -1;
+        return err->number == ENOENT ? 0 : -1;
     AUTO(scan_done) struct scan scan;
     if (!scan_begin(&scan, survey, err))
         return 0;

@@ -13,10 +13,13 @@ struct follow {
     int64_t credit;      /* the bytes that may be copied only so that watchers fire */
     /* A job may have read a file before the host's edit was shown, and write it afterwards. So each
      * file that is shown during one is watched, for this owner, until its next read or write. Those
-     * that were written first are `blind`. */
+     * that were written first are `blind`. One that cannot be watched is `suspect` until no job is
+     * left, and any write to it counts as blind. */
     bool has_job;
     int unread_owner;
     struct strv blind;
+    struct strv suspect; /* sorted */
+    struct strv new_suspect;
 };
 
 /* In a worker. Leaves in each share's `found.hidden` only what must now be covered, and in its

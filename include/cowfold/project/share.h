@@ -16,8 +16,9 @@
 #include "cowfold/spec/hide.h"
 #include "cowfold/store/record.h"
 
-#define SHARE_UPPER (-1) /* owns the watches on the project's upper layer; a share, by its index   \
-                          */
+#define SHARE_UPPER                                                                                \
+    (-1) /* owns the watches on the project's upper layer; a share, by its index                   \
+          */
 #define SHARE_GIT "/run/cowfold/git"
 #define SHARE_GIT_RULES "/run/cowfold/git-rules"
 

@@ -143,7 +143,9 @@ def test_an_overlap_is_applied_once_it_is_resolved(cowfold, busy):
         assert "markers" in apply(cowfold, sandbox, expect=1)[1]["a"]
         assert cowfold("diff", "--patch", sandbox).stdout == ""
         cowfold("stop", sandbox)
-    cowfold.exec(sandbox, "sed -i '/^[<=>]/d' a")
+    cowfold.exec(sandbox, "mv a b")
+    assert apply(cowfold, sandbox, expect=1)[0] == set()
+    cowfold.exec(sandbox, "mv b a; sed -i '/^[<=>]/d' a")
     assert apply(cowfold, sandbox) == ({"a"}, {})
     assert (project / "a").read_bytes() == b"top\r\ninside\r\nhost\r\n"
 

@@ -126,6 +126,40 @@ def test_a_store_opens_whole(cowfold, machine, project, before_upgrade):
     assert cowfold.exec("dev", "cat edited") == "first\n"
 
 
+@pytest.mark.parametrize("mode", ["overlay", "copy"])
+def test_stored_work_merges_where_its_base_can_still_be_had(cowfold, machine, before_upgrade, mode):
+    lines = "1\n2\n3\n"
+    project = Project(cowfold, dict.fromkeys(["early", "late", "applied"], lines))
+    with before_upgrade:
+        cowfold.create("--name", "dev", "--project", project, "--project-mode", mode)
+        cowfold.exec("dev", "echo inside | tee -a early applied")
+        cowfold("snapshot", "create", "dev", "first")
+        cowfold.exec("dev", "echo inside >>late")
+        apply(cowfold, "dev", "applied")
+        cowfold("stop", "dev")
+    wait_until(lambda: not machine.processes(), "the release has ended")
+    project.write({"early": "host\n" + lines})
+    cowfold.exec("dev", "true")
+    project.sh("sed -i '1i host' late applied")
+
+    # The release kept no original, and the host changed "early" before this build could.
+    conflicted = ["early"] if mode == "overlay" else []
+    assert changes(cowfold, "dev") == {"early": "modified" + "!" * len(conflicted), "late": "modified"}
+    assert cowfold("sync", "--json", "dev").json()["conflicted"] == conflicted
+    cowfold.exec("dev", "sed -i '/^[<=>]/d' early")
+    apply(cowfold, "dev")
+    assert project.sh("cat *") == cowfold.exec("dev", "cat *") == f"host\n{lines}inside\n" * 3
+
+
+def test_a_live_keeper_that_cannot_sync_says_what_to_do(cowfold, project, old_keeper):
+    cowfold.exec("dev", EDITS)
+    project.write({"both": "theirs\n"})
+    assert "which the patch would undo" in cowfold("diff", "--patch", "dev").stderr
+    assert "Stop the sandbox" in cowfold.refuse("sync", "dev")
+    cowfold("stop", "dev")
+    assert cowfold("sync", "dev").stdout == "conflicted both\n"
+
+
 def test_a_live_keeper_runs_commands(cowfold, machine, old_keeper):
     result = cowfold("exec", "-i", "-e", "A=b", "-w", "/tmp", "-u", "7:8", "dev", "sh", "-c",
                      "echo $KEPT $A $PWD $(id -u); cat >&2; exit 3", input="typed", expect=3)
