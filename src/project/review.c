@@ -11,8 +11,10 @@
 #include "cowfold/base/glob.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "cowfold/base/worker.h"
 #include "unsafe_path.h"
 
+#define LOCK_PATIENCE 30000
 #define LIST_LIMIT 200000 /* keeps a reply within a message */
 
 struct review {
@@ -188,6 +190,32 @@ static cJSON *add_refusal(cJSON *refused, const char *path, const char *reason)
     return item;
 }
 
+static int await_lock(void *fd, struct err *err)
+{
+    (void)err;
+    flock(*(int *)fd, LOCK_EX);
+    return 0;
+}
+
+/* Two forks that are applied at once must each see the other's files. A filesystem without locks
+ * still has the check before each rename. */
+static int lock_project(const char *source, struct err *err)
+{
+    AUTO_CLOSE int lock = open(source, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const struct worker waiter = {await_lock, .argument = &lock, .keep = {lock},
+                                  .timeout = LOCK_PATIENCE};
+    if (lock < 0)
+        return err_errno(err, "Put it back.", "cannot open '%s' on the host", source);
+    if (flock(lock, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK ||
+        worker_call(NULL, &waiter, NULL, err) == 0)
+        return fd_take(&lock);
+    if (err->code != ERR_TIMEOUT)
+        return -1;
+    return err_set(err, ERR_TIMEOUT, "Wait for the other apply, or end whatever holds the lock.",
+                   "another process has kept '%s' locked for %d seconds", source,
+                   LOCK_PATIENCE / 1000);
+}
+
 /* Refusals matter more, so applied paths leave half of the room to them. */
 static void report(const struct change *change, const char *refusal, void *context)
 {
@@ -224,11 +252,9 @@ int review_apply(const struct shares *shares, const struct review_request *reque
                  struct apply_reply *reply, struct err *err)
 {
     AUTO(review_done) struct review review = {.shares = shares, .outcome = reply};
-    /* Two forks that are applied at once must each see the other's files as conflicts. A filesystem
-     * without locks still has the check before each rename. */
-    AUTO_CLOSE int lock =
-        open(share_find(shares, SHARE_PROJECT)->spec.source, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    flock(lock, LOCK_EX);
+    AUTO_CLOSE int lock = lock_project(share_find(shares, SHARE_PROJECT)->spec.source, err);
+    if (lock < 0)
+        return -1;
     clock_file_wait_past(clock_file_now());
     AUTO_CHANGES struct changes changes = {0};
     if (begin(&review, request, &changes, err) < 0)
