@@ -96,6 +96,7 @@ def test_no_secret_comes_with_it(cowfold, machine, packages, has_dpkg):
         os.chmod("/etc/closed", 0o750)
     machine.write_etc("fonts/open.conf", f"{CANARY}\n")
     assert cowfold.sh(f"grep -rl {CANARY} /etc", image="host") == "/etc/fonts/open.conf\n"
+    cowfold.wait_until_clean()
     (stored,) = subprocess.check_output(["grep", "-rl", CANARY, cowfold.store], text=True).split()
     assert stored.endswith("/open.conf")
 
