@@ -1,5 +1,7 @@
 """A sandbox that has filled the store can still be read, cleaned, diffed and applied."""
 
+import os
+import signal
 import subprocess
 
 import pytest
@@ -61,3 +63,25 @@ def test_one_that_its_server_left(cowfold, machine, project):
     server.process.kill()
     wait_until(lambda: not machine.processes(), "it is set aside")
     rescue(cowfold, project, sandbox)
+
+
+def test_one_whose_keeper_was_killed(cowfold, machine, project):
+    server = cowfold.mcp("--default-image", "host", "--project", project)
+    sandbox = server.create()
+    assert server.call("execute_command", command=FILL)["exitCode"] != 0
+    for keeper in machine.processes("cowfold-keeper"):
+        os.kill(keeper.pid, signal.SIGKILL)
+    server.close()
+    wait_until(lambda: not machine.processes(), "all have died")
+    rescue(cowfold, project, sandbox)
+
+
+def test_an_apply_still_merges(cowfold, project):
+    project.write({"long": "1\n2\n3\n"})
+    sandbox = cowfold.create("--project", project, image="host")
+    cowfold.exec(sandbox, "echo work >> long")
+    cowfold.exec(sandbox, FILL, expect=None)
+    cowfold("stop", sandbox)
+    project.save("long", "host\n1\n2\n3\n")
+    assert apply(cowfold, sandbox, "long") == ({"long"}, {})
+    assert (project / "long").read_text() == "host\n1\n2\n3\nwork\n"

@@ -117,6 +117,33 @@ def test_only_what_the_host_lacks_is_kept(cowfold, machine, project, serve):
 
 
 @both
+def test_following_the_host_is_no_work(cowfold, project, serve):
+    server = serve()
+    server.sh("sleep 987 >/dev/null 2>&1 &")
+    project.save("a", "host\n")
+    wait_until(lambda: server.sh("cat a") == "host\n", "the edit shows")
+    server.close()
+    project.save("a", "later\n")
+    cowfold.wait_until_clean()
+
+
+@both
+@pytest.mark.parametrize("with_keeper", [False, True])
+def test_kept_work_merges_with_what_the_host_did_since(cowfold, machine, project, serve,
+                                                       with_keeper):
+    project.write({"a": "1\n2\n3\n"})
+    server = serve()
+    sandbox = server.create()
+    server.sh("echo work >> a")
+    kill_with_keepers(machine, server) if with_keeper else server.process.kill()
+    wait_until(lambda: not machine.processes(), "all have ended")
+    project.save("a", "host\n1\n2\n3\n")
+    assert serve("--resume", "--allow-apply").call("apply_changes")["applied"] == ["a"]
+    assert (project / "a").read_text() == "host\n1\n2\n3\nwork\n"
+    assert list(statuses(cowfold)) == [sandbox]
+
+
+@both
 @pytest.mark.parametrize("name", ["project", "linked"])
 def test_commits_are_kept(cowfold, project, name):
     project.commit().sh("git worktree add -q ../linked")
