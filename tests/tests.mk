@@ -44,6 +44,7 @@ SETUP_GROUPS_test-arm64 := test guest arm64
 SETUP_GROUPS_test-llhttp := test llhttp
 SETUP_GROUPS_test-clone := test
 SETUP_GROUPS_test-deb := test deb
+SETUP_GROUPS_test-compat := test compat
 SETUP_GROUPS_test-fresh := test
 SETUP_GROUPS_stress := test
 SETUP_GROUPS_stress-quick := test
@@ -173,6 +174,7 @@ bench: all $(FIXTURE_IMAGES)
 bench-vm: programs $(FIXTURE_IMAGES) guest
 	@$(AS_ROOT) tests/vm/run.sh $(GUEST) python3 tests/bench/guest.py
 
+include tests/compat/compat.mk
 include tests/fuzz/fuzz.mk
 include tests/lint/lint.mk
 include tests/stress/stress.mk
