@@ -228,7 +228,7 @@ static int open_log(struct task *task, struct process *process, int streams[PROC
     if (fd_output_pipe(&streams[PROCESS_FRONT_STDOUT], &streams[PROCESS_STDOUT]) < 0)
         return err_errno(err, NULL, "cannot make a pipe");
     if ((streams[PROCESS_STDIN] = fd_no_input()) < 0)
-        return err_errno(err, NULL, "cannot make a pipe");
+        return err_errno(err, NULL, "cannot open /dev/null");
     return logfile_create(task, owner->store, owner->record->id, process->name, &process->log, err);
 }
 
