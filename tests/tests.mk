@@ -4,6 +4,7 @@
 #                       PYTEST_ARGS='-k limits -x' and PYTEST_FILES='...' reach pytest
 # make test-vm          the tests that need systemd, cgroup v2 or the oldest kernel, in a guest
 #                       PYTEST_ARGS as above; GUEST_COMMAND='...' runs one shell command instead
+# make test-histories   2,000 random histories of work on a project; make test plays a few
 # make test-fleet       a real OpenSSH server and a real two-node Slurm; PYTEST_ARGS as above
 # make test-arm64       cross-compiles, then runs unit tests and sandboxes in an emulated guest
 # make test-llhttp      the network's tests, with the gateway built on llhttp from Debian 13
@@ -42,6 +43,7 @@ SETUP_GROUPS_test-vm := test guest
 SETUP_GROUPS_test-fleet := test fleet
 SETUP_GROUPS_test-arm64 := test guest arm64
 SETUP_GROUPS_test-llhttp := test llhttp
+SETUP_GROUPS_test-histories := test
 SETUP_GROUPS_test-clone := test
 SETUP_GROUPS_test-deb := test deb
 SETUP_GROUPS_test-compat := test compat
@@ -135,6 +137,10 @@ test-vm: programs $(FIXTURE_IMAGES) guest
 	@$(AS_ROOT) tests/vm/run.sh $(GUEST) \
 		$(if $(value GUEST_COMMAND),sh -c "$$GUEST_JOB",tests/vm/suite.sh $(PYTEST_ARGS))
 	@$(if $(PYTEST_ARGS)$(value GUEST_COMMAND),,$(AS_ROOT) tests/vm/run.sh $(GUEST) tests/vm/reboot.sh)
+
+test-histories: programs $(FIXTURE_IMAGES)
+	$(AS_ROOT) COWFOLD_HISTORIES=2000 $(PYTHON) -m pytest -q -n $(PYTEST_WORKERS) $(PYTEST_ARGS) \
+		tests/integration/project/test_project_model.py
 
 test-fleet: programs fixtures
 	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/fleet/fleet_*.py
