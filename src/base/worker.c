@@ -17,8 +17,8 @@
 
 static int run(const struct worker *worker, pid_t parent, int output, struct err *err)
 {
-    const int kept[] = {output,          worker->keep[0], worker->keep[1],
-                        worker->keep[2], worker->keep[3], log_file_fd()};
+    const int kept[] = {output,          worker->keep[0], worker->keep[1], worker->keep[2],
+                        worker->keep[3], worker->keep[4], log_file_fd()};
     if (worker->user_namespace > 0 && setns(worker->user_namespace, CLONE_NEWUSER) < 0)
         return err_errno(err, NULL, "cannot join the sandbox's user namespace");
     /* After the change of ids, which would undo it. Above all, a worker must not keep its parent's

@@ -16,11 +16,20 @@ struct changes_flags {
     bool json;
     bool patch;
     bool unsafe;
+    bool skip_ignored;
+    char *branch;
 };
+
+#define SKIP_IGNORED_ARG                                                                           \
+    {                                                                                              \
+        ARG("skip-ignored", ARG_BOOL, struct changes_flags, skip_ignored),                         \
+            .help = "Leave out what git ignores, unless a PATH names it."                          \
+    }
 
 static const struct arg diff_args[] = {
     {ARG("patch", ARG_BOOL, struct changes_flags, patch), .letter = 'p',
      .help = "Print a patch that `git apply` takes."},
+    SKIP_IGNORED_ARG,
     {ARG("json", ARG_BOOL, struct changes_flags, json), .help = "Print JSON."},
     {0},
 };
@@ -29,6 +38,9 @@ static const struct arg apply_args[] = {
     {ARG("allow-unsafe", ARG_BOOL, struct changes_flags, unsafe),
      .help = "Also write what the host would execute, such as hooks, editor tasks and setuid "
              "files, and links that lead out. Read them first."},
+    {ARG("branch", ARG_STRING, struct changes_flags, branch), .value = "NAME",
+     .help = "Write no file, but make the sandbox's commits this branch of the host's repository."},
+    SKIP_IGNORED_ARG,
     {ARG("json", ARG_BOOL, struct changes_flags, json), .help = "Print JSON."},
     {0},
 };
@@ -61,8 +73,12 @@ static int review_begin(const struct invocation *invocation, struct review *revi
     strv_add_array(&review->request.paths, (const char *const *)invocation->operands.items + 1);
     strv_add_all(&review->request.globs, &review->request.paths);
     review->request.unsafe = flags->unsafe;
-    return cli_find_sandbox(invocation, invocation->operands.items[0], &review->runtime,
-                            &review->record, err);
+    if (cli_find_sandbox(invocation, invocation->operands.items[0], &review->runtime,
+                         &review->record, err) < 0)
+        return -1;
+    review->request.skip_ignored =
+        flags->skip_ignored || review->record.settings.mounts.skip_ignored;
+    return 0;
 }
 
 static void print_change(const cJSON *change)
@@ -186,8 +202,11 @@ static int diff(struct invocation *invocation, struct err *err)
     if (flags->patch)
         warn_of_patch(&reply);
     STRV_FOREACH (path, &reply.repositories)
-        log_line(LOG_WARNING, "git's own records in '%s' changed too; name that path to list them",
-                 path);
+        log_line(
+            LOG_WARNING,
+            "git's own records in '%s' changed too; `cowfold apply --branch` brings commits home",
+            path);
+    output_ignored(reply.ignored);
     if (reply.truncated > 0)
         return err_set(err, ERR_ARGUMENT, "Name the paths to show.",
                        "%lld more changes are not shown", (long long)reply.truncated);
@@ -202,13 +221,47 @@ static void warn_of_refusals(const cJSON *refused)
                  json_string(item, "reason"));
 }
 
-static int apply(struct invocation *invocation, struct err *err)
+static int apply_branch(struct invocation *invocation, struct err *err)
 {
     const struct changes_flags *flags = invocation->flags;
     AUTO_REVIEW(review);
+    AUTO(branch_reply_done) struct branch_reply reply = {0};
+    if (invocation->operands.count > 1 || flags->unsafe)
+        return err_set(err, ERR_ARGUMENT, "Apply files with a command of their own.",
+                       "--branch cannot go with a path or --allow-unsafe");
+    if (review_begin(invocation, &review, err) < 0 ||
+        ask_branch(NULL, &review.runtime, review.record.id, &(struct by_name){flags->branch}, NULL,
+                   &reply, err) < 0)
+        return -1;
+    AUTO_JSON cJSON *document = flags->json ? message_to_json(branch_reply_fields, &reply) : NULL;
+    const cJSON *item;
+    if (document)
+        output_json(document);
+    else
+        output_line("%s has %lld new commit%s", reply.branch, (long long)reply.commits,
+                    reply.commits == 1 ? "" : "s");
+    fflush(stdout);
+    cJSON_ArrayForEach (item, reply.unsafe)
+        log_line(LOG_WARNING, "read '%s' before you check the branch out: %s",
+                 json_string(item, "path"), json_string(item, "reason"));
+    STRV_FOREACH (path, &reply.uncommitted)
+        log_line(LOG_WARNING, "'%s' is not committed, and stays in the sandbox", path);
+    STRV_FOREACH (name, &reply.left)
+        log_line(LOG_WARNING, "'%s' holds more work, which stays in the sandbox", name);
+    if (reply.truncated > 0)
+        log_line(LOG_WARNING, "%lld more are not named here", (long long)reply.truncated);
+    return 0;
+}
+
+static int apply(struct invocation *invocation, struct err *err)
+{
+    const struct changes_flags *flags = invocation->flags;
+    if (flags->branch)
+        return apply_branch(invocation, err);
+    AUTO_REVIEW(review);
     AUTO(apply_reply_done) struct apply_reply reply = {0};
     if (review_begin(invocation, &review, err) < 0 ||
-        ask_apply(NULL, &review.runtime, review.record.id, &review.request, NULL, &reply, err) < 0)
+        ask_to_apply(NULL, &review.runtime, review.record.id, &review.request, &reply, err) < 0)
         return -1;
     AUTO_JSON cJSON *document = flags->json ? message_to_json(apply_reply_fields, &reply) : NULL;
     if (document)
@@ -218,6 +271,7 @@ static int apply(struct invocation *invocation, struct err *err)
             output_line("applied %s", path);
     fflush(stdout);
     warn_of_refusals(reply.refused);
+    output_ignored(reply.ignored);
     if (reply.truncated > 0)
         log_line(LOG_WARNING,
                  "%lld more paths are not named here; `cowfold diff` shows what is left",

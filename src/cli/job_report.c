@@ -7,6 +7,7 @@
 #include "cowfold/base/text.h"
 #include "cowfold/client/sandbox.h"
 #include "cowfold/proto/net_journal.h"
+#include "output.h"
 
 #define CHANGES_MOST 25000
 #define SCRATCH "/tmp"
@@ -70,6 +71,7 @@ int job_report_start(struct job_report *job_report, struct runtime *runtime,
     job_report->workdir = path_tidy(workdir ? workdir : WORKSPACE);
     job_report->runtime = runtime;
     job_report->id = record->id;
+    job_report->skip_ignored = record->settings.mounts.skip_ignored;
     json_add_owned(report, "startedAt", clock_iso8601(clock_wall()));
     job_report->started = clock_now();
     return 0;
@@ -178,14 +180,18 @@ static void list_unexpected(const struct job_report *job_report, struct fs_diff_
 
 static int apply(const struct job_report *job_report, struct err *err)
 {
-    const struct review_request request = {.globs = job_report->asked->apply};
+    const struct review_request request = {.globs = job_report->asked->apply,
+                                           .skip_ignored = job_report->skip_ignored};
     AUTO(apply_reply_done) struct apply_reply reply = {0};
     const cJSON *item;
-    if (ask_apply(NULL, job_report->runtime, job_report->id, &request, NULL, &reply, err) < 0)
+    if (ask_to_apply(NULL, job_report->runtime, job_report->id, &request, &reply, err) < 0)
         return err_prefix(err, "cannot apply the job's changes");
     cJSON_ArrayForEach (item, reply.refused)
         log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
                  json_string(item, "reason"));
+    output_ignored(reply.ignored);
+    if (reply.ignored)
+        json_add_integer(job_report->document, "ignored", reply.ignored);
     json_add_strings(job_report->document, "applied", &reply.applied);
     json_add(job_report->document, "refused", TAKE(reply.refused));
     if (!reply.complete)

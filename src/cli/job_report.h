@@ -29,6 +29,7 @@ struct job_report {
     /* Of the job, once it has started. */
     struct runtime *runtime;
     const char *id;
+    bool skip_ignored;
     char *workdir;
     struct strv lasting; /* the mounts in /tmp, which are no scratch space */
     int files;           /* see job_note_files */

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 
 #define COLUMNS_MAX 16
@@ -80,4 +81,11 @@ void output_list(const cJSON *rows, const struct column *columns, bool json)
         int padding = last ? 0 : (int)(widths[i % count] - characters(cells.items[i])) + 3;
         printf("%s%*s%s", cells.items[i], padding, "", last ? "\n" : "");
     }
+}
+
+void output_ignored(int64_t count)
+{
+    if (count > 0)
+        log_line(LOG_NOTICE, "left out %lld change%s that git ignores", (long long)count,
+                 count == 1 ? "" : "s");
 }

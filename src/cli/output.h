@@ -27,3 +27,6 @@ struct column {
 void output_list(const cJSON *rows, const struct column *columns, bool json);
 void output_json(const cJSON *value);
 PRINTF(1) void output_line(const char *format, ...);
+
+/* Says how many changes --skip-ignored left out, if any. */
+void output_ignored(int64_t count);

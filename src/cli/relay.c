@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
 #include "cowfold/base/pump.h"
 
 #define END_OF_INPUT_INTERVAL 50
@@ -227,6 +228,8 @@ int relay_run(const struct relay_target *target, struct job *job,
     /* If the sandbox has failed to come up, that is the cause. */
     if ((target->starting && sandbox_await(NULL, target->starting, err) < 0) || started < 0)
         return -1;
+    for (size_t i = 0; target->starting && i < target->starting->warnings.count; i++)
+        log_line(LOG_WARNING, "%s", target->starting->warnings.items[i]);
     fd_close(&input);
     if (catch_signals(&relay) < 0)
         return err_errno(err, NULL, "cannot catch signals");

@@ -33,8 +33,11 @@ static int start_sandbox(const struct invocation *invocation, struct runtime *ru
     const cJSON *port;
     cli_warn(&invocation->warnings);
     cli_warn(&sandbox->warnings);
+    strv_done(&sandbox->warnings);
     if (sandbox_create(NULL, runtime, sandbox, early, err) < 0)
         return -1;
+    cli_warn(&sandbox->warnings);
+    strv_done(&sandbox->warnings);
     cJSON_ArrayForEach (port, sandbox->description.ports)
         log_line(LOG_NOTICE, "port %d is at %s", (int)json_integer(port, "port", 0),
                  json_string(port, "url"));

@@ -49,7 +49,8 @@ static const struct client *find_client(const char *name, struct err *err)
 static int add_option(cJSON *arguments, const char *name, const char *value, struct err *err)
 {
     AUTO_STRV struct strv paths = {0};
-    strv_split(&paths, "project volume store config log-file env-file auth-file certs-dir", " ");
+    strv_split(&paths, "project git-dir volume store config log-file env-file auth-file certs-dir",
+               " ");
     AUTO_FREE char *absolute =
         strv_contains(&paths, name) ? file_absolute(value, err) : string_copy(value);
     if (!absolute)
@@ -79,6 +80,9 @@ static cJSON *server_arguments(const struct invocation *invocation, struct err *
     if (mount_settings_holds_changes(&invocation->settings.mounts) &&
         !json_get(invocation->options, "resume"))
         json_add_string(arguments, NULL, "--resume");
+    if (mount_settings_holds_changes(&invocation->settings.mounts) &&
+        !json_get(invocation->options, "skip-ignored"))
+        json_add_string(arguments, NULL, "--skip-ignored");
     return TAKE(arguments);
 }
 

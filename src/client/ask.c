@@ -57,6 +57,13 @@ int ask_untyped(struct task *task, struct runtime *runtime, const char *id,
                : call_receive(task, &call, reply, NULL, err);
 }
 
+int ask_to_apply(struct task *task, struct runtime *runtime, const char *id,
+                 const struct review_request *request, struct apply_reply *reply, struct err *err)
+{
+    return (request->skip_ignored ? ask_apply_unignored : ask_apply)(task, runtime, id, request,
+                                                                     NULL, reply, err);
+}
+
 int ask_to_wake(struct task *task, struct runtime *runtime, const char *id, struct err *err)
 {
     struct request_type waking = request_describe;

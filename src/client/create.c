@@ -105,8 +105,10 @@ int sandbox_plan(struct task *task, struct runtime *runtime, const struct sandbo
 
 int sandbox_await(struct task *task, struct new_sandbox *sandbox, struct err *err)
 {
+    AUTO(description_done) struct description ready = {0};
     int result =
-        sandbox->launch.socket < 0 ? 0 : call_receive(task, &sandbox->launch, NULL, NULL, err);
+        sandbox->launch.socket < 0 ? 0 : call_receive(task, &sandbox->launch, &ready, NULL, err);
+    strv_add_all(&sandbox->warnings, &ready.warnings);
     call_close(&sandbox->launch);
     return result;
 }

@@ -9,6 +9,7 @@
 #include "cowfold/base/log.h"
 #include "cowfold/base/spawn.h"
 #include "cowfold/base/text.h"
+#include "cowfold/git/git_config.h"
 #include "cowfold/store/limits.h"
 #include "cowfold/store/net_secret.h"
 
@@ -29,12 +30,14 @@ static void copy_variables(const struct strv *names, struct strv *env)
             strv_format(env, "%s=%s", name, getenv(name));
 }
 
-/* A keeper finds the host's utilities by these, and ~ in git's settings. The rest is its gateway's.
+/* A keeper finds the host's utilities by these, and the user's settings for git. The rest is its
+ * gateway's.
  */
 static void choose_environment(const struct record *record, struct strv *env)
 {
     AUTO_STRV struct strv names = {0};
-    STRV_ADD(&names, "PATH", "HOME");
+    STRV_ADD(&names, "PATH");
+    strv_add_array(&names, git_config_variables);
     if (!text_equal(record->settings.network.mode, "none"))
         STRV_ADD(&names, "SSL_CERT_FILE", "SSL_CERT_DIR", "http_proxy", "https_proxy", "no_proxy",
                  "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY");

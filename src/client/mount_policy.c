@@ -8,10 +8,11 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/client/mount_policy.h"
-#include "cowfold/git/git_files.h"
+#include "cowfold/git/git_trust.h"
 #include "cowfold/spec/hide.h"
 #include "cowfold/spec/host_files.h"
 #include "cowfold/store/store.h"
@@ -292,6 +293,74 @@ static int resolve_specs(struct mount_settings *mounts, struct strv *specs, stru
     return 0;
 }
 
+static bool is_named_by_operator(const struct mount_settings *mounts, const char *path)
+{
+    STRV_FOREACH (given, &mounts->git_dirs)
+        if (path_within(path, given))
+            return true;
+    return false;
+}
+
+/* Returns 1 if git may have the directory `path`, which the project names, and otherwise warns. */
+static int admit(struct mount_settings *mounts, const char *path, int trusted, enum mount_mode mode,
+                 struct strv *warnings, struct err *err)
+{
+    AUTO_FREE char *source = string_copy(path);
+    if (trusted < 0)
+        return -1;
+    if (!trusted && !is_named_by_operator(mounts, path)) {
+        strv_format(warnings,
+                    "git will not work in the project: it needs '%s', and nothing there shows that "
+                    "it belongs to the project. If it does, add --git-dir with that path (`git "
+                    "worktree repair` mends a moved worktree)",
+                    path);
+        return 0;
+    }
+    if (resolve_source(mounts, &source, mode, false, err) == 0)
+        return 1;
+    strv_format(warnings, "git will not work in the project: %s", err->cause);
+    return err_is_host_failure(err->number) ? -1 : 0;
+}
+
+/* Returns 1 if the sandbox is shown the repository. */
+static int resolve_repository(struct mount_settings *mounts, const struct git_checkout *checkout,
+                              struct strv *warnings, struct err *err)
+{
+    if (path_within(checkout->git_dir, mounts->project))
+        return path_within(checkout->common, mounts->project) != NULL;
+    bool is_linked = path_within(checkout->git_dir, checkout->common);
+    const char *repository = is_linked ? checkout->common : checkout->git_dir;
+    int shown = admit(mounts, repository, git_trust_repository(mounts->project, checkout, err),
+                      mount_settings_project_mode(mounts), warnings, err);
+    if (shown > 0)
+        string_set(&mounts->project_git, repository);
+    return shown > 0 ? is_linked : shown;
+}
+
+/* Each becomes a read-only volume at its own path. */
+static int resolve_alternates(struct mount_settings *mounts, const struct git_checkout *checkout,
+                              struct strv *warnings, struct err *err)
+{
+    AUTO_STRV struct strv alternates = {0};
+    AUTO_FREE char *own = path_join(checkout->common, "objects");
+    int result = git_list_alternates(own, &alternates, err);
+    for (size_t i = 0; result == 0 && i < alternates.count && i < MOUNTS_MAX; i++)
+        result = git_list_alternates(alternates.items[i], &alternates, err);
+    for (size_t i = 0; result >= 0 && i < alternates.count && i < MOUNTS_MAX; i++) {
+        char *path = alternates.items[i];
+        AUTO_FREE char *volume = mount_spec_format(&(struct mount_spec){path, path, MODE_RO});
+        if (path_within(path, mounts->project) || path_within(path, checkout->common) ||
+            strv_contains(&mounts->volumes, volume))
+            continue;
+        int trusted = text_equal(path_name(path), "objects")
+                          ? git_trust_alternate(checkout, &alternates, path, err)
+                          : 0;
+        if ((result = admit(mounts, path, trusted, MODE_RO, warnings, err)) > 0)
+            strv_add(&mounts->volumes, volume);
+    }
+    return result < 0 ? -1 : 0;
+}
+
 static int resolve_project(struct mount_settings *mounts, struct strv *warnings, struct err *err)
 {
     enum mount_mode mode = mount_settings_project_mode(mounts);
@@ -302,16 +371,14 @@ static int resolve_project(struct mount_settings *mounts, struct strv *warnings,
         (status.st_uid != geteuid() || status.st_gid != getegid()))
         strv_add(warnings, "the project does not belong to your user and primary group, so the "
                            "sandbox cannot change its files: use --project-mode copy");
-    AUTO_FREE char *repository = NULL;
-    if (git_locate_repository(mounts->project, &repository, warnings, err) < 0)
+    for (size_t i = 0; i < mounts->git_dirs.count; i++)
+        if (resolve_source(mounts, &mounts->git_dirs.items[i], MODE_RO, false, err) < 0)
+            return -1;
+    AUTO_CHECKOUT struct git_checkout checkout = {0};
+    if (git_checkout_find(mounts->project, &checkout, err) < 0)
         return -1;
-    if (!repository || resolve_source(mounts, &repository, mode, false, err) == 0)
-        string_set(&mounts->project_git, repository);
-    else if (err_is_host_failure(err->number))
-        return -1;
-    else
-        strv_format(warnings, "git will not work in the project: %s", err->cause);
-    return 0;
+    int shown = checkout.git_dir ? resolve_repository(mounts, &checkout, warnings, err) : 0;
+    return shown <= 0 ? shown : resolve_alternates(mounts, &checkout, warnings, err);
 }
 
 static int check_patterns(const struct strv *patterns, struct err *err)
@@ -342,4 +409,23 @@ int mount_policy_resolve(struct settings *settings, struct strv *warnings, struc
     if (resolve_specs(mounts, &mounts->volumes, &taken, err) < 0)
         return -1;
     return resolve_specs(mounts, &mounts->caches, &taken, err);
+}
+
+bool mount_policy_hides(const struct mount_settings *mounts, const char *inside)
+{
+    if (!mounts->project)
+        return false;
+    AUTO(hide_rules_done) struct hide_rules rules;
+    hide_rules_init(&rules, mounts, mounts->project, WORKSPACE);
+    AUTO_CLOSE int top = open(mounts->project, O_PATH | O_CLOEXEC);
+    /* The outermost answers, so that nothing is told of what a hidden directory holds. */
+    for (const char *end = inside; *end; end += *end == '/') {
+        struct stat status;
+        end += strcspn(end, "/");
+        AUTO_FREE char *part = string_copy_n(inside, (size_t)(end - inside));
+        if (path_status(top, part, &status) == 0 &&
+            hide_judge(&rules, part, S_ISDIR(status.st_mode)))
+            return status.st_size > 0 || S_ISDIR(status.st_mode);
+    }
+    return false;
 }

@@ -12,41 +12,7 @@
 #include "cowfold/base/text.h"
 #include "cowfold/layer/tree_diff.h"
 
-#define BLANKS " \t\r"
-
-/* It ends at a comment, and has neither its quotes nor the blanks around it. */
-static char *read_value(const char *text)
-{
-    AUTO_BUF struct buf value = {0};
-    size_t kept = 0;
-    text += strspn(text, BLANKS);
-    for (bool quoted = false; *text && (quoted || !strchr("#;", *text)); text++) {
-        if (*text == '"')
-            quoted = !quoted;
-        else if (*text == '\\' && text[1])
-            buf_add_char(&value, *++text);
-        else
-            buf_add_char(&value, *text);
-        if (quoted || !strchr(BLANKS, *text))
-            kept = value.length;
-    }
-    return string_copy_n(buf_text(&value), kept);
-}
-
-char *git_config_value(const char *line, const char *key)
-{
-    const char *equals = strchr(line, '=');
-    if (!equals)
-        return NULL;
-    /* A section's name may come first on the line. */
-    const char *section_end = memrchr(line, ']', (size_t)(equals - line));
-    const char *name = section_end ? section_end + 1 : line;
-    name += strspn(name, BLANKS);
-    if (strncasecmp(name, key, strlen(key)) != 0)
-        return NULL;
-    const char *after = name + strlen(key);
-    return after + strspn(after, BLANKS) == equals ? read_value(equals + 1) : NULL;
-}
+#define MODULE_DEPTH_MAX 16
 
 int git_file_read(int dir, const char *path, struct buf *out, struct err *err)
 {
@@ -69,12 +35,12 @@ int git_file_lines(const char *directory, const char *name, struct strv *lines, 
     return 0;
 }
 
-static int resolve_from(const char *base, const char *path, char **resolved, struct err *err)
+int git_file_resolve(const char *directory, const char *path, char **target, struct err *err)
 {
-    AUTO_FREE char *whole = path[0] == '/' ? string_copy(path) : path_join(base, path);
-    *resolved = realpath(whole, NULL);
-    return *resolved || path_is_absent(errno) ? 0
-                                              : err_errno(err, NULL, "cannot examine '%s'", whole);
+    AUTO_FREE char *whole = path[0] == '/' ? string_copy(path) : path_join(directory, path);
+    *target = realpath(whole, NULL);
+    return *target || path_is_absent(errno) ? 0
+                                            : err_errno(err, NULL, "cannot examine '%s'", whole);
 }
 
 int git_file_follow(const char *directory, const char *name, const char *prefix, char **target,
@@ -84,53 +50,80 @@ int git_file_follow(const char *directory, const char *name, const char *prefix,
     if (git_file_lines(directory, name, &lines, err) < 0)
         return -1;
     const char *path = lines.count ? text_after(lines.items[0], prefix) : NULL;
-    return path ? resolve_from(directory, path, target, err) : 0;
+    return path ? git_file_resolve(directory, path, target, err) : 0;
 }
 
-/* 1 or 0. */
-static int is_submodule_of(const char *git_dir, const char *project, struct err *err)
+void git_checkout_done(struct git_checkout *checkout)
 {
-    AUTO_STRV struct strv lines = {0};
-    if (git_file_lines(git_dir, "config", &lines, err) < 0)
+    free(checkout->git_dir);
+    free(checkout->common);
+}
+
+int git_checkout_find(const char *top, struct git_checkout *checkout, struct err *err)
+{
+    if (git_file_resolve(top, ".git/.", &checkout->git_dir, err) < 0 ||
+        (!checkout->git_dir &&
+         git_file_follow(top, ".git", "gitdir: ", &checkout->git_dir, err) < 0) ||
+        (checkout->git_dir &&
+         git_file_follow(checkout->git_dir, "commondir", "", &checkout->common, err) < 0))
         return -1;
-    STRV_FOREACH (line, &lines) {
-        AUTO_FREE char *value = git_config_value(line, "worktree");
-        AUTO_FREE char *tree = NULL;
-        if (value && resolve_from(git_dir, value, &tree, err) < 0)
+    if (!checkout->common)
+        checkout->common = string_copy(checkout->git_dir);
+    return 0;
+}
+
+static int list_directory(int dir, const char *path, int depth, struct strv *paths,
+                          struct err *err);
+
+/* A submodule's name may have slashes, so any directory without a HEAD may hold more. */
+static int list_children(int dir, const char *parent, int depth, struct strv *paths,
+                         struct err *err)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_CLOSE int opened = fd_open_beneath(dir, parent, O_RDONLY | O_DIRECTORY, 0);
+    if (opened < 0 || depth > MODULE_DEPTH_MAX)
+        return opened >= 0 || path_is_absent(errno)
+                   ? 0
+                   : err_errno(err, NULL, "cannot open '%s'", parent);
+    if (file_list(opened, ".", &names, err) < 0)
+        return -1;
+    STRV_FOREACH (name, &names) {
+        struct stat status;
+        AUTO_FREE char *path = path_join(parent, name);
+        AUTO_FREE char *head = path_join(path, "HEAD");
+        bool found = path_status(dir, head, &status) == 0;
+        if ((found ? list_directory : list_children)(dir, path, depth + 1, paths, err) < 0)
             return -1;
-        if (text_equal(tree, project))
-            return 1;
     }
     return 0;
 }
 
-/* A project may be hostile, and its .git file can name any directory. So the answer rests only on
- * files outside the project, which must name it in turn. */
-int git_locate_repository(const char *project, char **repository, struct strv *warnings,
-                          struct err *err)
+static int list_directory(int dir, const char *path, int depth, struct strv *paths, struct err *err)
 {
-    AUTO_FREE char *link = path_join(project, ".git");
-    AUTO_FREE char *git_dir = NULL;
-    AUTO_FREE char *back = NULL;
-    AUTO_FREE char *common = NULL;
-    if (git_file_follow(project, ".git", "gitdir: ", &git_dir, err) < 0)
+    AUTO_FREE char *worktrees = path_join(path, "worktrees");
+    AUTO_FREE char *modules = path_join(path, "modules");
+    strv_add(paths, path);
+    if (list_children(dir, worktrees, depth, paths, err) < 0)
         return -1;
-    if (!git_dir || path_within(git_dir, project))
-        return 0;
-    if (git_file_follow(git_dir, "gitdir", "", &back, err) < 0 ||
-        (text_equal(back, link) && git_file_follow(git_dir, "commondir", "", &common, err) < 0))
+    return list_children(dir, modules, depth, paths, err);
+}
+
+int git_list_directories(int dir, const char *repository, struct strv *paths, struct err *err)
+{
+    return list_directory(dir, repository, 0, paths, err);
+}
+
+int git_list_alternates(const char *objects, struct strv *paths, struct err *err)
+{
+    AUTO_STRV struct strv lines = {0};
+    if (git_file_lines(objects, "info/alternates", &lines, err) < 0)
         return -1;
-    if (common && path_within(git_dir, common)) {
-        *repository = TAKE(common);
-        return 0;
+    STRV_FOREACH (line, &lines) {
+        AUTO_FREE char *real = NULL;
+        if (line[0] != '#' && git_file_resolve(objects, line, &real, err) < 0)
+            return -1;
+        if (real && !strv_contains(paths, real))
+            strv_add(paths, real);
     }
-    int submodule = is_submodule_of(git_dir, project, err);
-    if (submodule > 0)
-        *repository = TAKE(git_dir);
-    else if (submodule == 0)
-        strv_format(warnings,
-                    "git will not work in the project: its .git file names '%s', which does not "
-                    "name the project in turn (`git worktree repair` mends a moved worktree)",
-                    git_dir);
-    return submodule < 0 ? -1 : 0;
+    return 0;
 }

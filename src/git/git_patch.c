@@ -109,22 +109,22 @@ static void add_base85_line(struct buf *out, const unsigned char *data, size_t s
     buf_add_char(out, '\n');
 }
 
-static char *object_name(const struct git_blob *blob, struct err *err)
+static char *object_name(const struct git_blob *blob, size_t digits, struct err *err)
 {
     if (!blob->mode)
-        return string_format("%0*d", SHA1_HEX_LENGTH, 0);
+        return string_format("%0*d", (int)digits, 0);
     AUTO_BUF struct buf object = {0};
     buf_format(&object, "blob %zu", blob->content.length);
     buf_add_char(&object, '\0');
     buf_add(&object, buf_text(&blob->content), blob->content.length);
-    return utility_sha1(&object, err);
+    return utility_hash(&object, digits, err);
 }
 
 static int add_binary(struct buf *out, const struct git_blob *before, const struct git_blob *after,
-                      struct err *err)
+                      size_t digits, struct err *err)
 {
-    AUTO_FREE char *old_name = object_name(before, err);
-    AUTO_FREE char *new_name = old_name ? object_name(after, err) : NULL;
+    AUTO_FREE char *old_name = object_name(before, digits, err);
+    AUTO_FREE char *new_name = old_name ? object_name(after, digits, err) : NULL;
     if (!new_name)
         return -1;
     buf_format(out, "index %s..%s\nGIT binary patch\nliteral %zu\n", old_name, new_name,
@@ -145,7 +145,7 @@ static bool is_text(const struct buf *content)
 }
 
 int git_patch_add(struct buf *out, const char *path, const struct git_blob *before,
-                  const struct git_blob *after, struct err *err)
+                  const struct git_blob *after, size_t digits, struct err *err)
 {
     const struct buf *old = &before->content;
     const struct buf *new = &after->content;
@@ -154,15 +154,15 @@ int git_patch_add(struct buf *out, const char *path, const struct git_blob *befo
         return 0;
     /* Git writes a change of type as a removal and an addition, and that suits any link. */
     if (before->mode && after->mode && (S_ISLNK(before->mode) || S_ISLNK(after->mode))) {
-        if (git_patch_add(out, path, before, &nothing, err) < 0)
+        if (git_patch_add(out, path, before, &nothing, digits, err) < 0)
             return -1;
-        return git_patch_add(out, path, &nothing, after, err);
+        return git_patch_add(out, path, &nothing, after, digits, err);
     }
     add_header(out, path, before->mode, after->mode);
     if (same)
         return 0;
     if (!is_text(old) || !is_text(new))
-        return add_binary(out, before, after, err);
+        return add_binary(out, before, after, digits, err);
     add_side(out, "--- ", "a/", path, before);
     add_side(out, "+++ ", "b/", path, after);
     if (old->length > 0 && new->length > 0)

@@ -90,13 +90,14 @@ int utility_diff3(const struct buf *ours, const struct buf *base, const struct b
     return run(argv, (const struct buf *[INPUTS]){ours, base, theirs}, out, err);
 }
 
-char *utility_sha1(const struct buf *data, struct err *err)
+char *utility_hash(const struct buf *data, size_t digits, struct err *err)
 {
     AUTO_BUF struct buf text = {0};
-    if (run((const char *[]){"sha1sum", NULL}, (const struct buf *[INPUTS]){data}, &text, err) < 0)
+    if (run((const char *[]){digits == SHA1_HEX_LENGTH ? "sha1sum" : "sha256sum", NULL},
+            (const struct buf *[INPUTS]){data}, &text, err) < 0)
         return NULL;
-    if (strspn(buf_text(&text), "0123456789abcdef") == SHA1_HEX_LENGTH)
-        return string_copy_n(text.data, SHA1_HEX_LENGTH);
-    err_set(err, ERR_SYSTEM, "Install coreutils.", "sha1sum printed no digest");
+    if (strspn(buf_text(&text), "0123456789abcdef") == digits)
+        return string_copy_n(text.data, digits);
+    err_set(err, ERR_SYSTEM, "Install coreutils.", "the program for hashes printed no digest");
     return NULL;
 }

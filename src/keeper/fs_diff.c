@@ -30,6 +30,7 @@ struct listing {
     const struct strv *except;
     const char *mount;         /* where the tree being walked is in the sandbox */
     const struct share *share; /* that tree, unless it is the root */
+    const struct strv *layers; /* of that tree */
     struct strv lines;
     size_t size;
     bool partial;
@@ -67,6 +68,22 @@ static bool is_hidden(const struct share *share, const char *path)
     return false;
 }
 
+/* Git rewrites its index merely to refresh it, so that is known by what it stages. */
+static void mark_index(const struct listing *listing, const struct tree_entry *entry, uint64_t *now,
+                       uint64_t *beneath)
+{
+    AUTO_STRV struct strv layers = {0};
+    strv_add_all(&layers, listing->layers);
+    for (uint64_t *mark = now; mark; mark = mark == now ? beneath : NULL) {
+        uint64_t staged =
+            S_ISREG((mode_t)*mark)
+                ? share_git_hash_index(listing->shares, listing->share, &layers, entry->path)
+                : 0;
+        *mark = staged ? staged << 16 | S_IFREG : *mark;
+        free(strv_pop(&layers));
+    }
+}
+
 static int note_entry(const struct tree_entry *entry, void *context, struct err *err)
 {
     struct listing *listing = context;
@@ -75,6 +92,9 @@ static int note_entry(const struct tree_entry *entry, void *context, struct err 
     uint64_t beneath = hidden ? 0 : mark_of(&entry->before.status);
     /* Opening a file for writing copies it up, whether or not anything is written. */
     bool untouched = beneath && tree_node_same(&entry->before, &entry->after, entry->path);
+    uint64_t now = untouched ? beneath : mark_of(&entry->after.status);
+    if (listing->share && !hidden && text_equal(path_name(entry->path), "index"))
+        mark_index(listing, entry, &now, &beneath);
     if (!beneath && !*listing->mount)
         beneath = mark_generated(&listing->plan->scaffold, entry->path);
     if (hidden && !entry->after.status.st_mode)
@@ -84,8 +104,7 @@ static int note_entry(const struct tree_entry *entry, void *context, struct err 
     if (listing->size > LISTING_MOST)
         return err_set(err, ERR_ARGUMENT, "Do without the list.",
                        "the sandbox has too many files to list their changes");
-    strv_format(&listing->lines, "%016llx %016llx %s/%s",
-                (unsigned long long)(untouched ? beneath : mark_of(&entry->after.status)),
+    strv_format(&listing->lines, "%016llx %016llx %s/%s", (unsigned long long)now,
                 (unsigned long long)beneath, listing->mount, entry->path);
     return 0;
 }
@@ -104,6 +123,7 @@ static int note_tree(struct listing *listing, const char *mount, const struct st
                                           O_PATH | O_CLOEXEC)) < 0)
             result = err_errno(err, NULL, "cannot open '%s'", paths->items[stack.count]);
     listing->mount = mount;
+    listing->layers = paths;
     if (result == 0)
         result = tree_diff_walk(&stack, note_entry, listing, err);
     while (stack.count > 0)

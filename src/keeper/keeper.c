@@ -186,6 +186,9 @@ static int open_listener(const struct record *record, struct err *err)
 static int tell_creator(struct task *task, const struct ground *ground, struct err *err)
 {
     AUTO(description_done) struct description description = {0};
+    char *hidden = share_describe_hidden(workspace_shares(ground->keeper.workspace));
+    if (hidden)
+        strv_add_owned(&description.warnings, hidden);
     network_describe(ground->keeper.network, &description);
     AUTO_JSON cJSON *message = message_to_json(description_fields, &description);
     if (channel_send(task, KEEPER_FD_CREATOR, message, NULL, 0, err) == 0)

@@ -1,6 +1,7 @@
 /* The requests about what a sandbox has written. Each walks its files, and so is a worker's. */
 #include "boot.h"
 #include "connection.h"
+#include "cowfold/project/branch.h"
 #include "cowfold/project/review.h"
 #include "fs_diff.h"
 
@@ -76,6 +77,30 @@ int serve_apply(struct connection *connection, const struct review_request *requ
         return -1;
     workspace_note_reviewed(connection->keeper->workspace);
     return hand_over((struct handover){connection, &request_apply, apply_changes, request, reply,
+                                       .refreshes = false},
+                     err);
+}
+
+int serve_apply_unignored(struct connection *connection, const struct review_request *request,
+                          struct apply_reply *reply, struct err *err)
+{
+    return serve_apply(connection, request, reply, err);
+}
+
+static int apply_branch(void *opaque, struct err *err)
+{
+    const struct handover *handover = opaque;
+    const struct by_name *request = handover->request;
+    return branch_apply(shares_of(handover->connection), request->name ? request->name : "",
+                        handover->reply, err);
+}
+
+int serve_branch(struct connection *connection, const struct by_name *request,
+                 struct branch_reply *reply, struct err *err)
+{
+    if (review_check(shares_of(connection), err) < 0)
+        return -1;
+    return hand_over((struct handover){connection, &request_branch, apply_branch, request, reply,
                                        .refreshes = false},
                      err);
 }

@@ -14,12 +14,12 @@ static int fail_if_changed(void *shares, struct err *err)
 bool unapplied_work_remains(const struct keeper *keeper)
 {
     const struct shares *shares = workspace_shares(keeper->workspace);
-    if (!share_find(shares, SHARE_PROJECT) ||
-        kept_has_written(keeper->store, keeper->record, "git"))
+    if (!share_find(shares, SHARE_PROJECT))
         return true;
     /* What cannot be listed is kept too. */
     const struct worker worker = {fail_if_changed, .argument = (void *)shares};
-    return kept_has_written(keeper->store, keeper->record, "project") &&
+    return (kept_has_written(keeper->store, keeper->record, "project") ||
+            kept_has_written(keeper->store, keeper->record, "git")) &&
            keeper->backend->operations->work(NULL, keeper->backend, worker, NULL,
                                              &(struct err){0}) < 0;
 }

@@ -93,9 +93,11 @@ int workspace_work(struct task *task, struct workspace *workspace,
 {
     struct shares *shares = &workspace->shares;
     const struct share *project = share_find(shares, SHARE_PROJECT);
-    const struct worker worker = {
-        run, tell_findings, workspace,
-        .keep = {shares->watch.fd, shares->watch.claims, project ? project->mount : -1}};
+    const struct share *repository = share_find(shares, SHARE_REPOSITORY);
+    const struct worker worker = {run, tell_findings, workspace,
+                                  .keep = {shares->watch.fd, shares->watch.claims,
+                                           project ? project->mount : -1,
+                                           repository ? repository->mount : -1}};
     int result = workspace->backend->operations->work(task, workspace->backend, worker, reply, err);
     watch_adopt(&shares->watch, json_get(*reply, "watch"));
     task_notify(&workspace->spawned);

@@ -94,8 +94,11 @@ static bool is_hidden(struct collector *collector, const struct change *change)
     while (*next && **next && path_compare(**next, change->path) < 0)
         ++*next;
     mode_t host = change->before.status.st_mode;
+    /* A secret's name has a stand-in only if git shows it anyway. Any other stand-in lacks
+     * something that the host's file has, such as a credential. */
+    bool stands_in = strv_contains(&collector->changes->project->found.replaced, change->path);
     if ((*next && text_equal(**next, change->path)) ||
-        (host && hide_judge(&collector->rules, change->path, S_ISDIR(host))))
+        (host && hide_judge(&collector->rules, change->path, S_ISDIR(host)) != stands_in))
         return true;
     /* Our own paths need not exist, and a link above one would lead it elsewhere. */
     STRV_FOREACH (private, &collector->rules.private)

@@ -31,7 +31,8 @@ struct change {
     bool behind;        /* only the host has changed it */
     bool implied;       /* a directory whose coming or going follows from what is in it */
     bool chosen;
-    bool named; /* chosen by a path or glob that reaches into its repository's own records */
+    bool named;   /* chosen by a path or glob that reaches into its repository's own records */
+    bool ignored; /* by git, where that was asked: see git_review.h */
     struct buf merge;
 };
 

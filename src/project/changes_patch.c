@@ -9,6 +9,7 @@
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/git/git_patch.h"
+#include "git_view.h"
 
 #define FILE_MAX (64 * MIB)
 
@@ -76,8 +77,8 @@ static const char *obstacle(const struct change *change, int64_t room)
 }
 
 /* Returns the reason if it adds nothing. */
-static const char *describe(const struct change *change, int64_t room, struct buf *text,
-                            struct err *why)
+static const char *describe(const struct change *change, int64_t room, size_t digits,
+                            struct buf *text, struct err *why)
 {
     const char *reason = obstacle(change, room);
     if (reason)
@@ -90,7 +91,7 @@ static const char *describe(const struct change *change, int64_t room, struct bu
         buf_truncate(&after.content, 0);
         buf_add(&after.content, buf_text(&change->merge), change->merge.length);
     }
-    if (!loaded || git_patch_add(text, change->path, &before, &after, why) < 0)
+    if (!loaded || git_patch_add(text, change->path, &before, &after, digits, why) < 0)
         reason = why->cause;
     else if (text->length == 0)
         reason = change->merges ? "the host has this change already"
@@ -105,13 +106,16 @@ static const char *describe(const struct change *change, int64_t room, struct bu
 int changes_patch(const struct changes *changes, int fd, int64_t limit, cJSON *omitted,
                   struct err *err)
 {
-    for (size_t i = 0; i < changes->count; i++) {
-        const struct change *change = changes->items[i];
-        if (!change->chosen || !changes_is_listed(change))
+    size_t digits = git_view_hash_length(changes->shares);
+    /* In two rounds, so that what git ignores takes only the room that is left. */
+    for (size_t i = 0; i < 2 * changes->count; i++) {
+        const struct change *change = changes->items[i % changes->count];
+        if (!change->chosen || !changes_is_listed(change) ||
+            change->ignored != (i >= changes->count))
             continue;
         struct err why;
         AUTO_BUF struct buf text = {0};
-        const char *reason = describe(change, limit, &text, &why);
+        const char *reason = describe(change, limit, digits, &text, &why);
         if (reason) {
             cJSON *item = json_add(omitted, NULL, json_object());
             json_add_string(item, "path", change->path);

@@ -9,6 +9,7 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
+#include "git_state.h"
 
 static bool has_moved(const struct change *change)
 {
@@ -82,7 +83,8 @@ static bool choose_released(const struct changes *changes)
     }
     for (size_t i = changes->count; i-- > 0;) {
         struct change *change = changes->items[i];
-        if (change->base.released && is_sealed(changes, change->path))
+        if (change->base.released &&
+            (git_state_covers(change->path) || is_sealed(changes, change->path)))
             change->base.released = false;
         if (change->parent && !change->base.released)
             change->parent->base.released = false;

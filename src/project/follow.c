@@ -9,6 +9,7 @@
 #include "cowfold/base/log.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "git_live.h"
 
 #define ANNOUNCED_SIZE_MOST MIB
 #define ANNOUNCED_COST_LEAST (16 * KIB)
@@ -115,6 +116,7 @@ static int follow_project(struct follow *follow, const struct survey *survey, st
 int follow_pass(struct follow *follow, struct err *err)
 {
     struct shares *shares = follow->shares;
+    bool git_moved = false;
     for (struct share *share = shares->items; share < shares->items + shares->count; share++) {
         struct survey survey = {.shares = shares, .share = share, .source = -1};
         AUTO_STRV struct strv secrets = {0};
@@ -122,10 +124,13 @@ int follow_pass(struct follow *follow, struct err *err)
         if (share_follows_host(share) && (share->touched.count > 0 || follow->since) &&
             share_scan_touched(&survey, follow->since, &secrets, err) < 0)
             return -1;
+        git_moved |= git_live_is_touched(share);
         /* A base that is not kept is a conflict later, and no reason to refuse a command now. */
         if (share->role == SHARE_PROJECT && share->spec.mode == MODE_OVERLAY &&
             follow_project(follow, &survey, &why) < 0)
             log_line(LOG_INFO, "cannot follow the project: %s", why.cause);
+        else if (share->role == SHARE_PROJECT && git_moved && share->touched.count == 0)
+            git_live_follow(shares, follow->view);
         /* Of any other overlay, the keeper needs to know only that it is out of date. */
         if (survey.top_changed && share->role != SHARE_PROJECT)
             strv_add(&share->touched, "");

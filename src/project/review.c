@@ -12,6 +12,7 @@
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/worker.h"
+#include "git_review.h"
 #include "unsafe_path.h"
 
 #define LOCK_PATIENCE 30000
@@ -22,6 +23,8 @@ struct review {
     struct strv paths;
     struct strv globs;
     struct strv repositories; /* whose own records were passed over */
+    bool names_records;
+    int64_t ignored; /* how many changes were left out for that */
     int64_t limit;
     int64_t room; /* in the reply's lists */
     struct apply_reply *outcome;
@@ -58,7 +61,7 @@ static void consider(struct change *change, const char *choice, bool matches)
     change->named |= matches && strstr(choice, ".git");
 }
 
-static void choose(struct review *review, const struct changes *changes, bool with_records)
+static void choose(struct review *review, const struct changes *changes)
 {
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
@@ -67,15 +70,7 @@ static void choose(struct review *review, const struct changes *changes, bool wi
             consider(change, path, path_within(change->path, path));
         STRV_FOREACH (glob, &review->globs)
             consider(change, glob, glob_covers(glob, change->path));
-        size_t length = unsafe_path_repository_length(change->path);
-        if (!change->chosen || !length || change->named || with_records)
-            continue;
-        change->chosen = false;
-        AUTO_FREE char *repository = string_copy_n(change->path, length);
-        struct strv *seen = &review->repositories;
-        if (changes_is_listed(change) &&
-            (seen->count == 0 || !text_equal(seen->items[seen->count - 1], repository)))
-            strv_add(seen, repository);
+        review->names_records |= change->named && change->in_git;
     }
 }
 
@@ -99,7 +94,13 @@ static int begin(struct review *review, const struct review_request *request,
             0)
         return -1;
     drop_literal_globs(review, changes);
-    choose(review, changes, request->unsafe);
+    choose(review, changes);
+    bool with_top = review->paths.count + review->globs.count == 0 ||
+                    strv_contains(&review->paths, "") || strv_contains(&review->paths, ".git");
+    if (git_review_records(changes, with_top, !review->outcome, &review->repositories, err) < 0 ||
+        (request->skip_ignored && git_review_skip_ignored(changes, &review->paths, &review->globs,
+                                                          &review->ignored, err) < 0))
+        return -1;
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
         if (!change->chosen || !change->differs)
@@ -163,11 +164,16 @@ int review_list(const struct shares *shares, const struct review_request *reques
     if (unsafe_paths_init(&unsafe, &changes, err) < 0)
         return -1;
     reply->changes = json_array();
+    reply->ignored = review.ignored;
+    int64_t patch_limit = request->patch_limit ? request->patch_limit : GIB;
+    int64_t reserved = git_review_reserve(&changes, review.room, patch < 0 ? 0 : patch_limit);
     for (size_t i = 0; i < changes.count; i++) {
         struct change *change = changes.items[i];
         if (!change->chosen || !changes_is_listed(change))
             continue;
-        change->chosen = review.room-- > 0;
+        reserved -= !change->ignored;
+        change->chosen = review.room > (change->ignored ? reserved : 0);
+        review.room -= change->chosen;
         if (change->chosen)
             describe(&unsafe, change, json_add(reply->changes, NULL, json_object()));
         else
@@ -178,8 +184,7 @@ int review_list(const struct shares *shares, const struct review_request *reques
         return 0;
     reply->omitted = json_array();
     reply->directory = find_patch_directory(changes.project->spec.source);
-    return changes_patch(&changes, patch, request->patch_limit ? request->patch_limit : GIB,
-                         reply->omitted, err);
+    return changes_patch(&changes, patch, patch_limit, reply->omitted, err);
 }
 
 static cJSON *add_refusal(cJSON *refused, const char *path, const char *reason)
@@ -248,6 +253,22 @@ static void refuse_unknown(struct review *review, const struct changes *changes)
     }
 }
 
+static void apply_repository(struct review *review, const struct changes *changes, const char *name,
+                             bool allow_unsafe)
+{
+    struct apply_reply *reply = review->outcome;
+    struct err why = {.cause = "a repository's commits and index stay in the sandbox",
+                      .hint = "Bring commits home with `apply --branch`."};
+    if (allow_unsafe && git_review_deliver(changes, name, &reply->applied, &why) == 0)
+        return;
+    AUTO_FREE char *reason = string_format("%s. %s", why.cause, why.hint);
+    cJSON *item = add_refusal(reply->refused, name, reason);
+    if (allow_unsafe || review->names_records)
+        reply->complete = false;
+    else
+        json_add_bool(item, "routine", true);
+}
+
 int review_apply(const struct shares *shares, const struct review_request *request,
                  struct apply_reply *reply, struct err *err)
 {
@@ -262,10 +283,9 @@ int review_apply(const struct shares *shares, const struct review_request *reque
     reply->refused = json_array();
     reply->complete = true;
     refuse_unknown(&review, &changes);
+    reply->ignored = review.ignored;
     STRV_FOREACH (repository, &review.repositories)
-        json_add_bool(add_refusal(reply->refused, repository,
-                                  "a repository's commits and index stay in the sandbox"),
-                      "routine", true);
+        apply_repository(&review, &changes, repository, request->unsafe);
     if (changes_apply(&changes, request->unsafe, report, &review, err) < 0)
         return -1;
 

@@ -33,8 +33,6 @@ static void add_project(struct shares *shares, const struct mount_settings *moun
     if (mounts->project_git)
         add(shares, SHARE_REPOSITORY,
             &(struct mount_spec){mounts->project_git, (char[]){SHARE_GIT}, mode});
-    if (mode != MODE_RO && mode != MODE_RW)
-        return;
     AUTO_FREE char *rules = record_path(shares->record->id, "mounts/git-rules/mask");
     add(shares, SHARE_RULES, &(struct mount_spec){rules, (char[]){SHARE_GIT_RULES}, MODE_RO});
 }

@@ -1,199 +1,246 @@
-/* Making git work inside: on a project whose repository lies elsewhere, and on one with hidden
- * files. Only git's files are read; the host's git never runs. */
+/* Making git work inside as it does outside, though its files name the host's paths. */
 #include "cowfold/project/share.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <stdlib.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
-#include "cowfold/base/fd.h"
-#include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
+#include "cowfold/base/spawn.h"
 #include "cowfold/base/text.h"
-#include "cowfold/git/git_files.h"
-#include "cowfold/git/git_index.h"
-#include "cowfold/git/utility.h"
-#include "cowfold/layer/tree_diff.h"
-#include "survey.h"
+#include "git_follow.h"
+#include "git_settings.h"
+#include "git_view.h"
 
-/* One working tree of the project. */
-struct checkout {
-    struct survey *project;
-    const char *link;      /* its .git, in the project */
-    struct survey *holder; /* the share with its git directory */
-    const char *git_dir;   /* in that share */
-};
-
-/* Leaves *mode at 0 if there is nothing. */
-static int find_mode(int root, const char *path, mode_t *mode, struct err *err)
+static struct survey *survey_of(struct survey *surveys, const struct share *share)
 {
-    struct stat status = {0};
-    if (path_status(root, path, &status) < 0 && !path_is_absent(errno))
-        return err_errno(err, NULL, "cannot examine '%s'", path);
-    *mode = status.st_mode;
-    return 0;
+    return share ? &surveys[share - surveys->shares->items] : NULL;
+}
+
+static char *inside_path(const struct share *share, const char *host_path)
+{
+    return path_join(share->spec.target, path_within(host_path, share->spec.source));
 }
 
 static int replace_line(struct survey *survey, const char *path, const char *prefix,
-                        const char *top, const char *rest, struct err *err)
+                        const char *line, struct err *err)
 {
     AUTO_BUF struct buf text = {0};
-    AUTO_FREE char *whole = path_join(top, rest);
-    buf_format(&text, "%s%s\n", prefix, whole);
+    buf_format(&text, "%s%s\n", prefix, line);
     return share_mask_replace(survey, path, &text, err);
 }
 
-/* Without the setting, git takes the directory of the .git file. */
-static int drop_worktree_setting(const struct checkout *checkout, struct err *err)
+static void guard_checkout(struct share *share, const char *git_dir)
 {
-    AUTO_FREE char *path = path_join(checkout->git_dir, "config");
-    AUTO_BUF struct buf text = {0};
-    AUTO_BUF struct buf kept = {0};
-    AUTO_STRV struct strv lines = {0};
-    if (git_file_read(checkout->holder->lower, path, &text, err) < 0)
+    if (share->spec.mode != MODE_RW)
+        return;
+    strv_add_owned(&share->found.guarded, path_join(git_dir, "HEAD"));
+    strv_add_owned(&share->found.guarded, path_join(git_dir, "index"));
+    path_sort(&share->found.guarded, true);
+}
+
+/* Git prunes the record of a worktree that it cannot see, and one of two that name the same. So the
+ * record of a worktree that stays on the host names itself, which is no directory to remove. */
+static int adapt_record(struct survey *survey, const char *git_dir, struct err *err)
+{
+    struct share *share = survey->share;
+    AUTO_FREE char *whole = path_join(share->spec.source, git_dir);
+    AUTO_FREE char *record = path_join(git_dir, "gitdir");
+    AUTO_FREE char *back = NULL;
+    if (git_file_follow(whole, "gitdir", "", &back, err) < 0)
         return -1;
-    if (text.length == 0)
+    if (!back || path_status(survey->lower, record, &(struct stat){0}) < 0)
         return 0;
-    strv_split(&lines, buf_text(&text), "\n");
-    STRV_FOREACH (line, &lines) {
-        AUTO_FREE char *value = git_config_value(line, "worktree");
-        if (!value)
-            buf_format(&kept, "%s\n", line);
-    }
-    return share_mask_replace(checkout->holder, path, &kept, err);
+    const struct share *holder = git_view_holder(survey->shares, back);
+    bool shown = holder && holder->role != SHARE_REPOSITORY;
+    AUTO_FREE char *named =
+        shown ? inside_path(holder, back) : path_join(share->spec.target, record);
+    if (!shown)
+        guard_checkout(share, git_dir);
+    return replace_line(survey, record, "", named, err);
 }
 
-static int relink(const struct checkout *checkout, struct err *err)
+static int adapt_alternates(struct survey *survey, const char *repository, struct err *err)
 {
-    AUTO_FREE char *back = path_join(checkout->git_dir, "gitdir");
-    mode_t mode = 0;
-    if (replace_line(checkout->project, checkout->link, "gitdir: ", SHARE_GIT, checkout->git_dir,
-                     err) < 0 ||
-        find_mode(checkout->holder->lower, back, &mode, err) < 0)
+    AUTO_FREE char *path = path_join(repository, "objects/info/alternates");
+    AUTO_FREE char *top = path_join(survey->share->spec.source, repository);
+    AUTO_FREE char *objects = path_join(top, "objects");
+    AUTO_STRV struct strv alternates = {0};
+    AUTO_BUF struct buf text = {0};
+    if (git_list_alternates(objects, &alternates, err) < 0)
         return -1;
-    if (S_ISREG(mode))
-        return replace_line(checkout->holder, back, "", WORKSPACE, checkout->link, err);
-    return drop_worktree_setting(checkout, err);
+    STRV_FOREACH (alternate, &alternates) {
+        const struct share *holder = git_view_holder(survey->shares, alternate);
+        AUTO_FREE char *inside = holder ? inside_path(holder, alternate) : string_copy(alternate);
+        buf_format(&text, "%s\n", inside);
+    }
+    return text.length > 0 ? share_mask_replace(survey, path, &text, err) : 0;
 }
 
-/* The index of a bind is the host's own. So a hidden directory shows its tracked files, empty. */
-static int show_tracked(struct survey *project, const char *top, const struct strv *names,
-                        struct err *err)
+static int adapt_repository(struct survey *surveys, struct survey *survey, const char *repository,
+                            struct err *err)
 {
-    STRV_FOREACH (name, names) {
-        AUTO_FREE char *path = path_join(top, name);
-        AUTO_FREE char *tidy = path_tidy(path);
-        if (text_equal(tidy, path) && share_mask_hide(project, path, err) < 0)
+    AUTO_STRV struct strv git_dirs = {0};
+    if (git_list_directories(survey->lower, repository, &git_dirs, err) < 0)
+        return -1;
+    STRV_FOREACH (git_dir, &git_dirs) {
+        AUTO_FREE char *whole = path_join(survey->share->spec.source, git_dir);
+        AUTO_FREE char *config = path_join(whole, "config");
+        AUTO_FREE char *own_config = path_join(whole, "config.worktree");
+        bool moved = survey->share->role == SHARE_REPOSITORY;
+        if (adapt_record(survey, git_dir, err) < 0 || adapt_alternates(survey, git_dir, err) < 0 ||
+            git_settings_clean(surveys, config, moved, err) < 0 ||
+            git_settings_clean(surveys, own_config, moved, err) < 0)
             return -1;
     }
     return 0;
 }
 
-/* A hidden file that git tracks would otherwise look deleted, and `git add .` would stage that. */
-static int excuse_hidden(const struct checkout *checkout, struct err *err)
+/* Returns 1 if the .git at `link` leads to a repository that is shown. */
+static int find_checkout(const struct survey *survey, const char *link,
+                         struct git_checkout *checkout, struct err *err)
 {
-    AUTO_FREE char *top = path_parent(checkout->link);
-    AUTO_FREE char *path = path_join(checkout->git_dir, "index");
-    AUTO_STRV struct strv hidden = {0};
-    AUTO_STRV struct strv tracked = {0};
-    AUTO_BUF struct buf index = {0};
-    STRV_FOREACH (each, &checkout->project->share->found.hidden)
-        if (path_within(each, top))
-            strv_add(&hidden, path_within(each, top));
-    if (hidden.count > 0 && git_file_read(checkout->holder->lower, path, &index, err) < 0)
-        return -1;
-    if (index.length == 0 || !git_index_assume_unchanged(&index, &hidden, &tracked))
-        return 0;
-    if (!share_is_layered(checkout->project->share))
-        return show_tracked(checkout->project, top, &tracked, err);
-    buf_truncate(&index, index.length - SHA1_HEX_LENGTH / 2);
-    AUTO_FREE char *digest = utility_sha1(&index, err);
-    if (!digest)
-        return -1;
-    for (const char *at = digest; *at; at += 2)
-        buf_add_char(&index, (char)strtol((char[]){at[0], at[1], '\0'}, NULL, 16));
-    return share_mask_replace(checkout->holder, path, &index, err);
-}
-
-static int adapt_checkout(struct survey *project, struct survey *repository, const char *link,
-                          struct err *err)
-{
-    mode_t mode = 0;
-    if (find_mode(project->lower, link, &mode, err) < 0)
-        return -1;
-    if (!mode)
-        return 0;
-    AUTO_FREE char *host_link = path_join(project->share->spec.source, link);
+    AUTO_FREE char *host_link = path_join(survey->share->spec.source, link);
     AUTO_FREE char *top = path_parent(host_link);
-    AUTO_FREE char *git_dir = S_ISDIR(mode) ? string_copy(host_link) : NULL;
-    if (!git_dir && git_file_follow(top, ".git", "gitdir: ", &git_dir, err) < 0)
+    if (path_status(survey->lower, link, &(struct stat){0}) < 0)
+        return path_is_absent(errno) ? 0 : err_errno(err, NULL, "cannot examine '%s'", link);
+    return git_view_find(survey->shares, top, checkout, err);
+}
+
+/* A relative .git file works as it is, within one share. */
+static int relink(struct survey *survey, const char *link, const struct git_checkout *checkout,
+                  struct err *err)
+{
+    const struct share *holder = git_view_holder(survey->shares, checkout->git_dir);
+    AUTO_FREE char *host_link = path_join(survey->share->spec.source, link);
+    AUTO_FREE char *inside = inside_path(holder, checkout->git_dir);
+    AUTO_BUF struct buf text = {0};
+    if (git_file_read(survey->lower, link, &text, err) < 0)
         return -1;
-    if (!git_dir)
+    if (text_equal(host_link, checkout->git_dir) ||
+        (holder == survey->share && text_after(buf_text(&text), "gitdir: .")))
         return 0;
-    struct checkout checkout = {project, link, project,
-                                path_within(git_dir, project->share->spec.source)};
-    if (!checkout.git_dir && repository) {
-        checkout.holder = repository;
-        checkout.git_dir = path_within(git_dir, repository->share->spec.source);
+    return replace_line(survey, link, "gitdir: ", inside, err);
+}
+
+/* Adds the host's path of each repository that a share's working trees use. */
+static int adapt_links(struct survey *survey, struct strv *repositories, struct err *err)
+{
+    STRV_FOREACH (link, &survey->repositories) {
+        AUTO_CHECKOUT struct git_checkout checkout = {0};
+        int found = find_checkout(survey, link, &checkout, err);
+        if (found < 0 || (found && relink(survey, link, &checkout, err) < 0))
+            return -1;
+        if (found)
+            strv_add(repositories, checkout.common);
+        /* The repository's own HEAD and index are those of its main worktree. */
+        struct share *holder = git_view_holder(survey->shares, checkout.common);
+        if (found && holder->role == SHARE_REPOSITORY && text_equal(link, ".git") &&
+            !text_equal(checkout.git_dir, checkout.common))
+            guard_checkout(holder, "");
     }
-    if (!checkout.git_dir)
+    return 0;
+}
+
+static int adapt_share(struct survey *surveys, struct survey *survey,
+                       const struct strv *repositories, struct err *err)
+{
+    const struct share *share = survey->share;
+    AUTO_STRV struct strv followed = {0};
+    STRV_FOREACH (repository, repositories) {
+        const char *path = path_within(repository, share->spec.source);
+        if (path && adapt_repository(surveys, survey, path, err) < 0)
+            return -1;
+        if (path && (share->role == SHARE_REPOSITORY || text_equal(path_name(path), ".git")))
+            strv_add(&followed, path);
+    }
+    if (!share_is_layered(share) || share->role == SHARE_VOLUME)
         return 0;
-    if (checkout.holder != project && relink(&checkout, err) < 0)
-        return -1;
-    return excuse_hidden(&checkout, err);
+    return git_follow(survey, &followed, err);
 }
 
-/* A pattern that matches `path`, and needs no quoting in either file. */
-static void add_pattern(struct buf *out, const char *path)
+/* A hidden file that git tracks would otherwise look deleted, and `git add .` would stage that. The
+ * index of a bind is the host's own, so there a hidden directory shows its tracked files, empty. */
+static int excuse_hidden(struct survey *project, const char *link, struct err *err)
 {
-    buf_add_char(out, '/');
-    for (; *path; path++) {
-        if (strchr("*?[\\", *path))
-            buf_add_char(out, '\\');
-        buf_add(out, strchr(" \t\r\n", *path) ? "?" : path, 1);
+    AUTO_CHECKOUT struct git_checkout checkout = {0};
+    AUTO_STRV struct strv names = {0};
+    AUTO_FREE char *top = path_parent(link);
+    bool layered = share_is_layered(project->share);
+    STRV_FOREACH (path, &project->tracked) {
+        if (!layered && share_mask_hide(project, path, err) < 0)
+            return -1;
+        if (layered && path_within(path, top))
+            strv_add(&names, path_within(path, top));
     }
+    int found = names.count > 0 ? find_checkout(project, link, &checkout, err) : 0;
+    if (found <= 0)
+        return found;
+    const struct share *holder = git_view_holder(project->shares, checkout.common);
+    const char *source = holder->spec.source;
+    const struct git_repository repository = {project->shares, holder,
+                                              path_within(checkout.common, source)};
+    if (holder->role == SHARE_VOLUME)
+        return 0;
+    return git_follow_excuse(&repository, path_within(checkout.git_dir, source), &names, err);
 }
 
-/* In a bind, a hidden file is an empty one. Git is told to ignore it or, if it is tracked, to take
- * its content from the index: see share_put_environment. */
-static int write_rules(const struct survey *project, struct survey *rules, struct err *err)
+static int adapt_all(const struct shares *shares, struct survey *surveys, struct survey *project,
+                     struct err *err)
 {
-    AUTO_BUF struct buf exclude = {0};
-    AUTO_BUF struct buf attributes = {0};
-    STRV_FOREACH (path, &project->share->found.hidden) {
-        add_pattern(&exclude, path);
-        buf_add_char(&exclude, '\n');
-        add_pattern(&attributes, path);
-        buf_add_string(&attributes, " filter=cowfold-hidden\n");
-        add_pattern(&attributes, path);
-        buf_add_string(&attributes, "/** filter=cowfold-hidden\n");
-    }
-    if (share_mask_replace(rules, "exclude", &exclude, err) < 0)
-        return -1;
-    return share_mask_replace(rules, "attributes", &attributes, err);
-}
-
-static struct survey *survey_of(const struct shares *shares, struct survey *surveys,
-                                enum share_role role)
-{
-    const struct share *share = share_find(shares, role);
-    return share ? &surveys[share - shares->items] : NULL;
-}
-
-int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err)
-{
-    struct survey *project = survey_of(shares, surveys, SHARE_PROJECT);
-    struct survey *rules = survey_of(shares, surveys, SHARE_RULES);
-
+    AUTO_STRV struct strv repositories = {0};
+    for (size_t i = 0; i < shares->count; i++)
+        if (adapt_links(&surveys[i], &repositories, err) < 0)
+            return -1;
+    /* A submodule's is reached from the repository that holds it. */
+    path_sort(&repositories, true);
+    for (size_t i = 0; i < shares->count; i++)
+        if (share_is_host(&shares->items[i]) &&
+            adapt_share(surveys, &surveys[i], &repositories, err) < 0)
+            return -1;
     if (!project)
         return 0;
     STRV_FOREACH (link, &project->repositories)
-        if (adapt_checkout(project, survey_of(shares, surveys, SHARE_REPOSITORY), link, err) < 0)
+        if (excuse_hidden(project, link, err) < 0)
             return -1;
+    return 0;
+}
 
-    return rules ? write_rules(project, rules, err) : 0;
+/* Every start waits for this, so a child asks git for the user's settings meanwhile. If it fails,
+ * doing that again gives the reason. */
+int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err)
+{
+    struct survey *project = survey_of(surveys, share_find(shares, SHARE_PROJECT));
+    struct survey *rules = survey_of(surveys, share_find(shares, SHARE_RULES));
+    pid_t child = project ? fork() : -1;
+    if (child == 0)
+        _exit(prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
+              git_settings_write_rules(project, rules, err) < 0);
+    int result = adapt_all(shares, surveys, project, err);
+    bool written = !project || (child > 0 && spawn_wait(child) == 0);
+    return result < 0 || written ? result : git_settings_write_rules(project, rules, err);
+}
+
+uint64_t share_git_hash_index(const struct shares *shares, const struct share *share,
+                              const struct strv *layers, const char *path)
+{
+    bool elsewhere = share->role == SHARE_REPOSITORY;
+    if (!text_equal(path_name(path), "index") || strstr(path, "refs/") ||
+        !(elsewhere ? git_state_has(path) : git_state_covers(path)))
+        return 0;
+    const char *mark = text_after(path, ".git/") ? path : strstr(path, "/.git/");
+    AUTO_FREE char *top =
+        string_copy_n(path, elsewhere ? 0 : (size_t)(strchr(mark + 1, '/') - path));
+    AUTO_FREE char *git_dir = path_parent(path);
+    AUTO_BUF struct buf entries = {0};
+    if (git_state_read_index(&(struct git_repository){shares, share, top}, layers, git_dir,
+                             &entries, &(struct err){0}) < 0)
+        return 0;
+    uint64_t hash = TEXT_HASH_START;
+    for (size_t at = 0; at < entries.length; at += strlen(entries.data + at) + 1)
+        hash = text_hash(hash, entries.data + at);
+    return hash;
 }
 
 /* Files keep their sizes and times inside, but not their owners or inode numbers. Were git to
@@ -210,6 +257,7 @@ void share_put_environment(const struct shares *shares, struct strv *env)
     if (!project)
         return;
     strv_put(env, share_is_layered(project) ? GIT_SETTINGS : GIT_SETTINGS GIT_SETTINGS_FOR_BIND);
-    /* Or `git status` would write an index, which hides the host's later ones. */
+    strv_put(env, "GIT_CONFIG_SYSTEM=" SHARE_GIT_RULES "/config");
+    /* Or `git status` would write the index, which in a bind is the host's. */
     strv_put(env, "GIT_OPTIONAL_LOCKS=0");
 }

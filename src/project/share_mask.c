@@ -8,6 +8,8 @@
 #include "cowfold/base/path.h"
 #include "survey.h"
 
+#define NAMED_MAX 10
+
 /* The topmost layer gives a directory its times, so the mask's must be the host's. */
 static void copy_times(const struct survey *survey, const char *directory)
 {
@@ -72,4 +74,23 @@ int share_mask_replace(struct survey *survey, const char *path, const struct buf
     /* Git reads meaning into the time of its index. */
     copy_times(survey, path);
     return 0;
+}
+
+char *share_describe_hidden(const struct shares *shares)
+{
+    AUTO_STRV struct strv names = {0};
+    size_t count = 0;
+    for (const struct share *share = shares->items; share < shares->items + shares->count; share++)
+        STRV_FOREACH (path, &share->found.hidden)
+            if (share->role != SHARE_REPOSITORY && count++ < NAMED_MAX)
+                strv_add_owned(
+                    &names,
+                    path_join(share->role == SHARE_PROJECT ? "" : share->spec.target, path));
+    if (count == 0)
+        return NULL;
+    AUTO_FREE char *list = strv_join(&names, ", ");
+    AUTO_FREE char *more =
+        count > NAMED_MAX ? string_format(" and %zu more", count - NAMED_MAX) : NULL;
+    return string_format("hidden from the sandbox: %s%s (see --hide and --no-default-hide)", list,
+                         more ? more : "");
 }

@@ -119,6 +119,7 @@ static int prepare(struct survey *survey, struct err *err)
         return 0;
     if ((survey->source = share_open_source(share, err)) < 0 ||
         (survey->lower = share_open_source(share, err)) < 0 || share_scan(survey, err) < 0 ||
+        share_git_sort_hidden(survey, err) < 0 ||
         (share_is_layered(share) && prepare_layers(survey, err) < 0))
         return -1;
     const struct share_findings *found = &share->found;
@@ -151,6 +152,7 @@ int share_prepare_all(struct shares *shares, struct err *err)
         fd_close(&survey->lower);
         fd_close(&survey->mask);
         strv_done(&survey->repositories);
+        strv_done(&survey->tracked);
         buf_done(&survey->host_index.items);
     }
     return result;

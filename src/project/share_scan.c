@@ -408,6 +408,10 @@ static int scan_path(struct scan *scan, const char *path)
     int shown = status.st_mode && *path
                     ? judge(scan, path_name(path), (unsigned char)IFTODT(status.st_mode))
                     : 1;
+    if (shown > 0 && S_ISREG(status.st_mode) && share_git_holds_secret(scan->survey, path)) {
+        strv_add(&scan->share->found.hidden, path);
+        return 0;
+    }
     if (shown > 0 && *path)
         strv_add(&scan->share->touched, path);
     /* The paths are in order, so only the latest tree can have covered this one. */

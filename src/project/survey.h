@@ -12,6 +12,7 @@ struct survey {
     int lower; /* the tree that the sandbox sees: the source, or its pinned copy */
     int mask;
     struct strv repositories; /* each .git, be it a directory or a file */
+    struct strv tracked;      /* the hidden files that git tracks */
     struct host_index host_index;
     bool top_changed; /* since the time given to share_scan_touched */
 };
@@ -28,6 +29,13 @@ int share_scan_touched(struct survey *survey, int64_t since, struct strv *secret
 int share_mask_hide(struct survey *survey, const char *path, struct err *err);
 int share_mask_replace(struct survey *survey, const char *path, const struct buf *content,
                        struct err *err);
+
+/* After the scan: takes from the hidden files those that git would show anyway. */
+int share_git_sort_hidden(struct survey *survey, struct err *err);
+
+/* Between two mounts, when it can have no stand-in: whether a file that the host has just written
+ * is git's configuration, and holds a credential. */
+bool share_git_holds_secret(const struct survey *survey, const char *path);
 
 /* Makes git work on what the sandbox sees. `surveys` has one entry for each share. */
 int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err);

@@ -11,7 +11,7 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "cowfold/git/git_files.h"
+#include "cowfold/git/git_config.h"
 
 #define GIT "it is part of a git repository, whose hooks and settings git runs"
 #define HOOK "git hooks run it"
@@ -48,11 +48,6 @@ static const struct {
     {".nvim.lua", EDITOR},
     {".envrc", "direnv runs it"},
 };
-
-static const char *const repository_records[] = {
-    "objects", "refs",        "reftable", "logs",         "index",    "packed-refs",
-    "*HEAD",   "*MSG",        "MERGE_*",  "AUTO_MERGE",   "rr-cache", "gc.*",
-    "shallow", "description", "branches", "sharedindex.*"};
 
 static const char *reason_of_name(const char *path)
 {
@@ -108,25 +103,23 @@ static int add_with_entries(const struct search *search, const char *path, bool 
     return 0;
 }
 
-static char *configured_path(const char *line, const char *key)
+/* Takes every value, and not only the one that counts today. A file that is included need not exist
+ * yet, nor its condition hold. */
+static int add_configured(const struct search *search, const struct git_checkout *checkout)
 {
-    AUTO_FREE char *value = git_config_value(line, key);
-    const char *home = getenv("HOME");
-    return value && home && text_after(value, "~/") ? path_join(home, value + 2) : TAKE(value);
-}
-
-/* Takes any line that could be meant, whatever its section: a needless refusal does little harm. */
-static int add_configured(const struct search *search, const char *git_dir)
-{
-    AUTO_STRV struct strv lines = {0};
-    if (git_file_lines(git_dir, "config", &lines, search->err) < 0)
+    AUTO(git_config_done) struct git_config config = {0};
+    if (checkout->git_dir && git_config_in_force(checkout, &config, search->err) < 0)
         return -1;
-    STRV_FOREACH (line, &lines) {
-        AUTO_FREE char *hooks = configured_path(line, "hooksPath");
-        AUTO_FREE char *path = configured_path(line, "path");
-        AUTO_FREE char *included = !path || path[0] == '/' ? TAKE(path) : path_join(git_dir, path);
+    for (size_t i = 0; i < config.settings.count; i++) {
+        const char *setting = config.settings.items[i];
+        const char *value = git_config_value(setting, "core.hookspath");
+        AUTO_FREE char *hooks = value && *value ? git_config_path(value, search->top) : NULL;
+        AUTO_FREE char *included = git_config_included(setting, config.origins.items[i]);
         if ((hooks && add_with_entries(search, hooks, true) < 0) ||
-            (included && add_destination(search, included, true) < 0))
+            (included && add_destination(search, included, true) < 0) ||
+            ((i == 0 || !text_equal(config.origins.items[i], config.origins.items[i - 1])) &&
+             !text_ends_with(config.origins.items[i], "/.git/config") &&
+             add_destination(search, config.origins.items[i], true) < 0))
             return -1;
     }
     return 0;
@@ -136,13 +129,14 @@ int unsafe_path_find_indirect(const struct shares *shares, const struct share *s
                               struct strv *paths, struct err *err)
 {
     const struct search search = {share->spec.source, paths, err};
-    const struct share *repository =
-        share->role == SHARE_PROJECT ? share_find(shares, SHARE_REPOSITORY) : NULL;
-    AUTO_FREE char *git_dir =
-        repository ? string_copy(repository->spec.source) : path_join(search.top, ".git");
-    AUTO_FREE char *hooks = path_join(git_dir, "hooks");
+    AUTO_CHECKOUT struct git_checkout checkout = {0};
     AUTO_STRV struct strv entries = {0};
-    if (add_configured(&search, git_dir) < 0 || add_with_entries(&search, hooks, false) < 0 ||
+    const char *project = shares->record->settings.mounts.project;
+    if (git_checkout_find(share->role == SHARE_REPOSITORY ? project : search.top, &checkout, err) <
+        0)
+        return -1;
+    AUTO_FREE char *hooks = path_join(checkout.common ? checkout.common : ".git", "hooks");
+    if (add_configured(&search, &checkout) < 0 || add_with_entries(&search, hooks, false) < 0 ||
         list_if_present(search.top, &entries, err) < 0)
         return -1;
     STRV_FOREACH (entry, &entries)
@@ -244,21 +238,4 @@ const char *unsafe_path_reason(const struct unsafe_paths *unsafe, const struct c
     if (completes_repository(unsafe, change))
         return "it can make its directory a git repository, whose settings git runs";
     return link ? reason_of_link(unsafe, change->path, link) : NULL;
-}
-
-size_t unsafe_path_repository_length(const char *path)
-{
-    const char *at = path;
-    while (*at && !path_within(at, ".git"))
-        at += strcspn(at, "/") + (strchr(at, '/') != NULL);
-    if (!*at)
-        return 0;
-    const char *rest = path_within(at, ".git");
-    AUTO_FREE char *first = string_copy_n(rest, strcspn(rest, "/"));
-    bool routine = false;
-    for (size_t i = 0; i < COUNT(repository_records); i++)
-        routine |= fnmatch(repository_records[i], first, 0) == 0;
-    routine |= text_equal(rest, "info/exclude") || text_equal(rest, "info/refs") ||
-               fnmatch("hooks/*.sample", rest, FNM_PATHNAME) == 0;
-    return routine ? (size_t)(at - path) + strlen(".git") : 0;
 }

@@ -21,7 +21,3 @@ void unsafe_paths_done(struct unsafe_paths *unsafe);
 /* The reason, or NULL. `link` is the text of the change's link, if it is one. */
 const char *unsafe_path_reason(const struct unsafe_paths *unsafe, const struct change *change,
                                const char *link);
-
-/* If `path` is among the records that git keeps in a .git in ordinary use, the length of the
- * path of that .git; otherwise 0. */
-size_t unsafe_path_repository_length(const char *path);

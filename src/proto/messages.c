@@ -88,6 +88,7 @@ const struct arg description_fields[] = {
     {ARG("connections", ARG_JSON, struct description, connections)},
     {ARG("idleMs", ARG_INTEGER, struct description, idle), .flags = ARG_ALWAYS},
     {ARG("usage", ARG_STRUCT, struct description, usage), .members = usage_fields},
+    {ARG("warnings", ARG_LIST, struct description, warnings)},
     {0},
 };
 
@@ -103,6 +104,7 @@ const struct arg review_request_fields[] = {
     {ARG("unsafe", ARG_BOOL, struct review_request, unsafe)},
     {ARG("limit", ARG_INTEGER, struct review_request, limit)},
     {ARG("patchLimit", ARG_INTEGER, struct review_request, patch_limit)},
+    {ARG("skipIgnored", ARG_BOOL, struct review_request, skip_ignored)},
     {0},
 };
 
@@ -112,6 +114,7 @@ const struct arg changes_reply_fields[] = {
     {ARG("repositories", ARG_LIST, struct changes_reply, repositories)},
     {ARG("omitted", ARG_JSON, struct changes_reply, omitted)},
     {ARG("directory", ARG_STRING, struct changes_reply, directory)},
+    {ARG("ignored", ARG_INTEGER, struct changes_reply, ignored)},
     {0},
 };
 
@@ -120,6 +123,19 @@ const struct arg apply_reply_fields[] = {
     {ARG("refused", ARG_JSON, struct apply_reply, refused)},
     {ARG("truncated", ARG_INTEGER, struct apply_reply, truncated), .flags = ARG_ALWAYS},
     {ARG("complete", ARG_BOOL, struct apply_reply, complete), .flags = ARG_ALWAYS},
+    {ARG("ignored", ARG_INTEGER, struct apply_reply, ignored)},
+    {0},
+};
+
+const struct arg branch_reply_fields[] = {
+    {ARG("branch", ARG_STRING, struct branch_reply, branch)},
+    {ARG("commit", ARG_STRING, struct branch_reply, commit)},
+    {ARG("previous", ARG_STRING, struct branch_reply, previous)},
+    {ARG("commits", ARG_INTEGER, struct branch_reply, commits), .flags = ARG_ALWAYS},
+    {ARG("unsafe", ARG_JSON, struct branch_reply, unsafe)},
+    {ARG("uncommitted", ARG_LIST, struct branch_reply, uncommitted), .flags = ARG_ALWAYS},
+    {ARG("left", ARG_LIST, struct branch_reply, left), .flags = ARG_ALWAYS},
+    {ARG("truncated", ARG_INTEGER, struct branch_reply, truncated)},
     {0},
 };
 

@@ -18,11 +18,16 @@ const struct arg mount_settings_args[] = {
     {ARG("project-mode", ARG_STRING, struct mount_settings, project_mode), .choices = mode_names,
      .help = "Keep changes in the sandbox, over the live tree (the default) or over a copy of it; "
              "or bind the tree itself."},
+    {ARG("git-dir", ARG_LIST, struct mount_settings, git_dirs), .value = "DIR", .flags = ARG_ADDS,
+     .help = "Let the project's .git, or its alternates, lead to this directory of the host."},
     {ARG("hide", ARG_LIST, struct mount_settings, hide), .value = "GLOB", .flags = ARG_ADDS,
      .help = "Hide matching files of the project and of -v mounts. With no slash it matches a "
              "name at any depth."},
     {ARG("no-default-hide", ARG_BOOL, struct mount_settings, no_default_hide),
      .help = "Show .env files, .netrc and .git-credentials."},
+    {ARG("skip-ignored", ARG_BOOL, struct mount_settings, skip_ignored),
+     .help = "When changes are listed or applied, leave out what git ignores, unless a path names "
+             "it."},
     {ARG("volume", ARG_LIST, struct mount_settings, volumes), .letter = 'v',
      .value = "HOST:DEST[:ro|rw|overlay]", .flags = ARG_ADDS,
      .help = "Show a directory or file of the host. As in Docker, it is writable unless it says "

@@ -1,11 +1,13 @@
 #include "cowfold/store/kept.h"
 
 #include <errno.h>
+#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/store/reserve.h"
 #include "cowfold/store/snapshot.h"
@@ -15,12 +17,50 @@ int64_t kept_until(const struct record *record)
     return record->kept + KEPT_DAYS * INT64_C(86400000);
 }
 
-static bool has_written_in(const struct store *store, const char *state, const char *key)
+/* An upper layer starts with a copy of git's state, of which `twins` have the likeness. */
+static bool is_given(int store, const struct strv *twins, const char *path, const struct stat *own)
+{
+    STRV_FOREACH (twin, twins) {
+        struct stat given;
+        AUTO_FREE char *whole = path_join(twin, path);
+        if (path_status(store, whole, &given) == 0 && given.st_mode == own->st_mode &&
+            (!S_ISREG(own->st_mode) ||
+             (given.st_size == own->st_size &&
+              memcmp(&given.st_mtim, &own->st_mtim, sizeof given.st_mtim) == 0)))
+            return true;
+    }
+    return false;
+}
+
+static bool has_written_beneath(int store, const char *upper, const char *path,
+                                const struct strv *twins)
 {
     struct err why;
     AUTO_STRV struct strv names = {0};
+    AUTO_FREE char *directory = path_join(upper, path);
+    if (file_list(store, directory, &names, &why) < 0)
+        return why.number != ENOENT;
+    STRV_FOREACH (name, &names) {
+        struct stat own;
+        AUTO_FREE char *child = path_join(path, name);
+        AUTO_FREE char *whole = path_join(upper, child);
+        if (path_status(store, whole, &own) < 0 || !is_given(store, twins, child, &own) ||
+            (S_ISDIR(own.st_mode) && has_written_beneath(store, upper, child, twins)))
+            return true;
+    }
+    return false;
+}
+
+static bool has_written_in(const struct store *store, const char *state, const char *key)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_STRV struct strv twins = {0};
     AUTO_FREE char *upper = string_format("%s/mounts/%s/upper", state, key);
-    return file_list(store->fd, upper, &names, &why) < 0 ? why.number != ENOENT : names.count > 0;
+    AUTO_FREE char *repositories = string_format("%s/mounts/%s/git", state, key);
+    file_list(store->fd, repositories, &names, &(struct err){0});
+    STRV_FOREACH (name, &names)
+        strv_format(&twins, "%s/%s/twin", repositories, name);
+    return has_written_beneath(store->fd, upper, "", &twins);
 }
 
 bool kept_has_written(const struct store *store, const struct record *record, const char *key)

@@ -16,13 +16,16 @@ struct changes_args {
     char *path;
     struct strv paths;
     bool patch;
+    char *branch;
 };
 
 /* It borrows the paths, and never sets `unsafe`. */
-static struct review_request request_for(const struct changes_args *args)
+static struct review_request request_for(const struct tool_call *call,
+                                         const struct changes_args *args)
 {
     return (struct review_request){args->paths, args->paths, .limit = LIST_MAX,
-                                   .patch_limit = PATCH_MAX};
+                                   .patch_limit = PATCH_MAX,
+                                   .skip_ignored = call->session->settings->mounts.skip_ignored};
 }
 
 static int list_changes(struct tool_call *call, void *opaque, struct err *err)
@@ -33,7 +36,7 @@ static int list_changes(struct tool_call *call, void *opaque, struct err *err)
     AUTO_CLOSE int patch = args->patch ? memfd_create("patch", MFD_CLOEXEC) : -1;
     if (args->patch && patch < 0)
         return err_errno(err, NULL, "cannot make room for the patch");
-    const struct review_request request = request_for(args);
+    const struct review_request request = request_for(call, args);
     AUTO(changes_reply_done) struct changes_reply reply = {0};
     AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
     int result =
@@ -55,18 +58,38 @@ static int list_changes(struct tool_call *call, void *opaque, struct err *err)
     return 0;
 }
 
+static int apply_branch(struct tool_call *call, const struct changes_args *args, struct err *err)
+{
+    AUTO(branch_reply_done) struct branch_reply reply = {0};
+    if (args->paths.count > 0)
+        return err_set(err, ERR_ARGUMENT, "Pass only one of them.",
+                       "a branch takes whole commits, and no paths");
+    AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
+    if (!id || ask_branch(call->task, &call->session->runtime, id, &(struct by_name){args->branch},
+                          NULL, &reply, err) < 0)
+        return -1;
+    json_add(call->result, "applied", json_array());
+    json_add(call->result, "refused", json_array());
+    args_to_json(branch_reply_fields, &reply, call->result);
+    return 0;
+}
+
 static int apply_changes(struct tool_call *call, void *opaque, struct err *err)
 {
     const struct changes_args *args = opaque;
-    const struct review_request request = request_for(args);
+    if (args->branch)
+        return apply_branch(call, args, err);
+    const struct review_request request = request_for(call, args);
     AUTO(apply_reply_done) struct apply_reply reply = {0};
     AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
-    if (!id || ask_apply(call->task, &call->session->runtime, id, &request, NULL, &reply, err) < 0)
+    if (!id || ask_to_apply(call->task, &call->session->runtime, id, &request, &reply, err) < 0)
         return -1;
     json_add_strings(call->result, "applied", &reply.applied);
     json_add(call->result, "refused", TAKE(reply.refused));
     if (reply.truncated)
         json_add_integer(call->result, "truncated", reply.truncated);
+    if (reply.ignored)
+        json_add_integer(call->result, "ignored", reply.ignored);
     return 0;
 }
 
@@ -101,6 +124,8 @@ static const struct arg apply_args[] = {
     SANDBOX_ARG(struct changes_args),
     {ARG("paths", ARG_LIST, struct changes_args, paths),
      .help = "Files, directories or globs. Omit for all changes."},
+    {ARG("branch", ARG_STRING, struct changes_args, branch),
+     .help = "Instead of writing files, make your commits this branch of the user's repository."},
     {0},
 };
 
@@ -126,6 +151,7 @@ static const struct field refusal_fields[] = {
 static const struct field list_result[] = {
     {.name = "changes", .type = FIELD_OBJECTS, .members = change_fields},
     {.name = "truncated", .type = FIELD_INTEGER, .optional = true},
+    {.name = "ignored", .type = FIELD_INTEGER, .optional = true},
     {.name = "repositories", .type = FIELD_STRINGS, .optional = true},
     {.name = "omitted", .type = FIELD_OBJECTS, .optional = true, .members = refusal_fields},
     {.name = "directory", .type = FIELD_STRING, .optional = true},
@@ -136,6 +162,14 @@ static const struct field list_result[] = {
 static const struct field apply_result[] = {
     {.name = "applied", .type = FIELD_STRINGS},
     {.name = "refused", .type = FIELD_OBJECTS, .members = refusal_fields},
+    {.name = "ignored", .type = FIELD_INTEGER, .optional = true},
+    {.name = "branch", .type = FIELD_STRING, .optional = true},
+    {.name = "commit", .type = FIELD_STRING, .optional = true},
+    {.name = "previous", .type = FIELD_STRING, .optional = true},
+    {.name = "commits", .type = FIELD_INTEGER, .optional = true},
+    {.name = "unsafe", .type = FIELD_OBJECTS, .optional = true, .members = refusal_fields},
+    {.name = "uncommitted", .type = FIELD_STRINGS, .optional = true},
+    {.name = "left", .type = FIELD_STRINGS, .optional = true},
     {.name = "truncated", .type = FIELD_INTEGER, .optional = true},
     {0},
 };

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "cowfold/base/text.h"
+#include "cowfold/client/mount_policy.h"
 #include "host_edits.h"
 
 static char *refuse(const char *path, const char *why, struct err *err)
@@ -81,10 +82,16 @@ int files_read(const struct tool_call *call, const char *id, const char *path, i
     strv_format(&numbers, "%" PRId64, byte);
     strv_format(&numbers, "%" PRId64, lines);
     strv_format(&numbers, "%zu", most);
-    if (files_run(call, id, "read", path, &numbers, &capture, err) < 0)
-        return -1;
+    int result = files_run(call, id, "read", path, &numbers, &capture, err);
     if (capture.out.length >= sizeof *header)
         memcpy(header, capture.out.data, sizeof *header);
+    /* A hidden file is absent from an overlay, and empty in a bind. */
+    if ((result < 0 ? err->code == ERR_NOT_FOUND : header->size == 0) &&
+        mount_policy_hides(&call->session->settings->mounts, path))
+        return err_set(err, ERR_POLICY, "Do without it, or ask the user for what you need of it.",
+                       "'%.300s' is hidden from the sandbox, as a secret", path);
+    if (result < 0)
+        return -1;
     if (capture.out.length < sizeof *header || header->size < 0 || header->start < 0 ||
         header->start > INT64_MAX / 2)
         return err_set(err, ERR_SYSTEM, "Try again.", "the sandbox gave no answer for '%.300s'",

@@ -6,7 +6,7 @@
 #include "../../src/cli/config.h"
 #include "../../src/cli/flags.h"
 #include "cowfold/base/log.h"
-#include "cowfold/git/git_files.h"
+#include "cowfold/git/git_config.h"
 #include "cowfold/spec/hide.h"
 #include "cowfold/store/limits.h"
 #include "cowfold/tools/policy.h"
@@ -116,12 +116,18 @@ static void read_git_settings(struct input lines)
 {
     while (lines.length) {
         AUTO_FREE char *line = input_text(&lines, "\n");
-        AUTO_FREE char *value = git_config_value(line, "path");
-        AUTO_FREE char *commented = string_format("%s # \"", line);
-        AUTO_FREE char *again = git_config_value(commented, "path");
-        REQUIRE(!value || (strcasestr(line, "path") && strlen(value) < strlen(line)));
-        /* Unless a quote or an escape takes it in, a comment changes nothing. */
-        REQUIRE(strpbrk(line, "\"\\") || (value ? text_equal(value, again) : !again));
+        AUTO_BUF struct buf text = {0};
+        char *equals = strchr(line, '=');
+        if (equals)
+            *equals = '\n';
+        AUTO_FREE char *safe = git_config_without_secret(line);
+        REQUIRE(!safe || strlen(safe) <= strlen(line));
+        /* No value can add a line, and so a setting, of its own. */
+        git_config_print(&text, line);
+        size_t breaks = 0;
+        for (size_t i = 0; i < text.length; i++)
+            breaks += text.data[i] == '\n';
+        REQUIRE(breaks == (text.length ? 2 : 0));
     }
 }
 

@@ -1,12 +1,11 @@
 /* What is read back from a disk or from shared memory. The first line says which: a sandbox's
- * `record`, an `image`'s entry, a `ledger` of changes, a project's git `index`, or the gateway's
+ * `record`, an `image`'s entry, a `ledger` of changes, or the gateway's
  * `journal`. */
 #include <string.h>
 
 #include "../../src/project/baseline.h"
 #include "cowfold/base/path.h"
 #include "cowfold/client/sandbox.h"
-#include "cowfold/git/git_index.h"
 #include "cowfold/proto/net_journal.h"
 #include "cowfold/spec/reference.h"
 #include "cowfold/tools/policy.h"
@@ -79,24 +78,6 @@ static void read_baseline(const struct store *store, struct input *input)
     }
 }
 
-/* The edit sets one bit in each entry that it names, and these are all hidden ones. */
-static void read_index(const struct input *input)
-{
-    AUTO_BUF struct buf index = {0};
-    AUTO_STRV struct strv paths = {0};
-    AUTO_STRV struct strv names = {0};
-    size_t changed = 0;
-    STRV_ADD(&paths, ".env", "a/b");
-    buf_add(&index, input->data, input->length);
-    if (!git_index_assume_unchanged(&index, &paths, &names))
-        return;
-    for (size_t i = 0; i < index.length; i++)
-        if (index.data[i] != input->data[i])
-            REQUIRE(index.data[i] == (char)(input->data[i] | 0x80) && ++changed <= names.count);
-    STRV_FOREACH (name, &names)
-        REQUIRE(path_within(name, ".env") || path_within(name, "a/b"));
-}
-
 static void read_journal(const struct input *input)
 {
     static struct net_journal journal;
@@ -121,8 +102,6 @@ void fuzz_one(struct input *input)
         read_image(&store, input);
     else if (text_equal(kind, "ledger"))
         read_baseline(&store, input);
-    else if (text_equal(kind, "index"))
-        read_index(input);
     else if (text_equal(kind, "journal") && input->length <= 4 * sizeof(struct net_entry))
         read_journal(input);
     else

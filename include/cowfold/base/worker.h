@@ -10,7 +10,7 @@ struct worker {
     int (*run)(void *argument, struct err *err);
     cJSON *(*reply)(void *argument); /* if set, makes an object of what `run` has found */
     void *argument;
-    int keep[4]; /* the last is for a back end; it holds no other descriptor but stdio and the log's
+    int keep[5]; /* the last is for a back end; it holds no other descriptor but stdio and the log's
                   */
     int user_namespace; /* which it joins first */
     int client;         /* it is killed if this socket's peer goes away */

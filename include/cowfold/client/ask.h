@@ -26,6 +26,10 @@ int ask_untyped(struct task *task, struct runtime *runtime, const char *id,
     }
 KEEPER_REQUESTS(DEFINE_ASK)
 
+/* Whichever of the two requests to apply suits `request`. */
+int ask_to_apply(struct task *task, struct runtime *runtime, const char *id,
+                 const struct review_request *request, struct apply_reply *reply, struct err *err);
+
 /* Starts the sandbox if it is stopped, and fails if it is not responding. */
 int ask_to_wake(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 

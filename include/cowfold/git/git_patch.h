@@ -10,6 +10,6 @@ struct git_blob {
     struct buf content;
 };
 
-/* Appends nothing if the two are equal. */
+/* Appends nothing if the two are equal. `digits` is the length of the repository's hashes. */
 int git_patch_add(struct buf *out, const char *path, const struct git_blob *before,
-                  const struct git_blob *after, struct err *err);
+                  const struct git_blob *after, size_t digits, struct err *err);

@@ -4,6 +4,7 @@
 #include "cowfold/base/buf.h"
 
 #define SHA1_HEX_LENGTH 40
+#define SHA256_HEX_LENGTH 64
 
 /* Appends the hunks of a unified diff, without the two lines that name the files. */
 int utility_diff(const struct buf *before, const struct buf *after, struct buf *out,
@@ -16,5 +17,5 @@ int utility_diff_groups(const struct buf *before, const struct buf *after, const
 int utility_diff3(const struct buf *ours, const struct buf *base, const struct buf *theirs,
                   const char *our_label, const char *their_label, struct buf *out, struct err *err);
 
-/* The SHA-1 in hex, which git's formats need. */
-char *utility_sha1(const struct buf *data, struct err *err);
+/* In hex, the one of git's two hashes that has so many digits. */
+char *utility_hash(const struct buf *data, size_t digits, struct err *err);

@@ -27,7 +27,7 @@ enum share_role {
     SHARE_REPOSITORY, /* of a project that is a linked worktree or a submodule */
     SHARE_VOLUME,
     SHARE_CACHE,
-    SHARE_RULES, /* tells git to pass over the hidden files of a bound project */
+    SHARE_RULES, /* the user's settings and rules for git */
 };
 
 /* What a survey found, as paths relative to the share. */
@@ -89,6 +89,14 @@ int share_open_stored(int store, const char *path, struct err *err);
 /* In a worker: surveys every share and prepares its layers. Fills each share's `found`, and closes
  * the watch if it cannot cover every directory. */
 int share_prepare_all(struct shares *shares, struct err *err);
+
+/* In a worker: if `path` in a share is git's index, a hash of what it stages, which a refresh does
+ * not change. Otherwise, or if git cannot tell, 0. `layers` make the share, lowest first. */
+uint64_t share_git_hash_index(const struct shares *shares, const struct share *share,
+                              const struct strv *layers, const char *path);
+
+/* What to say once about the hidden files, or NULL if there are none. */
+char *share_describe_hidden(const struct shares *shares);
 
 /* Puts the variables that git needs in the project, if there is one. */
 void share_put_environment(const struct shares *shares, struct strv *env);

@@ -114,6 +114,7 @@ struct description {
     cJSON *connections; /* see net_journal_list */
     int64_t idle;       /* for how long; -1 if it is busy */
     struct usage usage;
+    struct strv warnings; /* for its creator */
 };
 MESSAGE(description)
 
@@ -131,6 +132,7 @@ struct review_request {
     bool unsafe;         /* carry home what the host would execute: for a person at the CLI alone */
     int64_t limit;       /* of each list in the reply; 0 for as much as a message holds */
     int64_t patch_limit; /* in bytes; 0 for 1 GiB */
+    bool skip_ignored;   /* see request_apply_unignored */
 };
 MESSAGE(review_request)
 
@@ -140,6 +142,7 @@ struct changes_reply {
     struct strv repositories; /* each .git whose own records changed; `changes` leaves those out */
     cJSON *omitted;           /* [{path, reason}]: what the patch does not carry */
     char *directory;          /* that `git apply` must be given for the patch, or NULL */
+    int64_t ignored;          /* how many changes `skip_ignored` left out */
 };
 MESSAGE(changes_reply)
 
@@ -156,8 +159,21 @@ struct apply_reply {
     cJSON *refused;
     int64_t truncated; /* how many entries those lists lack */
     bool complete;     /* every refusal was routine */
+    int64_t ignored;
 };
 MESSAGE(apply_reply)
+
+struct branch_reply {
+    char *branch;
+    char *commit;
+    char *previous;  /* where the branch was, if the host had it */
+    int64_t commits; /* that neither it, the host's HEAD nor a remote had */
+    cJSON *unsafe;   /* [{path, reason}], in those commits */
+    struct strv uncommitted;
+    struct strv left;  /* refs and repositories with commits that the host still lacks */
+    int64_t truncated; /* how many entries the last two lists lack */
+};
+MESSAGE(branch_reply)
 
 struct sync_reply {
     struct strv merged;

@@ -31,6 +31,9 @@ enum request_trait {
     /* If a descriptor comes, a patch is written to it. */                                         \
     ROW(changes,       "changes",       review_request, changes_reply,  1, PROMPTLY, REQUEST_WORK) \
     ROW(apply,         "apply",         review_request, apply_reply,    0, PROMPTLY, REQUEST_WORK) \
+    /* With `skip_ignored`, which an older keeper would pass over, and so apply too much. */       \
+    ROW(apply_unignored, "apply-unignored", review_request, apply_reply, 0, PROMPTLY, REQUEST_WORK)\
+    ROW(branch,        "branch",        by_name,        branch_reply,   0, PROMPTLY, REQUEST_WORK) \
     ROW(sync,          "sync",          nothing,        sync_reply,     0, PROMPTLY, REQUEST_WORK) \
     ROW(fs_diff,       "inventory",     fs_diff_request, fs_diff_reply, 1, PROMPTLY, REQUEST_WORK) \
     ROW(snapshot,      "snapshot",      by_name,        snapshot_reply, 0, PROMPTLY, REQUEST_WORK) \

@@ -6,8 +6,10 @@
 struct mount_settings {
     char *project;
     char *project_mode;
+    struct strv git_dirs;
     struct strv hide;
     bool no_default_hide;
+    bool skip_ignored;
     struct strv volumes;
     struct strv caches;
     /* Found by mount_policy_resolve. */

@@ -51,7 +51,7 @@ static int work(struct task *task, struct backend *backend, struct worker worker
                 struct err *err)
 {
     const struct native *native = native_of(backend);
-    worker.keep[3] = native->setup.store->fd;
+    worker.keep[4] = native->setup.store->fd;
     worker.user_namespace = geteuid() == 0 ? -1 : native->user_namespace;
     return worker_call(task, &worker, reply, err);
 }

@@ -207,5 +207,5 @@ def test_a_git_file_cannot_name_a_directory_to_be_mounted(cowfold):
         project = Project(cowfold, {".git": f"gitdir: {target}\n", "inner/gitdir": "../.git\n",
                                     "inner/commondir": f"{victim}/.git\n"}, name=f"p{index}")
         result = cowfold("run", "--project", project, "busybox", "cat", "/proc/self/mountinfo")
-        assert "/run/cowfold" not in result.stdout
+        assert "/run/cowfold/git " not in result.stdout
         assert ("git will not work" in result.stderr) == (target != "inner")
