@@ -130,7 +130,7 @@ def test_the_network_page(cowfold, internet):
 
 
 def test_the_workspace_page(cowfold):
-    session, cache = examples("cowfold-workspace.7", "sh")
+    session, cache, branch, ignored = examples("cowfold-workspace.7", "sh")
     project = Project(cowfold, {"src/a.c": "old\n", "docs/api/b.md": "old\n", "other": "old\n"})
     sandbox = cowfold.create("--project", project, image="host")
     cowfold.exec(sandbox, "sed -i s/old/new/ src/a.c docs/api/b.md other")
@@ -142,6 +142,13 @@ def test_the_workspace_page(cowfold):
 
     store_node_image(cowfold, "node:20", 'echo "$1" >>/root/.npm/log; cat /root/.npm/log')
     assert run_script(cowfold, cache * 2, project) == "ci\n" + "ci\nci\n"
+
+    project.write({".gitignore": "dist\nnode_modules\n"})
+    project.commit().sh("git config user.name Test; git config user.email test@example.com")
+    cowfold.create("--name", "work", "--project", project, image="host")
+    cowfold.exec("work", "echo fixed > other; mkdir dist node_modules")
+    run_script(cowfold, branch + ignored, project)
+    assert project.sh("git log -1 --format=%s; ls") == "Fix the login\ndist\ndocs\nother\nsrc\n"
 
 
 def test_learning_an_allow_list(cowfold, internet):
