@@ -1,9 +1,21 @@
 /* Stopping and removing a sandbox. */
 #include <errno.h>
+#include <sys/socket.h>
 
+#include "cowfold/base/fd.h"
+#include "cowfold/base/spawn.h"
 #include "cowfold/client/sandbox.h"
 #include "cowfold/store/collect.h"
 #include "keeper_process.h"
+
+#define EXIT_PATIENCE 500
+
+static int open_peer(int socket)
+{
+    struct ucred peer = {0};
+    getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    return peer.pid > 0 ? spawn_open(peer.pid) : -1;
+}
 
 /* Returns once the sandbox has no keeper, or its directory has gone. */
 static int end_keeper(struct task *task, struct runtime *runtime, const char *id, bool discard,
@@ -12,11 +24,17 @@ static int end_keeper(struct task *task, struct runtime *runtime, const char *id
     const struct store *store = &runtime->store;
     for (int64_t began = clock_now();;) {
         AUTO_CALL struct call call = CALL(&request_end, store, id);
-        bool hangs = ask_start(task, runtime, &call, &(struct end_request){.discard = discard},
-                               NULL, err) == 0 &&
-                     call_receive(task, &call, NULL, NULL, err) < 0 && err->number == ETIMEDOUT;
-        if (!record_is_running(store, id))
+        bool asked = ask_start(task, runtime, &call, &(struct end_request){.discard = discard},
+                               NULL, err) == 0;
+        AUTO_CLOSE int keeper = asked && !discard ? open_peer(call.socket) : -1;
+        bool hangs =
+            asked && call_receive(task, &call, NULL, NULL, err) < 0 && err->number == ETIMEDOUT;
+        if (!record_is_running(store, id)) {
+            /* With no files to delete it has only to exit, which frees its network. */
+            if (keeper >= 0)
+                task_wait(task, keeper, POLLIN, clock_deadline(EXIT_PATIENCE));
             return 0;
+        }
         if (!hangs && ask_pause(task, store, id, began, err) == 0)
             continue;
         if (err->number != ETIMEDOUT ||

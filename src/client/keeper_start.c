@@ -39,8 +39,8 @@ static void choose_environment(const struct record *record, struct strv *env)
     STRV_ADD(&names, "PATH");
     strv_add_array(&names, git_config_variables);
     if (!text_equal(record->settings.network.mode, "none"))
-        STRV_ADD(&names, "SSL_CERT_FILE", "SSL_CERT_DIR", "http_proxy", "https_proxy", "no_proxy",
-                 "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY");
+        STRV_ADD(&names, "SSL_CERT_FILE", "http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY",
+                 "HTTPS_PROXY", "NO_PROXY");
     net_secret_variables(&record->settings.network, &names);
     copy_variables(&names, env);
 }
