@@ -1,6 +1,7 @@
 #include "serve.h"
 
 #include <linux/netfilter_ipv4.h>
+#include <string.h>
 
 #include "connection.h"
 #include "cowfold/spec/gateway_address.h"
@@ -104,6 +105,24 @@ static bool inspect(struct connection *connection)
     return first == TLS_HANDSHAKE_RECORD ? serve_tls(connection) : serve_plain(connection);
 }
 
+/* The name behind a real address is a guess: the program may have been given that address. Where
+ * its request says so, the log must too, or the rules that are made from the log would deny it. */
+static void check_guessed_name(struct connection *connection)
+{
+    struct destination *destination = &connection->destination;
+    char address[ADDRESS_TEXT_SIZE];
+    char start[2048] = "";
+    if (destination->target.name || !*destination->name ||
+        task_wait(NULL, connection->client, POLLIN, clock_deadline(SERVER_FIRST_MS)) < 0 ||
+        recv(connection->client, start, sizeof start - 1, MSG_PEEK) < 1)
+        return;
+    AUTO_FREE char *header =
+        string_format("\nHost: %s", address_format(destination->addresses.items, address));
+    const char *found = strcasestr(start, header);
+    if (found && strchr(":\r\n", found[strlen(header)]))
+        *destination->name = '\0';
+}
+
 static bool serve_allowed(struct connection *connection)
 {
     const struct destination *destination = &connection->destination;
@@ -114,6 +133,7 @@ static bool serve_allowed(struct connection *connection)
     if (destination->reach != NET_REACH_ALL || is_guarded(connection, true) ||
         is_guarded(connection, false) || (destination->proxy && port == NET_HTTP_PORT))
         return inspect(connection);
+    check_guessed_name(connection);
     return pass_through(connection);
 }
 
