@@ -5,6 +5,7 @@
 #include "command.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
+#include "cowfold/store/collect.h"
 #include "cowfold/store/kept.h"
 #include "cowfold/store/limits.h"
 #include "job_report.h"
@@ -22,9 +23,12 @@ static int plan_sandbox(struct invocation *invocation, struct runtime *runtime, 
                                                   .listener = &(struct progress_bar){0}},
                                         .persistent = persistent,
                                         .keeps_work = keeps_work};
-    return cli_open_runtime(invocation, runtime, err) < 0
-               ? -1
-               : sandbox_plan(NULL, runtime, &order, sandbox, err);
+    if (runtime_open(runtime, &invocation->settings, err) < 0)
+        return -1;
+    /* A sandbox that has crashed may still have the name. */
+    if (invocation->settings.life.name)
+        collect_all(NULL, &runtime->store);
+    return sandbox_plan(NULL, runtime, &order, sandbox, err);
 }
 
 static int start_sandbox(const struct invocation *invocation, struct runtime *runtime,
@@ -34,7 +38,11 @@ static int start_sandbox(const struct invocation *invocation, struct runtime *ru
     cli_warn(&invocation->warnings);
     cli_warn(&sandbox->warnings);
     strv_done(&sandbox->warnings);
-    if (sandbox_create(NULL, runtime, sandbox, early, err) < 0)
+    int created = sandbox_create(NULL, runtime, sandbox, early, err);
+    /* Otherwise that can be done while the sandbox starts. */
+    if (!invocation->settings.life.name)
+        collect_all(NULL, &runtime->store);
+    if (created < 0)
         return -1;
     cli_warn(&sandbox->warnings);
     strv_done(&sandbox->warnings);
