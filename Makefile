@@ -114,7 +114,7 @@ $(BUILD)/cowfold: $(BUILD)/obj/src/main.o $(BUILD)/libcowfold.a
 
 $(BUILD)/cowfold-init: $(INIT) $(BUILD)/obj/filter_generated.o
 	@echo link $@
-	@$(LINK) -static-pie -s -o $@ $(if $(MUSL),$(call with_musl,$^),$^)
+	@$(LINK) -static-pie -Wl,--no-dynamic-linker -s -o $@ $(if $(MUSL),$(call with_musl,$^),$^)
 
 $(BUILD)/cowfold-image: $(IMAGE) $(BUILD)/libcowfold.a
 	@echo link $@
@@ -172,4 +172,5 @@ clean:
 
 -include tests/tests.mk
 -include src/packaging/packaging.mk
+-include tests/distros/distros.mk
 -include $(shell find $(BUILD)/obj $(BUILD)/static -name '*.d' 2>/dev/null)

@@ -3,7 +3,7 @@
 set -eu
 
 apt-get -qq update
-apt-get -qq install make sudo >/dev/null
+apt-get -qq install make passwd sudo >/dev/null
 useradd --create-home user
 echo 'user ALL=(ALL) NOPASSWD: ALL' >/etc/sudoers.d/user
 # npm uses the outer machine's registry, and trusts the authorities that it trusts.

@@ -22,23 +22,32 @@
 #define FUSE_SUPER_MAGIC 0x65735546
 #define SMB2_SUPER_MAGIC 0xFE534D42
 
-#define fsconfig(...) ((int)syscall(SYS_fsconfig, __VA_ARGS__))
-#define fsmount(...) ((int)syscall(SYS_fsmount, __VA_ARGS__))
-#define fsopen(...) ((int)syscall(SYS_fsopen, __VA_ARGS__))
-#define fspick(...) ((int)syscall(SYS_fspick, __VA_ARGS__))
-#define mount_setattr(...) ((int)syscall(SYS_mount_setattr, __VA_ARGS__))
-#define move_mount(...) ((int)syscall(SYS_move_mount, __VA_ARGS__))
-#define open_tree(...) ((int)syscall(SYS_open_tree, __VA_ARGS__))
+/* A cast would make the compiler warn wherever the result is not wanted. */
+static inline int libc_int(long result)
+{
+    return (int)result;
+}
+
+#define fsconfig(...) libc_int(syscall(SYS_fsconfig, __VA_ARGS__))
+#define fsmount(...) libc_int(syscall(SYS_fsmount, __VA_ARGS__))
+#define fsopen(...) libc_int(syscall(SYS_fsopen, __VA_ARGS__))
+#define fspick(...) libc_int(syscall(SYS_fspick, __VA_ARGS__))
+#define mount_setattr(...) libc_int(syscall(SYS_mount_setattr, __VA_ARGS__))
+#define move_mount(...) libc_int(syscall(SYS_move_mount, __VA_ARGS__))
+#define open_tree(...) libc_int(syscall(SYS_open_tree, __VA_ARGS__))
 #endif
 
 #ifndef __GLIBC__
 #include <errno.h>
 #include <linux/close_range.h>
+#include <linux/limits.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 
-#define close_range(...) ((int)syscall(SYS_close_range, __VA_ARGS__))
-#define renameat2(...) ((int)syscall(SYS_renameat2, __VA_ARGS__))
+#define close_range(...) libc_int(syscall(SYS_close_range, __VA_ARGS__))
+#define ioctl(fd, request, ...) ioctl(fd, (int)(request), ##__VA_ARGS__)
+#define renameat2(...) libc_int(syscall(SYS_renameat2, __VA_ARGS__))
 #ifndef RENAME_NOREPLACE
 #define RENAME_NOREPLACE (1 << 0)
 #define RENAME_EXCHANGE (1 << 1)
