@@ -13,6 +13,7 @@ static const struct {
     [KERNEL_MAPPED_BTRFS] = {NEEDS("As root, a project or volume on Btrfs", "5.15")},
     [KERNEL_MAPPED_OVERLAY] = {NEEDS("As root, a project or volume under an overlay", "5.19")},
     [KERNEL_MEMORY_PEAK] = {NEEDS("The peak of memory on cgroup v2", "5.19")},
+    [KERNEL_SUPERVISOR] = {NEEDS("Renaming a directory of the image or project", "5.19")},
     [KERNEL_MAPPED_TMPFS] = {NEEDS("As root, a project or volume on tmpfs", "6.3")},
 };
 

@@ -12,6 +12,7 @@ enum kernel_feature {
     KERNEL_MAPPED_BTRFS,
     KERNEL_MAPPED_OVERLAY, /* id-mapped layers */
     KERNEL_MEMORY_PEAK,
+    KERNEL_SUPERVISOR,
     KERNEL_MAPPED_TMPFS,
     KERNEL_FEATURES,
 };
