@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 #include <linux/openat2.h>
+#include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -12,6 +13,7 @@
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/git/git_config.h"
+#include "cowfold/git/git_jail.h"
 
 #define GIT "it is part of a git repository, whose hooks and settings git runs"
 #define HOOK "git hooks run it"
@@ -108,7 +110,7 @@ static int add_with_entries(const struct search *search, const char *path, bool 
 static int add_configured(const struct search *search, const struct git_checkout *checkout)
 {
     AUTO(git_config_done) struct git_config config = {0};
-    if (checkout->git_dir && git_config_in_force(checkout, &config, search->err) < 0)
+    if (git_config_in_force(checkout, &config, search->err) < 0)
         return -1;
     for (size_t i = 0; i < config.settings.count; i++) {
         const char *setting = config.settings.items[i];
@@ -125,6 +127,50 @@ static int add_configured(const struct search *search, const struct git_checkout
     return 0;
 }
 
+/* Some git may be installed where we do not look. So whatever could be meant as a path counts. */
+static int add_guessed(const struct search *search, const char *repository)
+{
+    AUTO_STRV struct strv lines = {0};
+    if (git_file_lines(repository, "config", &lines, search->err) < 0)
+        return -1;
+    STRV_FOREACH (line, &lines) {
+        AUTO_STRV struct strv pieces = {0};
+        const char *key = strcasestr(line, "path");
+        const char *equals = key ? strchr(key, '=') : NULL;
+        strv_split(&pieces, equals ? equals + 1 + strspn(equals + 1, " \t") : "", "\"#;");
+        if (pieces.count == 0)
+            continue;
+        char *value = pieces.items[0];
+        for (size_t length = strlen(value); length > 0 && strchr(" \t", value[length - 1]);)
+            value[--length] = '\0';
+        AUTO_FREE char *path =
+            git_config_path(value, strcasestr(line, "hooksPath") ? search->top : repository);
+        if (add_with_entries(search, path, true) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* When root works on a user's repository, it is that user's git that will run the hooks. Only a
+ * worker comes here, so the variable is its own. */
+static int add_owners(const struct search *search, const struct git_checkout *checkout)
+{
+    struct stat status;
+    const struct passwd *owner = stat(checkout->common, &status) == 0 && status.st_uid != geteuid()
+                                     ? getpwuid(status.st_uid)
+                                     : NULL;
+    if (!owner)
+        return 0;
+    AUTO_FREE char *home = string_copy(getenv("HOME"));
+    setenv("HOME", owner->pw_dir, true);
+    int result = add_configured(search, checkout);
+    if (home)
+        setenv("HOME", home, true);
+    else
+        unsetenv("HOME");
+    return result;
+}
+
 int unsafe_path_find_indirect(const struct shares *shares, const struct share *share,
                               struct strv *paths, struct err *err)
 {
@@ -136,7 +182,12 @@ int unsafe_path_find_indirect(const struct shares *shares, const struct share *s
         0)
         return -1;
     AUTO_FREE char *hooks = path_join(checkout.common ? checkout.common : ".git", "hooks");
-    if (add_configured(&search, &checkout) < 0 || add_with_entries(&search, hooks, false) < 0 ||
+    if (checkout.common &&
+        (git_is_installed() ? add_configured(&search, &checkout) < 0 ||
+                                  (shares->uid != 0 && add_owners(&search, &checkout) < 0)
+                            : add_guessed(&search, checkout.common) < 0))
+        return -1;
+    if (add_with_entries(&search, hooks, false) < 0 ||
         list_if_present(search.top, &entries, err) < 0)
         return -1;
     STRV_FOREACH (entry, &entries)

@@ -145,7 +145,7 @@ def test_a_patch_of_a_binary_file_suits_a_repository_with_sha256(cowfold):
 
 def test_diff_and_apply_need_no_git_on_the_host(cowfold):
     project = Project(cowfold, {"a": "one\n", ".env": "SECRET"}).commit()
-    project.sh("git config http.extraHeader SECRET")
+    project.sh("git config http.extraHeader SECRET; git config core.hooksPath 'my hooks'")
     subprocess.run(["mount", "--bind", "/dev/null", "/usr/bin/git"], check=True)
     try:
         sandbox = cowfold.create("--project", project)
@@ -154,6 +154,8 @@ def test_diff_and_apply_need_no_git_on_the_host(cowfold):
         for option in ["--skip-ignored", "--branch=agent"]:
             assert "Install git" in cowfold.refuse("apply", option, sandbox)
         assert apply(cowfold, sandbox) == ({"a"}, {})
+        cowfold.exec(sandbox, "mkdir 'my hooks'; touch 'my hooks/pre-push'")
+        assert set(apply(cowfold, sandbox, expect=1)[1]) == {"my hooks/pre-push"}
     finally:
         subprocess.run(["umount", "/usr/bin/git"], check=True)
 
