@@ -126,6 +126,7 @@ static int note_tree(struct listing *listing, const char *mount, const struct st
     listing->layers = paths;
     if (result == 0)
         result = tree_diff_walk(&stack, note_entry, listing, err);
+    listing->layers = NULL;
     while (stack.count > 0)
         fd_close(&layers[--stack.count]);
     return result;
