@@ -93,3 +93,20 @@ int git_copy(struct git_copier *copier, const char *path, struct err *err)
     }
     return result < 0 ? err_errno(err, NULL, "cannot copy '%s'", path) : 0;
 }
+
+bool git_copy_hides_objects(const struct shares *shares, const char *path, const char *git_dir,
+                            bool mend)
+{
+    AUTO_STRV struct strv names = {0};
+    AUTO_FREE char *top = path_join(path, git_dir);
+    AUTO_FREE char *whole = path_join(top, "objects");
+    AUTO_CLOSE int objects = fd_open_beneath(shares->store->fd, whole, O_RDONLY | O_DIRECTORY, 0);
+    bool hides = objects >= 0 && file_list(objects, ".", &names, &(struct err){0}) < 0;
+    STRV_FOREACH (name, &names) {
+        AUTO_CLOSE int dir = fd_open_beneath(objects, name, O_RDONLY | O_DIRECTORY, 0);
+        if (dir >= 0 && mend)
+            fremovexattr(dir, OVERLAY_OPAQUE);
+        hides |= dir >= 0 && overlay_is_opaque(dir) != 0;
+    }
+    return hides;
+}

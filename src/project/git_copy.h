@@ -15,5 +15,11 @@ struct git_copier {
 
 void git_copier_done(struct git_copier *copier);
 
+/* A directory of objects that the sandbox made is opaque, and hides those that the host adds there
+ * later. Returns whether the layer at `path` in the store has one. With `mend`, for a layer that is
+ * not mounted, first makes them all transparent. */
+bool git_copy_hides_objects(const struct shares *shares, const char *path, const char *git_dir,
+                            bool mend);
+
 /* Makes `path` in the one layer what it is in the other, and lets nothing beneath show. */
 int git_copy(struct git_copier *copier, const char *path, struct err *err);

@@ -216,6 +216,21 @@ static int host_changed_too(const struct shares *shares, struct err *err)
     return 0;
 }
 
+/* With `mend`, only the live layer is looked at. */
+static bool hides_objects(const struct git_repository *repository, bool mend)
+{
+    const struct shares *shares = repository->shares;
+    AUTO_STRV struct strv uppers = {0};
+    AUTO_STRV struct strv git_dirs = {0};
+    AUTO_CLOSE int host = share_open_source(repository->share, &(struct err){0});
+    bool hides = git_list_directories(host, repository->path, &git_dirs, &(struct err){0}) < 0;
+    share_state_paths(shares, repository->share, "upper", &uppers);
+    for (size_t i = mend && uppers.count ? uppers.count - 1 : 0; i < uppers.count; i++)
+        STRV_FOREACH (git_dir, &git_dirs)
+            hides |= git_copy_hides_objects(shares, uppers.items[i], git_dir, mend);
+    return hides;
+}
+
 static int is_due(const struct following *following, struct err *err)
 {
     const struct git_repository *repository = &following->repository;
@@ -228,12 +243,15 @@ static int is_due(const struct following *following, struct err *err)
         return 0;
     if (git_state_list_own(repository, &own, err) < 0)
         return -1;
-    int objection = own.count > 0 ? 1 : twin ? host_changed_too(repository->shares, err) : 0;
+    int objection = own.count > 0 || (twin && hides_objects(repository, false)) ? 1
+                    : twin ? host_changed_too(repository->shares, err)
+                           : 0;
     return objection < 0 ? -1 : !objection;
 }
 
 static int follow(struct following *following, struct err *err)
 {
+    hides_objects(&following->repository, true);
     int due = is_unfinished(following) ? 1 : is_due(following, err);
     if (due <= 0 || renew(following, err) == 0)
         return due < 0 ? -1 : 0;

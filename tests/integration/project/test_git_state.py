@@ -84,6 +84,13 @@ def test_the_state_follows_the_host_while_a_process_runs(cowfold, top):
     assert cowfold.exec(sandbox, LOG) == "inside\nhost\nfirst\n"
 
 
+def test_the_sandboxs_objects_hide_none_that_the_host_adds_later(cowfold):
+    project, sandbox = start(cowfold)
+    cowfold.exec(sandbox, "cd .git/objects; mkdir -p $(printf '%02x ' $(seq 0 255))")
+    host_commits(project)
+    assert cowfold.exec(sandbox, f"git fsck; {LOG}") == "host\nfirst\n"
+
+
 def test_a_merge_that_the_host_begins_does_not_show_in_the_sandboxs_own_state(cowfold):
     project, sandbox = start(cowfold)
     cowfold.exec(sandbox, "echo new > new; git add new")
