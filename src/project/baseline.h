@@ -28,7 +28,8 @@ struct baseline_entry {
     int64_t time; /* the host has changed it if its ctime is later */
     uint64_t inode;
     uint64_t delivered; /* if not 0, identifies the sandbox's version that the host also had */
-    uint64_t released;  /* if not 0, that version is being dropped from the upper layer */
+    uint32_t released;  /* if not 0, that version is being dropped from the upper layer */
+    uint32_t emptied;   /* if not 0, what the host index lists beneath it has gone since */
 };
 
 struct baseline {

@@ -149,6 +149,12 @@ static int add(struct collector *collector, const struct tree_entry *entry,
                               entry->covered,
                               entry->too_deep,
                               .untouched = untouched};
+    if (parent && parent->stored.emptied) {
+        change->base.emptied = true;
+        if (base->time == changes->baseline.host_index.time)
+            change->base.inode = INODE_ABSENT;
+        change->stored = change->base;
+    }
     change->hidden = is_hidden(collector, change);
     change->in_git =
         (parent && parent->in_git) || text_equal(path_name(entry->path), ".git") ||
@@ -167,6 +173,8 @@ static int add_unvisited(struct collector *collector, const char *path, bool ask
     struct baseline_entry base = baseline_find(&collector->changes->baseline, path);
     struct tree_entry entry = {path, .before.layer = collector->changes->stack.layers[0]};
     bool given = base.delivered && !base.released;
+    /* It may have gone with its directory, of which no event names the contents. */
+    asked |= collector->scope->also != NULL;
     if ((!given && !asked) || !is_in_scope(collector, path) ||
         (collector->skipped && path_within(path, collector->skipped)))
         return 0;

@@ -52,6 +52,7 @@ void changes_rebase(struct change *change, uint64_t delivered)
                                                      : host->st_ino;
     }
     base->delivered = delivered;
+    base->emptied |= !S_ISDIR(host->st_mode);
     change->differs = change->conflict = change->behind = false;
 }
 
@@ -101,15 +102,16 @@ static void judge_both(const struct changes *changes, struct change *change)
         (!change->in_git || changes->pinned) && changes_find_original(changes, change, &original);
     /* What the host has added to a directory is in the way of its removal. */
     bool in_the_way = !own && change->base.inode == INODE_ABSENT && change->parent &&
-                      !S_ISDIR(change->parent->after.status.st_mode) && !changes->pinned;
+                      change->parent->differs && !S_ISDIR(change->parent->after.status.st_mode) &&
+                      !changes->pinned;
     bool unchanged = known ? tree_node_same(&original.node, &change->after, change->path)
                            : S_ISDIR(own) && !host && !change->in_git;
     change->behind = changes_is_delivered(change) || (unchanged && !in_the_way);
     change->differs = !change->behind;
     /* A directory is removed only once it is empty, so its entries speak for it. */
-    bool emptied = S_ISDIR(host) && !S_ISDIR(own) && change->base.inode != INODE_ABSENT &&
-                   (!known || S_ISDIR(original.node.status.st_mode));
-    change->conflict = change->differs && !emptied &&
+    bool hollow = S_ISDIR(host) && !S_ISDIR(own) && change->base.inode != INODE_ABSENT &&
+                  (!known || S_ISDIR(original.node.status.st_mode));
+    change->conflict = change->differs && !hollow &&
                        !(known && tree_node_same(&original.node, &change->before, change->path));
 }
 

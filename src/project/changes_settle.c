@@ -30,8 +30,10 @@ static int write_baseline(struct changes *changes, enum entries which, struct er
     for (size_t i = 0; i < changes->count; i++) {
         const struct change *change = changes->items[i];
         baseline_carry_over(&changes->baseline, change->path, &entries);
-        if (which != ONLY_KEPT || !change->base.released)
-            baseline_add(&entries, change->path, &change->base);
+        struct baseline_entry base = change->base;
+        base.emptied &= which != ONLY_KEPT; /* a new host index is about to count */
+        if (which != ONLY_KEPT || !base.released)
+            baseline_add(&entries, change->path, &base);
     }
     baseline_carry_over(&changes->baseline, NULL, &entries);
     AUTO_FREE char *path = share_state_path(shares, changes->project, "ledger");

@@ -106,9 +106,15 @@ static int follow_project(struct follow *follow, const struct survey *survey, st
             strv_contains_sorted(&follow->suspect, changes.items[i]->path))
             changes_doubt_base(&changes, changes.items[i]);
     changes_keep_originals(&changes);
-    /* A look finds no path that has gone, but it does find its directory. */
+    /* A directory may have been replaced by another. And a look finds no path that has gone, but it
+     * does find the directory that held it. */
+    bool forget = survey->top_changed;
+    STRV_FOREACH (path, &touched) {
+        const struct change *change = changes_find(&changes, path);
+        forget |= change && !change->in_git && S_ISDIR(change->before.status.st_mode);
+    }
     if (project->mount >= 0)
-        show_all(follow, &changes, follow->since && (touched.count > 0 || survey->top_changed));
+        show_all(follow, &changes, forget);
     changes_name_diverged(&changes, &follow->shares->diverged);
     return changes_write_baseline(&changes, err);
 }

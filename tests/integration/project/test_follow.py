@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import os
+import random
 import subprocess
 import time
 from pathlib import Path
@@ -22,6 +23,7 @@ import ctypes, os, struct
 libc = ctypes.CDLL(None)
 events = libc.inotify_init()
 libc.inotify_add_watch(events, b".", 0x3c6)
+libc.inotify_add_watch(events, b"sub", 0x3c6)
 for name in ["edited", "saved", "removed", "added"]:
     os.path.exists(name)
 print("up", flush=True)
@@ -77,13 +79,14 @@ def await_line(command, wanted):
 
 @pytest.mark.parametrize("verb", ["run", "exec"])
 def test_a_watcher_hears_of_each_kind_of_edit(cowfold, watching, verb):
-    project = Project(cowfold, dict.fromkeys(["edited", "saved", "removed"], "old"))
+    project = Project(cowfold, dict.fromkeys(["edited", "saved", "removed", "sub/inner"], "old"))
     where = (["--project", project, "host"] if verb == "run"
              else [cowfold.create("--project", project, image="host")])
     watcher = start(cowfold, verb, "--timeout", "20s", *where, "python3", "-c", WATCHER)
     edits = {"edited one": "printf one >edited", "edited two": "printf two >edited",
              "saved new": "printf new >../x; mv ../x saved", "added new": "printf new >added",
-             "dir True": "mkdir ../dir; touch ../dir/a; mv ../dir .", "added gone": "rm added"}
+             "dir True": "mkdir ../dir; touch ../dir/a; mv ../dir .", "added gone": "rm added",
+             "inner gone": "printf new >sub/inner"}
     if watching:
         edits |= {"removed gone": "rm removed", "dir gone": "mv dir .."}
     delays = []
@@ -113,6 +116,40 @@ def test_the_next_command_of_a_busy_sandbox_sees_and_builds_on_the_hosts_tree(co
     cowfold.exec(sandbox, "echo inside | tee -a a big many/999; rm was-dir")
     assert apply(cowfold, sandbox) == ({"a", "big", "many/999", "was-dir"}, {})
     assert project.sh("cat a; tail -n 2 big") == "new\ninside\n400000\ninside\n"
+
+
+HOST_EDITS = ["echo $n >>$p", "echo $n >$p", "echo $n >../x; mv -T ../x $p", "rm -r $p", "mv -T $p $q",
+              "mkdir -p $p", "mkdir -p $p; echo $n >$p/a", "ln -sfT $n $p", "chmod +x $p", "touch $p",
+              "rm -rf $p; echo $n >$p", "rm -rf $p; mkdir $p"]
+
+
+@pytest.mark.parametrize("seed", [2])
+def test_a_sandbox_that_changes_nothing_mirrors_random_edits(cowfold, watching, seed):
+    chance = random.Random(seed)
+    paths = ["a", "b", "c", "a/a", "a/b", "b/a", "a/a/a", "a/a/b"]
+    project = Project(cowfold, dict.fromkeys(["a/a/a", "a/b", "b/a", "c"], "old\n"))
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, BUSY)
+    look = """export LC_ALL=C; find . -mindepth 1 | sort | while read -r f; do
+              stat -c '%n %A' $f; readlink $f || test -d $f || cat $f; done"""
+    for step in range(20):
+        edits = "; ".join(f"n={step}{part} p={chance.choice(paths)} q={chance.choice(paths)}; "
+                          f"({chance.choice(HOST_EDITS)}) 2>/dev/null || true"
+                          for part in range(chance.randint(1, 4)))
+        project.sh(edits)
+        idle_write = f"f={chance.choice(paths)}; test -L $f || touch -c $f; true"
+        assert cowfold.exec(sandbox, f"{look}; {idle_write}") == project.sh(look), edits
+        assert changes(cowfold, sandbox) == {}, edits
+
+
+def test_a_file_comes_back_in_a_directory_that_the_host_had_moved_away(cowfold):
+    project = Project(cowfold, {"dir/deep/a": "old\n"})
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, f"ls dir/deep; {BUSY}")
+    for edit in ["mv dir ..; touch dir", "rm dir; mkdir -p dir/deep", "echo new >dir/deep/a"]:
+        project.sh(edit)
+        assert cowfold.exec(sandbox, "find dir; true") == project.sh("find dir || true")
+    assert changes(cowfold, sandbox) == {}
 
 
 @pytest.mark.parametrize("mode", ["overlay", "ro", "rw"])
@@ -202,9 +239,9 @@ def test_sandboxes_share_a_quarter_of_the_watches(cowfold, machine):
                           for name in ["max_user_watches", "max_user_instances"])
     slot = quarter // min(instances, 256)
     project = Project(cowfold, {f"{name}/": None for name in range(slot + 10)})
-    with slots_taken(cowfold, but=5):
+    with slots_taken(cowfold, but=3):
         sandboxes = [cowfold.create("--project", project) for _ in range(4)]
-        assert 2 * slot < watches(machine) <= 5 * slot
+        assert slot < watches(machine) <= 3 * slot
         project.write({"7/new": "host\n"})
         assert [cowfold.exec(each, "cat 7/new") for each in sandboxes] == ["host\n"] * 4
         for each in sandboxes[:3]:
