@@ -178,7 +178,7 @@ static void map_own_ids(uid_t uid, gid_t gid)
 
 /* The layers have several owners, so git keeps the one capability that reads them all. The secure
  * bits let access(2) count it, and keep root from regaining others. */
-static void drop_privileges(const struct git_jail *jail, bool takes_ids)
+static void drop_privileges(const struct git_jail *jail, bool takes_ids, bool forks)
 {
     uint32_t kept = jail->as_owner ? 0 : (uint32_t)CAPABILITY(CAP_DAC_OVERRIDE);
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
@@ -193,7 +193,7 @@ static void drop_privileges(const struct git_jail *jail, bool takes_ids)
     check(syscall(SYS_capset, &header, sets) == 0 &&
               (!kept || prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, CAP_DAC_OVERRIDE, 0, 0) == 0),
           "drop capabilities");
-    check(setrlimit(RLIMIT_NPROC, &(struct rlimit){0, 0}) == 0 &&
+    check((forks || setrlimit(RLIMIT_NPROC, &(struct rlimit){0, 0}) == 0) &&
               setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0 &&
               prctl(PR_SET_PDEATHSIG, SIGKILL) == 0,
           "set limits");
@@ -209,7 +209,8 @@ struct call {
     struct strv argv;
     struct strv env;
     int stdio[3];
-    uid_t uid; /* the caller's */
+    const struct buf *const *files; /* a utility's; NULL for git */
+    uid_t uid;                      /* the caller's */
     gid_t gid;
 };
 
@@ -240,7 +241,13 @@ __attribute__((noreturn)) static void enter(const struct call *call)
         build_root(jail);
     check(chdir("/") == 0 && fd_close_others(NULL, 0) == 0, "close descriptors");
     umask(022);
-    drop_privileges(jail, takes_ids);
+    for (size_t i = 0; call->files && call->files[i]; i++) {
+        AUTO_FREE char *path = string_format(GIT_JAIL_SCRATCH "/%zu", i);
+        AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, 0444);
+        check(fd_write_all(file, call->files[i]->data, call->files[i]->length) == 0,
+              "write a file");
+    }
+    drop_privileges(jail, takes_ids, call->files != NULL);
     execve(call->argv.items[0], call->argv.items, call->env.items);
     check(false, "start git");
     _exit(NOT_CONFINED);
@@ -270,16 +277,39 @@ static int run_to_end(const struct call *call, struct err *err)
     return status;
 }
 
+static int run_call(struct call *call, const struct buf *input, struct buf *output, int highest,
+                    struct err *err)
+{
+    for (size_t i = 0; i < COUNT(call->stdio); i++)
+        call->stdio[i] = memfd_create("git", MFD_CLOEXEC);
+    if (call->stdio[0] < 0 || call->stdio[1] < 0 || call->stdio[2] < 0 ||
+        (input && fd_write_all(call->stdio[0], input->data, input->length) < 0))
+        return err_errno(err, NULL, "cannot prepare git's input");
+    lseek(call->stdio[0], 0, SEEK_SET);
+    int status = run_to_end(call, err);
+    if (status > highest) {
+        char said[400] = "";
+        ssize_t length = pread(call->stdio[2], said, sizeof said - 1, 0);
+        said[length > 0 ? strcspn(said, "\n") : 0] = '\0';
+        AUTO_FREE char *safe = text_printable(said);
+        if (status == NOT_CONFINED)
+            return err_set(err, ERR_SYSTEM, "See `cowfold doctor`.", "cannot confine git: %s",
+                           safe);
+        return err_set(err, ERR_ARGUMENT, "Mend what git names, and try again.",
+                       "%s ended with status %d: %s", path_name(call->argv.items[0]), status, safe);
+    }
+    lseek(call->stdio[1], 0, SEEK_SET);
+    if (status >= 0 && output &&
+        file_read_fd(call->stdio[1], "git's output", OUTPUT_MAX, output, err) < 0)
+        return -1;
+    return status;
+}
+
 static int run(const struct git_jail *jail, const char *const *arguments, const struct buf *input,
                struct buf *output, int highest, struct err *err)
 {
-    AUTO(call_done) struct call call = {jail, .uid = geteuid(), .gid = getegid()};
-    for (size_t i = 0; i < COUNT(call.stdio); i++)
-        call.stdio[i] = memfd_create("git", MFD_CLOEXEC);
-    if (call.stdio[0] < 0 || call.stdio[1] < 0 || call.stdio[2] < 0 ||
-        (input && fd_write_all(call.stdio[0], input->data, input->length) < 0))
-        return err_errno(err, NULL, "cannot prepare git's input");
-    lseek(call.stdio[0], 0, SEEK_SET);
+    AUTO(call_done)
+    struct call call = {jail, .stdio = {-1, -1, -1}, .uid = geteuid(), .gid = getegid()};
     if (!git_is_installed())
         return err_set(err, ERR_NOT_FOUND, "Install git.", "the host has no git in /usr");
     strv_add(&call.argv, find_git());
@@ -289,24 +319,20 @@ static int run(const struct git_jail *jail, const char *const *arguments, const 
     STRV_ADD(&call.env, "LC_ALL=C", "GIT_OPTIONAL_LOCKS=0", "GIT_NO_REPLACE_OBJECTS=1",
              "GIT_COMMITTER_NAME=cowfold", "GIT_COMMITTER_EMAIL=cowfold@localhost");
     strv_put_all(&call.env, &jail->env);
+    return run_call(&call, input, output, highest, err);
+}
 
-    int status = run_to_end(&call, err);
-    if (status > highest) {
-        char said[400] = "";
-        ssize_t length = pread(call.stdio[2], said, sizeof said - 1, 0);
-        said[length > 0 ? strcspn(said, "\n") : 0] = '\0';
-        AUTO_FREE char *safe = text_printable(said);
-        if (status == NOT_CONFINED)
-            return err_set(err, ERR_SYSTEM, "See `cowfold doctor`.", "cannot confine git: %s",
-                           safe);
-        return err_set(err, ERR_ARGUMENT, "Mend what git names, and try again.",
-                       "git ended with status %d: %s", status, safe);
-    }
-    lseek(call.stdio[1], 0, SEEK_SET);
-    if (status >= 0 && output &&
-        file_read_fd(call.stdio[1], "git's output", OUTPUT_MAX, output, err) < 0)
-        return -1;
-    return status;
+int git_jail_run_utility(const char *const *argv, const struct buf *const *files,
+                         struct buf *output, struct err *err)
+{
+    const struct git_jail jail = {
+        .uid = GIT_JAIL_NOBODY_ID, .gid = GIT_JAIL_NOBODY_ID, .as_owner = true};
+    AUTO(call_done) struct call call = {&jail, .stdio = {-1, -1, -1}, files, geteuid(), getegid()};
+    if (access(argv[0], X_OK) < 0)
+        return err_set(err, ERR_NOT_FOUND, "Install diffutils.", "the host has no %s", argv[0]);
+    strv_add_array(&call.argv, argv);
+    STRV_ADD(&call.env, "LC_ALL=C", "PATH=/usr/bin");
+    return run_call(&call, NULL, output, 1, err);
 }
 
 int git_jail_run(const struct git_jail *jail, const char *const *arguments, const struct buf *input,

@@ -3,11 +3,31 @@
 #include <string.h>
 
 #include "cowfold/base/text.h"
-#include "cowfold/git/utility.h"
+#include "cowfold/git/git_jail.h"
 
 #define OPENING "<<<<<<< sandbox"
 #define MIDDLE "======="
 #define CLOSING ">>>>>>> host"
+
+#define MARKED OPENING "\n%<" MIDDLE "\n%>" CLOSING "\n"
+
+static const char ours_file[] = GIT_JAIL_SCRATCH "/0", base_file[] = GIT_JAIL_SCRATCH "/1",
+                  theirs_file[] = GIT_JAIL_SCRATCH "/2", marked[] = MARKED;
+static const char *const three_way[] = {"/usr/bin/diff3", "-amE",      "-Lsandbox",
+                                        "-Lbase",         "-Lhost",    ours_file,
+                                        base_file,        theirs_file, NULL};
+static const char *const two_way[] = {"/usr/bin/diff",
+                                      "-a",
+                                      "--unchanged-group-format=%=",
+                                      "--old-group-format",
+                                      marked,
+                                      "--new-group-format",
+                                      marked,
+                                      "--changed-group-format",
+                                      marked,
+                                      ours_file,
+                                      theirs_file,
+                                      NULL};
 
 static const char *next_line(const char *line)
 {
@@ -62,10 +82,9 @@ int merge_texts(const struct buf *base, const struct buf *sandbox, const struct 
     add_ended(&ours, sandbox, ending);
     add_ended(&theirs, host, ending);
     add_ended(&old, base ? base : sandbox, ending);
-    int status = base
-                     ? utility_diff3(&ours, &old, &theirs, "sandbox", "host", &merged, err)
-                     : utility_diff_groups(&ours, &theirs,
-                                           OPENING "\n%<" MIDDLE "\n%>" CLOSING "\n", &merged, err);
+    int status =
+        git_jail_run_utility(base ? three_way : two_way,
+                             (const struct buf *[]){&ours, &old, &theirs, NULL}, &merged, err);
     if (status < 0)
         return -1;
     if (status > 0) {

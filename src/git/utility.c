@@ -18,10 +18,9 @@ static int memory_file(const struct buf *content)
     return fd_take(&fd);
 }
 
-#define INPUTS 3
+#define INPUTS 2
 #define FIRST "/proc/self/fd/0"
 #define SECOND "/proc/self/fd/3"
-#define THIRD "/proc/self/fd/4"
 
 /* Returns its status, which is 0 or 1. Our PATH is not searched, since it often leads into a
  * project. */
@@ -32,13 +31,12 @@ static int run(const char **argv, const struct buf *const inputs[INPUTS], struct
     argv[0] = access(program, X_OK) == 0 ? program : program + strlen("/usr");
     AUTO_CLOSE int input = memory_file(inputs[0]);
     AUTO_CLOSE int other = memory_file(inputs[1]);
-    AUTO_CLOSE int third = memory_file(inputs[2]);
     AUTO_CLOSE int output = -1;
     AUTO_CLOSE int child_end = -1;
-    if (input < 0 || other < 0 || third < 0 || fd_pipe(&output, &child_end) < 0)
+    if (input < 0 || other < 0 || fd_pipe(&output, &child_end) < 0)
         return err_errno(err, NULL, "cannot prepare the input of '%s'", program);
-    pid_t pid = spawn_program(argv, (const char *const[]){"LC_ALL=C", "PATH=/usr/bin:/bin", NULL},
-                              (int[]){input, child_end, -1, other, third}, 5, err);
+    pid_t pid = spawn_program(argv, (const char *const[]){"LC_ALL=C", NULL},
+                              (int[]){input, child_end, -1, other}, 4, err);
     if (pid < 0)
         return err_hint(err, "Install coreutils and diffutils.");
     fd_close(&child_end);
@@ -62,32 +60,6 @@ int utility_diff(const struct buf *before, const struct buf *after, struct buf *
         return err_set(err, ERR_SYSTEM, "Install diffutils.", "diff printed no unified diff");
     buf_add(out, hunks + 1, text.length - (size_t)(hunks + 1 - text.data));
     return 0;
-}
-
-int utility_diff_groups(const struct buf *before, const struct buf *after, const char *format,
-                        struct buf *out, struct err *err)
-{
-    const char *argv[] = {"diff",
-                          "-a",
-                          "--unchanged-group-format=%=",
-                          "--old-group-format",
-                          format,
-                          "--new-group-format",
-                          format,
-                          "--changed-group-format",
-                          format,
-                          FIRST,
-                          SECOND,
-                          NULL};
-    return run(argv, (const struct buf *[INPUTS]){before, after}, out, err);
-}
-
-int utility_diff3(const struct buf *ours, const struct buf *base, const struct buf *theirs,
-                  const char *our_label, const char *their_label, struct buf *out, struct err *err)
-{
-    const char *argv[] = {"diff3", "-a", "-m",        "-E",  "-L",   our_label, "-L",
-                          "base",  "-L", their_label, FIRST, SECOND, THIRD,     NULL};
-    return run(argv, (const struct buf *[INPUTS]){ours, base, theirs}, out, err);
 }
 
 char *utility_hash(const struct buf *data, size_t digits, struct err *err)

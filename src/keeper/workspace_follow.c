@@ -200,7 +200,7 @@ static void keep_up(struct task *task, struct workspace *workspace, bool ending)
     bool idle = !task || processes_are_idle(workspace->processes);
     bool unseen = keeps_originals(shares) && (workspace->lost || shares->watch.fd < 0);
     workspace->outdated |= has_touched(shares);
-    for (size_t i = 0; idle && i < shares->count; i++)
+    for (size_t i = 0; idle && (!ending || !task) && i < shares->count; i++)
         strv_done(&shares->items[i].touched);
     /* With no watch on the upper layer, only a walk finds what has just been written. */
     int result = (idle || ending) && unseen

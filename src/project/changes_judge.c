@@ -115,12 +115,20 @@ static void judge_both(const struct changes *changes, struct change *change)
                        !(known && tree_node_same(&original.node, &change->before, change->path));
 }
 
+static bool is_as_given(const struct changes *changes, const struct change *change)
+{
+    struct original original;
+    return change->base.delivered && S_ISREG(change->after.status.st_mode) &&
+           changes_find_original(changes, change, &original) &&
+           tree_node_same(&original.node, &change->after, change->path);
+}
+
 void changes_judge(const struct changes *changes, struct change *change, bool thorough)
 {
     const struct stat *own = &change->after.status;
     bool moved = host_has_moved(change);
     if (change->hidden) {
-        change->differs = own->st_mode != 0;
+        change->differs = own->st_mode && !is_as_given(changes, change);
         if (change->differs)
             change->before.status = (struct stat){0};
     } else if (change->untouched) {

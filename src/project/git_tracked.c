@@ -53,6 +53,7 @@ static int show_if_staged(struct survey *project, const struct git_jail *jail, c
     if (!is_same_text(&file, &blob))
         return 0;
     strv_remove(&project->share->found.hidden, path);
+    strv_add(&project->share->found.excused, path);
     if (share_is_layered(project->share) && share_mask_replace(project, path, &file, err) < 0)
         return -1;
     return 1;

@@ -68,6 +68,7 @@ int share_plan(struct shares *shares, struct err *err)
 void share_findings_done(struct share_findings *found)
 {
     strv_done(&found->hidden);
+    strv_done(&found->excused);
     strv_done(&found->replaced);
     strv_done(&found->guarded);
     strv_done(&found->fixed);
@@ -77,6 +78,7 @@ cJSON *share_findings_to_json(const struct share_findings *found)
 {
     cJSON *object = json_object();
     json_add_strings(object, "hidden", &found->hidden);
+    json_add_strings(object, "excused", &found->excused);
     json_add_strings(object, "replaced", &found->replaced);
     json_add_strings(object, "guarded", &found->guarded);
     json_add_strings(object, "fixed", &found->fixed);
@@ -86,6 +88,7 @@ cJSON *share_findings_to_json(const struct share_findings *found)
 void share_findings_add_json(struct share_findings *found, const cJSON *object)
 {
     json_strings(object, "hidden", &found->hidden);
+    json_strings(object, "excused", &found->excused);
     json_strings(object, "replaced", &found->replaced);
     json_strings(object, "guarded", &found->guarded);
     json_strings(object, "fixed", &found->fixed);

@@ -1,7 +1,7 @@
 /* One pass over a host tree: what to hide, what to guard, the host index, and the watches. Every
  * start waits for it, so it reads directories and examines no file. A tree that is bound writable
  * is as hostile as the sandbox. */
-#include "cowfold/project/share.h"
+#include "share_scan.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -20,31 +20,13 @@
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/layer/tree_diff.h"
-#include "survey.h"
 #include "unsafe_path.h"
 
 #define FANOUT_FROM 256
 #define BUFFER_SIZE ((size_t)1 << 16)
 #define NAME_EVENTS (IN_CREATE | IN_DELETE | IN_MOVE | IN_DELETE_SELF | IN_MOVE_SELF | IN_ATTRIB)
 
-struct scan {
-    struct survey *survey;
-    struct share *share;
-    struct hide_rules rules;
-    struct buf path;
-    char *buffer;
-    struct strv queue; /* of directories, of which the first `done` have been read */
-    size_t done;
-    bool counts; /* whether a host index is taken */
-    bool local;  /* the filesystem has lasting inode numbers, and tells us of every change */
-    bool top_is_local;
-    struct strv directories; /* that are yet to be watched */
-    bool live;               /* between two mounts */
-    int64_t since;           /* what changed after this is news */
-    struct err *err;
-};
-
-static void scan_done(struct scan *scan)
+void scan_done(struct scan *scan)
 {
     hide_rules_done(&scan->rules);
     buf_done(&scan->path);
@@ -162,8 +144,7 @@ static bool is_run_by_host(const struct scan *scan, const char *name, unsigned c
     return false;
 }
 
-/* Returns 1 if the entry at scan->path is shown, and 0 if it is hidden. */
-static int judge(struct scan *scan, const char *name, unsigned char type)
+int scan_judge(struct scan *scan, const char *name, unsigned char type)
 {
     struct share *share = scan->share;
     const char *path = scan->path.data;
@@ -211,7 +192,7 @@ static int read_entry(struct scan *scan, int dir, const struct dirent *entry, st
     unsigned char type = type_of(dir, entry);
     if (type == DT_UNKNOWN && !path_is_absent(errno))
         return err_errno(scan->err, NULL, "cannot examine '%s'", scan->path.data);
-    int shown = judge(scan, entry->d_name, type);
+    int shown = scan_judge(scan, entry->d_name, type);
     if (shown > 0 && type == DT_DIR)
         strv_add(subdirs, scan->path.data);
     if (shown > 0 && scan->live && has_changed(scan, dir, entry->d_name))
@@ -276,7 +257,7 @@ static int scan_dir(struct scan *scan, const char *path, struct strv *pending)
     return read_entries(scan, dir, pending);
 }
 
-static int scan_subtree(void *context, size_t job, struct err *err)
+int scan_subtree(void *context, size_t job, struct err *err)
 {
     struct scan *scan = context;
     AUTO_STRV struct strv pending = {0};
@@ -349,8 +330,7 @@ static int scan_all(struct scan *scan)
     return 0;
 }
 
-/* Returns whether there is a tree to scan. */
-static bool scan_begin(struct scan *scan, struct survey *survey, struct err *err)
+bool scan_begin(struct scan *scan, struct survey *survey, struct err *err)
 {
     struct share *share = survey->share;
     *scan = (struct scan){.survey = survey,
@@ -387,91 +367,5 @@ int share_scan(struct survey *survey, struct err *err)
     path_sort(&share->found.hidden, true);
     path_sort(&share->found.guarded, true);
     path_sort(&share->found.fixed, false);
-    return 0;
-}
-
-static int scan_tree(struct scan *scan, const char *path, int64_t since)
-{
-    scan->since = since;
-    strv_add(&scan->queue, path);
-    scan->done = scan->queue.count - 1;
-    return scan_subtree(scan, 0, scan->err);
-}
-
-static int scan_path(struct scan *scan, const char *path)
-{
-    struct stat status = {0};
-    if (path_status(scan->survey->source, path, &status) < 0 && !path_is_absent(errno))
-        return err_errno(scan->err, NULL, "cannot examine '%s'", path);
-    buf_truncate(&scan->path, 0);
-    buf_add_string(&scan->path, path);
-    int shown = status.st_mode && *path
-                    ? judge(scan, path_name(path), (unsigned char)IFTODT(status.st_mode))
-                    : 1;
-    if (shown > 0 && S_ISREG(status.st_mode) && share_git_holds_secret(scan->survey, path)) {
-        strv_add(&scan->share->found.hidden, path);
-        return 0;
-    }
-    if (shown > 0 && *path)
-        strv_add(&scan->share->touched, path);
-    /* The paths are in order, so only the latest tree can have covered this one. */
-    if (shown <= 0 || !S_ISDIR(status.st_mode) || !*path ||
-        (scan->queue.count > 0 && *scan->queue.items[scan->done] &&
-         path_within(path, scan->queue.items[scan->done])))
-        return shown < 0 ? -1 : 0;
-    return scan_tree(scan, path, 0);
-}
-
-static bool is_within_any(const struct strv *paths, const char *path)
-{
-    STRV_FOREACH (each, paths)
-        if (path_within(path, each))
-            return true;
-    return false;
-}
-
-/* A cover stays on an overlay, but the host takes one off a bind by replacing the file. */
-static bool lacks_cover(const struct share *share, const struct strv *hidden, const char *path)
-{
-    STRV_FOREACH (each, hidden)
-        if (path_within(path, each) && (share_is_layered(share) || !text_equal(path, each)))
-            return false;
-    return !strv_contains(&share->found.replaced, path) || !share_is_layered(share);
-}
-
-int share_scan_touched(struct survey *survey, int64_t since, struct strv *secrets, struct err *err)
-{
-    struct share *share = survey->share;
-    AUTO_CLOSE int source = survey->source = share_open_source(share, err);
-    if (source < 0)
-        return err->number == ENOENT ? 0 : -1;
-    AUTO(scan_done) struct scan scan;
-    if (!scan_begin(&scan, survey, err))
-        return 0;
-    AUTO_STRV struct strv touched = share->touched;
-    AUTO_STRV struct strv hidden = share->found.hidden;
-    share->touched = share->found.hidden = (struct strv){0};
-    scan.live = true;
-    struct stat top;
-    if (since && scan_tree(&scan, "", since) < 0)
-        return -1;
-    if (since && fstat(source, &top) == 0 && clock_file_changed(&top) > since)
-        survey->top_changed = true;
-    path_sort(&touched, false);
-    STRV_FOREACH (path, &touched)
-        if (strv_contains(&hidden, path))
-            strv_add(&share->found.hidden, path);
-        else if (!is_within_any(&hidden, path) && !is_within_any(&share->found.hidden, path) &&
-                 scan_path(&scan, path) < 0)
-            return -1;
-    path_sort(&share->found.hidden, true);
-    STRV_FOREACH (path, &share->found.hidden)
-        if (lacks_cover(share, &hidden, path))
-            strv_add(secrets, path);
-    strv_add_all(&hidden, secrets);
-    path_sort(&hidden, true);
-    strv_done(&share->found.hidden);
-    strv_add_all(&share->found.hidden, &hidden);
-    path_sort(&share->touched, false);
     return 0;
 }

@@ -56,6 +56,12 @@ int git_jail_run(const struct git_jail *jail, const char *const *arguments, cons
 int git_jail_ask(const struct git_jail *jail, const char *const *arguments, const struct buf *input,
                  struct buf *output, struct err *err);
 
+/* Runs a program of diffutils in the same confinement, except that it may start another. It sees
+ * only `files`, which end in NULL, as 0, 1 and so on in GIT_JAIL_SCRATCH. Returns its status, which
+ * is 0 or 1. */
+int git_jail_run_utility(const char *const *argv, const struct buf *const *files,
+                         struct buf *output, struct err *err);
+
 /* Between lists and the form of git's option -z. */
 void git_split(struct strv *list, const struct buf *text);
 void git_join(struct buf *text, const struct strv *list);

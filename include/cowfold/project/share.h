@@ -33,6 +33,7 @@ enum share_role {
 /* What a survey found, as paths relative to the share. */
 struct share_findings {
     struct strv hidden;
+    struct strv excused;  /* from hiding, since they equal the index */
     struct strv replaced; /* by a stand-in in the mask */
     struct strv guarded;  /* read-only in a writable bind */
     struct strv fixed;    /* directories that a writable bind must not let be renamed */

@@ -32,7 +32,8 @@ while data := os.read(events, 4096):
         size = 16 + struct.unpack_from("I", data, 12)[0]
         name, data = data[16:size].rstrip(b"\0").decode(), data[size:]
         try:
-            print(name, os.path.exists(name + "/a") if os.path.isdir(name) else open(name).read(), flush=True)
+            there = os.path.exists(name + "/a") if os.path.isdir(name) else open(name).read()
+            print(name, there, flush=True)
         except OSError:
             print(name, "gone", flush=True)
 """
@@ -106,21 +107,22 @@ def test_the_next_command_of_a_busy_sandbox_sees_and_builds_on_the_hosts_tree(co
     project = Project(cowfold, {"a": "old\n", "big": "old\n", "was-file": "", "was-dir/x": "",
                                 "link": Link("a"), "moved/deep/x": "x\n", "tool": "old"})
     sandbox = cowfold.create("--project", project)
-    look = "find . | sort; cat a link; wc -c big; stat -c %a tool"
+    look = "find . | LC_ALL=C sort; cat a link; wc -c big; stat -c %a tool"
     cowfold.exec(sandbox, f"{look}; ls new many 2>&1; {BUSY}")
     project.save("a", "new\n")
-    project.sh("""seq 400000 >x; mv x big; rm -r was-*; mkdir was-file many; touch was-dir was-file/x
+    project.sh("""seq 400000 >x; mv x big; rm -r was-*
+                  mkdir was-file many; touch was-dir was-file/x
                   ln -sf tool link; mv moved new; chmod +x tool; cd many; seq 2500 | xargs touch""")
-    assert cowfold.exec(sandbox, "export LC_ALL=C; " + look) == project.sh("export LC_ALL=C; " + look)
+    assert cowfold.exec(sandbox, look) == project.sh(look)
     assert changes(cowfold, sandbox) == {}
     cowfold.exec(sandbox, "echo inside | tee -a a big many/999; rm was-dir")
     assert apply(cowfold, sandbox) == ({"a", "big", "many/999", "was-dir"}, {})
     assert project.sh("cat a; tail -n 2 big") == "new\ninside\n400000\ninside\n"
 
 
-HOST_EDITS = ["echo $n >>$p", "echo $n >$p", "echo $n >../x; mv -T ../x $p", "rm -r $p", "mv -T $p $q",
-              "mkdir -p $p", "mkdir -p $p; echo $n >$p/a", "ln -sfT $n $p", "chmod +x $p", "touch $p",
-              "rm -rf $p; echo $n >$p", "rm -rf $p; mkdir $p"]
+HOST_EDITS = ["echo $n >>$p", "echo $n >$p", "echo $n >../x; mv -T ../x $p", "rm -r $p",
+              "mv -T $p $q", "mkdir -p $p", "mkdir -p $p; echo $n >$p/a", "ln -sfT $n $p",
+              "chmod +x $p", "touch $p", "rm -rf $p; echo $n >$p", "rm -rf $p; mkdir $p"]
 
 
 @pytest.mark.parametrize("seed", [2])
@@ -158,7 +160,8 @@ def test_a_new_secret_is_hidden_from_a_process_that_runs(cowfold, watching, mode
     sandbox = cowfold.create("--project", project, "--project-mode", mode, "--hide", "private")
     reader = start(cowfold, "exec", "--timeout", "20s", sandbox, "sh", "-c", """echo up
         until test -e done; do sleep 0.01; done
-        while cat .env .env.local keys private/a new/.env 2>&1 | grep -q SECRET; do sleep 0.01; done""")
+        while cat .env .env.local keys private/a new/.env 2>&1 | grep -q SECRET
+        do sleep 0.01; done""")
     project.save(".env", "SECRET")
     project.write({".env.local": Link("keys"), "keys": "SECRET", "private/a": "SECRET",
                    "new/.env": "SECRET", "done": ""})
@@ -166,6 +169,32 @@ def test_a_new_secret_is_hidden_from_a_process_that_runs(cowfold, watching, mode
     if mode == "overlay":
         project.sh("rm .env.local")
         assert changes(cowfold, sandbox) == {}
+
+
+def test_a_file_that_was_shown_before_it_became_a_secret_does_not_stay(cowfold):
+    project = Project(cowfold)
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, BUSY)
+    project.write({"keys": "SECRET"})
+    assert cowfold.exec(sandbox, "cat keys") == "SECRET"
+    project.write({".env": Link("keys")})
+    for _ in range(2):
+        assert "SECRET" not in cowfold.exec(sandbox, "cat keys 2>&1; true")
+        assert changes(cowfold, sandbox) == {}
+        cowfold("stop", sandbox)
+
+
+@pytest.mark.parametrize("mode", ["overlay", "ro", "rw"])
+def test_a_tracked_secret_that_is_shown_stays_so(cowfold, mode):
+    project = Project(cowfold, {".env.test": "tracked\n"}).commit()
+    assert cowfold.sh("sleep 0.3; cat .env.test", "--project", project, "--project-mode", mode) == \
+        "tracked\n"
+
+
+def test_a_command_keeps_the_secret_that_it_makes_in_a_writable_volume(cowfold):
+    volume = Project(cowfold)
+    assert cowfold.sh("echo own >/app/.env; sleep 0.3; cat /app/.env", "-v", f"{volume}:/app") == \
+        "own\n"
 
 
 def test_a_file_that_is_open_for_writing_is_left_alone(cowfold):

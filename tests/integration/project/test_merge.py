@@ -15,7 +15,7 @@ LINES = "".join(f"{number}\n" for number in range(1, 21))
 
 
 def originals(cowfold, sandbox):
-    return list((cowfold.store / "sandboxes" / sandbox / "state/mounts/project/originals").iterdir())
+    return list(cowfold.store.glob(f"sandboxes/{sandbox}/state/mounts/project/originals/*"))
 
 
 def sync(cowfold, sandbox):
@@ -29,7 +29,8 @@ def test_a_write_that_changes_nothing_is_no_change(cowfold, busy):
     project = Project(cowfold, dict.fromkeys(names + ["ours", "deleted"], "old\n"))
     sandbox = cowfold.create("--project", project)
     cowfold.exec(sandbox, f"""sed -i s/none/x/ sed gone dir/gone; touch touched; : >>opened
-                              echo x >undone; echo old >undone; echo new >ours; rm deleted; {busy}""")
+                              echo x >undone; echo old >undone; echo new >ours; rm deleted
+                              {busy}""")
     project.write(dict.fromkeys(names[:4], "host\n"))
     project.sh("rm -r gone dir; touch ours deleted")
     assert changes(cowfold, sandbox) == {"ours": "modified", "deleted": "deleted"}
@@ -93,8 +94,9 @@ def test_with_no_base_it_is_a_conflict_that_sync_marks(cowfold):
     project.write({"a": "host\n" + LINES})
     assert changes(cowfold, sandbox) == {"a": "modified!"}
     assert sync(cowfold, sandbox) == ([], ["a"])
-    assert cowfold.exec(sandbox, "cat a") == ("<<<<<<< sandbox\n=======\nhost\n>>>>>>> host\n" + LINES
-                                              + "<<<<<<< sandbox\ninside\n=======\n>>>>>>> host\n")
+    assert cowfold.exec(sandbox, "cat a") == ("<<<<<<< sandbox\n=======\nhost\n>>>>>>> host\n"
+                                              f"{LINES}<<<<<<< sandbox\ninside\n=======\n"
+                                              ">>>>>>> host\n")
 
 
 TEXTS = {  # the base, the sandbox's, the host's, and the merge

@@ -144,7 +144,8 @@ def test_stored_work_merges_where_its_base_can_still_be_had(cowfold, machine, be
 
     # The release kept no original, and the host changed "early" before this build could.
     conflicted = ["early"] if mode == "overlay" else []
-    assert changes(cowfold, "dev") == {"early": "modified" + "!" * len(conflicted), "late": "modified"}
+    assert changes(cowfold, "dev") == {"early": "modified" + "!" * len(conflicted),
+                                       "late": "modified"}
     assert cowfold("sync", "--json", "dev").json()["conflicted"] == conflicted
     cowfold.exec("dev", "sed -i '/^[<=>]/d' early")
     apply(cowfold, "dev")

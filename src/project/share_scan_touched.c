@@ -1,0 +1,107 @@
+/* Scanning again, while processes run, the parts of a host tree that have changed. */
+#include <dirent.h>
+
+#include "cowfold/base/clock.h"
+#include "cowfold/base/fd.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
+#include "share_scan.h"
+
+static int scan_tree(struct scan *scan, const char *path, int64_t since)
+{
+    scan->since = since;
+    strv_add(&scan->queue, path);
+    scan->done = scan->queue.count - 1;
+    return scan_subtree(scan, 0, scan->err);
+}
+
+static int scan_path(struct scan *scan, const char *path)
+{
+    struct stat status = {0};
+    if (path_status(scan->survey->source, path, &status) < 0 && !path_is_absent(errno))
+        return err_errno(scan->err, NULL, "cannot examine '%s'", path);
+    buf_truncate(&scan->path, 0);
+    buf_add_string(&scan->path, path);
+    int shown = status.st_mode && *path
+                    ? scan_judge(scan, path_name(path), (unsigned char)IFTODT(status.st_mode))
+                    : 1;
+    if (shown > 0 && S_ISREG(status.st_mode) && share_git_holds_secret(scan->survey, path)) {
+        strv_add(&scan->share->found.hidden, path);
+        return 0;
+    }
+    if (shown > 0 && *path)
+        strv_add(&scan->share->touched, path);
+    /* The paths are in order, so only the latest tree can have covered this one. */
+    if (shown <= 0 || !S_ISDIR(status.st_mode) || !*path ||
+        (scan->queue.count > 0 && *scan->queue.items[scan->done] &&
+         path_within(path, scan->queue.items[scan->done])))
+        return shown < 0 ? -1 : 0;
+    return scan_tree(scan, path, 0);
+}
+
+static bool is_within_any(const struct strv *paths, const char *path)
+{
+    STRV_FOREACH (each, paths)
+        if (path_within(path, each))
+            return true;
+    return false;
+}
+
+/* A cover stays on an overlay, but the host takes one off a bind by replacing the file. In a
+ * writable volume a new file is most likely the command's own, as after `cp .env.example .env`. */
+static bool lacks_cover(const struct share *share, const struct strv *hidden, const char *path)
+{
+    STRV_FOREACH (each, hidden)
+        if (path_within(path, each) && (share_is_layered(share) || !text_equal(path, each)))
+            return false;
+    if (share->role == SHARE_VOLUME && share->spec.mode == MODE_RW)
+        return strv_contains(hidden, path);
+    return !strv_contains(&share->found.replaced, path) || !share_is_layered(share);
+}
+
+/* In a writable bind, a change may be that of the sandbox's own git. */
+static bool is_still_excused(const struct survey *survey, const char *path)
+{
+    struct stat status;
+    return strv_contains(&survey->share->found.excused, path) &&
+           (survey->share->spec.mode == MODE_RW ||
+            (path_status(survey->source, path, &status) == 0 &&
+             clock_file_changed(&status) <= survey->shares->epoch));
+}
+
+int share_scan_touched(struct survey *survey, int64_t since, struct strv *secrets, struct err *err)
+{
+    struct share *share = survey->share;
+    AUTO_CLOSE int source = survey->source = share_open_source(share, err);
+    if (source < 0)
+        return err->number == ENOENT ? 0 : -1;
+    AUTO(scan_done) struct scan scan;
+    if (!scan_begin(&scan, survey, err))
+        return 0;
+    AUTO_STRV struct strv touched = share->touched;
+    AUTO_STRV struct strv hidden = share->found.hidden;
+    share->touched = share->found.hidden = (struct strv){0};
+    scan.live = true;
+    struct stat top;
+    if (since && scan_tree(&scan, "", since) < 0)
+        return -1;
+    if (since && fstat(source, &top) == 0 && clock_file_changed(&top) > since)
+        survey->top_changed = true;
+    path_sort(&touched, false);
+    STRV_FOREACH (path, &touched)
+        if (strv_contains(&hidden, path))
+            strv_add(&share->found.hidden, path);
+        else if (!is_within_any(&hidden, path) && !is_within_any(&share->found.hidden, path) &&
+                 scan_path(&scan, path) < 0)
+            return -1;
+    path_sort(&share->found.hidden, true);
+    STRV_FOREACH (path, &share->found.hidden)
+        if (lacks_cover(share, &hidden, path) && !is_still_excused(survey, path))
+            strv_add(secrets, path);
+    strv_add_all(&hidden, secrets);
+    path_sort(&hidden, true);
+    strv_done(&share->found.hidden);
+    strv_add_all(&share->found.hidden, &hidden);
+    path_sort(&share->touched, false);
+    return 0;
+}
