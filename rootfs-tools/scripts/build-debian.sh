@@ -42,7 +42,7 @@ fi
 # The last hook removes what mmdebstrap copies in from this machine.
 # shellcheck disable=SC2016 # mmdebstrap gives the hook its $1
 mmdebstrap --variant=apt --format=tar --keyring=/usr/share/keyrings \
-    --include="python3 git ca-certificates curl $*" \
+    --include="python3 git ca-certificates curl passwd $*" \
     --dpkgopt='path-exclude=/usr/share/man/*' \
     --dpkgopt='path-exclude=/usr/share/locale/*' \
     --dpkgopt='path-exclude=/usr/share/doc/*' \
