@@ -4,6 +4,8 @@
  *   - a file comes if its bytes are those of a file that a package ships. Nobody on this machine
  *     has put anything into it, so it is as public as /usr;
  *   - a file that is made on each machine comes if its format has no place for a secret;
+ *   - OpenSSL's settings have places for passwords, but its commands fail without the file. Unless
+ *     it is as shipped, plain settings of our own stand in for it;
  *   - directories come, and links that lead into /usr or /etc. */
 #include <errno.h>
 #include <fcntl.h>
@@ -31,8 +33,8 @@ static const char *const made_here[] = {
     "papersize",
     /* Whom to trust, and how. */
     "ca-certificates", "crypto-policies", "pki/ca-trust", "pki/tls/cert.pem", "pki/tls/certs/*.crt",
-    "pki/tls/certs/*.pem", "pki/tls/openssl.cnf", "ssl/cert.pem", "ssl/certs/*.crt",
-    "ssl/certs/*.pem", "ssl/certs/*.[0-9]", "ssl/certs/java/cacerts", "ssl/openssl.cnf",
+    "pki/tls/certs/*.pem", "ssl/cert.pem", "ssl/certs/*.crt",
+    "ssl/certs/*.pem", "ssl/certs/*.[0-9]", "ssl/certs/java/cacerts",
     "java*/security/java.security",
     /* Lists of what is installed. */
     "fonts", "terminfo", "sgml/*.cat", "xml/catalog", "xml/*.xml", "texmf/web2c/texmf.cnf",
@@ -40,6 +42,23 @@ static const char *const made_here[] = {
 
 /* Where packages cannot be asked, the commonest runtimes still have their settings. */
 static const char *const without_packages[] = {"java*", "perl", "python3*", NULL};
+
+static const char *const openssl_files[] = {"ssl/openssl.cnf", "pki/tls/openssl.cnf", NULL};
+
+static const char openssl_stand_in[] =
+    "# This stands in for the host's file, which may hold a password: see THE HOST IMAGE\n"
+    "# in cowfold(1).\n"
+    "[req]\n"
+    "distinguished_name = req_distinguished_name\n"
+    "x509_extensions = v3_ca\n"
+    "[req_distinguished_name]\n"
+    "commonName = Common Name\n"
+    "[v3_req]\n"
+    "basicConstraints = CA:false\n"
+    "[v3_ca]\n"
+    "basicConstraints = critical, CA:true\n"
+    "subjectKeyIdentifier = hash\n"
+    "authorityKeyIdentifier = keyid:always, issuer\n";
 
 /* A file of /etc that may come. */
 struct candidate {
@@ -195,6 +214,13 @@ static int copy_file(const struct copying *copying, const struct candidate *file
     return give(copying, made ? 0 : -1, file->path, err);
 }
 
+static int write_stand_in(const struct copying *copying, const char *path, struct err *err)
+{
+    AUTO_CLOSE int to = fd_open_beneath(copying->to, path, O_WRONLY | O_CREAT | O_EXCL, 0644);
+    int made = to < 0 ? -1 : fd_write_all(to, openssl_stand_in, sizeof openssl_stand_in - 1);
+    return give(copying, made, path, err);
+}
+
 static int copy_files(const struct copying *copying, struct err *err)
 {
     AUTO_STRV struct strv unlisted = {0};
@@ -212,6 +238,9 @@ static int copy_files(const struct copying *copying, struct err *err)
         if (!is_shipped && (file->listed || copying->has_packages))
             watch(copying, file->path, &file->status);
         if ((is_shipped || file->listed) && copy_file(copying, file, err) < 0)
+            return -1;
+        if (!is_shipped && is_among(openssl_files, file->path) &&
+            write_stand_in(copying, file->path, err) < 0)
             return -1;
     }
     return 0;

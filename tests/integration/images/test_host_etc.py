@@ -77,7 +77,8 @@ def test_no_secret_comes_with_it(cowfold, machine, packages, has_dpkg):
     key = f"-----BEGIN PRIVATE KEY-----\n{CANARY}\n"
     for name in ["npmrc", "pip.conf", "gitconfig", "apt/auth.conf", "apt/auth.conf.d/site.conf",
                  "apt/apt.conf.d/99proxy", "environment", "profile.d/token.sh", "machine-id",
-                 "shadow", "passwd-", "ssl/certs/site.p12", "java-0/management/jmxremote.password"]:
+                 "shadow", "passwd-", "ssl/certs/site.p12", "java-0/management/jmxremote.password",
+                 "ssl/openssl.cnf", "pki/tls/openssl.cnf"]:
         machine.write_etc(name, secret)
     for name in ["passwd", "group"]:
         machine.write_etc(name, Path("/etc", name).read_text() + f"{CANARY}:x:52999:52999::/:\n")
@@ -99,6 +100,23 @@ def test_no_secret_comes_with_it(cowfold, machine, packages, has_dpkg):
     cowfold.wait_until_clean()
     (stored,) = subprocess.check_output(["grep", "-rl", CANARY, cowfold.store], text=True).split()
     assert stored.endswith("/open.conf")
+
+
+@both_kinds
+def test_openssl_works_without_the_hosts_edited_settings(cowfold, machine, packages):
+    shipped = "[req]\ndefault_bits = 3072\n"
+    edited = f"{shipped}input_password = {CANARY}\n"
+    show = "cat /etc/ssl/openssl.cnf"
+    packages.ship("ssl/openssl.cnf", shipped)
+    assert cowfold.sh(show, image="host") == shipped
+    machine.write_etc("ssl/openssl.cnf", edited)
+    packages.ship("tool/newer", "one\n")
+    assert CANARY not in cowfold.sh(show, image="host")
+    assert "CA:TRUE" in cowfold.sh(
+        "openssl req -config /etc/ssl/openssl.cnf -x509 -newkey ed25519 -nodes -keyout /tmp/key"
+        " -subj /CN=test -text", image="host")
+    assert cowfold.sh(show, "-v", "/etc/ssl/openssl.cnf:/etc/ssl/openssl.cnf:ro",
+                      image="host") == edited
 
 
 @both_kinds
