@@ -173,6 +173,7 @@ static int inspect(struct invocation *invocation, struct err *err)
     json_add_integer(description, "ttlMs", record.settings.life.ttl);
     json_add_integer(description, "idleTimeoutMs", record.settings.life.idle_timeout);
     json_add(description, "hardening", settings_to_json(&record.settings, GROUP_HARDENING));
+    json_add(description, "system", settings_to_json(&record.settings, GROUP_SYSTEM));
     net_settings_describe(&record.settings.network,
                           json_add(description, "networkPolicy", json_object()));
     mount_settings_describe(&record.settings.mounts, json_add(description, "files", json_object()));

@@ -81,6 +81,14 @@ def test_the_configuration_sets_them_and_the_sandbox_keeps_them(cowfold):
         "kept", "203.0.113.5", "db", "tmpfs", "tmpfs", str((8 << 20) // os.sysconf("SC_PAGESIZE"))]
 
 
+def test_inspect_shows_them(cowfold):
+    sandbox = cowfold.create("-h", "db", "--add-host", "web:203.0.113.5", "--tmpfs", "/a:size=1m",
+                             "--shm-size", "8m")
+    assert json.loads(cowfold("inspect", sandbox).stdout)["system"] == {
+        "hostname": "db", "add-host": ["web:203.0.113.5"], "tmpfs": ["/a:size=1m"],
+        "shm-size": 8 << 20}
+
+
 def test_malformed_values_are_refused(cowfold):
     project = Project(cowfold)
     for *options, cause in [
