@@ -33,9 +33,8 @@ static const char *const made_here[] = {
     "papersize",
     /* Whom to trust, and how. */
     "ca-certificates", "crypto-policies", "pki/ca-trust", "pki/tls/cert.pem", "pki/tls/certs/*.crt",
-    "pki/tls/certs/*.pem", "ssl/cert.pem", "ssl/certs/*.crt",
-    "ssl/certs/*.pem", "ssl/certs/*.[0-9]", "ssl/certs/java/cacerts",
-    "java*/security/java.security",
+    "pki/tls/certs/*.pem", "ssl/cert.pem", "ssl/certs/*.crt", "ssl/certs/*.pem",
+    "ssl/certs/*.[0-9]", "ssl/certs/java/cacerts", "java*/security/java.security",
     /* Lists of what is installed. */
     "fonts", "terminfo", "sgml/*.cat", "xml/catalog", "xml/*.xml", "texmf/web2c/texmf.cnf",
     "fpc-*.cfg", "perl/XML/SAX/ParserDetails.ini", "python3/debian_config", NULL};

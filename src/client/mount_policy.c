@@ -19,6 +19,7 @@
 
 #define MOUNTS_MAX 64
 #define NARROWER "Mount only the directory that the work needs."
+#define MAKE_SOURCE "Check the path, or make it first. For a named volume, use --cache NAME:DEST."
 
 enum reach {
     REFUSE_TREE,
@@ -231,15 +232,17 @@ static int resolve_source(struct mount_settings *mounts, char **source, enum mou
     AUTO_FREE char *given = in_home ? path_join(home, in_home) : string_copy(*source);
     AUTO_FREE char *path = realpath(given, NULL);
     if (!path || stat(path, &status) < 0)
-        return err_errno(err, NULL, "cannot mount '%s'", *source);
+        return err_errno(err, file_allowed && errno == ENOENT ? MAKE_SOURCE : NULL,
+                         "cannot mount '%s'", *source);
     if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode))
         return err_set(err, ERR_POLICY, "Mount a directory or a regular file.",
                        "'%s' is a socket, FIFO or device, which would reach into the host", path);
     if (check_private(mounts, path, mode == MODE_RW, err) < 0)
         return -1;
-    if (is_system(path) && !(file_allowed && mode == MODE_RO && is_public_file(path)))
-        return err_set(err, ERR_POLICY, NARROWER, "'%s' is a system %s", path,
-                       S_ISDIR(status.st_mode) ? "directory" : "file");
+    bool is_public = file_allowed && is_public_file(path);
+    if (is_system(path) && !(is_public && mode == MODE_RO))
+        return err_set(err, ERR_POLICY, is_public ? "Add :ro to mount it read-only." : NARROWER,
+                       "'%s' is a system %s", path, S_ISDIR(status.st_mode) ? "directory" : "file");
     if (check_not_home(path, err) < 0)
         return -1;
     if (S_ISREG(status.st_mode) && !file_allowed)

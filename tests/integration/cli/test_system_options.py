@@ -124,6 +124,16 @@ def test_a_public_system_file_can_be_a_read_only_volume(cowfold, machine):
     assert refused("/etc/tool/shown:/x:ro")
 
 
+def test_a_volume_in_dockers_manner_gets_the_remedy(cowfold, machine):
+    def message(volume):
+        return cowfold.refuse("run", "-v", volume, "busybox", "true", expect=125)
+
+    machine.write_etc("tool/shown", "public")
+    assert "Add :ro" in message("/etc/tool/shown:/x")
+    assert ":ro" not in message("/etc/group:/x")
+    assert "--cache NAME:DEST" in message("pgdata:/data")
+
+
 def test_gits_settings_are_joined(cowfold):
     script = "git config user.name; git config safe.directory"
     assert cowfold.sh(script, "--project", Project(cowfold), "-e",
