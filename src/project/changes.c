@@ -302,11 +302,6 @@ int changes_collect(const struct shares *shares, const struct changes_scope *sco
     return 0;
 }
 
-bool changes_is_listed(const struct change *change)
-{
-    return change->differs && !change->implied;
-}
-
 const char *changes_kind(const struct change *change)
 {
     if (!change->after.status.st_mode)

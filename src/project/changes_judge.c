@@ -168,6 +168,11 @@ void changes_keep_originals(const struct changes *changes)
     }
 }
 
+bool changes_is_listed(const struct change *change)
+{
+    return change->differs && !change->implied;
+}
+
 void changes_name_diverged(const struct changes *changes, struct strv *names)
 {
     for (size_t i = 0; i < changes->count && names->count < DIVERGED_MOST; i++) {

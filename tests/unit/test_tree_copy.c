@@ -82,8 +82,8 @@ static void a_copy_keeps_owners_modes_times_and_links(void **state)
     AUTO_CLOSE int made = copy(scratch);
     static const char *const paths[] = {"dir", "dir/file", "twin", "link", "fifo"};
     for (size_t i = 0; i < COUNT(paths); i++) {
-        struct tree_node old = {status_of(source, paths[i]), source};
-        struct tree_node new = {status_of(made, paths[i]), made};
+        struct tree_node old = {.status = status_of(source, paths[i]), .layer = source};
+        struct tree_node new = {.status = status_of(made, paths[i]), .layer = made};
         assert_true(tree_node_same(&old, &new, paths[i]));
         assert_int_equal(old.status.st_uid, new.status.st_uid);
         assert_int_equal(old.status.st_nlink, new.status.st_nlink);
