@@ -178,7 +178,7 @@ static void list_unexpected(const struct job_report *job_report, struct fs_diff_
     list_changes(job_report, &allowed, reply);
 }
 
-static int apply(const struct job_report *job_report, struct err *err)
+static int apply(struct job_report *job_report, struct err *err)
 {
     const struct review_request request = {.globs = job_report->asked->apply,
                                            .skip_ignored = job_report->skip_ignored};
@@ -189,6 +189,8 @@ static int apply(const struct job_report *job_report, struct err *err)
     cJSON_ArrayForEach (item, reply.refused)
         log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
                  json_string(item, "reason"));
+    /* Commits that stay behind are no failure, but must not go with the sandbox. */
+    job_report->unapplied = !reply.complete || cJSON_GetArraySize(reply.refused) > 0;
     output_ignored(reply.ignored);
     if (reply.ignored)
         json_add_integer(job_report->document, "ignored", reply.ignored);
@@ -236,9 +238,9 @@ int job_report_settle(struct job_report *job_report, const struct job_result *re
         return -1;
     if (exit_code != 0 || asked->apply.count == 0)
         return 0;
-    job_report->unapplied = !stopped || apply(job_report, err) < 0;
+    job_report->unapplied = true;
     if (!stopped)
         return err_set(err, ERR_SYSTEM, "Run the job again, and let it finish.",
                        "nothing was applied, because the job is not known to have stopped");
-    return job_report->unapplied ? -1 : 0;
+    return apply(job_report, err);
 }
