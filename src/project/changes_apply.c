@@ -28,6 +28,7 @@ struct applying {
     char *draft;       /* the same in each run, so that a rerun removes what a kill left */
     bool sets_owner;
     struct rename_guess *refused;
+    const struct strv *left_out; /* see list_left_out */
 };
 
 static int refuse(struct err *err, const char *reason)
@@ -180,6 +181,45 @@ static bool needs_removal(const struct change *change)
     return change != NULL;
 }
 
+static char *size_of(const struct tree_node *node)
+{
+    bool has_bytes = S_ISREG(node->status.st_mode) && node->status.st_size > 0;
+    return has_bytes ? string_format("%lld", (long long)node->status.st_size) : NULL;
+}
+
+/* The sorted prints of ignored files that stay behind, and have the size of one that is to go. Only
+ * exact copies count, since a build folder has the words of every source file. */
+static void list_left_out(const struct changes *changes, struct strv *prints)
+{
+    AUTO_STRV struct strv sizes = {0};
+    for (size_t i = 0; i < changes->count; i++) {
+        const struct change *change = changes->items[i];
+        char *size = change->chosen && is_removal(change) ? size_of(&change->before) : NULL;
+        if (size)
+            strv_add_owned(&sizes, size);
+    }
+    strv_sort(&sizes);
+    for (size_t i = 0; i < changes->count && sizes.count > 0; i++) {
+        const struct change *change = changes->items[i];
+        bool stays = change->ignored && !change->chosen && change->differs;
+        AUTO_FREE char *size = stays ? size_of(&change->after) : NULL;
+        char *print = size && strv_contains_sorted(&sizes, size)
+                          ? rename_guess_print(&change->after, change->path)
+                          : NULL;
+        if (print)
+            strv_add_owned(prints, print);
+    }
+    strv_sort(prints);
+}
+
+static bool has_moved_out(const struct applying *applying, const struct change *change)
+{
+    if (applying->left_out->count == 0 || !S_ISREG(change->before.status.st_mode))
+        return false;
+    AUTO_FREE char *print = rename_guess_print(&change->before, change->path);
+    return print && strv_contains_sorted(applying->left_out, print);
+}
+
 static int check(const struct applying *applying, const struct change *change, const char *link,
                  struct err *err)
 {
@@ -205,6 +245,9 @@ static int check(const struct applying *applying, const struct change *change, c
     if (is_removal(change) &&
         rename_guess_matches(applying->refused, &change->before, change->path))
         return refuse(err, "it may have been renamed to a path that was not applied");
+    if (is_removal(change) && has_moved_out(applying, change))
+        return refuse(err, "it may have been renamed to a path that git ignores: name that path "
+                           "too, or this one alone");
     return 0;
 }
 
@@ -271,12 +314,15 @@ int changes_apply(struct changes *changes, bool allow_unsafe, changes_reporter *
     AUTO_FREE char *draft = share_draft_name(changes->shares);
     AUTO(rename_guess_done) struct rename_guess refused = {0};
     AUTO(unsafe_paths_done) struct unsafe_paths unsafe;
+    AUTO_STRV struct strv left_out = {0};
+    list_left_out(changes, &left_out);
     struct applying applying = {changes,
                                 &unsafe,
                                 .allow_unsafe = allow_unsafe,
                                 .draft = draft,
                                 .sets_owner = changes->shares->uid != 0,
-                                .refused = &refused};
+                                .refused = &refused,
+                                .left_out = &left_out};
     if (unsafe_paths_init(&unsafe, changes, err) < 0)
         return -1;
     if (fstat(unsafe.host, &applying.owner) < 0)

@@ -6,6 +6,7 @@
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
+#include "cowfold/proto/init_protocol.h"
 
 #define BITS ((size_t)1 << 25)
 #define SAMPLE ((size_t)1 << 20) /* from the start of each file */
@@ -67,6 +68,17 @@ void rename_guess_add(struct rename_guess *guess, const struct tree_node *node, 
     if (!guess->words)
         guess->words = memory_new(BITS / 8);
     guess->any |= !count_words(&(struct tally){guess->words, .adds = true}, node, path);
+}
+
+char *rename_guess_print(const struct tree_node *node, const char *path)
+{
+    AUTO_FREE char *bytes = memory_resize(NULL, 1, SAMPLE);
+    AUTO_CLOSE int fd = tree_node_open(node, path, &(struct err){0});
+    ssize_t length = fd_read_full(fd, bytes, SAMPLE);
+    if (length < 0)
+        return NULL;
+    return string_format("%lld/%llx", (long long)node->status.st_size,
+                         (unsigned long long)init_digest(INIT_DIGEST_START, bytes, (size_t)length));
 }
 
 bool rename_guess_matches(const struct rename_guess *guess, const struct tree_node *node,

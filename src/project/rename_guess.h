@@ -14,6 +14,9 @@ struct rename_guess {
 void rename_guess_done(struct rename_guess *guess);
 void rename_guess_add(struct rename_guess *guess, const struct tree_node *node, const char *path);
 
+/* Equal for a regular file and an exact copy of it. NULL if it cannot be read. */
+char *rename_guess_print(const struct tree_node *node, const char *path);
+
 /* Whether those files have half of this one's words. */
 bool rename_guess_matches(const struct rename_guess *guess, const struct tree_node *node,
                           const char *path);
