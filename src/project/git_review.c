@@ -120,6 +120,21 @@ static int choose_records(const struct changes *changes, const char *name, struc
     return 0;
 }
 
+/* Under the sandbox's HEAD, the host's older version of a file would undo the sandbox's commit with
+ * the host's next. */
+static int check_conflicts(const struct changes *changes, const char *name, struct err *err)
+{
+    AUTO_FREE char *top = path_parent(name);
+    for (size_t i = 0; i < changes->count; i++) {
+        const struct change *change = changes->items[i];
+        if (change->chosen && !change->in_git && (change->conflict || change->unresolved) &&
+            changes_is_listed(change) && path_within(change->path, top))
+            return err_set(err, ERR_EXISTS, "Resolve it, or bring the commits home with --branch.",
+                           "'%s' has a conflict", change->path);
+    }
+    return 0;
+}
+
 int git_review_deliver(const struct changes *changes, const char *name, struct strv *written,
                        struct err *err)
 {
@@ -129,7 +144,8 @@ int git_review_deliver(const struct changes *changes, const char *name, struct s
     if (!twin && !*repository.path)
         return err_set(err, ERR_EXISTS, "Bring the commits home with --branch.",
                        "the state that the sandbox started from is not known");
-    if ((twin ? git_deliver(&repository, &paths, err) : choose_records(changes, name, err)) < 0) {
+    if ((twin && check_conflicts(changes, name, err) < 0) ||
+        (twin ? git_deliver(&repository, &paths, err) : choose_records(changes, name, err)) < 0) {
         for (size_t i = 0; i < changes->count; i++)
             changes->items[i]->chosen &= !path_within(changes->items[i]->path, name);
         return -1;
