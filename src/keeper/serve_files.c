@@ -121,7 +121,7 @@ int serve_sync(struct connection *connection, const struct nothing *request,
                                     .refreshes = true},
                   err) < 0)
         return -1;
-    workspace_note_reviewed(connection->keeper->workspace);
+    workspace_note_synced(connection->keeper->workspace);
     return 0;
 }
 

@@ -32,3 +32,5 @@ void workspace_end_job(struct task *task, struct workspace *workspace, struct st
 
 /* An apply or a sync has said what became of those paths. */
 void workspace_note_reviewed(struct workspace *workspace);
+/* After a sync, git's state may also catch up with the commits that those paths held back. */
+void workspace_note_synced(struct workspace *workspace);

@@ -266,6 +266,15 @@ void workspace_note_reviewed(struct workspace *workspace)
     workspace->told = workspace->diverged.count;
 }
 
+/* As if the host's HEAD had only now moved. */
+void workspace_note_synced(struct workspace *workspace)
+{
+    struct share *project = share_find(&workspace->shares, SHARE_PROJECT);
+    if (share_follows_host(project))
+        note_event((int)(project - workspace->shares.items), ".git/HEAD", 0, workspace);
+    workspace_note_reviewed(workspace);
+}
+
 void workspace_close(struct workspace *workspace, bool kept)
 {
     if (kept && workspace->processes && keeps_originals(&workspace->shares))

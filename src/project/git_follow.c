@@ -209,7 +209,8 @@ static int host_changed_too(const struct shares *shares, struct err *err)
         return err->code == ERR_ARGUMENT ? 1 : -1;
     for (size_t i = 0; i < changes.count; i++) {
         const struct change *change = changes.items[i];
-        if (change->conflict && !text_after(change->path, ".git/") &&
+        bool set_beside = change->differs && text_ends_with(change->path, CHANGES_BESIDE);
+        if ((change->conflict || set_beside) && !text_after(change->path, ".git/") &&
             !strstr(change->path, "/.git/"))
             return 1;
     }
