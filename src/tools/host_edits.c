@@ -126,12 +126,34 @@ void host_edits_note_read(struct session *session, const char *path, struct host
     buf_add(&session->host_notes, &note, sizeof note);
 }
 
+void host_edits_note_resumed(struct session *session, int64_t created)
+{
+    if (!session->reads_unknown_since || created < session->reads_unknown_since)
+        session->reads_unknown_since = created;
+}
+
+/* Fails only once, since the sandbox may have no such file to read. */
+static int check_unread(struct session *session, const char *path, struct err *err)
+{
+    struct stat status;
+    AUTO_FREE char *located = session->reads_unknown_since ? locate(session, path) : NULL;
+    if (!located || lstat(located, &status) < 0 || !S_ISREG(status.st_mode) ||
+        clock_file_changed(&status) / 1000000 < session->reads_unknown_since)
+        return 0;
+    host_edits_note_read(session, path, host_edits_peek(session, path));
+    return err_set(err, ERR_EXISTS, "Read it again, and keep those changes in what you write.",
+                   "'%.300s' was changed on the host since the resumed sandbox was made, so read "
+                   "it again",
+                   path);
+}
+
 int host_edits_check(struct session *session, const char *path, struct err *err)
 {
     struct host_note *note = find(session, path);
-    if (note)
-        look(session, note);
-    if (!note || note->latest.digest == note->seen || note->latest.digest == ABSENT)
+    if (!note)
+        return check_unread(session, path, err);
+    look(session, note);
+    if (note->latest.digest == note->seen || note->latest.digest == ABSENT)
         return 0;
     return err_set(err, ERR_EXISTS, "Read it again, and keep those changes in what you write.",
                    "'%.300s' was changed on the host after you read it, so read it again", path);

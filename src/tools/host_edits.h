@@ -15,6 +15,9 @@ struct host_version {
 struct host_version host_edits_peek(const struct session *session, const char *path);
 void host_edits_note_read(struct session *session, const char *path, struct host_version version);
 
+/* What was read through earlier servers, of a sandbox that was `created` then, is not known. */
+void host_edits_note_resumed(struct session *session, int64_t created);
+
 /* Fails if the host has changed the file since it was read. */
 int host_edits_check(struct session *session, const char *path, struct err *err);
 

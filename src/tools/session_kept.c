@@ -8,6 +8,7 @@
 #include "cowfold/store/kept.h"
 #include "cowfold/tools/policy.h"
 #include "cowfold/tools/tool.h"
+#include "host_edits.h"
 
 /* An editor starts the next server while the last one's keepers are still ending. And a kept
  * sandbox that a person has looked at runs on, perhaps with nothing left to apply. */
@@ -96,6 +97,7 @@ int session_resume(struct tool_call *call, const struct record *kept, struct err
         return -1;
     if (!strv_contains(&session->sandboxes, kept->id))
         strv_add(&session->sandboxes, kept->id);
+    host_edits_note_resumed(session, kept->created);
     strv_add_all(&call->session->news, &session->warnings);
     strv_add_all(&call->session->news, &sandbox.warnings);
     strv_format(&call->session->news,

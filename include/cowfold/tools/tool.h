@@ -32,6 +32,7 @@ struct session {
     struct task_condition write_ended;
     struct buf host_notes; /* see host_edits.h */
     unsigned host_writers;
+    int64_t reads_unknown_since; /* wall clock, or 0: see host_edits_note_resumed */
 
     int64_t default_retry; /* until then, the default image is known to be out of reach */
 };
