@@ -9,6 +9,7 @@
 
 #include "../../src/backend/native/native.h"
 #include "../../src/tools/capture.h"
+#include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/layer/tree_stream.h"
 #include "cowfold/proto/channel.h"

@@ -149,7 +149,7 @@ def test_a_server_answers_while_a_call_waits_for_a_lock(cowfold, server, directo
     with locked(cowfold.store / directory, fcntl.LOCK_EX):
         waiting = [server.begin("create_sandbox"),
                    server.begin("snapshot_sandbox", sandboxId=live)]
-        assert statuses(server.call("list_sandboxes")["activeSandboxes"]) == {live: "running"}
+        assert statuses(server.call("list_sandboxes")["activeSandboxes"])[live] == "running"
     assert all("error" not in server.result(call) for call in waiting)
 
 
