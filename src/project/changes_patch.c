@@ -109,9 +109,9 @@ int changes_patch(const struct changes *changes, int fd, int64_t limit, cJSON *o
     size_t digits = git_view_hash_length(changes->shares);
     /* In two rounds, so that what git ignores takes only the room that is left. */
     for (size_t i = 0; i < 2 * changes->count; i++) {
-        const struct change *change = changes->items[i % changes->count];
-        if (!change->chosen || !changes_is_listed(change) ||
-            change->ignored != (i >= changes->count))
+        bool second = i >= changes->count;
+        const struct change *change = changes->items[second ? i - changes->count : i];
+        if (!change->chosen || !changes_is_listed(change) || change->ignored != second)
             continue;
         struct err why;
         AUTO_BUF struct buf text = {0};

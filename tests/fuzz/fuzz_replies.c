@@ -118,6 +118,7 @@ static void call_tool(const struct tool *tool, struct input text)
     struct err err = {0};
     AUTO_JSON cJSON *arguments = json_parse(text.data, text.length, &err);
     AUTO_JSON cJSON *result = json_object();
+    AUTO(session_end)
     struct session session = {.settings = &(struct settings){0}, .runtime = RUNTIME_NONE};
     if (!cJSON_IsObject(arguments))
         return;
