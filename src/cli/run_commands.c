@@ -80,6 +80,9 @@ static int conclude(const struct job_result *result)
     STRV_FOREACH (path, &result->both_changed)
         log_line(LOG_NOTICE, "the host has changed '%s' too: `cowfold sync` merges its edits in",
                  path);
+    STRV_FOREACH (path, &result->now_hidden)
+        log_line(LOG_NOTICE, "the host's '%s' is now hidden, since it differs from git's index",
+                 path);
     if (result->timed_out)
         log_line(LOG_NOTICE, "the command timed out and was killed: see --timeout");
     if (result->oom_killed)

@@ -115,6 +115,7 @@ int serve_run(struct connection *connection, const struct job *request, struct j
     describe_result(keeper, request, process_state(process), outcome, &before, reply);
     reply->denials = network_denials(task, keeper->network, keeper->processes, before.connections);
     workspace_end_job(task, keeper->workspace, request->last ? NULL : &reply->both_changed);
+    workspace_take_now_hidden(keeper->workspace, &reply->now_hidden);
     reply->retired = request->last && lifetime_retire(keeper->lifetime);
     /* The front stays attached until it has read what is left in the pipes, and hangs up. */
     if (tell_front(connection, reply, -1) == 0 && !reply->retired)

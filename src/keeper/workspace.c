@@ -63,11 +63,22 @@ struct shares *workspace_prepare(struct task *task, struct workspace *workspace,
     workspace->outdated = workspace->lost = json_bool(reply, "raced");
     struct share *share = shares->items;
     for (const cJSON *item = json_get(reply, "shares")->child; item; item = item->next, share++) {
+        AUTO_STRV struct strv shown = {0};
+        strv_add_all(&shown, &share->found.excused);
         share_findings_done(&share->found);
         share_findings_add_json(&share->found, item);
+        STRV_FOREACH (path, &shown)
+            if (strv_contains(&share->found.hidden, path))
+                strv_add(&workspace->now_hidden, path);
         json_strings(item, "touched", &share->touched);
     }
     return shares;
+}
+
+void workspace_take_now_hidden(struct workspace *workspace, struct strv *paths)
+{
+    strv_add_all(paths, &workspace->now_hidden);
+    strv_done(&workspace->now_hidden);
 }
 
 void workspace_note_mounted(struct workspace *workspace)

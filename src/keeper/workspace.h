@@ -29,6 +29,8 @@ int workspace_refresh(struct task *task, struct workspace *workspace, struct pro
  * have changed and that no result has named yet. With NULL, as for a last job, it does neither. */
 void workspace_begin_job(struct workspace *workspace);
 void workspace_end_job(struct task *task, struct workspace *workspace, struct strv *diverged);
+/* Adds, once, the project's tracked secrets that an earlier mount showed and a later one hides. */
+void workspace_take_now_hidden(struct workspace *workspace, struct strv *paths);
 
 /* An apply or a sync has said what became of those paths. */
 void workspace_note_reviewed(struct workspace *workspace);

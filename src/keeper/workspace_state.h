@@ -20,6 +20,7 @@ struct workspace {
     struct task_condition spawned;
     struct strv diverged; /* see changes_name_diverged; the first `told` have been reported */
     size_t told;
+    struct strv now_hidden;
 };
 
 bool workspace_follows_host(const struct workspace *workspace);

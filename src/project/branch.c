@@ -253,17 +253,28 @@ static void name_uncommitted(const struct transfer *transfer)
             add_name(transfer->reply, &transfer->reply->uncommitted, entry + 3);
 }
 
+static struct git_repository repository_of(const struct transfer *transfer)
+{
+    const struct share *holder = git_view_holder(transfer->shares, transfer->checkout.common);
+    return (struct git_repository){transfer->shares, holder,
+                                   path_within(transfer->checkout.common, holder->spec.source)};
+}
+
+static bool has_large_files(const struct git_repository *repository)
+{
+    AUTO_STRV struct strv large = {0};
+    AUTO_FREE char *lfs = string_format("upper/%s/lfs/objects", repository->path);
+    share_state_paths(repository->shares, repository->share, lfs, &large);
+    return large.count > 0;
+}
+
 /* Submodules, nested repositories and Git LFS each keep objects of their own. */
 static int name_other_stores(const struct transfer *transfer, struct err *err)
 {
-    const struct share *holder = git_view_holder(transfer->shares, transfer->checkout.common);
-    const struct git_repository repository = {
-        transfer->shares, holder, path_within(transfer->checkout.common, holder->spec.source)};
+    const struct git_repository repository = repository_of(transfer);
     struct branch_reply *reply = transfer->reply;
     AUTO_STRV struct strv own = {0};
     AUTO_STRV struct strv others = {0};
-    AUTO_STRV struct strv large = {0};
-    AUTO_FREE char *lfs = string_format("upper/%s/lfs/objects", repository.path);
     for (size_t i = 0; i < transfer->changes.count; i++)
         transfer->changes.items[i]->chosen = true;
     if (git_state_list_own(&repository, &own, err) < 0 ||
@@ -275,8 +286,7 @@ static int name_other_stores(const struct transfer *transfer, struct err *err)
     STRV_FOREACH (path, &own)
         if (path_within(path_within(path, repository.path), "modules"))
             add_name(reply, &reply->left, ".git/modules");
-    share_state_paths(transfer->shares, holder, lfs, &large);
-    if (large.count > 0)
+    if (has_large_files(&repository))
         add_name(reply, &reply->left, ".git/lfs");
     return 0;
 }
@@ -329,4 +339,51 @@ int branch_apply(const struct shares *shares, const char *name, struct branch_re
                         GIT_ARGS("update-ref", "--no-deref", "-m", "cowfold apply", transfer.ref,
                                  reply->commit, reply->previous ? reply->previous : ""),
                         NULL, NULL, err);
+}
+
+/* Adds the branches that the sandbox has moved. False if it has any work that no branch carries,
+ * such as a stash, a tag or a merge in progress. */
+static bool list_moved_branches(const struct transfer *transfer, struct strv *branches)
+{
+    const struct git_repository repository = repository_of(transfer);
+    AUTO_STRV struct strv own = {0};
+    if (repository.share->role == SHARE_VOLUME || has_large_files(&repository) ||
+        git_state_list_own(&repository, &own, &(struct err){0}) < 0)
+        return false;
+    STRV_FOREACH (path, &own) {
+        AUTO_FREE char *whole = path_join(repository.share->spec.source, path);
+        const char *name = path_within(whole, transfer->checkout.git_dir);
+        const char *ref = path_within(path, repository.path);
+        if (path_within(ref, "refs/heads"))
+            strv_add(branches, ref);
+        else if (!text_equal(name, "HEAD") && !text_equal(name, "ORIG_HEAD") &&
+                 !text_equal(name, "index"))
+            return false;
+    }
+    return true;
+}
+
+bool branch_is_home(const struct shares *shares)
+{
+    const char *source = share_find(shares, SHARE_PROJECT)->spec.source;
+    AUTO(transfer_done) struct transfer transfer = {.shares = shares};
+    AUTO_STRV struct strv list = {0};
+    AUTO_BUF struct buf tips = {0}, lacking = {0};
+    struct err why;
+    STRV_ADD(&list, "rev-list", "--no-walk", "HEAD");
+    if (!git_is_installed() || git_view_find(shares, source, &transfer.checkout, &why) <= 0 ||
+        !list_moved_branches(&transfer, &list))
+        return false;
+    strv_add(&list, "--");
+    git_view_sandbox(shares, &transfer.sandbox);
+    git_view_host(shares, &transfer.checkout, &transfer.host);
+    return git_jail_run(&transfer.sandbox, (const char *const *)list.items, NULL, &tips, &why) ==
+               0 &&
+           git_jail_run(&transfer.host,
+                        GIT_ARGS("rev-list", "-n", "1", "--stdin", "--not", "--branches"), &tips,
+                        &lacking, &why) == 0 &&
+           lacking.length == 0 &&
+           git_jail_run(&transfer.sandbox,
+                        GIT_ARGS("diff-index", "--cached", "--quiet", "HEAD", "--"), NULL, NULL,
+                        &why) == 0;
 }

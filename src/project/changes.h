@@ -22,6 +22,7 @@ struct change {
     bool merged, covered, too_deep; /* see struct tree_entry */
     bool untouched; /* by any layer, so `after` says nothing: see changes_scope.also */
     bool hidden;    /* the host's side is not the sandbox's to see or write */
+    bool retained;  /* it is hidden, but the sandbox keeps the version that it gave the host */
     bool in_git;    /* a repository's own file, or a stand-in: never merged or followed */
     bool differs;
     bool conflict;      /* it differs, and the host has changed it too */
@@ -83,6 +84,8 @@ void changes_name_diverged(const struct changes *changes, struct strv *names);
 
 /* Turns a conflict into a change that `merges`, if it is text with no overlap. */
 void changes_try_merge(const struct changes *changes, struct change *change);
+/* Whether the host's file is that merge, as after a patch. */
+bool changes_is_merged_already(const struct change *change);
 /* For a file that the sandbox wrote without reading its base: unless it only added to the end, it
  * may have started from an older version, and so its base is no longer known. */
 void changes_doubt_base(const struct changes *changes, struct change *change);
@@ -106,7 +109,7 @@ int changes_write_baseline(struct changes *changes, struct err *err);
 /* While the project is unmounted, before its new host index counts: enters what the sandbox wrote
  * under the old one in the baseline, and drops from the upper layer what is no change. Leaves
  * in the share's `touched` what only the host has changed, but cannot be dropped. */
-int changes_settle(const struct survey *survey, struct err *err);
+int changes_settle(struct survey *survey, struct err *err);
 
 /* Writes the chosen changes to `fd` as a patch for `git apply`, and adds {path, reason} to
  * `omitted` for each that it cannot carry. */

@@ -128,7 +128,9 @@ void changes_judge(const struct changes *changes, struct change *change, bool th
     const struct stat *own = &change->after.status;
     bool moved = host_has_moved(change);
     if (change->hidden) {
-        change->differs = own->st_mode && !is_as_given(changes, change);
+        bool is_own = own->st_mode && !is_as_given(changes, change);
+        change->retained = is_own && S_ISREG(own->st_mode) && changes_is_delivered(change);
+        change->differs = is_own && !change->retained;
         if (change->differs)
             change->before.status = (struct stat){0};
     } else if (change->untouched) {

@@ -64,6 +64,14 @@ void changes_try_merge(const struct changes *changes, struct change *change)
         buf_done(&change->merge);
 }
 
+bool changes_is_merged_already(const struct change *change)
+{
+    AUTO_BUF struct buf host = {0};
+    return change->merges && change->before.status.st_mode == change->after.status.st_mode &&
+           read_text(&change->before, change->path, &host) &&
+           text_equal(buf_text(&host), buf_text(&change->merge));
+}
+
 void changes_doubt_base(const struct changes *changes, struct change *change)
 {
     AUTO_BUF struct buf base = {0}, own = {0};
@@ -211,11 +219,15 @@ int changes_sync(const struct changes *changes, struct change *change,
     if (keep_host(changes, change, &kept, err) < 0)
         return -1;
     enum merge_outcome outcome = merge(changes, change, &old_mode, err);
+    bool unresolved = changes_is_unresolved(changes, change);
+    /* Markers within markers cannot be read. The base stays, so a later sync brings this edit. */
+    if (outcome == MERGE_MARKED && unresolved)
+        return 1;
     if (outcome == MERGE_FAILED ||
         (outcome != MERGE_NOT_TEXT
              ? write_merge(changes, change, host && own == old_mode ? host : own, view, err)
              : write_beside(changes, change, &kept.node, view, err)) < 0)
         return -1;
     changes_rebase(change, DELIVERED_UNSURE);
-    return outcome != MERGE_CLEAN;
+    return outcome != MERGE_CLEAN || unresolved;
 }

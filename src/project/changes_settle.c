@@ -80,8 +80,8 @@ static bool choose_released(const struct changes *changes)
     bool any = false;
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
-        change->base.released =
-            change->hidden ? !change->differs : change->behind || changes_is_delivered(change);
+        change->base.released = change->hidden ? !change->differs && !change->retained
+                                               : change->behind || changes_is_delivered(change);
     }
     for (size_t i = changes->count; i-- > 0;) {
         struct change *change = changes->items[i];
@@ -124,7 +124,7 @@ static int rewrite_upper(const struct changes *changes, struct err *err)
     return 0;
 }
 
-int changes_settle(const struct survey *survey, struct err *err)
+int changes_settle(struct survey *survey, struct err *err)
 {
     struct shares *shares = survey->shares;
     bool live = survey->share->spec.mode == MODE_OVERLAY;
@@ -134,6 +134,10 @@ int changes_settle(const struct survey *survey, struct err *err)
      * host index then stays, which can only report more conflicts. */
     if (changes_collect(shares, &scope, &changes, err) < 0)
         return err->code == ERR_ARGUMENT ? 0 : -1;
+    /* Git must not be told to pass over an edit that the sandbox has yet to commit. */
+    for (size_t i = 0; i < changes.count; i++)
+        if (changes.items[i]->retained)
+            strv_remove(&survey->tracked, changes.items[i]->path);
     /* In this order, a crash leaves no path that seems withdrawn or has lost its baseline. */
     if (live && ((choose_released(&changes) && write_baseline(&changes, ALSO_RELEASED, err) < 0) ||
                  rewrite_upper(&changes, err) < 0))

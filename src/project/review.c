@@ -12,6 +12,7 @@
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/worker.h"
+#include "cowfold/project/branch.h"
 #include "git_review.h"
 #include "unsafe_path.h"
 
@@ -101,12 +102,21 @@ static int begin(struct review *review, const struct review_request *request,
         (request->skip_ignored && git_review_skip_ignored(changes, &review->paths, &review->globs,
                                                           &review->ignored, err) < 0))
         return -1;
+    if (!request->unsafe && !review->names_records &&
+        strv_contains(&review->repositories, ".git") && branch_is_home(review->shares))
+        strv_remove(&review->repositories, ".git");
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
         if (!change->chosen || !change->differs)
             continue;
         changes_try_merge(changes, change);
         change->unresolved = changes_is_unresolved(changes, change);
+        if (!changes_is_merged_already(change))
+            continue;
+        change->differs = false;
+        /* A listing stores no baseline. */
+        if (review->outcome)
+            changes_mark_delivered(changes, change);
     }
     return 0;
 }

@@ -48,6 +48,7 @@ const struct arg job_result_fields[] = {
     {ARG("failure", ARG_STRUCT, struct job_result, failure), .members = job_failure_fields},
     {ARG("deniedConnections", ARG_JSON, struct job_result, denials)},
     {ARG("bothChanged", ARG_LIST, struct job_result, both_changed)},
+    {ARG("nowHidden", ARG_LIST, struct job_result, now_hidden)},
     {0},
 };
 

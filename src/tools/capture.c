@@ -246,16 +246,15 @@ static int collect(struct collector *collector, struct running_job *running, str
     return check_streams(collector, err);
 }
 
-static void warn_of_host_edits(const struct tool_call *call, const struct strv *paths)
+static void warn_of_host_edits(const struct tool_call *call, const struct strv *paths,
+                               const char *before, const char *after)
 {
     cJSON *warnings = json_get(call->result, "warnings");
     if (paths->count == 0)
         return;
     AUTO_FREE char *names = strv_join(paths, "', '");
     json_add_owned(warnings ? warnings : json_add(call->result, "warnings", json_array()), NULL,
-                   string_format("The user has changed '%.2000s' too, which you do not see. Call "
-                                 "sync_project to merge their edits in.",
-                                 names));
+                   string_format("%s '%.2000s' %s", before, names, after));
 }
 
 int capture_run(const struct tool_call *call, const char *id, const struct job *job,
@@ -282,7 +281,10 @@ int capture_run(const struct tool_call *call, const char *id, const struct job *
     };
     if (collect(&collector, &running, err) < 0)
         return -1;
-    warn_of_host_edits(call, &capture->result.both_changed);
+    warn_of_host_edits(call, &capture->result.both_changed, "The user has changed",
+                       "too, which you do not see. Call sync_project to merge their edits in.");
+    warn_of_host_edits(call, &capture->result.now_hidden, "The user's",
+                       "is now hidden as a secret, since it differs from git's index.");
     return job_check(job, &capture->result, err);
 }
 

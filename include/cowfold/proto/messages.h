@@ -73,6 +73,7 @@ struct job_result {
     struct job_failure failure;
     cJSON *denials;           /* [{destination, hint, ...}], or NULL */
     struct strv both_changed; /* paths of the project, each named once for each edit of the host */
+    struct strv now_hidden;   /* those that were shown for as long as they equalled git's index */
 };
 MESSAGE(job_result)
 

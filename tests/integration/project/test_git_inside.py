@@ -195,6 +195,19 @@ def test_such_a_file_is_an_ordinary_one_until_the_host_puts_a_secret_in_it(cowfo
     assert "SECRET" not in cowfold.exec(reader, "cat .env.test; true")
 
 
+def test_such_a_file_is_named_once_when_it_becomes_hidden(cowfold):
+    project = Project(cowfold, {".env.test": "one\n"}).commit()
+    sandbox = cowfold.create("--project", project)
+    agent = cowfold.mcp("--project", project, "--default-image", "busybox")
+    agent.sh("cat .env.test")
+    project.write({".env.test": "SECRET\n"})
+    assert "'.env.test' is now hidden" in cowfold("exec", sandbox, "true").stderr
+    assert "'.env.test'" in str(agent.call("execute_command", command="true")["warnings"])
+    project.write({"other": ""})
+    assert cowfold("exec", sandbox, "true").stderr == ""
+    assert "warnings" not in agent.call("execute_command", command="true")
+
+
 @pytest.mark.parametrize("mode", ["overlay", "ro"])
 def test_the_model_is_told_once_what_is_hidden_and_again_if_it_reads_one(cowfold, mode):
     project = Project(cowfold, {".env": "SECRET", "keys/a": "SECRET", "link": Link("nowhere")})

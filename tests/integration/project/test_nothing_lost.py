@@ -86,3 +86,19 @@ def test_a_read_from_before_a_resume_does_not_erase_the_hosts_edit(cowfold, mach
     assert second.call("read_file", path="a")["content"] == "one\nhost\n"
     for path in "a", "b", "new":
         second.call("write_file", path=path, content="two\n")
+
+
+def test_a_sync_does_not_put_markers_within_markers(cowfold):
+    project = Project(cowfold, {"a": LINES})
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, "sed -i s/^1$/agent/ a")
+    for edit in "s/^1$/host/", "s/^18$/far/", "s/host/later/":
+        project.sh(f"sed -i {edit} a")
+        assert cowfold("sync", sandbox).stdout == "conflicted a\n"
+        assert cowfold.exec(sandbox, "grep -c '^[<=>]' a") == "3\n"
+    cowfold.exec(sandbox, "sed -i '/^[<=>]/d; /host/d' a")
+    assert set(apply(cowfold, sandbox, expect=1)[1]) == {"a"}
+    cowfold("sync", sandbox)
+    cowfold.exec(sandbox, "sed -i '/^[<=>]/d' a")
+    apply(cowfold, sandbox)
+    assert project.sh("grep '[a-z]' a") == "agent\nlater\nfar\n"
