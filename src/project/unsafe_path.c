@@ -13,7 +13,6 @@
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/git/git_config.h"
-#include "cowfold/git/git_jail.h"
 
 #define GIT "it is part of a git repository, whose hooks and settings git runs"
 #define HOOK "git hooks run it"
@@ -105,29 +104,8 @@ static int add_with_entries(const struct search *search, const char *path, bool 
     return 0;
 }
 
-/* Takes every value, and not only the one that counts today. A file that is included need not exist
- * yet, nor its condition hold. */
-static int add_configured(const struct search *search, const struct git_checkout *checkout)
-{
-    AUTO(git_config_done) struct git_config config = {0};
-    if (git_config_in_force(checkout, &config, search->err) < 0)
-        return -1;
-    for (size_t i = 0; i < config.settings.count; i++) {
-        const char *setting = config.settings.items[i];
-        const char *value = git_config_value(setting, "core.hookspath");
-        AUTO_FREE char *hooks = value && *value ? git_config_path(value, search->top) : NULL;
-        AUTO_FREE char *included = git_config_included(setting, config.origins.items[i]);
-        if ((hooks && add_with_entries(search, hooks, true) < 0) ||
-            (included && add_destination(search, included, true) < 0) ||
-            ((i == 0 || !text_equal(config.origins.items[i], config.origins.items[i - 1])) &&
-             !text_ends_with(config.origins.items[i], "/.git/config") &&
-             add_destination(search, config.origins.items[i], true) < 0))
-            return -1;
-    }
-    return 0;
-}
-
-/* Some git may be installed where we do not look. So whatever could be meant as a path counts. */
+/* For settings that no git has read to us. One may be installed where we do not look, and a damaged
+ * repository may be mended. So whatever could be meant as a path counts. */
 static int add_guessed(const struct search *search, const char *repository)
 {
     AUTO_STRV struct strv lines = {0};
@@ -151,16 +129,41 @@ static int add_guessed(const struct search *search, const char *repository)
     return 0;
 }
 
+/* Takes every value, and not only the one that counts today. A file that is included need not exist
+ * yet, nor its condition hold. */
+static int add_configured(const struct search *search, const struct git_checkout *checkout)
+{
+    AUTO(git_config_done) struct git_config config = {0};
+    if (git_config_in_force(checkout, &config, search->err) < 0)
+        return -1;
+    for (size_t i = 0; i < config.settings.count; i++) {
+        const char *setting = config.settings.items[i];
+        const char *value = git_config_value(setting, "core.hookspath");
+        AUTO_FREE char *hooks = value && *value ? git_config_path(value, search->top) : NULL;
+        AUTO_FREE char *included = git_config_included(setting, config.origins.items[i]);
+        if ((hooks && add_with_entries(search, hooks, true) < 0) ||
+            (included && add_destination(search, included, true) < 0) ||
+            ((i == 0 || !text_equal(config.origins.items[i], config.origins.items[i - 1])) &&
+             !text_ends_with(config.origins.items[i], "/.git/config") &&
+             add_destination(search, config.origins.items[i], true) < 0))
+            return -1;
+    }
+    return strv_contains(&config.scopes, "local") ? 0 : add_guessed(search, checkout->common);
+}
+
 /* When root works on a user's repository, it is that user's git that will run the hooks. Only a
  * worker comes here, so the variable is its own. */
 static int add_owners(const struct search *search, const struct git_checkout *checkout)
 {
     struct stat status;
-    const struct passwd *owner = stat(checkout->common, &status) == 0 && status.st_uid != geteuid()
-                                     ? getpwuid(status.st_uid)
-                                     : NULL;
+    if (stat(checkout->common, &status) < 0)
+        return err_errno(search->err, NULL, "cannot examine '%s'", checkout->common);
+    errno = 0;
+    const struct passwd *owner = status.st_uid != geteuid() ? getpwuid(status.st_uid) : NULL;
     if (!owner)
-        return 0;
+        return err_is_host_failure(errno)
+                   ? err_errno(search->err, NULL, "cannot look up the user %u", status.st_uid)
+                   : 0;
     AUTO_FREE char *home = string_copy(getenv("HOME"));
     setenv("HOME", owner->pw_dir, true);
     int result = add_configured(search, checkout);
@@ -182,10 +185,8 @@ int unsafe_path_find_indirect(const struct shares *shares, const struct share *s
         0)
         return -1;
     AUTO_FREE char *hooks = path_join(checkout.common ? checkout.common : ".git", "hooks");
-    if (checkout.common &&
-        (git_is_installed() ? add_configured(&search, &checkout) < 0 ||
-                                  (shares->uid != 0 && add_owners(&search, &checkout) < 0)
-                            : add_guessed(&search, checkout.common) < 0))
+    if (checkout.common && (add_configured(&search, &checkout) < 0 ||
+                            (shares->uid != 0 && add_owners(&search, &checkout) < 0)))
         return -1;
     if (add_with_entries(&search, hooks, false) < 0 ||
         list_if_present(search.top, &entries, err) < 0)

@@ -143,6 +143,15 @@ def test_a_patch_of_a_binary_file_suits_a_repository_with_sha256(cowfold):
     assert (project / "a").read_bytes() == b"\0onetwo\n"
 
 
+@pytest.mark.parametrize("damage", ["rm -r .git/objects", "echo >.git/HEAD"])
+def test_hooks_are_guarded_in_a_repository_that_git_does_not_recognize(cowfold, damage):
+    project = Project(cowfold, {"tools/pre-commit": ""}).commit()
+    project.sh(f"git config core.hooksPath tools; {damage}")
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, "echo x > tools/pre-commit")
+    assert set(apply(cowfold, sandbox, expect=1)[1]) == {"tools/pre-commit"}
+
+
 def test_diff_and_apply_need_no_git_on_the_host(cowfold):
     project = Project(cowfold, {"a": "one\n", ".env": "SECRET"}).commit()
     project.sh("git config http.extraHeader SECRET; git config core.hooksPath 'my hooks'")
