@@ -8,7 +8,8 @@ from harness.internet import OTHER_SERVER
 from harness.registry import Registry
 from scenarios.files import Apply, CopyIn, CopyOut, RunJob
 from scenarios.images import Export, Import, Pull
-from scenarios.launch import Create, Exec, Remove, Resume, Run, RunHost, RunOnline, RunShared
+from scenarios.launch import CopyEtc, Create, Exec, Remove, Resume
+from scenarios.launch import Run, RunHost, RunOnline, RunShared
 from scenarios.server import Serve, ServeTools
 from scenarios.snapshots import Prune, Restore, SnapshotBusy, SnapshotFold, SnapshotIdle
 from trials import Blow, campaign, rehearse
@@ -66,6 +67,7 @@ def name_of(value):
 
 @pytest.mark.parametrize("scenario, identity", [
     *(pytest.param(scenario, "root", marks=pytest.mark.quick) for scenario in SCENARIOS),
+    (CopyEtc, "root"),  # more steps than all the others together
     # Where a user's way differs: ids are mapped by helpers, and files reached from a namespace.
     *((scenario, "user") for scenario in [Run, RunShared, Remove, SnapshotBusy, Apply, Import]),
 ], indirect=["identity"], ids=name_of)

@@ -25,7 +25,8 @@ WORK = "mkdir -p d/e; echo one >d/e/f; ln d/e/f g; ln -s g h; echo root >/note; 
 SHOW = "exec 2>&1; cat d/e/f g h /note; stat -c %h g; ls /bin/vi; true"
 WORKED = "one\none\none\nroot\n2\nls: /bin/vi: No such file or directory\n"
 REPOSITORY = {".git/HEAD": "ref: refs/heads/main\n", ".git/refs/": None, ".git/hooks/": None,
-              ".git/config": "[core]\n\thooksPath = tools\n", "tools/hook": "harmless\n"}
+              ".git/objects/": None, ".git/config": "[core]\n\thooksPath = tools\n",
+              "tools/hook": "harmless\n"}
 
 
 def guards(more=""):

@@ -10,7 +10,7 @@ ls -A . /bound; cat .env /bound/.env /bound/key a
 for path in /root/new /bound/.git/hooks/new /bound/.git/config /bound/tools/hook; do
     true >>$path
 done
-touch /tmp/f; chmod u+s /tmp/f
+touch /tmp/f; chmod u+s /tmp/f 2>/dev/null || echo refused; stat -c %A /tmp/f
 """
 
 
@@ -29,10 +29,25 @@ class RunHost(Run):
     def prepare(self):
         Project(self.cowfold, {"a": "", "d/.env": "secret"}).commit().sh(
             "git worktree add -q ../linked; chmod 750 ../linked/d")
+        self.cowfold("run", "host", "true")  # see CopyEtc
+        self.cowfold.wait_until_clean()
 
     def command(self):
         return ["run", *LIMITS, "--project", "linked", "host", "sh", "-c",
                 guards("ls / /etc /etc/ssl; stat -c %a d; git status --short; git log --format=%s")]
+
+
+class CopyEtc(Scenario):
+    """A store's first run on the host's programs. The copy of /etc that it leaves must be whole."""
+
+    def command(self):
+        return ["run", "host", "true"]
+
+    def check(self):
+        assert self.succeeded or self.listed("ls") == []
+        script = r"find /etc -printf '%p %M %U %l\n' -type f -printf '%p %s\n' | sort"
+        self.same("the files of /etc", self.cowfold.sh(script, image="host"))
+        assert "/etc/ld.so.cache -r" in self.seen["the files of /etc"]
 
 
 class Shared(Scenario):
@@ -48,6 +63,8 @@ class Shared(Scenario):
     def check_host(self):
         self.same("the project's files", self.project.tree())
         self.same("the bound files", self.bound.tree())
+        if not self.reference:
+            assert "hook: Read-only file system\nrefused\n-rw-r--r--\n" in self.outcome.stdout
 
 
 class RunShared(Shared):
