@@ -32,7 +32,8 @@ struct index_header {
 static uint64_t first_stamp(void)
 {
     char boot[UUID_SIZE + 1];
-    fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof boot);
+    if (fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof boot) < 0)
+        uuid_generate(boot); /* like no other boot's */
     return text_hash(text_hash(TEXT_HASH_START, COWFOLD_VERSION), boot);
 }
 

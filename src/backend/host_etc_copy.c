@@ -96,7 +96,9 @@ static uint64_t add_status(uint64_t stamp, const struct stat *status)
 uint64_t host_etc_stamp(uint64_t stamp, int etc, const char *path)
 {
     struct stat status = {0};
-    fstatat(etc, path, &status, AT_SYMLINK_NOFOLLOW);
+    /* What could not be examined must not pass for still absent. */
+    if (fstatat(etc, path, &status, AT_SYMLINK_NOFOLLOW) < 0 && err_is_host_failure(errno))
+        return ~stamp;
     return add_status(stamp, &status);
 }
 
@@ -175,8 +177,13 @@ static int visit(struct copying *copying, const char *path, struct err *err)
         return -1;
     if (S_ISLNK(status.st_mode))
         return copy_link(copying, path, err);
-    if (!S_ISREG(status.st_mode) || !(status.st_mode & S_IROTH) || status.st_size > FILE_MOST ||
-        faccessat(copying->from, path, R_OK, 0) < 0) {
+    int readable =
+        S_ISREG(status.st_mode) && (status.st_mode & S_IROTH) && status.st_size <= FILE_MOST
+            ? file_is_accessible(copying->from, path, R_OK, err)
+            : 0;
+    if (readable < 0)
+        return err_prefix(err, "in /etc");
+    if (!readable) {
         watch(copying, path, &status);
         bool open =
             S_ISDIR(status.st_mode) && (status.st_mode & S_IROTH) && (status.st_mode & S_IXOTH);
@@ -195,6 +202,8 @@ static int copy_file(const struct copying *copying, const struct candidate *file
     struct stat status;
     AUTO_BUF struct buf bytes = {0};
     AUTO_CLOSE int from = fd_open_beneath(copying->from, file->path, O_RDONLY | O_NONBLOCK, 0);
+    if (from < 0 && err_is_host_failure(errno))
+        return err_errno(err, NULL, "cannot open '/etc/%s'", file->path);
     if (from >= 0 && file_read_fd(from, file->path, FILE_MOST, &bytes, err) < 0)
         return -1;
     /* The bytes that were judged must be the ones that are copied. */

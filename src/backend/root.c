@@ -10,6 +10,7 @@
 #include <sys/statvfs.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "host_etc.h"
@@ -115,22 +116,27 @@ static void show_legacy_cgroup(struct mount_list *root, const char *name, const 
 
 /* On v1 the JVM ignores every limit unless mountinfo lists all of these. Those in which the sandbox
  * has no cgroup are the caller's, and tell of other processes, so they are listed but covered. */
-static void plan_cgroups_for_jvm(struct mount_list *root, const struct cgroup *cgroup)
+static int plan_cgroups_for_jvm(struct mount_list *root, const struct cgroup *cgroup,
+                                struct err *err)
 {
     const char *const lacking[] = {cgroup->paths[CONTROLLER_MEMORY] ? NULL : "memory",
                                    cgroup->paths[CONTROLLER_CPU] ? NULL : "cpu", "cpuacct",
                                    "cpuset"};
     if (lacking[0] && lacking[1])
-        return;
+        return 0;
     for (size_t i = 0; i < COUNT(lacking); i++) {
-        AUTO_FREE char *path = lacking[i] ? cgroup_host_own_legacy(lacking[i]) : NULL;
-        if (path)
+        AUTO_FREE char *path = NULL;
+        int found = lacking[i] ? cgroup_host_own_legacy(lacking[i], &path, err) : 0;
+        if (found < 0)
+            return -1;
+        if (found)
             show_legacy_cgroup(root, lacking[i], path, true);
     }
+    return 0;
 }
 
 /* Runtimes such as Node and the JVM size their heaps and pools by what they read here. */
-static void plan_cgroups(struct mount_list *root, const struct cgroup *cgroup)
+static int plan_cgroups(struct mount_list *root, const struct cgroup *cgroup, struct err *err)
 {
     static const char *const tiny[] = {"mode", "755", "size", "4k", "nr_inodes", "8", NULL};
     bool any = false;
@@ -140,14 +146,14 @@ static void plan_cgroups(struct mount_list *root, const struct cgroup *cgroup)
             continue;
         if (cgroup->unified) {
             mounts_host(root, "sys/fs/cgroup", path, SEALED);
-            return;
+            return 0;
         }
         if (!any)
             mounts_filesystem(root, "sys/fs/cgroup", "tmpfs", INERT, tiny);
         any = true;
         show_legacy_cgroup(root, cgroup_controller_name(controller), path, false);
     }
-    plan_cgroups_for_jvm(root, cgroup);
+    return plan_cgroups_for_jvm(root, cgroup, err);
 }
 
 /* A user namespace may mount proc or sysfs only with the access time flags of the host's mount. */
@@ -171,12 +177,14 @@ static void plan_proc(struct mount_list *root)
         mounts_mask(root, masked[i]);
 }
 
-static void plan_sys(struct mount_list *root, const struct cgroup *cgroup)
+static int plan_sys(struct mount_list *root, const struct cgroup *cgroup, struct err *err)
 {
     mounts_filesystem(root, "sys", "sysfs", SEALED | access_times_of("/sys"), NULL);
-    plan_cgroups(root, cgroup);
+    if (plan_cgroups(root, cgroup, err) < 0)
+        return -1;
     mounts_mask(root, "sys/devices/virtual/powercap");
     mounts_mask(root, "sys/firmware");
+    return 0;
 }
 
 /* Each --tmpfs comes first, so that wherever an image's links lead it, it covers none of ours. */
@@ -195,15 +203,19 @@ static int plan_filesystems(struct mount_list *root, const struct system_setting
     return 0;
 }
 
-static bool has_apt(const struct store *store, const struct record *record)
+static int has_apt(const struct store *store, const struct record *record, struct err *err)
 {
     STRV_FOREACH (layer, &record->image.layers) {
         AUTO_FREE char *path = path_join(layer, APT_SETTINGS);
         AUTO_CLOSE int dir = fd_open_beneath(store->fd, path, O_PATH | O_DIRECTORY, 0);
         if (dir >= 0)
-            return true;
+            return 1;
+        if (err_is_host_failure(errno))
+            return err_errno(err, NULL, "cannot examine '%s' in the store", path);
     }
-    return text_equal(record->image.id, IMAGE_HOST) && access("/" APT_SETTINGS, F_OK) == 0;
+    return text_equal(record->image.id, IMAGE_HOST)
+               ? file_is_accessible(AT_FDCWD, "/" APT_SETTINGS, F_OK, err)
+               : 0;
 }
 
 void root_add_apt_setting(struct mount_list *scaffold, const char *name, const char *text)
@@ -233,9 +245,12 @@ char *root_hosts(const struct record *record)
 }
 
 /* Its directories replace whatever else an image has under these names, links included. */
-static void plan_scaffold(const struct store *store, const struct record *record,
-                          struct mount_list *scaffold)
+static int plan_scaffold(const struct store *store, const struct record *record,
+                         struct mount_list *scaffold, struct err *err)
 {
+    int apt = has_apt(store, record, err);
+    if (apt < 0)
+        return -1;
     AUTO_FREE char *hostname = string_format("%s\n", root_hostname(record).text);
     mounts_dir(scaffold, "proc", 0555);
     mounts_dir(scaffold, "sys", 0555);
@@ -245,11 +260,12 @@ static void plan_scaffold(const struct store *store, const struct record *record
     mounts_link(scaffold, "etc/mtab", "../proc/self/mounts");
     /* Who that user is, is known only inside. */
     mounts_dir(scaffold, &WORKSPACE[1], *root_default_user(record) ? 0777 : 0755);
-    if (has_apt(store, record))
+    if (apt)
         mounts_parents(scaffold, "/" APT_SETTINGS "/");
     /* apt cannot switch to its own user where there is only one id. */
     if (idmap_is_single(&store->map))
         root_add_apt_setting(scaffold, "user", "APT::Sandbox::User \"root\";\n");
+    return 0;
 }
 
 const char *root_default_user(const struct record *record)
@@ -272,11 +288,11 @@ int root_plan(const struct store *store, const struct record *record, const stru
     plan->work = record_path(record->id, "work");
     plan->stage = record_path(record->id, NULL);
     plan->durable = record->persistent;
-    plan_scaffold(store, record, &plan->scaffold);
-    if ((text_equal(record->image.id, IMAGE_HOST) && root_host_plan(store, plan, err) < 0) ||
-        plan_filesystems(&plan->root, &record->settings.system, err) < 0)
+    if (plan_scaffold(store, record, &plan->scaffold, err) < 0 ||
+        (text_equal(record->image.id, IMAGE_HOST) && root_host_plan(store, plan, err) < 0) ||
+        plan_filesystems(&plan->root, &record->settings.system, err) < 0 ||
+        plan_sys(&plan->sys, cgroup, err) < 0)
         return -1;
-    plan_sys(&plan->sys, cgroup);
     if (record->settings.hardening.read_only) {
         mounts_rebind(&plan->root, "tmp", 0);
         mounts_rebind(&plan->root, &WORKSPACE[1], 0);

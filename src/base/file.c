@@ -38,6 +38,13 @@ int file_read(int dir, const char *path, size_t limit, struct buf *out, struct e
     return file_read_fd(fd, path, limit, out, err);
 }
 
+int file_is_accessible(int dir, const char *path, int mode, struct err *err)
+{
+    if (faccessat(dir, path, mode, 0) == 0)
+        return 1;
+    return err_is_host_failure(errno) ? err_errno(err, NULL, "cannot examine '%s'", path) : 0;
+}
+
 int file_replace_by(int dir, const char *draft, const char *path, const void *data, size_t length,
                     bool durable, struct err *err)
 {

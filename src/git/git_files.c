@@ -92,6 +92,8 @@ static int list_children(int dir, const char *parent, int depth, struct strv *pa
         AUTO_FREE char *path = path_join(parent, name);
         AUTO_FREE char *head = path_join(path, "HEAD");
         bool found = path_status(dir, head, &status) == 0;
+        if (!found && !path_is_absent(errno))
+            return err_errno(err, NULL, "cannot examine '%s'", head);
         if ((found ? list_directory : list_children)(dir, path, depth + 1, paths, err) < 0)
             return -1;
     }

@@ -63,12 +63,13 @@ void git_jail_set(struct git_jail *jail, const char *variable, const char *value
     strv_put(&jail->env, pair);
 }
 
-/* PATH is not searched, since it often leads into a project. */
+/* PATH is not searched, since it often leads into a project. A place that the host fails to examine
+ * counts, so that running git fails, and nothing goes on as if there were none. */
 static const char *find_git(void)
 {
     static const char *const places[] = {"/usr/local/bin/git", "/usr/bin/git"};
     for (size_t i = 0; i < COUNT(places); i++)
-        if (access(places[i], X_OK) == 0)
+        if (access(places[i], X_OK) == 0 || err_is_host_failure(errno))
             return places[i];
     return NULL;
 }

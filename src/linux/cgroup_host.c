@@ -46,11 +46,13 @@ static bool has_word(const char *text, const char *word)
     return strv_contains(&words, word);
 }
 
-static void read_memberships(struct strv *lines)
+static int read_memberships(struct strv *lines, struct err *err)
 {
     AUTO_BUF struct buf text = {0};
-    if (file_read(AT_FDCWD, "/proc/self/cgroup", MIB, &text, &(struct err){0}) == 0)
-        strv_split(lines, buf_text(&text), "\n");
+    if (file_read(AT_FDCWD, "/proc/self/cgroup", MIB, &text, err) < 0)
+        return err->number == ENOENT ? 0 : -1;
+    strv_split(lines, buf_text(&text), "\n");
+    return 0;
 }
 
 /* The directory of our cgroup in a v1 controller's hierarchy or, for NULL, in the v2 one. */
@@ -69,17 +71,20 @@ static char *find_cgroup(const struct strv *memberships, const char *controller)
     return NULL;
 }
 
-static char *own_cgroup(const char *controller)
+static int own_cgroup(const char *controller, char **path, struct err *err)
 {
     AUTO_STRV struct strv memberships = {0};
-    read_memberships(&memberships);
-    return find_cgroup(&memberships, controller);
+    if (read_memberships(&memberships, err) < 0)
+        return -1;
+    *path = find_cgroup(&memberships, controller);
+    return 0;
 }
 
-char *cgroup_host_own_legacy(const char *controller)
+int cgroup_host_own_legacy(const char *controller, char **path, struct err *err)
 {
-    AUTO_FREE char *path = own_cgroup(controller);
-    return path && access(path, X_OK) == 0 ? TAKE(path) : NULL;
+    if (own_cgroup(controller, path, err) < 0)
+        return -1;
+    return *path ? file_is_accessible(AT_FDCWD, *path, X_OK, err) : 0;
 }
 
 static bool is_writable_cgroup(const char *path)
@@ -99,7 +104,8 @@ static void prepare_v1(struct cgroup_host *host)
 {
     static const char *const needed[] = {"memory.limit_in_bytes", "cpu.cfs_quota_us", "tasks"};
     AUTO_STRV struct strv memberships = {0};
-    read_memberships(&memberships);
+    if (read_memberships(&memberships, &host->obstacle) < 0)
+        return;
     for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
         AUTO_FREE char *own = find_cgroup(&memberships, cgroup_controller_name(controller));
         if (!host->parents[controller] && is_writable_cgroup(own) &&
@@ -185,8 +191,8 @@ static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
     if (systemd_request_scope(unit, (uint64_t)cgroup_cpu_weight(cpu_shares), &host->obstacle) < 0)
         return;
     for (int64_t deadline = clock_deadline(SCOPE_PATIENCE); clock_now() < deadline; usleep(500)) {
-        AUTO_FREE char *own = own_cgroup(NULL);
-        if (own && text_ends_with(own, unit)) {
+        AUTO_FREE char *own = NULL;
+        if (own_cgroup(NULL, &own, &host->obstacle) == 0 && own && text_ends_with(own, unit)) {
             adopt(host, own, &host->obstacle);
             return;
         }
@@ -197,7 +203,9 @@ static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
 
 static void prepare_v2(struct cgroup_host *host, int64_t cpu_shares)
 {
-    AUTO_FREE char *own = own_cgroup(NULL);
+    AUTO_FREE char *own = NULL;
+    if (own_cgroup(NULL, &own, &host->obstacle) < 0)
+        return;
     if (!own) {
         err_set(&host->obstacle, ERR_SYSTEM, DELEGATE_HINT, "our cgroup is not under " MOUNT_POINT);
         return;

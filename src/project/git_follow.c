@@ -195,10 +195,10 @@ static int mask_absent(struct following *following, struct survey *survey, struc
     return 0;
 }
 
-static bool is_unfinished(const struct following *following)
+static int is_unfinished(const struct following *following, struct err *err)
 {
     AUTO_FREE char *unfinished = path_join(following->home, "unfinished");
-    return faccessat(following->repository.shares->store->fd, unfinished, F_OK, 0) == 0;
+    return file_is_accessible(following->repository.shares->store->fd, unfinished, F_OK, err);
 }
 
 /* Under a newer HEAD, an older version of a file would undo the host's commit with the next. */
@@ -253,12 +253,13 @@ static int is_due(const struct following *following, struct err *err)
 static int follow(struct following *following, struct err *err)
 {
     hides_objects(&following->repository, true);
-    int due = is_unfinished(following) ? 1 : is_due(following, err);
+    int unfinished = is_unfinished(following, err);
+    int due = unfinished ? unfinished : is_due(following, err);
     if (due <= 0 || renew(following, err) == 0)
         return due < 0 ? -1 : 0;
     /* A sandbox in a full store must still start, and the state that it has is whole. */
     AUTO_FREE char *twin = git_state_twin(&following->repository);
-    return twin && !is_unfinished(following) ? 0 : -1;
+    return twin && is_unfinished(following, err) == 0 ? 0 : -1;
 }
 
 /* The copy would otherwise remain as a repository with no objects. */

@@ -93,8 +93,8 @@ bool share_git_holds_secret(const struct survey *survey, const char *path)
 }
 
 /* Only the operator's own configuration may name a file to be copied in. */
-static void read_users_rules(const struct git_config *config, const char *key, const char *name,
-                             struct buf *text)
+static int read_users_rules(const struct git_config *config, const char *key, const char *name,
+                            struct buf *text, struct err *err)
 {
     const char *base = getenv("XDG_CONFIG_HOME");
     AUTO_FREE char *usual = string_format("%s/git/%s", base && *base ? base : "~/.config", name);
@@ -106,8 +106,11 @@ static void read_users_rules(const struct git_config *config, const char *key, c
             chosen = value;
     }
     AUTO_FREE char *path = git_config_path(chosen, "/dev/null");
-    if (file_read(AT_FDCWD, path, MIB, text, &(struct err){0}) == 0 && text->length > 0)
+    if (file_read(AT_FDCWD, path, MIB, text, err) < 0)
+        return err_is_host_failure(err->number) ? -1 : 0;
+    if (text->length > 0)
         buf_add_char(text, '\n');
+    return 0;
 }
 
 /* A pattern that matches `path`, and needs no quoting in either file. */
@@ -152,8 +155,9 @@ int git_settings_write_rules(const struct survey *project, struct survey *rules,
          err->code != ERR_ARGUMENT))
         return -1;
     carry(project->shares, &config, &text);
-    read_users_rules(&config, "core.excludesfile", "ignore", &exclude);
-    read_users_rules(&config, "core.attributesfile", "attributes", &attributes);
+    if (read_users_rules(&config, "core.excludesfile", "ignore", &exclude, err) < 0 ||
+        read_users_rules(&config, "core.attributesfile", "attributes", &attributes, err) < 0)
+        return -1;
     /* In a bind, a hidden file is an empty one. Git is told to ignore it or, if it is tracked, to
      * take its content from the index: see share_put_environment. */
     for (size_t i = 0; !share_is_layered(share) && i < share->found.hidden.count; i++) {

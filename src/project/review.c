@@ -8,6 +8,7 @@
 #include "changes.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
 #include "cowfold/base/glob.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
@@ -149,15 +150,16 @@ static void describe(const struct unsafe_paths *unsafe, const struct change *cha
 }
 
 /* In a subdirectory of a repository, `git apply` skips without a word what seems to lie outside. */
-static char *find_patch_directory(const char *source)
+static int find_patch_directory(const char *source, char **directory, struct err *err)
 {
     AUTO_FREE char *top = string_copy(source);
     for (;;) {
         AUTO_FREE char *git = path_join(top, ".git");
-        if (access(git, F_OK) == 0)
-            return text_equal(top, source) ? NULL : string_copy(path_within(source, top));
-        if (strlen(top) <= 1)
-            return NULL;
+        int found = file_is_accessible(AT_FDCWD, git, F_OK, err);
+        if (found > 0 && !text_equal(top, source))
+            *directory = string_copy(path_within(source, top));
+        if (found != 0 || strlen(top) <= 1)
+            return found < 0 ? -1 : 0;
         AUTO_FREE char *above = path_parent(top);
         string_set(&top, above);
     }
@@ -193,7 +195,8 @@ int review_list(const struct shares *shares, const struct review_request *reques
     if (patch < 0)
         return 0;
     reply->omitted = json_array();
-    reply->directory = find_patch_directory(changes.project->spec.source);
+    if (find_patch_directory(changes.project->spec.source, &reply->directory, err) < 0)
+        return -1;
     return changes_patch(&changes, patch, patch_limit, reply->omitted, err);
 }
 

@@ -183,8 +183,9 @@ static bool has_changed(const struct scan *scan, int dir, const char *name)
 {
     struct stat status;
     return !scan->since || (scan->share->spec.mode == MODE_OVERLAY &&
-                            fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
-                            clock_file_changed(&status) > scan->since);
+                            (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0
+                                 ? !path_is_absent(errno)
+                                 : clock_file_changed(&status) > scan->since));
 }
 
 static int read_entry(struct scan *scan, int dir, const struct dirent *entry, struct strv *subdirs)

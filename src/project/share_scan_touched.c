@@ -85,7 +85,7 @@ int share_scan_touched(struct survey *survey, int64_t since, struct strv *secret
     struct stat top;
     if (since && scan_tree(&scan, "", since) < 0)
         return -1;
-    if (since && fstat(source, &top) == 0 && clock_file_changed(&top) > since)
+    if (since && (fstat(source, &top) < 0 || clock_file_changed(&top) > since))
         survey->top_changed = true;
     path_sort(&touched, false);
     STRV_FOREACH (path, &touched)

@@ -11,6 +11,9 @@
 int file_read(int dir, const char *path, size_t limit, struct buf *out, struct err *err);
 int file_read_fd(int fd, const char *name, size_t limit, struct buf *out, struct err *err);
 
+/* As access(2): 1 if it may be used so, 0 if not, and -1 if the host failed to tell. */
+int file_is_accessible(int dir, const char *path, int mode, struct err *err);
+
 /* Replaces `path` (mode 0600) by rename. With `durable`, the bytes reach the disk first. */
 int file_replace(int dir, const char *path, const void *data, size_t length, bool durable,
                  struct err *err);

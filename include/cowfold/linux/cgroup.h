@@ -36,8 +36,8 @@ struct cgroup_host {
 void cgroup_host_prepare(struct cgroup_host *host, int64_t cpu_shares);
 void cgroup_host_done(struct cgroup_host *host);
 
-/* The directory of this process's cgroup in a v1 hierarchy, or NULL if it can reach none. */
-char *cgroup_host_own_legacy(const char *controller);
+/* Finds the directory of this process's cgroup in a v1 hierarchy. Returns 1 if it can reach one. */
+int cgroup_host_own_legacy(const char *controller, char **path, struct err *err);
 
 const char *cgroup_controller_name(enum controller controller);
 
