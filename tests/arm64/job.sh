@@ -51,7 +51,7 @@ check machine aarch64 cowfold run host uname -m
 check user 42 su user -c '/cowfold/cowfold run host expr 6 \* 7'
 check filter "$(printf 'Seccomp:\t2')" cowfold run host cat /proc/self/status
 check namespaces 'not permitted' cowfold run host unshare -U true
-check mounts 'not implemented' cowfold run host mount -t tmpfs none /mnt
+check mounts 'permission denied' cowfold run host mount -t tmpfs none /mnt
 check setuid 'not permitted' cowfold run -v /srv:/data host sh -c 'touch /data/a; chmod u+s /data/a'
 check memory 'status 137' cowfold run -m 32m host dd if=/dev/zero of=/dev/null bs=64M count=1
 check nat '--allow 203.0.113.9:80' cowfold run --allow example.test host wget http://203.0.113.9
