@@ -201,21 +201,45 @@ static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
             "systemd did not move this process into %s", unit);
 }
 
+static bool is_unified(void)
+{
+    struct statfs filesystem;
+    return statfs(MOUNT_POINT, &filesystem) == 0 && filesystem.f_type == CGROUP2_SUPER_MAGIC;
+}
+
+/* The v2 cgroup that we were started in, which we may have left for its leaf since. */
+static char *find_home(struct err *err)
+{
+    char *own = NULL;
+    if (own_cgroup(NULL, &own, err) < 0)
+        return NULL;
+    if (!own)
+        err_set(err, ERR_SYSTEM, DELEGATE_HINT, "our cgroup is not under " MOUNT_POINT);
+    else if (text_ends_with(own, "/" LEAF))
+        *strrchr(own, '/') = '\0';
+    return own;
+}
+
+static bool adopt_home(struct cgroup_host *host, const char *home)
+{
+    return (!systemd_is_running() || is_delegated(home)) && adopt(host, home, &host->obstacle) == 0;
+}
+
+void cgroup_host_step_aside(void)
+{
+    struct cgroup_host trial = {0};
+    AUTO_FREE char *home = is_unified() ? find_home(&trial.obstacle) : NULL;
+    if (home)
+        adopt_home(&trial, home);
+    cgroup_host_done(&trial);
+}
+
 static void prepare_v2(struct cgroup_host *host, int64_t cpu_shares)
 {
-    AUTO_FREE char *own = NULL;
-    if (own_cgroup(NULL, &own, &host->obstacle) < 0)
+    AUTO_FREE char *home = find_home(&host->obstacle);
+    if (!home || adopt_home(host, home))
         return;
-    if (!own) {
-        err_set(&host->obstacle, ERR_SYSTEM, DELEGATE_HINT, "our cgroup is not under " MOUNT_POINT);
-        return;
-    }
-    if (text_ends_with(own, "/" LEAF))
-        *strrchr(own, '/') = '\0';
-    bool managed = systemd_is_running();
-    if ((!managed || is_delegated(own)) && adopt(host, own, &host->obstacle) == 0)
-        return;
-    if (managed)
+    if (systemd_is_running())
         adopt_new_scope(host, cpu_shares);
     else if (geteuid() == 0) /* with no systemd, nothing takes the top's controllers back */
         adopt(host, MOUNT_POINT, &host->obstacle);
@@ -238,12 +262,10 @@ static void check_swap(struct cgroup_host *host)
 
 void cgroup_host_prepare(struct cgroup_host *host, int64_t cpu_shares)
 {
-    struct statfs filesystem;
     if (host->prepared)
         return;
     bool had_memory = host->parents[CONTROLLER_MEMORY];
-    host->unified =
-        statfs(MOUNT_POINT, &filesystem) == 0 && filesystem.f_type == CGROUP2_SUPER_MAGIC;
+    host->unified = is_unified();
     if (host->unified)
         prepare_v2(host, cpu_shares);
     else

@@ -45,8 +45,7 @@ int session_open(struct task *task, struct session *session, struct err *err)
         return 0;
     if (runtime_open(&session->runtime, session->settings, err) < 0)
         return -1;
-    /* On cgroup v2 we must be alone in our cgroup for this, and so it comes before any worker. */
-    cgroup_host_prepare(&session->runtime.cgroups, session->settings->limits.cpu_shares);
+    cgroup_host_step_aside();
     collect_all(task, &session->runtime.store);
     return 0;
 }

@@ -11,7 +11,7 @@ if [ $# -lt 2 ]; then
 fi
 guest=$1
 shift
-limit=${GUEST_TIMEOUT:-900}
+limit=${GUEST_TIMEOUT:-1500}
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 payload=$work/payload

@@ -34,6 +34,10 @@ struct cgroup_host {
  * leaf of its own cgroup or into a scope that it asks systemd for. That scope is what competes with
  * other fronts for a processor, so it gets `cpu_shares` (0 for the default). */
 void cgroup_host_prepare(struct cgroup_host *host, int64_t cpu_shares);
+
+/* On v2 a delegated cgroup can be used only once no process is in it. A process that will have
+ * children before it prepares calls this first. It asks nothing of systemd. */
+void cgroup_host_step_aside(void);
 void cgroup_host_done(struct cgroup_host *host);
 
 /* Finds the directory of this process's cgroup in a v1 hierarchy. Returns 1 if it can reach one. */
