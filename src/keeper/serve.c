@@ -38,7 +38,7 @@ static cJSON *dispatch(struct connection *connection, const cJSON *body, struct 
         }
         return adapters[i].adapt(connection, body, err);
     }
-    err_set(err, ERR_SYSTEM, "Stop the sandbox, so that this cowfold starts it afresh.",
+    err_set(err, ERR_UNSUPPORTED, "Stop the sandbox, so that this cowfold starts it afresh.",
             "the sandbox was started by an older cowfold, which cannot '%.40s'", op ? op : "");
     return NULL;
 }

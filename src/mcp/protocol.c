@@ -33,36 +33,9 @@ enum era {
     ERA_BOTH = 3
 };
 
-bool protocol_is_id(const cJSON *id)
-{
-    return id && (cJSON_IsString(id) || cJSON_IsNumber(id));
-}
-
-bool protocol_same_id(const cJSON *left, const cJSON *right)
-{
-    return protocol_is_id(left) && protocol_is_id(right) && left->type == right->type &&
-           text_equal(left->valuestring, right->valuestring);
-}
-
-/* A number goes back as its source text, which a double might not reproduce. */
-static cJSON *echo(const cJSON *id)
-{
-    if (!protocol_is_id(id))
-        return NULL;
-    return cJSON_IsNumber(id) ? memory_check(cJSON_CreateRaw(id->valuestring)) : json_copy(id);
-}
-
-static cJSON *envelope(const cJSON *id)
-{
-    cJSON *message = json_object();
-    json_add_string(message, "jsonrpc", "2.0");
-    json_add(message, "id", echo(id));
-    return message;
-}
-
 cJSON *protocol_error(const cJSON *id, enum rpc_error code, const struct err *err)
 {
-    cJSON *response = envelope(id);
+    cJSON *response = rpc_envelope(id);
     cJSON *error = json_add(response, "error", json_object());
     json_add_integer(error, "code", code);
     json_add_owned(error, "message", string_format("%s. %s", err->cause, err->hint));
@@ -152,7 +125,7 @@ static int list_tools(struct request *request, struct err *err)
 static const cJSON *progress_token(const struct request *request)
 {
     const cJSON *token = json_get(json_get(request->params, "_meta"), "progressToken");
-    return protocol_is_id(token) ? token : NULL;
+    return rpc_is_id(token) ? token : NULL;
 }
 
 static void send_progress(void *listener, int64_t done, int64_t total, const char *message)
@@ -162,10 +135,10 @@ static void send_progress(void *listener, int64_t done, int64_t total, const cha
         return;
     /* It must increase, though one call may pull an image and then run a command. */
     request->progress = done > request->progress ? done : request->progress + 1;
-    AUTO_JSON cJSON *notification = envelope(NULL);
+    AUTO_JSON cJSON *notification = rpc_envelope(NULL);
     json_add_string(notification, "method", "notifications/progress");
     cJSON *params = json_add(notification, "params", json_object());
-    json_add(params, "progressToken", echo(progress_token(request)));
+    json_add(params, "progressToken", rpc_echo(progress_token(request)));
     json_add_integer(params, "progress", request->progress);
     if (total >= request->progress)
         json_add_integer(params, "total", total);
@@ -330,7 +303,7 @@ cJSON *protocol_answer(struct task *task, struct protocol *protocol, const cJSON
         json_add_string(result, "resultType", "complete");
         add_identity(json_add(result, "_meta", json_object()), META "serverInfo");
     }
-    cJSON *response = envelope(json_get(message, "id"));
+    cJSON *response = rpc_envelope(json_get(message, "id"));
     json_add(response, "result", TAKE(result));
     return response;
 }

@@ -2,17 +2,8 @@
  * version. Framing and concurrency are server.h's. */
 #pragma once
 
+#include "cowfold/rpc/message.h"
 #include "cowfold/tools/tool.h"
-
-enum rpc_error {
-    RPC_PARSE_ERROR = -32700,
-    RPC_INVALID_REQUEST = -32600,
-    RPC_UNKNOWN_METHOD = -32601,
-    RPC_INVALID_PARAMS = -32602,
-    RPC_INTERNAL_ERROR = -32603,
-    RPC_NO_RESOURCE = -32002,
-    RPC_UNKNOWN_VERSION = -32022,
-};
 
 struct protocol {
     struct session session;
@@ -20,10 +11,6 @@ struct protocol {
     /* Sends a notification, if the client is keeping up. */
     void (*notify)(struct protocol *protocol, const cJSON *message);
 };
-
-/* Whether this is a string or a number, as ids and progress tokens are. */
-bool protocol_is_id(const cJSON *id);
-bool protocol_same_id(const cJSON *left, const cJSON *right);
 
 /* A response that carries an error. Without a usable `id` it has none. */
 cJSON *protocol_error(const cJSON *id, enum rpc_error code, const struct err *err);

@@ -72,7 +72,7 @@ static int enforce(struct cgroup_host *host, const struct idmap *map, struct rec
         if (*enforced[controller] || !used[controller])
             continue;
         if (required[controller]) {
-            err_set(err, ERR_SYSTEM, NULL, "cannot enforce the %s limit: %s", name,
+            err_set(err, ERR_UNSUPPORTED, NULL, "cannot enforce the %s limit: %s", name,
                     host->obstacle.cause);
             return err_hint(err, "%s Or accept that with --limits best-effort.",
                             host->obstacle.hint);

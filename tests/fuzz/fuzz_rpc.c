@@ -42,7 +42,7 @@ static void check_response(const cJSON *response)
     const cJSON *id = json_get(response, "id");
     const cJSON *error = json_get(response, "error");
     REQUIRE(text_equal(json_string(response, "jsonrpc"), "2.0"));
-    REQUIRE(cJSON_GetArraySize(response) == (id ? 3 : 2) && (!id || protocol_is_id(id)));
+    REQUIRE(cJSON_GetArraySize(response) == (id ? 3 : 2) && (!id || rpc_is_id(id)));
     if (error)
         REQUIRE(json_integer(error, "code", 0) < 0 && json_string(error, "message"));
     else
@@ -70,10 +70,10 @@ static cJSON *read_responses(const struct buf *text)
 static void check_answered(const cJSON *request, const cJSON *responses)
 {
     const cJSON *response;
-    if (!json_get(request, "method") || !protocol_is_id(json_get(request, "id")))
+    if (!json_get(request, "method") || !rpc_is_id(json_get(request, "id")))
         return;
     cJSON_ArrayForEach (response, responses)
-        if (protocol_same_id(json_get(response, "id"), json_get(request, "id")))
+        if (rpc_same_id(json_get(response, "id"), json_get(request, "id")))
             return;
     REQUIRE(!"each request is answered with its own id");
 }

@@ -15,11 +15,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ORDER = ["base", "spec", "linux", "layer", "git", "store", "proto", "rootfs-tools", "init",
-         "gateway", "project", "backend", "keeper", "client", "tools", "mcp", "cli", "main"]
+         "gateway", "project", "backend", "keeper", "client", "tools", "rpc", "mcp", "api",
+         "cli", "main"]
 PROGRAMS = {"rootfs-tools", "init", "gateway"}
 BEHIND_THE_PROTOCOL = {"project", "backend", "keeper"}
 BARRED = {folder: PROGRAMS - {folder} for folder in ORDER}
-BARRED |= {front: PROGRAMS | BEHIND_THE_PROTOCOL for front in ("client", "tools", "mcp", "cli")}
+BARRED |= {front: PROGRAMS | BEHIND_THE_PROTOCOL for front in ORDER[ORDER.index("client"):-1]}
 
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 

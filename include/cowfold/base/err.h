@@ -13,6 +13,7 @@ enum err_code {
     ERR_POLICY,    /* the operator's policy forbids it */
     ERR_TIMEOUT,
     ERR_CANCELLED,
+    ERR_UNSUPPORTED, /* this host, back end or keeper cannot do or enforce it */
 };
 
 struct err {

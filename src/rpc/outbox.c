@@ -1,4 +1,4 @@
-#include "outbox.h"
+#include "cowfold/rpc/outbox.h"
 
 #include <errno.h>
 #include <unistd.h>
