@@ -129,7 +129,7 @@ static void stop_writers(struct task *task, struct disk_watch *disk)
     bool gated = !processes_gate_is_held(disk->processes) &&
                  processes_lock_gate(task, disk->processes, &(struct err){0}) == 0;
     disk->overruns++;
-    processes_kill_all(task, disk->processes);
+    processes_kill_all(task, disk->processes, KILLER_DISK);
     if (gated)
         processes_unlock_gate(disk->processes);
     disk->free = reserve_free_space(disk->store);

@@ -94,7 +94,7 @@ static void make_parts(struct ground *ground)
     struct loop *loop = loop_new();
     struct backend *backend = backend_native.create(&(struct backend_setup){
         store, record, &ground->cgroup, KEEPER_FD_INIT, ground->open_files});
-    struct processes *processes = processes_new(store, record, backend, loop);
+    struct processes *processes = processes_new(store, record, &ground->cgroup, backend, loop);
     ground->keeper = (struct keeper){
         .store = store,
         .record = record,

@@ -1,50 +1,40 @@
-#include "process.h"
-
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
-#include "cowfold/store/logfile.h"
+#include "process_state.h"
 
 #define NAMED_MAX 32
 #define START_PATIENCE 2000
 #define KILL_PATIENCE 10000
-#define LOOK_AGAIN 2 /* nothing tells us when a process that a job started has gone */
-#define OUTPUTS 2
+#define LOOK_AGAIN 2               /* nothing tells us when a process that a job started has gone */
+#define TERMINAL_HOLDS (128 << 10) /* at most, beyond what it admits to */
 
 struct processes {
     const struct store *store;
     const struct record *record;
+    const struct cgroup *cgroup;
     struct backend *backend;
     struct loop *loop;
     struct process *list; /* those that are being tended */
     struct task_lock gate;
     int64_t last_use;
-};
-
-struct process {
-    struct process *next;
-    struct processes *owner;
-    struct backend_process *state;
-    size_t holders;
-    char *name;
-    struct logfile log;
-    int outputs[OUTPUTS]; /* -1 once ended */
-    bool attached;
-    bool eager; /* someone wants news of it before its exit */
-    struct task_condition changed;
+    int64_t oom_kills_blamed;
 };
 
 struct processes *processes_new(const struct store *store, const struct record *record,
-                                struct backend *backend, struct loop *loop)
+                                const struct cgroup *cgroup, struct backend *backend,
+                                struct loop *loop)
 {
     struct processes *processes = memory_new(sizeof *processes);
-    *processes = (struct processes){store, record, backend, loop, .last_use = clock_now()};
+    *processes = (struct processes){store, record, cgroup, backend, loop, .last_use = clock_now()};
     return processes;
 }
 
@@ -98,6 +88,11 @@ void processes_note_use(struct processes *processes)
     processes->last_use = clock_now();
 }
 
+void processes_note_oom_kills(struct processes *processes, int64_t count)
+{
+    processes->oom_kills_blamed = count;
+}
+
 static void drop_hold(struct process *process)
 {
     if (--process->holders > 0)
@@ -105,8 +100,9 @@ static void drop_hold(struct process *process)
     if (process->state)
         process->owner->backend->operations->release(process->state);
     logfile_close(&process->log);
-    for (size_t i = 0; i < OUTPUTS; i++)
+    for (size_t i = 0; i < PROCESS_OUTPUTS; i++)
         fd_close(&process->outputs[i]);
+    fd_close(&process->input);
     free(process->name);
     free(process);
 }
@@ -126,21 +122,43 @@ static size_t read_output(struct process *process, int *output)
 {
     UNZEROED char chunk[65536];
     ssize_t got = read(*output, chunk, sizeof chunk);
-    if (got == 0)
+    /* A terminal ends with EIO. */
+    if (got == 0 || (got < 0 && errno == EIO))
         fd_close(output);
     if (got > 0 && process->name)
         logfile_append(&process->log, chunk, (size_t)got);
+    if (got >= 0 || *output < 0)
+        task_notify(&process->changed);
     return got > 0 ? (size_t)got : 0;
+}
+
+/* The kernel counts its kills for the whole sandbox, so each is blamed on one process only. */
+static enum logfile_killer find_killer(const struct process *process)
+{
+    struct processes *owner = process->owner;
+    if (process->killer)
+        return process->killer;
+    if (process->state->lost)
+        return KILLER_SANDBOX;
+    int64_t known =
+        process->oom_kills > owner->oom_kills_blamed ? process->oom_kills : owner->oom_kills_blamed;
+    if (process->state->exit_code != 128 + SIGKILL || cgroup_oom_kills(owner->cgroup) <= known)
+        return KILLER_NONE;
+    owner->oom_kills_blamed = known + 1;
+    return KILLER_MEMORY;
 }
 
 /* All that it printed is in the log before the log says that it has exited. */
 static void log_exit(struct process *process)
 {
     const struct backend_process *state = process->state;
-    int waiting = 0;
-    ioctl(process->outputs[0], FIONREAD, &waiting);
-    for (size_t got = 1; waiting > 0 && got > 0; waiting -= (int)got)
-        got = read_output(process, &process->outputs[0]);
+    for (size_t i = 0; i < PROCESS_OUTPUTS && !process->attached; i++) {
+        int waiting = 0;
+        ioctl(process->outputs[i], FIONREAD, &waiting);
+        waiting += process->terminal ? TERMINAL_HOLDS : 0;
+        for (size_t got = 1; waiting > 0 && got > 0; waiting -= (int)got)
+            got = read_output(process, &process->outputs[i]);
+    }
     if (state->error) {
         AUTO_FREE char *line = string_format(
             "cowfold: cannot %s: %s\n",
@@ -148,12 +166,26 @@ static void log_exit(struct process *process)
             strerror(state->error));
         logfile_append(&process->log, line, strlen(line));
     }
-    logfile_finish(&process->log, state->exit_code);
+    process->killer = find_killer(process);
+    logfile_finish_killed(&process->log, state->exit_code, process->killer);
+}
+
+/* The input is a second descriptor, so that the end of the output does not hang the terminal up. */
+static void keep_terminal(struct process *process)
+{
+    AUTO_CLOSE int master = process_take_terminal(process);
+    if (master < 0 || process->input >= 0)
+        return;
+    if (fd_set_nonblocking(master) == 0 &&
+        (process->input = fcntl(master, F_DUPFD_CLOEXEC, 0)) >= 0)
+        process->outputs[1] = fd_take(&master);
 }
 
 static void hear_news(struct process *process)
 {
     process->owner->backend->operations->update(process->state);
+    if (process->terminal)
+        keep_terminal(process);
     if (process->state->exited && process->name)
         log_exit(process);
     processes_note_use(process->owner);
@@ -170,16 +202,16 @@ static void tend(struct task *task, void *opaque)
     struct process *process = opaque;
     while (!is_over(process)) {
         /* Being woken by each report of its start would hold a command up. */
-        struct pollfd fds[OUTPUTS + 1] = {
-            [OUTPUTS] = {process->state->events, process->eager ? POLLIN : POLLRDHUP, 0}};
-        for (size_t i = 0; i < OUTPUTS; i++)
+        struct pollfd fds[PROCESS_OUTPUTS + 1] = {
+            [PROCESS_OUTPUTS] = {process->state->events, process->eager ? POLLIN : POLLRDHUP, 0}};
+        for (size_t i = 0; i < PROCESS_OUTPUTS; i++)
             fds[i] = (struct pollfd){process->attached ? -1 : process->outputs[i], POLLIN, 0};
         if (task_await(task, &process->changed, fds, COUNT(fds), NO_DEADLINE) < 0)
             break;
-        for (size_t i = 0; i < OUTPUTS; i++)
+        for (size_t i = 0; i < PROCESS_OUTPUTS; i++)
             if (fds[i].revents)
                 read_output(process, &process->outputs[i]);
-        if (fds[OUTPUTS].revents)
+        if (fds[PROCESS_OUTPUTS].revents)
             hear_news(process);
     }
     struct process **link = &process->owner->list;
@@ -218,17 +250,27 @@ static int check_room(const struct processes *processes, const char *name, struc
     return 0;
 }
 
+static int open_input(const struct job *job, int *theirs, int *ours)
+{
+    if (!job->open_input || job->terminal)
+        return *theirs = fd_no_input();
+    /* Opening /dev/stdin checks the pipe's mode. */
+    return fd_pipe(theirs, ours) < 0 || fchmod(*ours, 0666) < 0 ? -1 : fd_set_nonblocking(*ours);
+}
+
 /* Fills `streams` as a front would, with one pipe for both outputs. */
-static int open_log(struct task *task, struct process *process, int streams[PROCESS_STREAMS],
-                    struct err *err)
+static int open_log(struct task *task, struct process *process, const struct job *job,
+                    int streams[PROCESS_STREAMS], struct err *err)
 {
     const struct processes *owner = process->owner;
     if (check_room(owner, process->name, err) < 0)
         return -1;
     if (fd_output_pipe(&streams[PROCESS_FRONT_STDOUT], &streams[PROCESS_STDOUT]) < 0)
         return err_errno(err, NULL, "cannot make a pipe");
-    if ((streams[PROCESS_STDIN] = fd_no_input()) < 0)
-        return err_errno(err, NULL, "cannot open /dev/null");
+    if (open_input(job, &streams[PROCESS_STDIN], &process->input) < 0)
+        return err_errno(err, NULL, "cannot open the process's input");
+    process->terminal = job->terminal;
+    process->oom_kills = cgroup_oom_kills(owner->cgroup);
     return logfile_create(task, owner->store, owner->record->id, process->name, &process->log, err);
 }
 
@@ -243,8 +285,9 @@ struct process *process_spawn(struct task *task, struct processes *processes, co
                                 .log.fd = -1,
                                 .outputs = {-1, -1},
                                 .attached = !job->name,
-                                .eager = job->terminal};
-    if (job->name && open_log(task, process, streams, err) < 0)
+                                .eager = job->terminal,
+                                .input = -1};
+    if (job->name && open_log(task, process, job, streams, err) < 0)
         return NULL;
     const int stdio[] = {streams[PROCESS_STDIN], streams[PROCESS_STDOUT],
                          streams[job->name ? PROCESS_STDOUT : PROCESS_STDERR]};
@@ -253,7 +296,7 @@ struct process *process_spawn(struct task *task, struct processes *processes, co
         return NULL;
     for (size_t i = 0; i < COUNT(stdio); i++)
         fd_close(&streams[i]);
-    for (size_t i = 0; i < OUTPUTS; i++)
+    for (size_t i = 0; i < PROCESS_OUTPUTS; i++)
         process->outputs[i] = fd_take(&streams[PROCESS_FRONT_STDOUT + i]);
     process->next = processes->list;
     processes->list = process;
@@ -322,8 +365,10 @@ static bool kill_tree(struct task *task, struct backend *backend, const struct p
     return true;
 }
 
-bool processes_kill_all(struct task *task, struct processes *processes)
+bool processes_kill_all(struct task *task, struct processes *processes, enum logfile_killer killer)
 {
+    for (struct process *process = processes->list; process; process = process->next)
+        process->killer = killer;
     return kill_tree(task, processes->backend, NULL);
 }
 
@@ -336,6 +381,7 @@ void process_kill(struct task *task, struct process *process)
 void process_stop(struct task *task, struct process *process, int64_t grace)
 {
     int64_t deadline = clock_deadline(grace);
+    process->killer = KILLER_REQUEST;
     process_signal(task, process, SIGTERM, true);
     while (signal_now(process->owner->backend, process, 0, true) > 0 && clock_now() < deadline &&
            task_poll(task, NULL, 0, clock_deadline(LOOK_AGAIN)) == 0)

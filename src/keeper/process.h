@@ -5,15 +5,18 @@
  *
  * Its output goes straight to the front that is attached to it. Without one the keeper reads it,
  * into a log if the process has a name, and otherwise only so that what it left running can go on.
+ * The keeper also holds a named one's input or terminal, if it has one.
  */
 
 #include "cowfold/backend/backend.h"
+#include "cowfold/store/logfile.h"
 
 struct processes;
 struct process;
 
 struct processes *processes_new(const struct store *store, const struct record *record,
-                                struct backend *backend, struct loop *loop);
+                                const struct cgroup *cgroup, struct backend *backend,
+                                struct loop *loop);
 
 /* The gate is held to spawn, and by whoever needs an idle sandbox to stay idle across a wait. */
 int processes_lock_gate(struct task *task, struct processes *processes, struct err *err);
@@ -31,8 +34,11 @@ bool processes_have_jobs(const struct processes *processes);
 int64_t processes_last_use(const struct processes *processes);
 void processes_note_use(struct processes *processes);
 
+/* So many of the sandbox's OOM kills have been reported with a command. */
+void processes_note_oom_kills(struct processes *processes, int64_t count);
+
 /* Kills all but init, and waits for them. Returns whether they are gone. */
-bool processes_kill_all(struct task *task, struct processes *processes);
+bool processes_kill_all(struct task *task, struct processes *processes, enum logfile_killer killer);
 
 /* The descriptors of an attached front. */
 enum process_stream {
@@ -69,3 +75,24 @@ void process_signal(struct task *task, struct process *process, int signal, bool
 void process_kill(struct task *task, struct process *process);
 /* The same, after SIGTERM and up to `grace` milliseconds, and waits until its log is complete. */
 void process_stop(struct task *task, struct process *process, int64_t grace);
+
+/* A front that waits on a named process. Each function below fails if it hangs up. */
+struct process_caller {
+    struct task *task;
+    int socket;
+    int64_t deadline;
+};
+
+/* One front at a time uses the input, so that what two of them write is never mixed. */
+int process_take_turn(const struct process_caller *caller, struct process *process,
+                      struct err *err);
+void process_end_turn(struct process *process);
+
+/* Copies the regular file `source`, unless it is -1, to the input as fast as that is read. */
+int process_write(const struct process_caller *caller, struct process *process, int source,
+                  const struct input_request *request, struct input_reply *reply, struct err *err);
+int process_resize(const struct process_caller *caller, struct process *process, int64_t rows,
+                   int64_t columns, struct err *err);
+/* Waits until its log is longer than `cursor`, it has exited, or the deadline has passed. */
+int process_await_output(const struct process_caller *caller, struct process *process,
+                         int64_t cursor, struct err *err);

@@ -86,6 +86,8 @@ static void describe_result(const struct keeper *keeper, const struct job *job,
     bool alone = before->alone && !processes_have_jobs(keeper->processes);
     result->oom_killed =
         (result->exit_code != 0 || alone) && cgroup_oom_kills(keeper->cgroup) > before->oom_kills;
+    if (result->oom_killed)
+        processes_note_oom_kills(keeper->processes, cgroup_oom_kills(keeper->cgroup));
     result->disk_exceeded = disk_watch_overruns(keeper->disk) != before->overruns;
     if (state->error)
         result->failure = (struct job_failure){
@@ -143,6 +145,53 @@ int serve_start_process(struct connection *connection, const struct job *request
     process_release(&process);
     process = command_start(connection, request, err);
     return process ? 0 : -1;
+}
+
+int serve_start_interactive(struct connection *connection, const struct job *request,
+                            struct nothing *reply, struct err *err)
+{
+    return serve_start_process(connection, request, reply, err);
+}
+
+static struct process_caller caller_of(const struct connection *connection, int64_t timeout)
+{
+    return (struct process_caller){connection->task, connection->socket, clock_deadline(timeout)};
+}
+
+static struct process *find_running(const struct connection *connection, const char *name,
+                                    struct err *err)
+{
+    struct process *process = process_find(connection->keeper->processes, name);
+    if (!process)
+        err_set(err, ERR_NOT_FOUND, "Read its log to see how it ended, or start it.",
+                "no process '%.100s' is running", name ? name : "");
+    return process;
+}
+
+int serve_write_input(struct connection *connection, const struct input_request *request,
+                      struct input_reply *reply, struct err *err)
+{
+    const struct process_caller caller = caller_of(connection, request->timeout);
+    AUTO_PROCESS struct process *process = find_running(connection, request->name, err);
+    return process ? process_write(&caller, process, connection->fds[0], request, reply, err) : -1;
+}
+
+int serve_resize(struct connection *connection, const struct resize_request *request,
+                 struct nothing *reply, struct err *err)
+{
+    const struct process_caller caller = caller_of(connection, 0);
+    AUTO_PROCESS struct process *process = find_running(connection, request->name, err);
+    (void)reply;
+    return process ? process_resize(&caller, process, request->rows, request->columns, err) : -1;
+}
+
+int serve_await_output(struct connection *connection, const struct output_request *request,
+                       struct nothing *reply, struct err *err)
+{
+    const struct process_caller caller = caller_of(connection, request->timeout);
+    AUTO_PROCESS struct process *process = find_running(connection, request->name, err);
+    (void)reply;
+    return process ? process_await_output(&caller, process, request->cursor, err) : -1;
 }
 
 int serve_await_port(struct connection *connection, const struct port_request *request,

@@ -40,7 +40,7 @@ int serve_kill_all(struct connection *connection, const struct nothing *request,
 {
     const struct keeper *keeper = connection->keeper;
     (void)request;
-    if (!processes_kill_all(connection->task, keeper->processes))
+    if (!processes_kill_all(connection->task, keeper->processes, KILLER_REQUEST))
         return err_set(err, ERR_TIMEOUT, "Remove the sandbox.",
                        "some of the sandbox's processes would not die");
     reply->denials = network_denials(connection->task, keeper->network, keeper->processes,

@@ -17,6 +17,7 @@ const struct arg job_fields[] = {
     {ARG("last", ARG_BOOL, struct job, last)},
     {ARG("name", ARG_STRING, struct job, name)},
     {ARG("port", ARG_INTEGER, struct job, port)},
+    {ARG("openInput", ARG_BOOL, struct job, open_input)},
     {0},
 };
 
@@ -54,6 +55,35 @@ const struct arg job_result_fields[] = {
 
 const struct arg by_name_fields[] = {
     {ARG("name", ARG_STRING, struct by_name, name)},
+    {0},
+};
+
+const struct arg input_request_fields[] = {
+    {ARG("name", ARG_STRING, struct input_request, name)},
+    {ARG("typed", ARG_BOOL, struct input_request, typed)},
+    {ARG("eof", ARG_BOOL, struct input_request, eof)},
+    {ARG("timeout", ARG_INTEGER, struct input_request, timeout)},
+    {0},
+};
+
+const struct arg input_reply_fields[] = {
+    {ARG("cursor", ARG_INTEGER, struct input_reply, cursor)},
+    {ARG("written", ARG_INTEGER, struct input_reply, written)},
+    {ARG("timedOut", ARG_BOOL, struct input_reply, timed_out)},
+    {0},
+};
+
+const struct arg resize_request_fields[] = {
+    {ARG("name", ARG_STRING, struct resize_request, name)},
+    {ARG("rows", ARG_INTEGER, struct resize_request, rows)},
+    {ARG("columns", ARG_INTEGER, struct resize_request, columns)},
+    {0},
+};
+
+const struct arg output_request_fields[] = {
+    {ARG("name", ARG_STRING, struct output_request, name)},
+    {ARG("cursor", ARG_INTEGER, struct output_request, cursor)},
+    {ARG("timeout", ARG_INTEGER, struct output_request, timeout)},
     {0},
 };
 

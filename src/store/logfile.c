@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -16,7 +18,14 @@ static bool is_running(int fd)
     return flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
 }
 
-static int make_room(int dir, struct err *err)
+static bool is_of_command(const char *name)
+{
+    return fnmatch("output-????????", name, 0) == 0 &&
+           !name[7 + strspn(name + 7, "0123456789abcdef")];
+}
+
+/* Only among logs of the same kind, or noisy commands would cost a crashed server its log. */
+static int make_room(int dir, const char *new_name, struct err *err)
 {
     AUTO_STRV struct strv names = {0};
     const char *oldest = NULL;
@@ -26,6 +35,8 @@ static int make_room(int dir, struct err *err)
         return -1;
     STRV_FOREACH (name, &names) {
         struct stat status;
+        if (is_of_command(name) != is_of_command(new_name))
+            continue;
         AUTO_CLOSE int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
         if (fd < 0 || fstat(fd, &status) < 0 || is_running(fd))
             continue;
@@ -50,7 +61,7 @@ int logfile_create(struct task *task, const struct store *store, const char *id,
     AUTO_FREE char *path = record_path(id, "logs");
     mkdirat(store->fd, path, 0700);
     AUTO_CLOSE int dir = store_await_lock(task, store, path, LOCK_EX, STORE_PATIENCE, err);
-    if (dir < 0 || make_room(dir, err) < 0)
+    if (dir < 0 || make_room(dir, name, err) < 0)
         return -1;
     AUTO_CLOSE int earlier = openat(dir, name, O_RDONLY | O_CLOEXEC);
     if (earlier >= 0 && is_running(earlier))
@@ -91,7 +102,12 @@ void logfile_append(struct logfile *log, const char *data, size_t length)
 
 void logfile_finish(struct logfile *log, int exit_code)
 {
-    log->header.exit_code = exit_code;
+    logfile_finish_killed(log, exit_code, KILLER_NONE);
+}
+
+void logfile_finish_killed(struct logfile *log, int exit_code, enum logfile_killer killer)
+{
+    log->header.exit_code = (int64_t)killer << 32 | exit_code;
     write_header(log);
     flock(log->fd, LOCK_UN);
 }
@@ -147,6 +163,9 @@ int logfile_read(const struct store *store, const char *id, const char *name, in
         return err_errno(err, NULL, "cannot read the log '%s'", name);
     page->total = header.total;
     page->exit_code = header.exit_code < 0 ? 128 + SIGKILL : (int)header.exit_code;
+    page->killer = page->running          ? KILLER_NONE
+                   : header.exit_code < 0 ? KILLER_SANDBOX
+                                          : (enum logfile_killer)(header.exit_code >> 32);
     page->start = cursor < 0              ? header.total + cursor
                   : cursor < header.total ? cursor
                                           : header.total;

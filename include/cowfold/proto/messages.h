@@ -39,7 +39,8 @@ struct job {
     bool last; /* if the sandbox is then idle, it ends with the job */
     /* For one in the background. */
     char *name;
-    int64_t port; /* which must be free */
+    int64_t port;    /* which must be free */
+    bool open_input; /* a pipe that stays open, instead of /dev/null */
 };
 MESSAGE(job)
 #define AUTO_JOB AUTO(job_done)
@@ -82,6 +83,36 @@ struct by_name {
     char *name;
 };
 MESSAGE(by_name)
+
+/* The timeouts of these are in milliseconds, and 0 is none. */
+struct input_request {
+    char *name;
+    bool typed; /* on a terminal, each newline is the Enter key; otherwise bytes go as they are */
+    bool eof;   /* afterwards. It closes a pipe, and is Ctrl-D on a terminal. */
+    int64_t timeout;
+};
+MESSAGE(input_request)
+
+struct input_reply {
+    int64_t cursor; /* the end of the log before the first byte was written */
+    int64_t written;
+    bool timed_out; /* the process is not reading; the rest, and `eof`, were not sent */
+};
+MESSAGE(input_reply)
+
+struct resize_request {
+    char *name;
+    int64_t rows;
+    int64_t columns;
+};
+MESSAGE(resize_request)
+
+struct output_request {
+    char *name;
+    int64_t cursor; /* the wait ends when the log goes past it, or the process exits */
+    int64_t timeout;
+};
+MESSAGE(output_request)
 
 struct port_request {
     char *name; /* of the process whose end ends the wait */

@@ -24,6 +24,12 @@ enum request_trait {
     /* Descriptors: the job's three, then copies of the ends that the front reads. */              \
     ROW(run,           "run",           job,            job_result,     5, PROMPTLY, REQUEST_WORK) \
     ROW(start_process, "start-process", job,            nothing,        0, PROMPTLY, REQUEST_WORK) \
+    /* With `open_input` or `terminal`, which an older keeper would pass over. */                  \
+    ROW(start_interactive, "start-interactive", job,    nothing,        0, PROMPTLY, REQUEST_WORK) \
+    /* The descriptor, if one comes, is a regular file with the bytes to write. */                 \
+    ROW(write_input,   "write-input",   input_request,  input_reply,    1, PROMPTLY, REQUEST_WORK) \
+    ROW(resize,        "resize",        resize_request, nothing,        0, PROMPTLY, REQUEST_WORK) \
+    ROW(await_output,  "await-output",  output_request, nothing,        0, PROMPTLY, REQUEST_LASTS)\
     ROW(await_port,    "await-port",    port_request,   port_reply,     0, PROMPTLY, REQUEST_WORK) \
     /* The exit code is in the process's log by the time of the reply. */                          \
     ROW(stop_process,  "stop-process",  by_name,        nothing,        0, PROMPTLY, REQUEST_WORK) \

@@ -7,11 +7,21 @@
 #include "cowfold/store/store.h"
 
 #define LOGFILE_CAPACITY ((int64_t)16 << 20)
-#define LOGFILE_KEPT 32 /* finished logs of one sandbox; the oldest make room */
+/* Finished logs of one sandbox, of processes and again of commands. The oldest make room. */
+#define LOGFILE_KEPT 32
+
+/* What ended a process that did not exit by itself. Logs hold these numbers. */
+enum logfile_killer {
+    KILLER_NONE,
+    KILLER_REQUEST,
+    KILLER_MEMORY,
+    KILLER_DISK,
+    KILLER_SANDBOX, /* it stopped, or was restored */
+};
 
 struct logfile_header {
     int64_t total;
-    int64_t exit_code; /* -1 until there is one */
+    int64_t exit_code; /* -1 until there is one; the killer is in the upper half */
 };
 
 struct logfile {
@@ -28,6 +38,7 @@ void logfile_append(struct logfile *log, const char *data, size_t length);
 
 /* Records the exit. Children that it left may still append. */
 void logfile_finish(struct logfile *log, int exit_code);
+void logfile_finish_killed(struct logfile *log, int exit_code, enum logfile_killer killer);
 void logfile_close(struct logfile *log);
 
 struct logfile_page {
@@ -36,6 +47,7 @@ struct logfile_page {
     int64_t total;
     bool running;
     int exit_code;
+    enum logfile_killer killer;
 };
 
 #define AUTO_LOGFILE_PAGE AUTO(logfile_page_done)
