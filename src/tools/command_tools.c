@@ -1,5 +1,5 @@
-/* execute_command, run_code and bash. */
-#include <string.h>
+/* execute_command and bash. */
+#include "command_tools.h"
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
@@ -8,28 +8,10 @@
 
 #define CHANGES_MOST 500
 
-struct command_args {
-    char *sandbox;
-    char *command;
-    int64_t timeout;
-    char *workdir;
-    struct buf input;
-    struct strv env;
-    bool report_changes;
-    char *language;
-};
-
 #define COMMAND_ARG                                                                                \
     {                                                                                              \
         ARG("command", ARG_STRING, struct command_args, command), .flags = ARG_REQUIRED,           \
                                                                   .help = "A shell command line."  \
-    }
-
-#define TIMEOUT_ARG                                                                                \
-    {                                                                                              \
-        ARG("timeoutMs", ARG_INTEGER, struct command_args, timeout),                               \
-            .fallback = "30000", .flags = ARG_DEFAULT_LATER, .min = 1, .max = 3600000,             \
-            .help = "Then it is killed, with exit code 124."                                       \
     }
 
 static const struct arg execute_args[] = {
@@ -48,23 +30,12 @@ static const struct arg execute_args[] = {
 
 static const struct arg bash_args[] = {COMMAND_ARG, TIMEOUT_ARG, {0}};
 
-static const struct arg code_args[] = {
-    SANDBOX_ARG(struct command_args),
-    {ARG("language", ARG_STRING, struct command_args, language), .flags = ARG_REQUIRED,
-     .choices = CHOICES("python", "javascript", "typescript", "shell"),
-     .help = "The image must have its interpreter."},
-    {ARG("code", ARG_BYTES, struct command_args, input), .flags = ARG_REQUIRED,
-     .help = "The program. Print what you want back."},
-    TIMEOUT_ARG,
-    {0},
-};
-
 static const struct field change_fields[] = {{"path", FIELD_STRING, false, NULL},
                                              {"kind", FIELD_STRING, false, NULL},
                                              {"type", FIELD_STRING, false, NULL},
                                              {0}};
 
-static const struct field command_result[] = {
+const struct field command_result[] = {
     {"stdout", FIELD_STRING, false, NULL},
     CAPTURE_FIELDS,
     {"executionTimeMs", FIELD_INTEGER, false, NULL},
@@ -74,12 +45,6 @@ static const struct field command_result[] = {
     {"changes", FIELD_OBJECTS, true, change_fields},
     {"changesTruncated", FIELD_BOOL, true, NULL},
     {0},
-};
-
-/* A program to try. One that the image lacks fails with ENOENT, and the next is tried. */
-struct candidate {
-    const char *const *argv;
-    const char *const *probe; /* if set, must succeed first, on the same input */
 };
 
 static int run_program(struct tool_call *call, const char *id, const struct command_args *args,
@@ -124,9 +89,8 @@ static bool succeeds(const struct tool_call *call, const char *id, const char *c
     return capture_run(call, id, &job, &capture, &(struct err){0}) == 0 && capture.exit_code == 0;
 }
 
-/* Returns 1 if the image has none of the candidates. */
-static int run_first(struct tool_call *call, const struct command_args *args,
-                     const struct candidate *candidates, struct err *err)
+int command_run_first(struct tool_call *call, const struct command_args *args,
+                      const struct candidate *candidates, struct err *err)
 {
     AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
     int outcome = id ? 1 : -1;
@@ -140,7 +104,7 @@ static int execute_command(struct tool_call *call, void *opaque, struct err *err
 {
     const struct command_args *args = opaque;
     const struct candidate shell[] = {{CHOICES("/bin/sh", "-c", args->command), NULL}, {0}};
-    return run_first(call, args, shell, err) == 0 ? 0 : -1;
+    return command_run_first(call, args, shell, err) == 0 ? 0 : -1;
 }
 
 static int bash(struct tool_call *call, void *opaque, struct err *err)
@@ -149,60 +113,7 @@ static int bash(struct tool_call *call, void *opaque, struct err *err)
     const struct candidate shells[] = {{CHOICES("bash", "-c", args->command), NULL},
                                        {CHOICES("/bin/sh", "-c", args->command), NULL},
                                        {0}};
-    return run_first(call, args, shells, err) == 0 ? 0 : -1;
-}
-
-/* Node before 22 takes its standard input for CommonJS unless it is told otherwise. Returns the
- * probe that asks it whether the code is CommonJS, or NULL if it can be nothing else. */
-static const char *const *commonjs_probe(const char *code)
-{
-    static const char *const check[] = {"node", "--input-type=commonjs", "--check", "-", NULL};
-    return strstr(code, "import") || strstr(code, "export") || strstr(code, "await") ? check : NULL;
-}
-
-/* The code goes on standard input, so imports resolve from /workspace and no file is left there. */
-static int run_code(struct tool_call *call, void *opaque, struct err *err)
-{
-    /* A shell's commands would otherwise read the rest of their own script. */
-    static const char source[] = "exec 3<&0 </dev/null; . /dev/fd/3";
-    struct command_args *args = opaque;
-    if (text_strip_bom(&args->input, err) < 0)
-        return err_set(err, ERR_ARGUMENT, "Write it as an escape.", "code holds a NUL character");
-    const struct {
-        const char *language;
-        const char *image;
-        struct candidate candidates[5];
-    } languages[] = {
-        {"python",
-         "python:3.12-slim",
-         {{CHOICES("python3", "-u", "-"), NULL}, {CHOICES("python", "-u", "-"), NULL}}},
-        {"javascript",
-         "node:22-alpine",
-         {{CHOICES("node", "--input-type=commonjs", "-"), commonjs_probe(args->input.data)},
-          {CHOICES("node", "--input-type=module", "-"), NULL},
-          {CHOICES("bun", "run", "-"), NULL},
-          {CHOICES("deno", "run", "-A", "--ext=js", "-"), NULL}}},
-        {"typescript",
-         "node:24-alpine",
-         {{CHOICES("deno", "run", "-A", "--ext=ts", "-"), NULL},
-          {CHOICES("bun", "run", "-"), NULL},
-          {CHOICES("node", "-"),
-           CHOICES("node", "-e", "process.exit(process.features.typescript ? 0 : 1)")},
-          {CHOICES("tsx", "-"), NULL}}},
-        {"shell",
-         "busybox",
-         {{CHOICES("bash", "-c", source), NULL}, {CHOICES("/bin/sh", "-c", source), NULL}}},
-    };
-    size_t i = 0;
-    while (i + 1 < COUNT(languages) && !text_equal(languages[i].language, args->language))
-        i++;
-    int outcome = run_first(call, args, languages[i].candidates, err);
-    if (outcome != 1)
-        return outcome;
-    err_set(err, ERR_NOT_FOUND, NULL, "this sandbox's image has no interpreter for %s",
-            args->language);
-    return err_hint(err, "Install one, or call create_sandbox with the image %s.",
-                    languages[i].image);
+    return command_run_first(call, args, shells, err) == 0 ? 0 : -1;
 }
 
 const struct tool command_tools[] = {
@@ -214,12 +125,6 @@ const struct tool command_tools[] = {
      "through its outputLog. For a server, use start_process.",
      TOOL_CORE | TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, execute_args, sizeof(struct command_args),
      command_result, execute_command},
-    {"run_code",
-     "Run a Python, JavaScript, TypeScript or shell program in /workspace without writing a file "
-     "or quoting it. "
-     "The result is as for execute_command.",
-     TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, code_args, sizeof(struct command_args), command_result,
-     run_code},
     {"bash",
      "Run a bash command in a Linux sandbox that shows the user's project at /workspace, and "
      "return its output and exit "

@@ -7,8 +7,8 @@
 #include "host_edits.h"
 
 static const struct tool *const families[] = {
-    lifecycle_tools, file_tools,    edit_tools,     command_tools,     process_tools,
-    git_tools,       changes_tools, snapshot_tools, environment_tools,
+    lifecycle_tools, file_tools, edit_tools,    command_tools,  code_tools,
+    process_tools,   git_tools,  changes_tools, snapshot_tools, environment_tools,
 };
 
 const struct tool *tool_next(const struct tool *previous)

@@ -97,6 +97,7 @@ extern const struct tool lifecycle_tools[];
 extern const struct tool file_tools[];
 extern const struct tool edit_tools[];
 extern const struct tool command_tools[];
+extern const struct tool code_tools[];
 extern const struct tool git_tools[];
 extern const struct tool process_tools[];
 extern const struct tool changes_tools[];
