@@ -5,6 +5,7 @@
 #include "config.h"
 #include "cowfold/base/text.h"
 #include "cowfold/client/mount_policy.h"
+#include "cowfold/client/toolchains.h"
 #include "cowfold/store/limits.h"
 #include "cowfold/store/net_secret.h"
 
@@ -34,6 +35,7 @@ int config_resolve(struct settings *settings, struct strv *warnings, struct err 
     if ((settings->life.name && settings_check_name("sandbox", settings->life.name, err) < 0) ||
         config_read_env_files(&settings->process, err) < 0 ||
         mount_policy_resolve(settings, warnings, err) < 0 ||
+        toolchains_resolve(settings, warnings, err) < 0 ||
         system_settings_check(&settings->system, &settings->mounts, err) < 0 ||
         limits_capabilities(settings, &(uint64_t){0}, err) < 0 ||
         net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,

@@ -93,14 +93,27 @@ static int take_order(struct runtime *runtime, const struct sandbox_order *order
                          &sandbox->warnings, err);
 }
 
+/* They are built for the host's libraries. */
+static void check_toolchains(struct new_sandbox *sandbox)
+{
+    struct mount_settings *mounts = &sandbox->record.settings.mounts;
+    if (!mount_settings_has_toolchains(mounts) || text_equal(sandbox->record.image.id, IMAGE_HOST))
+        return;
+    strv_format(&sandbox->warnings, "only the image `host` shows the host's toolchains, not '%s'.",
+                sandbox->record.image.name);
+    mount_settings_drop_toolchains(mounts);
+}
+
 int sandbox_plan(struct task *task, struct runtime *runtime, const struct sandbox_order *order,
                  struct new_sandbox *sandbox, struct err *err)
 {
     /* Limits come first: a refusal should not follow a long pull, and on cgroup v2 we must still be
      * alone in our cgroup. */
-    return take_order(runtime, order, sandbox, err) < 0
-               ? -1
-               : choose_image(task, &runtime->store, &order->image, sandbox, err);
+    if (take_order(runtime, order, sandbox, err) < 0 ||
+        choose_image(task, &runtime->store, &order->image, sandbox, err) < 0)
+        return -1;
+    check_toolchains(sandbox);
+    return 0;
 }
 
 int sandbox_await(struct task *task, struct new_sandbox *sandbox, struct err *err)
@@ -140,8 +153,10 @@ int sandbox_resume(struct task *task, struct runtime *runtime, const struct sand
     /* The keeper reads all else from the store, once it has the lock. */
     record->id = string_copy(kept->id);
     args_copy(image_fields, &kept->image, &record->image);
-    if (take_order(runtime, order, sandbox, err) < 0 ||
-        keeper_start(task, runtime, record, true, &sandbox->launch, err) < 0 ||
+    if (take_order(runtime, order, sandbox, err) < 0)
+        return -1;
+    check_toolchains(sandbox);
+    if (keeper_start(task, runtime, record, true, &sandbox->launch, err) < 0 ||
         call_receive(task, &sandbox->launch, &sandbox->description, NULL, err) < 0)
         return -1;
     return sandbox_await(task, sandbox, err);

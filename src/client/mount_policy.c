@@ -404,7 +404,8 @@ int mount_policy_resolve(struct settings *settings, struct strv *warnings, struc
     struct mount_settings *mounts = &settings->mounts;
     AUTO_STRV struct strv taken = {0};
     if (check_patterns(&mounts->hide, err) < 0 ||
-        (mount_settings_any(mounts) && find_private(settings, &mounts->private, err) < 0))
+        ((mount_settings_any(mounts) || mount_settings_has_toolchains(mounts)) &&
+         find_private(settings, &mounts->private, err) < 0))
         return -1;
     if (mounts->project &&
         (claim_target(&taken, WORKSPACE, err) < 0 || resolve_project(mounts, warnings, err) < 0))
@@ -412,6 +413,14 @@ int mount_policy_resolve(struct settings *settings, struct strv *warnings, struc
     if (resolve_specs(mounts, &mounts->volumes, &taken, err) < 0)
         return -1;
     return resolve_specs(mounts, &mounts->caches, &taken, err);
+}
+
+int mount_policy_admit(struct mount_settings *mounts, const char *path, struct err *err)
+{
+    AUTO_FREE char *source = string_copy(path);
+    if (resolve_source(mounts, &source, MODE_OVERLAY, true, err) < 0)
+        return -1;
+    return text_equal(source, path) ? 0 : err_set(err, ERR_POLICY, NULL, "'%s' is a link", path);
 }
 
 bool mount_policy_hides(const struct mount_settings *mounts, const char *inside)

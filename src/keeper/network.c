@@ -41,6 +41,9 @@ static bool is_shared(const struct mount_settings *mounts, const char *path)
             path_within(path, spec.source))
             return true;
     }
+    STRV_FOREACH (toolchain, &mounts->toolchains.shown)
+        if (path_within(path, toolchain))
+            return true;
     return (mounts->project && path_within(path, mounts->project)) ||
            (mounts->project_git && path_within(path, mounts->project_git));
 }

@@ -43,6 +43,20 @@ static int compare_targets(const void *left, const void *right)
                         ((const struct share *)right)->spec.target);
 }
 
+/* One that has since been uninstalled must not keep a stopped sandbox from starting. And what the
+ * user mounts in its place wins. */
+static void add_toolchain(struct shares *shares, char *path)
+{
+    struct stat status = {.st_mode = S_IFDIR};
+    if (stat(path, &status) < 0 && errno == ENOENT)
+        return;
+    for (size_t i = 0; i < shares->count; i++)
+        if (text_equal(path, shares->items[i].spec.target))
+            return;
+    add(shares, SHARE_VOLUME,
+        &(struct mount_spec){path, path, S_ISDIR(status.st_mode) ? MODE_OVERLAY : MODE_RO});
+}
+
 int share_plan(struct shares *shares, struct err *err)
 {
     const struct mount_settings *mounts = &shares->record->settings.mounts;
@@ -61,6 +75,8 @@ int share_plan(struct shares *shares, struct err *err)
         AUTO_FREE char *source = path_join("caches", spec.source);
         add(shares, SHARE_CACHE, &(struct mount_spec){source, spec.target, spec.mode});
     }
+    STRV_FOREACH (path, &mounts->toolchains.shown)
+        add_toolchain(shares, path);
     qsort(shares->items, shares->count, sizeof(struct share), compare_targets);
     return 0;
 }

@@ -254,6 +254,7 @@ uint64_t share_git_hash_index(const struct shares *shares, const struct share *s
 void share_put_environment(const struct shares *shares, struct strv *env)
 {
     const struct share *project = share_find(shares, SHARE_PROJECT);
+    strv_put_all(env, &shares->record->settings.mounts.toolchains.env);
     if (!project)
         return;
     strv_put(env, share_is_layered(project) ? GIT_SETTINGS : GIT_SETTINGS GIT_SETTINGS_FOR_BIND);

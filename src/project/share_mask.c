@@ -79,10 +79,12 @@ int share_mask_replace(struct survey *survey, const char *path, const struct buf
 char *share_describe_hidden(const struct shares *shares)
 {
     AUTO_STRV struct strv names = {0};
+    const struct strv *toolchains = &shares->record->settings.mounts.toolchains.shown;
     size_t count = 0;
     for (const struct share *share = shares->items; share < shares->items + shares->count; share++)
         STRV_FOREACH (path, &share->found.hidden)
-            if (share->role != SHARE_REPOSITORY && count++ < NAMED_MAX)
+            if (share->role != SHARE_REPOSITORY && !strv_contains(toolchains, share->spec.source) &&
+                count++ < NAMED_MAX)
                 strv_add_owned(
                     &names,
                     path_join(share->role == SHARE_PROJECT ? "" : share->spec.target, path));

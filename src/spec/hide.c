@@ -6,6 +6,7 @@
 
 #include "cowfold/base/glob.h"
 #include "cowfold/base/path.h"
+#include "cowfold/spec/host_files.h"
 
 const char *const hide_defaults[] = {".env", ".env[._-]*", ".netrc", ".git-credentials", NULL};
 
@@ -42,7 +43,8 @@ static void add_beneath(struct strv *list, const char *path, const char *top)
 void hide_rules_init(struct hide_rules *rules, const struct mount_settings *settings,
                      const char *source, const char *target)
 {
-    *rules = (struct hide_rules){.defaults = !settings->no_default_hide};
+    *rules = (struct hide_rules){.defaults = !settings->no_default_hide,
+                                 .toolchain = strv_contains(&settings->toolchains.shown, source)};
     STRV_FOREACH (pattern, &settings->hide) {
         size_t length = strcspn(pattern, "/");
         if (!pattern[length + strspn(pattern + length, "/")]) {
@@ -77,6 +79,9 @@ bool hide_judge(const struct hide_rules *rules, const char *path, bool is_direct
 {
     const char *name = path_name(path);
     if (rules->defaults && is_secret(name, is_directory))
+        return true;
+    if (rules->toolchain &&
+        (is_secret(name, is_directory) || host_file_is_kept_from_toolchain(path)))
         return true;
     STRV_FOREACH (pattern, &rules->names)
         if (fnmatch(pattern, name, FNM_CASEFOLD) == 0)

@@ -34,6 +34,16 @@ const struct arg mount_settings_args[] = {
              "otherwise."},
     {ARG("cache", ARG_LIST, struct mount_settings, caches), .value = "NAME:DEST[:ro]",
      .flags = ARG_ADDS, .help = "Mount a directory that the store keeps between sandboxes."},
+    {ARG("toolchains", ARG_BOOL, struct mount_settings, toolchains.from_path),
+     .help = "Show the host image the installs behind your PATH, such as those of nvm, pyenv, uv, "
+             "rustup and conda."},
+    {ARG("toolchain", ARG_LIST, struct mount_settings, toolchains.dirs), .value = "DIR",
+     .flags = ARG_ADDS, .help = "Do so for this directory, whether or not it is on PATH."},
+    {ARG("toolchains-shown", ARG_LIST, struct mount_settings, toolchains.shown),
+     .flags = ARG_INTERNAL},
+    {ARG("toolchains-links", ARG_LIST, struct mount_settings, toolchains.links),
+     .flags = ARG_INTERNAL},
+    {ARG("toolchains-env", ARG_MAP, struct mount_settings, toolchains.env), .flags = ARG_INTERNAL},
     {ARG("project-git", ARG_STRING, struct mount_settings, project_git), .flags = ARG_INTERNAL},
     {ARG("private-paths", ARG_LIST, struct mount_settings, private), .flags = ARG_INTERNAL},
     {0},
@@ -112,6 +122,20 @@ bool mount_settings_any(const struct mount_settings *settings)
     return settings->project || settings->volumes.count > 0;
 }
 
+bool mount_settings_has_toolchains(const struct mount_settings *settings)
+{
+    return settings->toolchains.from_path || settings->toolchains.dirs.count > 0;
+}
+
+void mount_settings_drop_toolchains(struct mount_settings *settings)
+{
+    struct toolchain_settings *toolchains = &settings->toolchains;
+    strv_done(&toolchains->dirs);
+    strv_done(&toolchains->shown);
+    strv_done(&toolchains->links);
+    strv_done(&toolchains->env);
+}
+
 bool mount_settings_holds_changes(const struct mount_settings *settings)
 {
     enum mount_mode mode = mount_settings_project_mode(settings);
@@ -152,7 +176,9 @@ bool mount_settings_within(const struct mount_settings *settings,
             mount_settings_project_mode(policy) == MODE_RW) &&
            includes(&policy->volumes, &settings->volumes) &&
            includes(&policy->caches, &settings->caches) &&
-           (!mount_settings_any(settings) || hides_enough(settings, policy));
+           includes(&policy->toolchains.shown, &settings->toolchains.shown) &&
+           ((!mount_settings_any(settings) && settings->toolchains.shown.count == 0) ||
+            hides_enough(settings, policy));
 }
 
 static void describe_specs(cJSON *list, const struct strv *texts, const char *source_key)
@@ -175,6 +201,8 @@ void mount_settings_describe(const struct mount_settings *settings, cJSON *objec
         json_add_string(object, "projectMode", mode_names[mount_settings_project_mode(settings)]);
     describe_specs(json_add(object, "mounts", json_array()), &settings->volumes, "host");
     describe_specs(json_add(object, "caches", json_array()), &settings->caches, "name");
+    if (settings->toolchains.shown.count > 0)
+        json_add_strings(object, "toolchains", &settings->toolchains.shown);
     AUTO_STRV struct strv hidden = {0};
     if (mount_settings_any(settings) && !settings->no_default_hide)
         strv_add_array(&hidden, hide_defaults);

@@ -289,7 +289,8 @@ int snapshot_inherit_mounts(struct settings *settings, const char *reference, st
     /* If it cannot be read, choosing the image says so. */
     if (store_open(settings->general.store, &store, err) < 0 ||
         snapshot_read(&store, name, &snapshot, err) < 0 ||
-        !mount_settings_any(&snapshot.settings.mounts))
+        (!mount_settings_any(&snapshot.settings.mounts) &&
+         !mount_settings_has_toolchains(&snapshot.settings.mounts)))
         return 0;
     AUTO_JSON cJSON *mounts = settings_to_json(&snapshot.settings, GROUP_MOUNTS);
     if (mount_settings_writable(&snapshot.settings.mounts))

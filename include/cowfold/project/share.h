@@ -99,5 +99,5 @@ uint64_t share_git_hash_index(const struct shares *shares, const struct share *s
 /* What to say once about the hidden files, or NULL if there are none. */
 char *share_describe_hidden(const struct shares *shares);
 
-/* Puts the variables that git needs in the project, if there is one. */
+/* Puts the variables that the toolchains need, and those for git in the project. */
 void share_put_environment(const struct shares *shares, struct strv *env);

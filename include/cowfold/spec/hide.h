@@ -9,6 +9,7 @@ extern const char *const hide_defaults[];
 /* Paths here are relative to the top of the mount. */
 struct hide_rules {
     bool defaults;
+    bool toolchain;
     struct strv names;   /* patterns for a name at any depth */
     struct strv paths;   /* patterns for a whole path */
     struct strv private; /* exact paths, which need not exist */

@@ -3,6 +3,15 @@
 
 #include "cowfold/spec/args.h"
 
+struct toolchain_settings {
+    bool from_path;
+    struct strv dirs;
+    /* Found by toolchains_resolve. */
+    struct strv shown; /* directories and files of the host, each to be at its own path */
+    struct strv links; /* a path, then where it leads, and so on */
+    struct strv env;
+};
+
 struct mount_settings {
     char *project;
     char *project_mode;
@@ -12,6 +21,7 @@ struct mount_settings {
     bool skip_ignored;
     struct strv volumes;
     struct strv caches;
+    struct toolchain_settings toolchains;
     /* Found by mount_policy_resolve. */
     char *project_git;   /* the repository of a linked worktree or a submodule */
     struct strv private; /* our store and configuration, which no mount may show */
@@ -45,6 +55,10 @@ enum mount_mode mount_settings_project_mode(const struct mount_settings *setting
 /* Whether any host directory is given, and whether one of them is a writable bind. */
 bool mount_settings_any(const struct mount_settings *settings);
 bool mount_settings_writable(const struct mount_settings *settings);
+
+/* Whether toolchains were asked for, and forgetting that they were. */
+bool mount_settings_has_toolchains(const struct mount_settings *settings);
+void mount_settings_drop_toolchains(struct mount_settings *settings);
 
 /* Whether a sandbox with resolved `settings` has the project of `policy`, and sees nothing of the
  * host that `policy` does not show. */
