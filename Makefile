@@ -51,12 +51,12 @@ with_musl = -nostdlib $(MUSL)/rcrt1.o $(MUSL)/crti.o $(1) $(MUSL)/libc.a -lgcc $
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %_generate.c,$(wildcard $(1))))
 CORE := $(call objects,$(patsubst %,src/%/*.c,base spec linux layer git store proto project backend \
-	backend/native keeper client tools rpc mcp api cli))
+	backend/native backend/gvisor keeper client tools rpc mcp api cli))
 IMAGE := $(call objects,rootfs-tools/*.c rootfs-tools/*/*.c)
 GATEWAY := $(call objects,src/gateway/*.c)
 INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
 	$(wildcard src/init/*.c src/proto/init_protocol.c src/linux/privileges.c src/linux/filter.c \
-		src/base/fd.c src/layer/tree_stream.c))
+		src/base/fd.c src/base/terminal.c src/layer/tree_stream.c))
 
 # Each NAME_generate.c is a program for the build machine that prints NAME_generated.c: netlink
 # messages, or a syscall filter as BPF for the target's processor.

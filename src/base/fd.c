@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/openat2.h>
 #include <poll.h>
 #include <stdio.h>
@@ -10,6 +11,8 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+
+#define NONE_KEPT (1U << 31) /* gVisor refuses a range that ends past the largest int */
 
 void fd_close(int *fd)
 {
@@ -139,13 +142,13 @@ ssize_t fd_receive(int socket, void *data, size_t length, int *fds, size_t count
 int fd_close_others(const int *keep, size_t count)
 {
     for (unsigned first = 3;;) {
-        unsigned next_kept = ~0U;
+        unsigned next_kept = NONE_KEPT;
         for (size_t i = 0; i < count; i++)
             if (keep[i] >= (int)first && (unsigned)keep[i] < next_kept)
                 next_kept = (unsigned)keep[i];
         if (next_kept > first && syscall(SYS_close_range, first, next_kept - 1, 0) < 0)
             return -1;
-        if (next_kept == ~0U)
+        if (next_kept == NONE_KEPT)
             return 0;
         first = next_kept + 1;
     }
@@ -166,6 +169,58 @@ int fd_arrange(const int *fds, size_t count)
     return 0;
 }
 
+static int fail(int error)
+{
+    errno = error;
+    return -1;
+}
+
+/* One name, which is never followed: so no link that appears meanwhile can lead elsewhere. */
+static int open_step(int dir, const char *name, int flags, mode_t mode, uint64_t resolve)
+{
+    struct stat from, to;
+    if (strcmp(name, "..") == 0)
+        return fail(EXDEV);
+    AUTO_CLOSE int fd = openat(dir, name, flags | O_NOFOLLOW | O_CLOEXEC, mode);
+    if (fd < 0 && errno == ENOTDIR)
+        return fail(readlinkat(dir, name, &(char){0}, 1) < 0 ? ENOTDIR : ELOOP);
+    if (fd < 0 || fstat(fd, &to) < 0)
+        return -1;
+    if (S_ISLNK(to.st_mode) && !(flags & O_NOFOLLOW))
+        return fail(ELOOP);
+    if ((resolve & RESOLVE_NO_XDEV) &&
+        (fstatat(dir, ".", &from, 0) < 0 || from.st_dev != to.st_dev))
+        return fail(EXDEV);
+    return fd_take(&fd);
+}
+
+static int open_by_steps(int dir, const char *path, int flags, mode_t mode, uint64_t resolve)
+{
+    char name[NAME_MAX + 1];
+    AUTO_CLOSE int here = -1;
+    if (path[0] == '/' && (resolve & RESOLVE_BENEATH))
+        return fail(EXDEV);
+    if (path[0] == '/' && (dir = here = open("/", O_PATH | O_DIRECTORY | O_CLOEXEC)) < 0)
+        return -1;
+    if (!*path)
+        return fail(ENOENT);
+    for (;;) {
+        path += strspn(path, "/");
+        size_t length = strcspn(path, "/");
+        if (length > NAME_MAX)
+            return fail(ENAMETOOLONG);
+        memcpy(name, path, length);
+        name[length] = '\0';
+        path += length;
+        if (!*path)
+            return open_step(dir, length ? name : ".", flags, mode, resolve);
+        int next = open_step(dir, name, O_PATH | O_DIRECTORY, 0, resolve);
+        fd_close(&here);
+        if ((dir = here = next) < 0)
+            return -1;
+    }
+}
+
 int fd_open_resolved(int dir, const char *path, int flags, mode_t mode, uint64_t resolve)
 {
     struct open_how how = {
@@ -176,6 +231,9 @@ int fd_open_resolved(int dir, const char *path, int flags, mode_t mode, uint64_t
     do
         fd = syscall(SYS_openat2, dir, path, &how, sizeof how);
     while (fd < 0 && (errno == EAGAIN || errno == EINTR) && --tries > 0);
+    if (fd < 0 && errno == ENOSYS && (resolve & RESOLVE_NO_SYMLINKS) &&
+        !(resolve & RESOLVE_IN_ROOT))
+        return open_by_steps(dir, path, flags, mode, resolve);
     return (int)fd;
 }
 

@@ -5,14 +5,14 @@
 #include <signal.h>
 #include <sys/ioctl.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
 #include <termios.h>
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/pump.h"
-
-#define END_OF_INPUT_INTERVAL 50
+#include "cowfold/base/terminal.h"
 
 enum {
     INPUT,
@@ -29,6 +29,7 @@ struct relay {
     int signals;
     bool interactive;
     bool raw;
+    bool is_socket;   /* the terminal is inside a guest, whose init carries it */
     int64_t next_end; /* when to tell the terminal that the input has ended */
     struct termios saved;
     sigset_t saved_mask;
@@ -74,7 +75,9 @@ static struct winsize window_size(void)
 static void resize(const struct relay *relay)
 {
     struct winsize size = window_size();
-    if (relay->terminal >= 0)
+    if (relay->is_socket)
+        job_resize(relay->running, size.ws_row, size.ws_col);
+    else if (relay->terminal >= 0)
         ioctl(relay->terminal, TIOCSWINSZ, &size);
 }
 
@@ -92,8 +95,11 @@ static void forward_signal(const struct relay *relay)
 
 static int use_terminal(struct relay *relay, struct err *err)
 {
-    /* It came from inside the sandbox. Only a pty's master has a number. */
-    if (ioctl(relay->terminal, TIOCGPTN, &(unsigned){0}) < 0 ||
+    int type = 0;
+    getsockopt(relay->terminal, SOL_SOCKET, SO_TYPE, &type, &(socklen_t){sizeof type});
+    relay->is_socket = type == SOCK_STREAM;
+    /* It may have come from inside the sandbox. Only a pty's master has a number. */
+    if ((!relay->is_socket && ioctl(relay->terminal, TIOCGPTN, &(unsigned){0}) < 0) ||
         fd_set_nonblocking(relay->terminal) < 0)
         return err_errno(err, "Leave out --tty.", "the sandbox gave no terminal");
     resize(relay);
@@ -110,22 +116,17 @@ static int use_terminal(struct relay *relay, struct err *err)
     return 0;
 }
 
-/* A terminal has no lasting end of file. Ctrl-D ends one read, and is lost if the reader first
- * switches to editing lines itself, as shells do. So it is typed whenever all else has been read.
- */
 static void type_end_of_input(struct relay *relay)
 {
-    struct termios modes;
-    bool *mid_line = &relay->pumps[INPUT].mid_line;
-    AUTO_CLOSE int inside = ioctl(relay->terminal, TIOCGPTPEER, O_RDONLY | O_NOCTTY | O_CLOEXEC);
-    relay->next_end = clock_deadline(END_OF_INPUT_INTERVAL);
-    if (poll(&(struct pollfd){inside, POLLIN, 0}, 1, 0) != 0 ||
-        tcgetattr(relay->terminal, &modes) < 0)
+    /* Init then does the typing. */
+    if (relay->is_socket) {
+        shutdown(relay->terminal, SHUT_WR);
+        relay->next_end = NO_DEADLINE;
         return;
-    /* To a line editor, Ctrl-D is the end only on an empty line. */
-    bool ends_line = *mid_line && !(modes.c_lflag & ICANON);
-    if (write(relay->terminal, ends_line ? "\n" : "\4", 1) == 1 && ends_line)
-        *mid_line = false;
+    }
+    AUTO_CLOSE int inside = terminal_open_peer(relay->terminal, O_RDONLY);
+    relay->next_end = clock_deadline(TERMINAL_END_INTERVAL);
+    terminal_type_end(relay->terminal, inside, &relay->pumps[INPUT].mid_line);
 }
 
 static void step_pump(struct relay *relay, size_t index)

@@ -38,6 +38,12 @@ int job_signal(struct running_job *running, int signal, struct err *err)
                      err);
 }
 
+void job_resize(struct running_job *running, uint16_t rows, uint16_t columns)
+{
+    const struct job_control control = {.rows = rows, .columns = columns};
+    call_send(&running->call, job_control_fields, &control, &(struct err){0});
+}
+
 void job_close_output(struct running_job *running, size_t index)
 {
     const struct job_control control = {.close_stdout = index == 0, .close_stderr = index == 1};

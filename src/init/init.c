@@ -14,15 +14,17 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cowfold/linux/filter.h"
+#include "guest.h"
 #include "supervisor.h"
 
 #define CHILDREN_MAX 512
+#define WAITS 4                  /* beside the relays' */
 #define FAILED_STATUS (125 << 8) /* as wait gives an exit code */
 
 struct state {
     struct init_setup setup;
     struct cgroups cgroups;
+    int questions; /* to a guest, or -1 */
     char *strings;
     char **slots;
     struct {
@@ -44,13 +46,39 @@ static void report(int socket, enum init_event event, int value, long resident)
         shutdown(socket, SHUT_WR);
 }
 
-static pid_t fork_child(struct state *state)
+static pid_t fork_child(struct state *state, struct child *child)
 {
+    struct relay *relay = NULL;
     if (state->child_count == CHILDREN_MAX) {
         errno = EAGAIN;
         return -1;
     }
-    return init_fork(&state->cgroups, NULL);
+    if (init_is_guest(&state->setup) && (child->spawn->flags & INIT_TERMINAL) &&
+        !(relay = relay_open_terminal(child->stdio[0], &child->master)))
+        return -1;
+    pid_t pid = init_fork(&state->cgroups, NULL);
+    if (relay && pid != 0)
+        relay_set_leader(relay, pid);
+    return pid;
+}
+
+static bool is_child(const struct state *state, pid_t pid)
+{
+    for (size_t i = 0; i < state->child_count; i++)
+        if (state->children[i].pid == pid)
+            return true;
+    return false;
+}
+
+static bool answer_one(const struct state *state)
+{
+    struct init_question question;
+    AUTO_CLOSE int reply = -1;
+    ssize_t got = fd_receive(state->questions, &question, sizeof question, &reply, 1);
+    if (got != sizeof question)
+        return got < 0 && errno == EAGAIN;
+    guest_answer(&question, is_child(state, question.subject), &reply);
+    return true;
 }
 
 static bool receive_spawn(struct state *state, struct init_spawn *spawn, int fds[4])
@@ -70,10 +98,11 @@ static bool spawn_one(struct state *state)
                           .spawn = &spawn,
                           .cgroups = &state->cgroups,
                           .report = fds[0],
-                          .stdio = {fds[1], fds[2], fds[3]}};
+                          .stdio = {fds[1], fds[2], fds[3]},
+                          .master = -1};
     if (!init_unpack(&spawn, state->strings, state->slots, &child.command))
         return false;
-    pid_t pid = fork_child(state);
+    pid_t pid = fork_child(state, &child);
     if (pid == 0)
         init_child_run(&child);
     if (pid < 0) {
@@ -106,6 +135,7 @@ static void reap(struct state *state, int signals)
                 kill(pid, SIGKILL);
                 break;
             }
+            relay_note_exit(pid);
             report(state->children[i].report, INIT_EXITED, status, usage.ru_maxrss);
             fd_close(&state->children[i].report);
             state->children[i] = state->children[--state->child_count];
@@ -135,6 +165,9 @@ static int start(struct state *state)
         fd_receive(INIT_CONTROL_FD, &state->setup, sizeof state->setup, state->cgroups.joins,
                    FD_PASS_MAX) != sizeof state->setup)
         return -1;
+    bool guest = init_is_guest(&state->setup);
+    if (guest && (state->questions = guest_start(&state->setup, &state->cgroups)) < 0)
+        return -1;
     /* Only the supervisor looks into other processes. Our children resolve the workload's paths. */
     if (privileges_use(PRIVILEGES_INIT & ~CAPABILITY(CAP_SYS_PTRACE)) < 0)
         return -1;
@@ -150,28 +183,33 @@ static int start(struct state *state)
     AUTO_CLOSE int proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (signals < 0 || proc < 0 ||
         fd_send(INIT_CONTROL_FD, &(struct init_launched){0}, sizeof(struct init_launched), &proc,
-                1) < 0)
+                !guest) < 0)
         return -1;
     return fd_take(&signals);
 }
 
 int main(void)
 {
-    struct state state = {0};
+    static struct pollfd fds[WAITS + RELAY_WAITS];
+    struct state state = {.questions = -1};
     int listener = fcntl(INIT_LISTENER_FD, F_GETFD) < 0 ? -1 : INIT_LISTENER_FD;
     int signals = getpid() == 1 ? start(&state) : -1;
     if (signals < 0)
         return 1;
     for (;;) {
-        struct pollfd fds[] = {
-            {signals, POLLIN, 0}, {INIT_CONTROL_FD, POLLIN, 0}, {listener, POLLIN, 0}};
-        if (poll(fds, COUNT(fds), -1) < 0 && errno != EINTR)
+        const int sources[WAITS] = {signals, INIT_CONTROL_FD, listener, state.questions};
+        int timeout = -1;
+        for (size_t i = 0; i < WAITS; i++)
+            fds[i] = (struct pollfd){sources[i], POLLIN, 0};
+        size_t relayed = relays_wait(fds + WAITS, &timeout);
+        if (poll(fds, WAITS + relayed, timeout) < 0 && errno != EINTR)
             return 1;
+        relays_step(fds + WAITS, relayed);
         if (fds[2].revents && supervisor_start(&state.cgroups))
             listener = -1;
         if (fds[0].revents)
             reap(&state, signals);
-        if (fds[1].revents && !spawn_one(&state))
+        if ((fds[1].revents && !spawn_one(&state)) || (fds[3].revents && !answer_one(&state)))
             return 0;
     }
 }

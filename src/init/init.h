@@ -5,8 +5,14 @@
 #include <limits.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/linux/filter.h"
 #include "cowfold/linux/privileges.h"
 #include "cowfold/proto/init_protocol.h"
+
+static inline bool init_is_guest(const struct init_setup *setup)
+{
+    return setup->filter_traits & FILTER_GUEST;
+}
 
 /* The workload's cgroups. */
 struct cgroups {
@@ -28,6 +34,7 @@ struct child {
     const struct cgroups *cgroups;
     int report;
     int stdio[3];
+    int master; /* of its terminal, in a guest; or -1 */
 };
 
 /* Confines the process and becomes the command. */

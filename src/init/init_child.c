@@ -9,13 +9,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cowfold/linux/filter.h"
-#include "init.h"
+#include "cowfold/base/terminal.h"
+#include "guest.h"
 
 /* A cgroup namespace of its own shows the command its limits at the root. Since no workload can
  * leave or make one, it also marks all that the command starts, however they detach. */
 static int mark(const struct child *child)
 {
+    if (init_is_guest(child->setup))
+        return guest_mark(child);
     if (unshare(CLONE_NEWCGROUP) < 0)
         return -1;
     AUTO_CLOSE int marker = open("/proc/self/ns/cgroup", O_RDONLY | O_CLOEXEC);
@@ -31,7 +33,8 @@ static int confine(const struct child *child)
     /* Descriptors go before any of the workload's paths is resolved: /proc/self/fd leads to them.
      */
     if (init_join(child->cgroups) < 0 || mark(child) < 0 || setsid() < 0 ||
-        fd_arrange(child->stdio, COUNT(child->stdio)) < 0 || fd_close_others(&child->report, 1) < 0)
+        fd_arrange(child->stdio, COUNT(child->stdio)) < 0 ||
+        fd_close_others((int[]){child->report, child->master}, 2) < 0)
         return -1;
     return sigprocmask(SIG_SETMASK, &none, NULL);
 }
@@ -39,15 +42,15 @@ static int confine(const struct child *child)
 static int open_terminal(const struct child *child, uid_t owner)
 {
     struct winsize size = {.ws_row = child->spawn->rows, .ws_col = child->spawn->columns};
-    AUTO_CLOSE int master = open("/dev/pts/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC);
-    if (master < 0 || ioctl(master, TIOCSPTLCK, &(int){0}) < 0)
-        return -1;
-    AUTO_CLOSE int terminal = ioctl(master, TIOCGPTPEER, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    bool guest = init_is_guest(child->setup);
+    AUTO_CLOSE int master = guest ? child->master : terminal_open_master();
+    AUTO_CLOSE int terminal = master < 0 ? -1 : terminal_open_peer(master, O_RDWR);
     if (terminal < 0 || ioctl(terminal, TIOCSCTTY, 0) < 0 ||
         ioctl(terminal, TIOCSWINSZ, &size) < 0 || fchown(terminal, owner, (gid_t)-1) < 0 ||
         fd_arrange((int[]){terminal, terminal, terminal}, 3) < 0)
         return -1;
-    return init_child_report(child, (struct init_report){.event = INIT_OPENED}, &master);
+    return guest ? 0
+                 : init_child_report(child, (struct init_report){.event = INIT_OPENED}, &master);
 }
 
 /* A failure shows when the directory is entered. */

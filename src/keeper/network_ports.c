@@ -28,7 +28,8 @@ static bool connect_inside(struct task *task, struct visit *visit, const char *t
     struct address address;
     fd_close(&visit->inside);
     return address_parse(text, &address) &&
-           (visit->inside = backend->operations->dial(backend, &address, visit->port->port)) >= 0 &&
+           (visit->inside =
+                backend->operations->dial(task, backend, &address, visit->port->port)) >= 0 &&
            task_wait(task, visit->inside, POLLOUT, clock_deadline(CONNECT_MS)) == 0 &&
            tcp_connect_result(visit->inside) == 0;
 }

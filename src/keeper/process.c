@@ -326,10 +326,11 @@ int process_wait(struct task *task, struct process *process, struct pollfd *also
     return task_await(task, &process->changed, also, also != NULL, deadline);
 }
 
-static size_t signal_now(struct backend *backend, const struct process *process, int signal,
-                         bool tree)
+static size_t signal_now(struct task *task, struct backend *backend, const struct process *process,
+                         int signal, bool tree)
 {
-    return backend->operations->signal(backend, process ? process->state : NULL, signal, tree);
+    return backend->operations->signal(task, backend, process ? process->state : NULL, signal,
+                                       tree);
 }
 
 static void await_start(struct task *task, struct process *process)
@@ -345,7 +346,18 @@ static void await_start(struct task *task, struct process *process)
 void process_signal(struct task *task, struct process *process, int signal, bool tree)
 {
     await_start(task, process);
-    signal_now(process->owner->backend, process, signal, tree);
+    signal_now(task, process->owner->backend, process, signal, tree);
+}
+
+bool process_resize_inside(struct task *task, struct process *process, uint16_t rows,
+                           uint16_t columns)
+{
+    struct backend *backend = process->owner->backend;
+    if (!backend->operations->resize)
+        return false;
+    await_start(task, process);
+    backend->operations->resize(task, backend, process->state, rows, columns);
+    return true;
 }
 
 /* With no process, all but init. */
@@ -355,8 +367,8 @@ static bool kill_tree(struct task *task, struct backend *backend, const struct p
     /* Two empty rounds, because pids wrap round and one round may then pass a process by. */
     for (int empty_rounds = 0; empty_rounds < 2;) {
         /* All are stopped before any is killed: a fork bomb would refill each slot that we free. */
-        size_t found = signal_now(backend, process, SIGSTOP, true);
-        found += signal_now(backend, process, SIGKILL, true);
+        size_t found = signal_now(task, backend, process, SIGSTOP, true);
+        found += signal_now(task, backend, process, SIGKILL, true);
         empty_rounds = found == 0 && (!process || process->state->exited) ? empty_rounds + 1 : 0;
         if (empty_rounds == 0 &&
             (clock_now() > deadline || task_poll(task, NULL, 0, clock_deadline(LOOK_AGAIN)) < 0))
@@ -383,8 +395,8 @@ void process_stop(struct task *task, struct process *process, int64_t grace)
     int64_t deadline = clock_deadline(grace);
     process->killer = KILLER_REQUEST;
     process_signal(task, process, SIGTERM, true);
-    while (signal_now(process->owner->backend, process, 0, true) > 0 && clock_now() < deadline &&
-           task_poll(task, NULL, 0, clock_deadline(LOOK_AGAIN)) == 0)
+    while (signal_now(task, process->owner->backend, process, 0, true) > 0 &&
+           clock_now() < deadline && task_poll(task, NULL, 0, clock_deadline(LOOK_AGAIN)) == 0)
         continue;
     process_kill(task, process);
     for (deadline = clock_deadline(grace);

@@ -64,6 +64,10 @@ const struct backend_process *process_state(const struct process *process);
 /* The master of its terminal, once; otherwise -1. */
 int process_take_terminal(struct process *process);
 
+/* Returns false, having done nothing, unless the terminal is a socket. */
+bool process_resize_inside(struct task *task, struct process *process, uint16_t rows,
+                           uint16_t columns);
+
 /* The front wants no more of that stream, so the next write to it fails, as on any pipe. */
 void process_close_output(struct process *process, enum process_stream stream);
 

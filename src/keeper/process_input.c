@@ -139,7 +139,8 @@ int process_resize(const struct process_caller *caller, struct process *process,
     while (is_opening(process))
         if (await_change(caller, process, (struct pollfd){.fd = -1}, err) < 0)
             return -1;
-    if (ioctl(process->input, TIOCSWINSZ, &size) < 0)
+    if (!process_resize_inside(caller->task, process, size.ws_row, size.ws_col) &&
+        ioctl(process->input, TIOCSWINSZ, &size) < 0)
         return err_errno(err, NULL, "cannot resize the terminal of '%s'", process->name);
     return 0;
 }

@@ -35,6 +35,9 @@ static int obey_front(const struct connection *connection, struct process *proce
         process_close_output(process, PROCESS_STDOUT);
     if (control.close_stderr)
         process_close_output(process, PROCESS_STDERR);
+    if (control.columns)
+        process_resize_inside(connection->task, process, (uint16_t)control.rows,
+                              (uint16_t)control.columns);
     int signal = (int)control.signal;
     /* A terminal sends these three to the whole job. */
     if (signal > 0)

@@ -94,9 +94,11 @@ static void refuse_namespaces(scmp_filter_ctx filter, uint32_t target, unsigned 
 {
     static const unsigned kinds[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,
                                      CLONE_NEWNET,  CLONE_NEWIPC, CLONE_NEWUTS};
+    unsigned inits = (traits & FILTER_STAND_IN ? CLONE_NEWUSER : 0U) |
+                     (traits & FILTER_GUEST ? CLONE_NEWUTS : 0U);
     for (size_t i = 0; i < COUNT(kinds); i++) {
         refuse(filter, EPERM, CALL(clone), has_bit(0, kinds[i]));
-        if (kinds[i] != CLONE_NEWUSER || !(traits & FILTER_STAND_IN))
+        if (!(kinds[i] & inits))
             refuse(filter, EPERM, CALL(unshare), has_bit(0, kinds[i]));
     }
     /* Init's children unshare a cgroup namespace, which takes a capability that no workload has. */

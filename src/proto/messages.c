@@ -25,6 +25,8 @@ const struct arg job_control_fields[] = {
     {ARG("signal", ARG_INTEGER, struct job_control, signal)},
     {ARG("closeStdout", ARG_BOOL, struct job_control, close_stdout)},
     {ARG("closeStderr", ARG_BOOL, struct job_control, close_stderr)},
+    {ARG("rows", ARG_INTEGER, struct job_control, rows)},
+    {ARG("columns", ARG_INTEGER, struct job_control, columns)},
     {0},
 };
 

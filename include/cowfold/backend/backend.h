@@ -37,7 +37,7 @@ struct backend_network {
 struct backend_process {
     int events;   /* readable when `update` has news, and hung up when that includes the exit */
     bool started; /* it, and all that it starts, can be signalled */
-    int terminal; /* the master, until someone takes it; or -1 */
+    int terminal; /* the master or a socket that stands for it, until someone takes it; or -1 */
     bool exited;
     bool lost; /* with init */
     int exit_code;
@@ -79,8 +79,11 @@ struct backend_operations {
     void (*release)(struct backend_process *process);
     /* Signals a process, with `tree` all that it has started too, and returns how many there were.
      * With no process, signals all but init. */
-    size_t (*signal)(struct backend *backend, const struct backend_process *process, int signal,
-                     bool tree);
+    size_t (*signal)(struct task *task, struct backend *backend,
+                     const struct backend_process *process, int signal, bool tree);
+    /* For a terminal that is a socket. NULL where each is a master, which its holder resizes. */
+    void (*resize)(struct task *task, struct backend *backend,
+                   const struct backend_process *process, uint16_t rows, uint16_t columns);
     /* Counts the processes beside init, no further than `most`. -1 with errno if it cannot. */
     ssize_t (*count)(struct backend *backend, size_t most);
     /* Pauses every process but init. Thaw after a failure too. */
@@ -91,7 +94,8 @@ struct backend_operations {
 
     bool (*is_listening)(struct backend *backend, uint16_t port);
     /* A non-blocking socket that has begun to connect inside the sandbox, or -1. */
-    int (*dial)(struct backend *backend, const struct address *address, uint16_t port);
+    int (*dial)(struct task *task, struct backend *backend, const struct address *address,
+                uint16_t port);
 
     /* As worker_call, with power over the sandbox's files and the store's descriptor kept. */
     int (*work)(struct task *task, struct backend *backend, struct worker worker, cJSON **reply,

@@ -65,7 +65,8 @@ int fd_close_others(const int *keep, size_t count);
 /* Makes fds[i] descriptor i, to be inherited, for each i below `count` (at most 16). */
 int fd_arrange(const int *fds, size_t count);
 
-/* openat2, with O_CLOEXEC added. */
+/* openat2, with O_CLOEXEC added. On a kernel without it, such as gVisor's, it still works with
+ * RESOLVE_NO_SYMLINKS, but then refuses any "..". */
 int fd_open_resolved(int dir, const char *path, int flags, mode_t mode, uint64_t resolve);
 
 /* Opens `path` beneath `dir`, refusing any path that leaves it or crosses a link. */

@@ -29,6 +29,9 @@ int job_receive(struct task *task, struct running_job *running, struct job_resul
 
 int job_signal(struct running_job *running, int signal, struct err *err);
 
+/* For a terminal that came as a socket. */
+void job_resize(struct running_job *running, uint16_t rows, uint16_t columns);
+
 /* Nobody wants this output any more, so the job's next write to it fails, as on any pipe. */
 void job_close_output(struct running_job *running, size_t index);
 void job_close(struct running_job *running);

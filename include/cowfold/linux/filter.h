@@ -9,7 +9,8 @@ enum filter_trait {
     FILTER_ONE_ID = 1 << 2,     /* there are no other ids: chown and setgroups succeed as no-ops */
     FILTER_SUPERVISED = 1 << 3, /* renames, and a chmod to those modes, go to a listener */
     FILTER_STAND_IN = 1 << 4,   /* init may give a command a user namespace */
-    FILTER_VARIANTS = 1 << 5,
+    FILTER_GUEST = 1 << 5,      /* on gVisor's kernel, init gives a command a UTS namespace */
+    FILTER_VARIANTS = 1 << 6,
 };
 
 /* As a sixth argument, this takes renameat2 past the listener. It is no secret, and grants nothing.

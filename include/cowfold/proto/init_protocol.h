@@ -2,7 +2,11 @@
  *
  * On the control stream the keeper sends one init_setup, init answers with one init_launched, and
  * then come any number of init_spawn. Each spawn brings a packet socket of its own, on which init
- * and the new process send init_report. Once a workload has run, the keeper trusts none of it. */
+ * and the new process send init_report. Once a workload has run, the keeper trusts none of it.
+ *
+ * On a kernel of its own, init is a guest (FILTER_GUEST). Descriptors pass in but not out, and the
+ * host sees none of its processes. So the keeper puts each init_question to it, on a packet socket,
+ * and init carries the bytes of terminals and connections over stream sockets. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,18 +18,20 @@
 #define INIT_STRINGS_SIZE ((size_t)2 << 20)
 #define INIT_STRINGS_MAX ((size_t)1 << 17)
 
-/* Carries the cgroups that a command joins. */
+/* Carries the cgroups that a command joins. To a guest it carries the socket for questions, and is
+ * followed by the instructions of the filter, which init loads itself. */
 struct init_setup {
     uint64_t capabilities;
     uint64_t process_limit; /* RLIMIT_NPROC, or 0 */
     uint32_t filter_traits;
+    uint32_t filter_length; /* in instructions */
     uint32_t join_count;
     char user[62]; /* of a command that names none; "" is root */
     bool user_stands_in;
     bool read_only;
 };
 
-/* Carries the sandbox's /proc when `error` is 0. */
+/* Carries the sandbox's /proc when `error` is 0, unless from a guest. */
 struct init_launched {
     int32_t error;
     char action[60];
@@ -41,7 +47,8 @@ enum init_spawn_flag {
 };
 
 /* Carries the report socket, stdin, stdout and stderr. Followed by `size` bytes of NUL-terminated
- * strings: the user, the directory, the arguments and the environment. */
+ * strings: the user, the directory, the arguments and the environment. A guest carries a terminal
+ * over the socket that comes as stdin. */
 struct init_spawn {
     uint32_t flags;
     uint32_t size;
@@ -53,10 +60,10 @@ struct init_spawn {
 
 enum init_event {
     INIT_STARTED, /* `value` is the pid inside */
-    INIT_MARKED,  /* carries its cgroup namespace, which all that it starts will share */
-    INIT_OPENED,  /* carries the master of its terminal */
-    INIT_FAILED,  /* `value` is the errno of `step` */
-    INIT_EXITED,  /* `value` is the wait status */
+    INIT_MARKED, /* carries a namespace that all it starts will share; a guest's `value` names it */
+    INIT_OPENED, /* carries the master of its terminal */
+    INIT_FAILED, /* `value` is the errno of `step` */
+    INIT_EXITED, /* `value` is the wait status */
 };
 
 enum init_step {
@@ -78,6 +85,26 @@ struct init_report {
     int32_t value;
     /* With INIT_EXITED: the largest resident set, in KiB, of it and all that it waited for. */
     int32_t resident;
+};
+
+enum init_topic {
+    ASK_SIGNAL_PROCESS, /* `subject` is a pid. These two answer how many they found */
+    ASK_SIGNAL_TREE,    /* `subject` is a mark, or 0 for all but init */
+    ASK_COUNT,          /* no further than `value` */
+    ASK_FREEZE,         /* how many have yet to stop */
+    ASK_THAW,
+    ASK_FLUSH,
+    ASK_HOLDS_MEMORY,
+    ASK_RESIZE, /* the terminal of the pid `subject`, to rows << 16 | columns; whether it changed */
+    ASK_LISTENING, /* on the port `value` */
+    ASK_DIAL,      /* that port of the loopback of the family `subject`; the connection follows */
+};
+
+/* Carries a stream socket for the answer, which is an int32_t: the result, or minus an errno. */
+struct init_question {
+    uint32_t topic;
+    int32_t subject;
+    int32_t value;
 };
 
 /* What the `read` file operation prints before the bytes. */

@@ -50,6 +50,8 @@ struct job_control {
     int64_t signal;
     bool close_stdout;
     bool close_stderr;
+    int64_t rows; /* of a terminal that is a socket */
+    int64_t columns;
 };
 MESSAGE(job_control)
 

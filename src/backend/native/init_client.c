@@ -48,17 +48,16 @@ static int send_spawn(struct task *task, int control, const struct buf *message,
                       NO_DEADLINE);
 }
 
-struct backend_process *native_spawn(struct task *task, struct backend *backend,
-                                     const struct job *job, const int stdio[3], struct err *err)
+struct backend_process *native_spawn_on(struct task *task, const struct native *native, int control,
+                                        const struct job *job, const int stdio[3], struct err *err)
 {
     AUTO_BUF struct buf message = {0};
     AUTO_CLOSE int ours = -1;
     AUTO_CLOSE int theirs = -1;
-    if (pack(native_of(backend), job, &message, err) < 0)
+    if (pack(native, job, &message, err) < 0)
         return NULL;
     if (fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &ours, &theirs) < 0 ||
-        send_spawn(task, native_of(backend)->init.control, &message,
-                   (int[]){theirs, stdio[0], stdio[1], stdio[2]}) < 0) {
+        send_spawn(task, control, &message, (int[]){theirs, stdio[0], stdio[1], stdio[2]}) < 0) {
         if (errno == EPIPE || errno == ECONNRESET)
             err_set(err, ERR_NOT_FOUND, "Make a new one. Only a named sandbox starts again.",
                     "the sandbox has ended: it lost its init");
@@ -71,6 +70,13 @@ struct backend_process *native_spawn(struct task *task, struct backend *backend,
     return &process->state;
 }
 
+struct backend_process *native_spawn(struct task *task, struct backend *backend,
+                                     const struct job *job, const int stdio[3], struct err *err)
+{
+    const struct native *native = native_of(backend);
+    return native_spawn_on(task, native, native->init.control, job, stdio, err);
+}
+
 static void take_report(struct native_process *process, const struct init_report *report, int *fd)
 {
     struct backend_process *state = &process->state;
@@ -78,6 +84,7 @@ static void take_report(struct native_process *process, const struct init_report
         process->pid = report->value;
     } else if (report->event == INIT_MARKED && process->marker < 0) {
         process->marker = fd_take(fd);
+        process->mark = report->value;
     } else if (report->event == INIT_OPENED && state->terminal < 0) {
         state->terminal = fd_take(fd);
     } else if (report->event == INIT_FAILED) {
@@ -88,16 +95,18 @@ static void take_report(struct native_process *process, const struct init_report
         state->exit_code = spawn_exit_code(report->value);
         state->resident = (int64_t)report->resident * 1024;
     }
-    state->started = process->pid && process->marker >= 0;
+    state->started = process->pid && (process->marker >= 0 || process->mark);
 }
 
 void native_update(struct backend_process *process)
 {
+    struct native_process *own = (struct native_process *)process;
     /* Bounded, so that an init which babbles cannot hold the keeper. */
     for (int count = 0; count < 8 && !process->exited; count++) {
         struct init_report report;
         AUTO_CLOSE int fd = -1;
-        ssize_t got = fd_receive(process->events, &report, sizeof report, &fd, 1);
+        /* Only a guest's kernel that has been broken into could send a descriptor. */
+        ssize_t got = fd_receive(process->events, &report, sizeof report, &fd, !own->in_guest);
         /* The report stays in the socket. */
         if (got < 0 && (errno == EAGAIN || errno == ENOMEM))
             return;
@@ -105,7 +114,7 @@ void native_update(struct backend_process *process)
         process->lost = got != sizeof report;
         if (process->lost)
             report = (struct init_report){.event = INIT_EXITED, .value = SIGKILL};
-        take_report((struct native_process *)process, &report, &fd);
+        take_report(own, &report, &fd);
     }
     if (process->exited)
         fd_close(&process->events);

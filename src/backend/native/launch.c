@@ -176,25 +176,32 @@ int launch_release(const struct init *init, struct err *err)
     return tell(init, "", 1, NULL, 0, err);
 }
 
-int launch_connect(const struct launch *launch, int network, const struct init *init,
-                   struct err *err)
+int launch_describe(const struct launch *launch, struct init_setup *setup, struct err *err)
 {
     const struct cgroup *cgroup = launch->cgroup;
     int64_t pids = launch->record->settings.limits.pids;
     const char *user = root_default_user(launch->record);
-    struct init_setup setup = {.filter_traits = filter_traits(launch),
-                               .join_count = (uint32_t)cgroup->join_count,
-                               .user_stands_in =
-                                   owners_include(launch->owners, launch->record, user),
-                               .read_only = launch->record->settings.hardening.read_only};
-    if (strlen(user) < sizeof setup.user)
-        memcpy(setup.user, user, strlen(user) + 1);
-    if (limits_capabilities(&launch->record->settings, &setup.capabilities, err) < 0)
+    *setup =
+        (struct init_setup){.filter_traits = filter_traits(launch),
+                            .join_count = (uint32_t)cgroup->join_count,
+                            .user_stands_in = owners_include(launch->owners, launch->record, user),
+                            .read_only = launch->record->settings.hardening.read_only};
+    if (strlen(user) < sizeof setup->user)
+        memcpy(setup->user, user, strlen(user) + 1);
+    if (limits_capabilities(&launch->record->settings, &setup->capabilities, err) < 0)
         return -1;
     /* This limit counts init too. */
     if (!cgroup->paths[CONTROLLER_PIDS])
-        setup.process_limit = pids ? (uint64_t)pids + 1 : LIMITS_DEFAULT_PROCESSES;
-    if (tell(init, "", 1, &network, 1, err) < 0)
+        setup->process_limit = pids ? (uint64_t)pids + 1 : LIMITS_DEFAULT_PROCESSES;
+    return 0;
+}
+
+int launch_connect(const struct launch *launch, int network, const struct init *init,
+                   struct err *err)
+{
+    const struct cgroup *cgroup = launch->cgroup;
+    struct init_setup setup;
+    if (launch_describe(launch, &setup, err) < 0 || tell(init, "", 1, &network, 1, err) < 0)
         return -1;
     return tell(init, &setup, sizeof setup, cgroup->joins, cgroup->join_count, err);
 }

@@ -6,6 +6,7 @@
 #include "cowfold/base/task.h"
 #include "cowfold/linux/cgroup.h"
 #include "cowfold/linux/mounts.h"
+#include "cowfold/proto/init_protocol.h"
 #include "cowfold/store/record.h"
 
 /* The hold on a sandbox's PID 1. Descriptors are -1 when there is none. */
@@ -32,6 +33,9 @@ struct launch {
 /* owners.c: the uids, as text, that stand in for root; and whether USER[:GROUP] is one of them. */
 void owners_find(const struct idmap *map, const struct record *record, struct strv *owners);
 bool owners_include(const struct strv *owners, const struct record *record, const char *user);
+
+/* What init is told of its sandbox. */
+int launch_describe(const struct launch *launch, struct init_setup *setup, struct err *err);
 
 /* Four steps, so that the caller can work while init does. After a failure, call launch_kill.
  * launch_clone starts it on every namespace but the network's; on v2 the cgroups must exist by

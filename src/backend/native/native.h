@@ -19,6 +19,8 @@ struct native_process {
     struct backend_process state; /* first, likewise */
     pid_t pid;                    /* inside the sandbox */
     int marker;                   /* its cgroup namespace */
+    bool in_guest;
+    int32_t mark; /* which a guest has in place of a marker */
 };
 
 static inline struct native *native_of(struct backend *backend)
@@ -29,12 +31,15 @@ static inline struct native *native_of(struct backend *backend)
 /* init_client.c */
 struct backend_process *native_spawn(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err);
+/* The same, by the init at the other end of `control`. */
+struct backend_process *native_spawn_on(struct task *task, const struct native *native, int control,
+                                        const struct job *job, const int stdio[3], struct err *err);
 void native_update(struct backend_process *process);
 void native_release(struct backend_process *process);
 
 /* process_tree.c */
-size_t native_signal(struct backend *backend, const struct backend_process *process, int signal,
-                     bool tree);
+size_t native_signal(struct task *task, struct backend *backend,
+                     const struct backend_process *process, int signal, bool tree);
 ssize_t native_count(struct backend *backend, size_t most);
 int native_freeze(struct task *task, struct backend *backend, struct err *err);
 void native_thaw(struct backend *backend);
@@ -44,7 +49,8 @@ bool native_holds_memory(struct backend *backend, const struct root_plan *plan);
 
 /* ports.c */
 bool native_is_listening(struct backend *backend, uint16_t port);
-int native_dial(struct backend *backend, const struct address *address, uint16_t port);
+int native_dial(struct task *task, struct backend *backend, const struct address *address,
+                uint16_t port);
 
 /* share_mount.c. After a failure, some shares may be mounted. */
 int native_mount(struct backend *backend, struct shares *shares, struct err *err);

@@ -47,10 +47,12 @@ static int open_inside(void *opaque, struct err *err)
     return dialling->socket < 0 ? err_errno(err, NULL, "cannot make a socket in the sandbox") : 0;
 }
 
-int native_dial(struct backend *backend, const struct address *address, uint16_t port)
+int native_dial(struct task *task, struct backend *backend, const struct address *address,
+                uint16_t port)
 {
     const struct init *init = &native_of(backend)->init;
     struct dialling dialling = {address, -1};
+    (void)task;
     /* Until init has reported in, it may still be in the host's network. */
     if (init->proc < 0 ||
         namespace_call(init->pidfd, CLONE_NEWUSER | CLONE_NEWNET, open_inside, &dialling,

@@ -94,12 +94,13 @@ static bool signal_pid(const struct init *init, const char *pid, int signal)
     return dir >= 0 && spawn_signal(dir, signal) == 0;
 }
 
-size_t native_signal(struct backend *backend, const struct backend_process *process, int signal,
-                     bool tree)
+size_t native_signal(struct task *task, struct backend *backend,
+                     const struct backend_process *process, int signal, bool tree)
 {
     const struct init *init = &native_of(backend)->init;
     const struct native_process *own = (const struct native_process *)process;
     struct stat marker;
+    (void)task;
     if (!process)
         return signal_marked(init, NULL, signal);
     if (tree && fstat(own->marker, &marker) == 0)

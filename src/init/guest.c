@@ -1,0 +1,139 @@
+/* A guest's start, and its answers to the keeper's questions. */
+#include "guest.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/msg.h>
+#include <sys/sem.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define TCP_LISTEN "0A"
+
+/* The host's limit counts gVisor's own threads, and would take the whole guest down. The mount is
+ * gone again before any workload could see it. */
+static int open_limited_cgroup(uint64_t most)
+{
+    char text[24];
+    snprintf(text, sizeof text, "%llu", (unsigned long long)most);
+    if (mount("cgroup", "/proc", "cgroup", 0, "pids") < 0 || mkdir("/proc/workload", 0700) < 0 ||
+        fd_write_attribute(AT_FDCWD, "/proc/workload/pids.max", text) < 0)
+        return -1;
+    AUTO_CLOSE int join = open("/proc/workload/cgroup.procs", O_WRONLY | O_CLOEXEC);
+    return join < 0 || umount2("/proc", MNT_DETACH) < 0 ? -1 : fd_take(&join);
+}
+
+static int load_filter(uint32_t length)
+{
+    static struct sock_filter code[BPF_MAXINSNS];
+    ssize_t size = (ssize_t)(length * sizeof *code);
+    errno = EPROTO;
+    if (length == 0 || length > COUNT(code) ||
+        fd_read_full(INIT_CONTROL_FD, code, (size_t)size) != size)
+        return -1;
+    return filter_add(&(struct sock_fprog){(unsigned short)length, code});
+}
+
+int guest_start(struct init_setup *setup, struct cgroups *cgroups)
+{
+    int questions = cgroups->joins[0];
+    if (setup->process_limit > 0) {
+        if ((cgroups->joins[0] = open_limited_cgroup(setup->process_limit)) < 0)
+            return -1;
+        setup->join_count = 1;
+        setup->process_limit = 0;
+    }
+    return relays_start() < 0 || load_filter(setup->filter_length) < 0 ? -1 : questions;
+}
+
+static bool table_has_listener(const char *path, int port)
+{
+    static char text[1 << 20];
+    char suffix[8];
+    AUTO_CLOSE int table = open(path, O_RDONLY | O_CLOEXEC);
+    ssize_t got = table < 0 ? -1 : fd_read_full(table, text, sizeof text - 1);
+    text[got < 0 ? 0 : got] = '\0';
+    snprintf(suffix, sizeof suffix, ":%04X", (unsigned)port);
+    for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
+        const char *fields[4];
+        char *place;
+        for (size_t i = 0; i < COUNT(fields); i++)
+            fields[i] = strtok_r(i ? NULL : line, " ", &place);
+        if (fields[3] && strstr(fields[1], suffix) && strcmp(fields[3], TCP_LISTEN) == 0)
+            return true;
+    }
+    return false;
+}
+
+static bool has_entries(const char *path)
+{
+    _Alignas(struct dirent) char records[1024];
+    AUTO_CLOSE int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (dir < 0)
+        return errno != ENOENT;
+    ssize_t got = fd_read_directory(dir, records, sizeof records);
+    for (struct dirent *entry = (struct dirent *)records; (char *)entry < records + got;
+         entry = (struct dirent *)((char *)entry + entry->d_reclen))
+        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+            return true;
+    return got < 0;
+}
+
+static bool holds_memory(void)
+{
+    struct shm_info memory = {0};
+    struct seminfo semaphores = {0};
+    struct msginfo queues = {0};
+    shmctl(0, SHM_INFO, (struct shmid_ds *)&memory);
+    semctl(0, 0, SEM_INFO, &semaphores);
+    msgctl(0, MSG_INFO, (struct msqid_ds *)&queues);
+    return memory.used_ids > 0 || semaphores.semusz > 0 || queues.msgpool > 0 ||
+           has_entries("/dev/shm") || has_entries("/dev/mqueue");
+}
+
+static int find_answer(const struct init_question *question, bool is_child, int *reply)
+{
+    int32_t subject = question->subject;
+    int32_t value = question->value;
+    switch ((enum init_topic)question->topic) {
+    case ASK_SIGNAL_PROCESS:
+        return is_child && kill(subject, value) == 0;
+    case ASK_SIGNAL_TREE:
+        return guest_signal(subject, value);
+    case ASK_COUNT:
+        return guest_count(value);
+    case ASK_FREEZE:
+        return guest_freeze();
+    case ASK_THAW:
+        guest_thaw();
+        return 0;
+    case ASK_FLUSH:
+        sync();
+        return 0;
+    case ASK_HOLDS_MEMORY:
+        return holds_memory();
+    case ASK_RESIZE:
+        return relay_resize(subject, (uint16_t)((uint32_t)value >> 16), (uint16_t)value);
+    case ASK_LISTENING:
+        return table_has_listener("/proc/net/tcp", value) ||
+               table_has_listener("/proc/net/tcp6", value);
+    case ASK_DIAL:
+        return relay_dial(reply, subject, (uint16_t)value);
+    }
+    errno = EINVAL;
+    return -1;
+}
+
+void guest_answer(const struct init_question *question, bool is_child, int *reply)
+{
+    int32_t answer = find_answer(question, is_child, reply);
+    answer = answer < 0 ? -errno : answer;
+    if (*reply >= 0)
+        fd_send(*reply, &answer, sizeof answer, NULL, 0);
+}

@@ -1,0 +1,45 @@
+/* What init does on a kernel of its own, in place of a keeper that cannot see in: it keeps track of
+ * processes, and carries terminals and connections. See init_protocol.h. */
+#pragma once
+
+#include <poll.h>
+
+#include "init.h"
+
+#define RELAYS_MAX 512
+#define RELAY_WAITS (2 * RELAYS_MAX)
+
+/* Puts the limit on processes into `cgroups`, in the place of the socket for questions, which it
+ * returns. Loads the filter. Sets errno. */
+int guest_start(struct init_setup *setup, struct cgroups *cgroups);
+
+/* May take `reply`. `is_child` says that the subject is the pid of a child not yet reaped. */
+void guest_answer(const struct init_question *question, bool is_child, int *reply);
+
+/* guest_tree.c. For a new child: a UTS namespace marks all that it starts. */
+int guest_mark(const struct child *child);
+/* With a mark of 0, all but init. These three return how many they found, or -1. */
+int guest_signal(int32_t mark, int signal);
+int guest_count(int most);
+int guest_freeze(void); /* that have yet to stop */
+void guest_thaw(void);
+
+/* guest_relay.c. A relay carries bytes between a socket of the keeper's and something inside. */
+struct relay;
+
+int relays_start(void);
+
+/* Returns a relay between `socket` and a new terminal, or sets errno. */
+struct relay *relay_open_terminal(int socket, int *master);
+/* Names the leader of the terminal's session, or with -1 says that there will be none. */
+void relay_set_leader(struct relay *relay, pid_t leader);
+/* Call before a child's exit is reported: passes on all that it wrote to its terminal. */
+void relay_note_exit(pid_t pid);
+/* Returns whether the size has changed. */
+int relay_resize(pid_t leader, uint16_t rows, uint16_t columns);
+/* Takes `outside`, and answers on it when the connection is made or refused; or sets errno. */
+int relay_dial(int *outside, int family, uint16_t port);
+
+/* Fills in what to poll for, and returns how many. May set a timeout. */
+size_t relays_wait(struct pollfd waits[RELAY_WAITS], int *timeout);
+void relays_step(const struct pollfd *waits, size_t count);
