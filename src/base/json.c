@@ -174,6 +174,22 @@ void json_add_bytes(cJSON *parent, const char *key, const char *data, size_t len
     json_add(parent, key, memory_check(cJSON_CreateRaw(out.data)));
 }
 
+size_t json_bytes_within(const char *data, size_t length, size_t room)
+{
+    size_t at = length <= room / 6 ? length : 0;
+    for (size_t used = 0; at < length;) {
+        size_t step = text_char_length(data + at, length - at);
+        used += step == 0                                    ? strlen(REPLACEMENT_CHARACTER)
+                : data[at] && strchr("\"\\\n\r\t", data[at]) ? 2
+                : (unsigned char)data[at] < 32               ? 6
+                                                             : step;
+        if (used > room)
+            break;
+        at += step ? step : 1;
+    }
+    return at;
+}
+
 void json_move(cJSON *to, cJSON *from, const char *key)
 {
     json_add(to, key, cJSON_DetachItemFromObjectCaseSensitive(from, key));

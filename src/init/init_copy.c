@@ -1,4 +1,4 @@
-/* The sandbox's side of `cowfold cp`. Only an operator asks for it, so it takes any path. */
+/* The sandbox's side of `cowfold cp` and view_image, on any path that a command could open. */
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>

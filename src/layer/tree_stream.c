@@ -338,3 +338,23 @@ int tree_stream_receive(struct tree_stream *stream, const char *source, const ch
     dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
     return dir < 0 ? -1 : receive_entry(stream, &header, &(struct place){dir, name, 0});
 }
+
+ssize_t tree_stream_unpack_file(char *data, size_t length)
+{
+    struct header header;
+    uint32_t chunk;
+    size_t kept = 0;
+    if (length < sizeof header)
+        return -1;
+    memcpy(&header, data, sizeof header);
+    if (!S_ISREG(header.mode))
+        return -1;
+    for (size_t at = sizeof header + header.name_length; at + sizeof chunk <= length; at += chunk) {
+        memcpy(&chunk, data + at, sizeof chunk);
+        at += sizeof chunk;
+        chunk = chunk < length - at ? chunk : (uint32_t)(length - at);
+        memmove(data + kept, data + at, chunk);
+        kept += chunk;
+    }
+    return (ssize_t)kept;
+}

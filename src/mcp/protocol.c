@@ -4,14 +4,12 @@
 
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
+#include "cowfold/tools/result.h"
 
 #define META "io.modelcontextprotocol/"
 #define PERMISSIONS_URI "cowfold://permissions"
 #define PERMISSIONS_TOOL "describe_environment"
 #define LIST_LIFETIME 3600000
-
-/* Clients drop the connection at a line of 10 MiB. A result appears twice, once escaped again. */
-#define RESULT_MOST ((size_t)3 << 20)
 
 /* Newest first. All but the first begin with a handshake. */
 static const char *const versions[] = {"2026-07-28", "2025-11-25", "2025-06-18", "2025-03-26",
@@ -147,29 +145,34 @@ static void send_progress(void *listener, int64_t done, int64_t total, const cha
     request->protocol->notify(request->protocol, notification);
 }
 
-/* Returns the result as text too, since some clients show the model only that. */
-static char *run_tool(struct request *request, const struct tool *tool, const cJSON *arguments,
-                      cJSON *result, struct err *err)
+static struct tool_call begin_call(struct request *request, cJSON *result, cJSON *images)
 {
-    struct tool_call call = {request->task, &request->protocol->session, result,
-                             progress_token(request) ? send_progress : NULL, request};
-    if (tool_invoke(tool, &call, arguments, err) < 0)
-        return NULL;
-    AUTO_FREE char *text = json_print_utf8(result, false);
-    if (strlen(text) <= RESULT_MOST)
-        return TAKE(text);
-    err_set(err, ERR_ARGUMENT, "Ask for less at once.", "the result is over the limit of 3 MiB");
-    return NULL;
+    return (struct tool_call){.task = request->task,
+                              .session = &request->protocol->session,
+                              .result = result,
+                              .progress = progress_token(request) ? send_progress : NULL,
+                              .listener = request,
+                              .images.blocks = images};
 }
 
-static char *failure_text(const struct tool *tool, const struct err *failure)
+/* Returns the result as text too, since some clients show the model only that. */
+static char *run_tool(struct tool_call *call, const struct tool *tool, const cJSON *arguments,
+                      struct err *err)
+{
+    return tool_invoke(tool, call, arguments, err) < 0
+               ? NULL
+               : result_print(call, tool->result, call->result);
+}
+
+static char *failure_text(const struct tool_call *call, const struct tool *tool,
+                          const struct err *failure)
 {
     AUTO_JSON cJSON *object = json_object();
     json_add_bool(object, "error", true);
     json_add_string(object, "tool", tool->name);
     json_add_string(object, "message", failure->cause);
     json_add_string(object, "hint", failure->hint);
-    return json_print_utf8(object, false);
+    return result_print(call, NULL, object);
 }
 
 static int call_tool(struct request *request, struct err *err)
@@ -183,17 +186,21 @@ static int call_tool(struct request *request, struct err *err)
     if (!tool)
         return -1;
     AUTO_JSON cJSON *result = json_object();
-    char *text = run_tool(request, tool, arguments, result, err);
+    AUTO_JSON cJSON *images = json_array();
+    struct tool_call call = begin_call(request, result, images);
+    char *text = run_tool(&call, tool, arguments, err);
     log_line(LOG_DEBUG, "%s: %s", name, text ? "done" : err->cause);
-    cJSON *block =
-        json_add(json_add(request->result, "content", json_array()), NULL, json_object());
+    cJSON *content = json_add(request->result, "content", json_array());
+    cJSON *block = json_add(content, NULL, json_object());
     json_add_string(block, "type", "text");
+    while (text && images->child)
+        json_add(content, NULL, cJSON_DetachItemFromArray(images, 0));
     /* A client checks any structured part against the schema, even that of an error. */
     if (text)
         json_add(request->result, "structuredContent", TAKE(result));
     else
         json_add_bool(request->result, "isError", true);
-    json_add_owned(block, "text", text ? text : failure_text(tool, err));
+    json_add_owned(block, "text", text ? text : failure_text(&call, tool, err));
     return 0;
 }
 
@@ -234,8 +241,9 @@ static int read_resource(struct request *request, struct err *err)
                        "there is no resource '%.200s'", uri ? uri : "");
     }
     request->code = RPC_INTERNAL_ERROR;
-    char *text = run_tool(request, tool_find(PERMISSIONS_TOOL, &(struct server_settings){0}, err),
-                          NULL, result, err);
+    struct tool_call call = begin_call(request, result, NULL);
+    char *text =
+        run_tool(&call, tool_find(PERMISSIONS_TOOL, &(struct server_settings){0}, err), NULL, err);
     if (!text)
         return -1;
     json_add_owned(add_permissions(json_add(request->result, "contents", json_array())), "text",

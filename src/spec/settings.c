@@ -110,6 +110,9 @@ static const struct arg server_args[] = {
     {ARG("max-snapshots", ARG_INTEGER, struct server_settings, max_snapshots), .value = "N",
      .min = 1, .max = 1000000,
      .help = "Calls take no snapshot while the store holds this many; 1024 unless set."},
+    {ARG("max-result", ARG_SIZE, struct server_settings, max_result), .value = "SIZE",
+     .min = 4 * KIB, .max = 3 * MIB,
+     .help = "The most text in one result, which is cut to fit; 3 MiB unless set."},
     {ARG("pool", ARG_INTEGER, struct server_settings, pool), .value = "N", .max = 256,
      .help =
          "Keep this many default sandboxes ready, until no call has made one for five minutes."},

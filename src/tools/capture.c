@@ -13,6 +13,7 @@
 #include "cowfold/base/uuid.h"
 #include "cowfold/proto/init_protocol.h"
 #include "cowfold/store/logfile.h"
+#include "cowfold/tools/result.h"
 
 #define PROGRESS_INTERVAL 500
 #define PROGRESS_SILENCE 10000 /* a client may extend its timeout on each notification */
@@ -216,6 +217,15 @@ static int check_streams(const struct collector *collector, struct err *err)
     return errno ? err_errno(err, NULL, "cannot read the command's output") : 0;
 }
 
+/* The other half of the room is for what else the result holds. */
+static bool may_be_cut(const struct collector *collector)
+{
+    const struct buf *output = &collector->unlogged;
+    size_t room = result_room(collector->call) / 2;
+    return !collector->capture->truncated &&
+           json_bytes_within(output->data, output->length, room) < output->length;
+}
+
 static int collect(struct collector *collector, struct running_job *running, struct err *err)
 {
     struct capture *capture = collector->capture;
@@ -235,6 +245,8 @@ static int collect(struct collector *collector, struct running_job *running, str
     capture->elapsed = clock_now() - collector->started;
     capture->exit_code = (int)capture->result.exit_code;
     drain(collector);
+    if (may_be_cut(collector))
+        start_log(collector);
     if (capture->log)
         logfile_finish(&collector->log, capture->exit_code);
     join_tail(collector, &collector->streams[0]);
@@ -249,12 +261,10 @@ static int collect(struct collector *collector, struct running_job *running, str
 static void warn_of_host_edits(const struct tool_call *call, const struct strv *paths,
                                const char *before, const char *after)
 {
-    cJSON *warnings = json_get(call->result, "warnings");
     if (paths->count == 0)
         return;
     AUTO_FREE char *names = strv_join(paths, "', '");
-    json_add_owned(warnings ? warnings : json_add(call->result, "warnings", json_array()), NULL,
-                   string_format("%s '%.2000s' %s", before, names, after));
+    result_warn(call, "%s '%.2000s' %s", before, names, after);
 }
 
 int capture_run(const struct tool_call *call, const char *id, const struct job *job,
@@ -292,9 +302,9 @@ void capture_report(struct capture *capture, const char *key, cJSON *result)
 {
     if (job_explain_exit(capture->exit_code))
         buf_format(&capture->err, "cowfold: %s\n", job_explain_exit(capture->exit_code));
+    json_add_bytes(result, "stderr", capture->err.data, capture->err.length);
     if (key)
         json_add_bytes(result, key, capture->out.data, capture->out.length);
-    json_add_bytes(result, "stderr", capture->err.data, capture->err.length);
     json_add_integer(result, "exitCode", capture->exit_code);
     json_add_string(result, "outputLog", capture->log);
     json_add(result, "deniedConnections", TAKE(capture->result.denials));

@@ -16,7 +16,7 @@ struct capture {
     struct buf out;
     struct buf err;
     bool truncated;
-    char *log; /* the name of the whole output, if it was truncated */
+    char *log; /* the name of the whole output, if the result may lack part of it */
     int64_t elapsed;
     int exit_code;
     struct job_result result;

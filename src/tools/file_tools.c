@@ -5,6 +5,7 @@
 
 #include "cowfold/base/glob.h"
 #include "cowfold/base/text.h"
+#include "cowfold/tools/result.h"
 #include "files.h"
 #include "host_edits.h"
 
@@ -89,7 +90,7 @@ static const struct arg read_args[] = {
 
 static const struct field read_result[] = {
     {"path", FIELD_STRING, false, NULL},           {"size", FIELD_INTEGER, false, NULL},
-    {"content", FIELD_STRING, false, NULL},        {"encoding", FIELD_STRING, false, NULL},
+    {"content", FIELD_PAGE, false, NULL},          {"encoding", FIELD_STRING, false, NULL},
     {"truncated", FIELD_BOOL, false, NULL},        {"nextOffset", FIELD_INTEGER, true, NULL},
     {"nextByteOffset", FIELD_INTEGER, true, NULL}, {0},
 };
@@ -106,9 +107,12 @@ static size_t measure_lines(const struct buf *data, int64_t most, int64_t *count
     return length;
 }
 
-static void add_page(const struct read_args *args, const struct init_read_header *header,
-                     const struct buf *data, cJSON *result)
+static void add_page(const struct tool_call *call, const struct read_args *args,
+                     const struct init_read_header *header, struct buf *data)
 {
+    cJSON *result = call->result;
+    size_t most_encoded = result_room(call) / 4 * 3;
+    buf_truncate(data, result_page_length(call, data->data, data->length));
     int64_t lines;
     size_t whole_lines = measure_lines(data, args->limit, &lines);
     size_t length = args->limit && lines == args->limit ? whole_lines : data->length;
@@ -119,9 +123,8 @@ static void add_page(const struct read_args *args, const struct init_read_header
                                  : text_whole_length(data->data, length);
     bool text = !text_equal(args->encoding, "base64") && text_is_utf8(data->data, text_length);
     AUTO_BUF struct buf encoded = {0};
-    if (text)
-        length = text_length;
-    else
+    length = text ? text_length : length < most_encoded ? length : most_encoded;
+    if (!text)
         text_base64_encode(&encoded, data->data, length);
     json_add_bytes(result, "content", text ? data->data : encoded.data,
                    text ? length : encoded.length);
@@ -157,7 +160,7 @@ static int read_file(struct tool_call *call, void *opaque, struct err *err)
         return -1;
     json_add_string(call->result, "path", path);
     json_add_integer(call->result, "size", header.size);
-    add_page(args, &header, &data, call->result);
+    add_page(call, args, &header, &data);
     return 0;
 }
 

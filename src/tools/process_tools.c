@@ -3,6 +3,7 @@
 
 #include "cowfold/base/text.h"
 #include "cowfold/store/logfile.h"
+#include "cowfold/tools/result.h"
 #include "files.h"
 
 #define READY_TIMEOUT 45000 /* within the 60 s that clients wait */
@@ -54,7 +55,7 @@ static const struct field start_result[] = {
 };
 
 static const struct field logs_result[] = {
-    {"output", FIELD_STRING, false, NULL},
+    {"output", FIELD_PAGE, false, NULL},
     {"cursor", FIELD_STRING, false, NULL},
     {"running", FIELD_BOOL, false, NULL},
     {"exitCode", FIELD_INTEGER, true, NULL},
@@ -149,6 +150,7 @@ static int process_logs(struct tool_call *call, void *opaque, struct err *err)
         return err_set(err, ERR_ARGUMENT,
                        "A process that is started again has a new log: pass no cursor.",
                        "the cursor %" PRId64 " is past the end of '%s'", cursor, args->name);
+    buf_truncate(&page.data, result_page_length(call, page.data.data, page.data.length));
     bool more = page.start + (int64_t)page.data.length < page.total;
     size_t length = more || page.running ? text_whole_length(page.data.data, page.data.length)
                                          : page.data.length;

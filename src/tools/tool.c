@@ -4,10 +4,11 @@
 #include <strings.h>
 
 #include "cowfold/base/text.h"
+#include "cowfold/tools/result.h"
 #include "host_edits.h"
 
 static const struct tool *const families[] = {
-    lifecycle_tools, file_tools, edit_tools,    command_tools,  code_tools,
+    lifecycle_tools, file_tools, image_tools,   edit_tools,     command_tools,     code_tools,
     process_tools,   git_tools,  changes_tools, snapshot_tools, environment_tools,
 };
 
@@ -90,7 +91,7 @@ static cJSON *value_schema(enum field_type type, const struct field *members)
     static const char *const names[] = {
         [FIELD_STRING] = "string", [FIELD_INTEGER] = "integer", [FIELD_NUMBER] = "number",
         [FIELD_BOOL] = "boolean",  [FIELD_OBJECT] = "object",   [FIELD_STRINGS] = "array",
-        [FIELD_OBJECTS] = "array",
+        [FIELD_OBJECTS] = "array", [FIELD_PAGE] = "string",
     };
     AUTO_STRV struct strv required = {0};
     cJSON *schema = json_object();
@@ -147,11 +148,8 @@ static int run(const struct tool *tool, struct tool_call *call, void *args, stru
 static void add_warnings(struct tool_call *call)
 {
     session_tell_kept(call);
-    STRV_FOREACH (warning, &call->session->news) {
-        cJSON *list = json_get(call->result, "warnings");
-        json_add_string(list ? list : json_add(call->result, "warnings", json_array()), NULL,
-                        warning);
-    }
+    STRV_FOREACH (warning, &call->session->news)
+        result_warn(call, "%s", warning);
     strv_done(&call->session->news);
 }
 

@@ -59,6 +59,9 @@ void json_add_strings(cJSON *parent, const char *key, const struct strv *list);
 /* Adds any bytes as a string for printing only: NUL is kept, and what is not UTF-8 is U+FFFD. */
 void json_add_bytes(cJSON *parent, const char *key, const char *data, size_t length);
 
+/* How many of them, in whole characters, it would print in `room` bytes between the quotes. */
+size_t json_bytes_within(const char *data, size_t length, size_t room);
+
 /* Moves the member `key` of `from`, if it has one, to `to`. */
 void json_move(cJSON *to, cJSON *from, const char *key);
 

@@ -8,6 +8,7 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <sys/types.h>
 
 #define TREE_STREAM_DEPTH_MAX 256
 #define TREE_STREAM_CHUNK 65536
@@ -29,3 +30,7 @@ int tree_stream_send(struct tree_stream *stream, const char *source);
 /* By the rules of `docker cp`: into `destination` under the last name of `source` if that is a
  * directory, and otherwise as `destination`. A `source` that ends in "/." means its contents. */
 int tree_stream_receive(struct tree_stream *stream, const char *source, const char *destination);
+
+/* Replaces a stream in memory, which may be cut short, with the bytes of the one regular file that
+ * it holds. Returns their number, or -1 if it holds anything else. */
+ssize_t tree_stream_unpack_file(char *data, size_t length);

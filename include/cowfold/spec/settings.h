@@ -65,6 +65,7 @@ struct server_settings {
     double max_cpus;
     int64_t max_sandboxes;
     int64_t max_snapshots;
+    int64_t max_result;
     int64_t pool;
 };
 

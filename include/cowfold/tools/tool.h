@@ -44,6 +44,11 @@ struct tool_call {
     /* NULL unless the caller asked for progress. A `total` of 0 is unknown. */
     void (*progress)(void *listener, int64_t done, int64_t total, const char *message);
     void *listener;
+    struct {
+        cJSON *blocks; /* an array, for result_add_image to add to */
+        size_t count;
+        size_t bytes;
+    } images;
 };
 
 enum field_type {
@@ -54,6 +59,7 @@ enum field_type {
     FIELD_OBJECT,
     FIELD_STRINGS, /* an array of them */
     FIELD_OBJECTS,
+    FIELD_PAGE, /* a string that is never cut: see result_page_length */
 };
 
 /* A key of a result, from which the output schema is derived. Ends with a row that has no name. */
@@ -95,6 +101,7 @@ struct tool {
 /* Families of tools. Each ends with a row that has no name. */
 extern const struct tool lifecycle_tools[];
 extern const struct tool file_tools[];
+extern const struct tool image_tools[];
 extern const struct tool edit_tools[];
 extern const struct tool command_tools[];
 extern const struct tool code_tools[];

@@ -26,8 +26,9 @@ def check_envelope(message):
 
 def tool_payload(name, result):
     """Returns the object in a tools/call result, having checked the result's shape."""
-    (block,) = result["content"]
+    block, *images = result["content"]
     assert block["type"] == "text"
+    assert all(image["type"] == "image" and image["mimeType"] for image in images)
     payload = json.loads(block["text"])
     assert isinstance(result.get("isError", False), bool)
     if result.get("isError"):
