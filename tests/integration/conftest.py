@@ -4,6 +4,8 @@
 
 COWFOLD_BUILD names the build directory (default build/), COWFOLD_FIXTURES the cached images
 (default build/fixtures/), and COWFOLD_SLOWDOWN multiplies every wait, for emulated machines.
+COWFOLD_TEST_RUNTIME=gvisor makes that the runtime of every sandbox, and leaves out the tests in
+gvisor/exceptions.txt. COWFOLD_TEST_SAMPLE=1 then keeps only those in gvisor/sample.txt.
 
     @every_identity                     # otherwise root; or @as_identity("user")
     @pytest.mark.images("debian")       # otherwise busybox; images() leaves the store unmade
@@ -27,6 +29,7 @@ pytest.register_assert_rewrite("harness")
 from harness.identity import IDENTITIES  # noqa: E402
 from harness.machine import Machine  # noqa: E402
 from harness.runner import Cowfold  # noqa: E402
+from harness.runtime import GVISOR, is_listed, read_list  # noqa: E402
 from harness.session import Session  # noqa: E402
 
 
@@ -37,6 +40,17 @@ def pytest_configure():
     for number in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
+
+
+def pytest_collection_modifyitems(config, items):
+    if not GVISOR:
+        return
+    exceptions = read_list("exceptions.txt")
+    wanted = read_list("sample.txt") if os.environ.get("COWFOLD_TEST_SAMPLE") else ["*"]
+    left_out = {item for item in items if is_listed(exceptions, item.path, item.name)
+                or not is_listed(wanted, item.path, item.name)}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
 
 
 def fail_skip_in_ci(report):

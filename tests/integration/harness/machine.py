@@ -1,6 +1,7 @@
 """One test's private view of the machine, and the check that the test left nothing on it."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -10,6 +11,7 @@ from pathlib import Path
 from . import linux
 from .cgroups import Cgroups
 from .identity import IDENTITIES
+from .runtime import GVISOR, guest_runs
 from .session import remove_tree
 from .waiting import settled
 
@@ -33,6 +35,9 @@ class Machine(contextlib.ExitStack):
         self.reports.chmod(0o1777)
         self.enter_context(linux.private_namespaces())
         self._replace_etc()
+        if GVISOR:
+            self.write_etc("cowfold/config.json",
+                           json.dumps({"runtime": "gvisor", "runsc": str(self.session.runsc())}))
         self.cgroups = Cgroups(f"test-{os.getpid()}-{self.dir.name}")
         self.callback(self.cgroups.remove)
         self.earlier = {process.pid for process in linux.descendants()}
@@ -85,7 +90,8 @@ class Machine(contextlib.ExitStack):
 
     def running(self, *argv):
         """Returns those of the test's processes whose command line is exactly `argv`."""
-        return [process for process in self.processes() if process.argv == list(argv)]
+        return [process for process in self.processes()
+                if process.argv == list(argv) or (GVISOR and guest_runs(process, argv))]
 
     def zombies(self, parent):
         return [each for each in linux.descendants() if each.parent == parent and not each.alive]

@@ -54,6 +54,14 @@ class Session(contextlib.ExitStack):
             if subprocess.run(["sh", "-c", script, "sh", disk.name, self.dir]).returncode == 0:
                 self.callback(subprocess.run, ["umount", "--lazy", self.dir], check=True)
 
+    def runsc(self):
+        """Returns a path of gVisor's runsc that all can run."""
+        source, copy = FIXTURES / "gvisor/runsc", self.dir / "runsc"
+        if not copy.exists():
+            assert source.exists(), f"{source} is missing: run `make test-gvisor`"
+            Path(shutil.copyfile(source, copy)).chmod(0o755)
+        return copy
+
     def archive(self, image):
         """Returns a path, readable by all, of the OCI archive "busybox" or "debian"."""
         source, copy = FIXTURES / f"{image}.tar", self.dir / f"{image}.tar"
