@@ -297,7 +297,7 @@ int root_plan(const struct store *store, const struct record *record, const stru
         mounts_rebind(&plan->root, "tmp", 0);
         mounts_rebind(&plan->root, &WORKSPACE[1], 0);
     }
-    root_host_link_toolchains(record, plan);
+    root_alias_toolchains(record, plan);
     return root_alias_project(store, record, plan, err);
 }
 

@@ -39,6 +39,13 @@ void root_alias(const struct record *record, struct root_plan *plan, const char 
         plan->root.steps[i].optional = true;
 }
 
+void root_alias_toolchains(const struct record *record, struct root_plan *plan)
+{
+    const struct strv *links = &record->settings.mounts.toolchains.links;
+    for (size_t i = 0; i + 1 < links->count; i += 2)
+        root_alias(record, plan, links->items[i], links->items[i + 1]);
+}
+
 /* The host image's /usr has the project's real files, the hidden ones among them, and takes no
  * link. So the directory above the project is made anew, with all else that it holds. */
 static int cut_out_of_usr(const struct store *store, struct root_plan *plan, const char *project,

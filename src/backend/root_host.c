@@ -41,13 +41,6 @@ int root_host_show(struct root_plan *plan, struct mount_list *names, const char 
     return 0;
 }
 
-void root_host_link_toolchains(const struct record *record, struct root_plan *plan)
-{
-    const struct strv *links = &record->settings.mounts.toolchains.links;
-    for (size_t i = 0; i + 1 < links->count; i += 2)
-        root_alias(record, plan, links->items[i], links->items[i + 1]);
-}
-
 int root_host_plan(const struct store *store, struct root_plan *plan, struct err *err)
 {
     struct mount_list *scaffold = &plan->scaffold;

@@ -32,7 +32,7 @@ int root_host_show(struct root_plan *plan, struct mount_list *names, const char 
                    struct err *err);
 
 /* Adds the links by which the user's toolchains are reached. */
-void root_host_link_toolchains(const struct record *record, struct root_plan *plan);
+void root_alias_toolchains(const struct record *record, struct root_plan *plan);
 
 /* Last in a plan: makes the absolute `path` a link to `destination`, unless the image, the sandbox
  * or a mount has that place. The second does so for the project's path on the host. */

@@ -54,7 +54,7 @@ def test_each_kind_works_and_keeps_its_credentials(cowfold, node):
     install(cowfold, {
         f"{NODE}/bin/npm": Link("../lib/node_modules/npm/cli.js"),
         f"{NODE}/lib/node_modules/npm/cli.js": "#!/usr/bin/env node\n",
-        ".pyenv/shims/python": script('exec "$PYENV_ROOT/versions/$(cat "$PYENV_ROOT/version")/py"'),
+        ".pyenv/shims/python": script('exec $PYENV_ROOT/versions/$(cat $PYENV_ROOT/version)/py'),
         ".pyenv/version": "3.13", ".pyenv/versions/3.13/py": script("echo pyenv 3.13"),
         ".local/bin/uv": script('exec "$UV_PYTHON_INSTALL_DIR"/*/bin/python'),
         f"{UV}/python/cpython-3.12/bin/python": script("echo uv 3.12"),
@@ -80,9 +80,9 @@ def test_each_kind_works_and_keeps_its_credentials(cowfold, node):
             "conda/pkgs/urls.txt", "conda/envs/other/notes", "conda/envs/work/conda-meta/state",
             "conda/envs/work/etc/conda/activate.d/env_vars.sh", "conda/envs/work/lib/.netrc",
         ], SECRET)})
-    put_on_path(cowfold, f"{NODE}/bin", ".pyenv/shims", ".local/bin", ".cargo/bin", "sdk/go1.24/bin",
-                "go/bin", f"{JAVA}/current/bin", ".sdkman/candidates/maven/3/bin", "conda/condabin",
-                "conda/envs/work/bin")
+    put_on_path(cowfold, f"{NODE}/bin", ".pyenv/shims", ".local/bin", ".cargo/bin", "go/bin",
+                "sdk/go1.24/bin", f"{JAVA}/current/bin", ".sdkman/candidates/maven/3/bin",
+                "conda/condabin", "conda/envs/work/bin")
     result = inside(cowfold, "npm; python; uv; ruff; cargo; go; gopls; mvn; conda; R; "
                     f"{home}/{JAVA}/current/bin/java", "--limits", "best-effort")
     assert result.stdout.splitlines() == [
