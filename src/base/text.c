@@ -94,6 +94,21 @@ char *text_printable(const char *text)
     return buf_take(&out);
 }
 
+char *text_shell_word(const char *text)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789@+:,./_-";
+    if (*text && !text[strspn(text, plain)])
+        return string_copy(text);
+    struct buf out = {0};
+    buf_add_char(&out, '\'');
+    /* fish reads a backslash even between single quotes. */
+    for (; *text; text++)
+        buf_format(&out, strchr("'\\", *text) ? "'\\%c'" : "%c", *text);
+    buf_add_char(&out, '\'');
+    return buf_take(&out);
+}
+
 int text_strip_bom(struct buf *text, struct err *err)
 {
     const char *data = buf_text(text);

@@ -39,6 +39,7 @@ struct command {
 /* Families of commands. Each ends with a row that has no name. */
 extern const struct command run_commands[];
 extern const struct command manage_commands[];
+extern const struct command update_commands[];
 extern const struct command snapshot_commands[];
 extern const struct command copy_commands[];
 extern const struct command image_commands[];

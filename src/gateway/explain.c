@@ -114,8 +114,8 @@ static void hint_for_inward(const struct net_target *target, struct net_event *e
 
 static bool operator_allows(const struct net_policy *policy, const struct net_target *target)
 {
-    struct net_policy wide = *policy;
-    wide.narrowed = false;
+    const struct net_policy wide = {
+        .public = policy->public, .rules = policy->rules, .methods = policy->methods};
     return net_policy_judge(&wide, target) != NET_REACH_NONE;
 }
 

@@ -97,6 +97,18 @@ static int start(struct gateway *gateway, struct err *err)
     return go ? workers_start(workers, sockets, err) : -1;
 }
 
+/* Returns when the keeper has gone, or a rule cannot be taken. */
+static void follow_updates(struct gateway *gateway)
+{
+    for (struct err err;; gateway->journal->updates++) {
+        AUTO_JSON cJSON *update = channel_receive(NULL, GATEWAY_FD_CHANNEL, NULL, 0, &err);
+        AUTO_STRV struct strv rules = {0};
+        json_strings(update, "allow", &rules);
+        if (!update || net_policy_grant(&gateway->policy, &rules, &err) < 0)
+            return;
+    }
+}
+
 int main(void)
 {
     struct stat channel;
@@ -115,7 +127,6 @@ int main(void)
         channel_send_error(NULL, GATEWAY_FD_CHANNEL, &err);
         _exit(1);
     }
-    /* The keeper says no more, so this returns when it is gone. */
-    task_wait(NULL, GATEWAY_FD_CHANNEL, POLLIN, NO_DEADLINE);
+    follow_updates(&gateway);
     _exit(0);
 }

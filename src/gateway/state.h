@@ -1,5 +1,5 @@
 /* What the gateway's threads share. It is complete before the first of them starts, and each part
- * that changes afterwards has its own lock. */
+ * that changes afterwards has its own lock, or is atomic. */
 #pragma once
 
 #include <pthread.h>

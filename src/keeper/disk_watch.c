@@ -96,21 +96,26 @@ static cJSON *tell_sum(void *measurement)
     return reply;
 }
 
-/* Returns whether the sandbox is over its limit and has grown. */
-static bool measure(struct task *task, struct disk_watch *disk)
+/* Returns how much the sandbox has written, or -1. */
+static int64_t walk(struct task *task, const struct disk_watch *disk, struct err *err)
 {
-
-    struct err err;
-    int64_t began = clock_now();
-    int64_t before = disk->used;
-    int64_t growth = disk->growth;
     AUTO_JSON cJSON *reply = NULL;
     disk->backend->operations->work(
         task, disk->backend,
         (struct worker){add_up, tell_sum, .argument = &(struct measurement){.disk = disk}}, &reply,
-        &err);
+        err);
+    return json_integer(reply, "used", -1);
+}
+
+/* Returns whether the sandbox is over its limit and has grown. */
+static bool measure(struct task *task, struct disk_watch *disk)
+{
+    int64_t began = clock_now();
+    int64_t before = disk->used;
+    int64_t growth = disk->growth;
+    int64_t used = walk(task, disk, &(struct err){0});
     /* Without a measurement, all the filesystem's growth is taken to be ours. */
-    disk->used = json_integer(reply, "used", before + growth);
+    disk->used = used < 0 ? before + growth : used;
     disk->growth -= growth;
     disk->measured = clock_now();
     disk->rest_until = disk->measured + 2 * (disk->measured - began);
@@ -207,6 +212,27 @@ int disk_watch_start(struct disk_watch *disk, struct loop *loop, struct err *err
     disk->measured = clock_now();
     task_start(loop, watch, disk);
     return 0;
+}
+
+int disk_watch_check_limit(struct task *task, struct disk_watch *disk, int64_t limit,
+                           struct err *err)
+{
+    int64_t present = disk->record->settings.limits.disk;
+    if (!limit || (present && limit >= present))
+        return 0;
+    int64_t used = walk(task, disk, err);
+    if (used < 0)
+        return -1;
+    /* Nothing has kept count for a sandbox that had no limit. */
+    if (!present) {
+        disk->used = used;
+        disk->growth = 0;
+    }
+    if (used <= limit)
+        return 0;
+    AUTO_FREE char *size = text_size(used);
+    return err_set(err, ERR_ARGUMENT, "Give a higher limit, or delete some of its files first.",
+                   "the sandbox has already written %s, which is over that disk limit", size);
 }
 
 int disk_watch_check_room(const struct disk_watch *disk, bool for_copy, struct err *err)

@@ -15,6 +15,10 @@ struct disk_watch *disk_watch_new(const struct store *store, const struct record
 
 /* As a process starts. Refuses in a sandbox that is far over its limit. */
 int disk_watch_start(struct disk_watch *disk, struct loop *loop, struct err *err);
+/* Before the record is given this limit, or 0 for no change: fails if it would be lower, and the
+ * sandbox has already written more. */
+int disk_watch_check_limit(struct task *task, struct disk_watch *disk, int64_t limit,
+                           struct err *err);
 /* The sandbox's files have been set aside, and it starts from nothing. */
 void disk_watch_reset(struct disk_watch *disk);
 /* How often it has killed the sandbox's processes. */

@@ -21,6 +21,12 @@ void network_start(struct network *network, struct loop *loop);
 /* Puts variables that every command needs, before the user's own. */
 void network_put_environment(const struct network *network, struct strv *env);
 
+/* Fails unless the running sandbox can be given these rules. */
+int network_check_rules(const struct network *network, const struct strv *rules, struct err *err);
+/* Returns when the rules that the record has been granted are in force. A gateway that does not
+ * take them in time is ended, so that after a failure they never are. */
+int network_take_rules(struct task *task, struct network *network, struct err *err);
+
 /* A place in the log of connections, taken as a command starts. */
 struct network_mark {
     uint64_t sequence;

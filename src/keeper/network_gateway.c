@@ -14,6 +14,9 @@
 #include "cowfold/proto/channel.h"
 #include "network_state.h"
 
+#define UPDATE_PATIENCE 10000
+#define NEXT_START "A named sandbox takes the rule while it is stopped: see `cowfold stop`."
+
 static void add_proxy_variable(cJSON *variables, const char *name)
 {
     AUTO_FREE char *upper = string_copy(name);
@@ -65,6 +68,7 @@ int network_spawn_gateway(struct task *task, struct network *network, struct err
     if (start_program(network, err) < 0)
         return -1;
     AUTO_JSON cJSON *setup = make_setup(network);
+    network->rules_sent = network->record->settings.network.granted.count;
     AUTO_JSON cJSON *ready = channel_send(task, network->channel, setup, NULL, 0, err) < 0
                                  ? NULL
                                  : channel_receive(task, network->channel, NULL, 0, err);
@@ -73,6 +77,22 @@ int network_spawn_gateway(struct task *task, struct network *network, struct err
     network->certificate = string_copy(json_string(ready, "certificate"));
     network->roots = string_copy(json_string(ready, "roots"));
     return 0;
+}
+
+static bool has_unsent_rules(const struct network *network)
+{
+    return network->rules_sent < network->record->settings.network.granted.count;
+}
+
+static int send_rules(struct task *task, struct network *network, struct err *err)
+{
+    const struct strv *granted = &network->record->settings.network.granted;
+    AUTO_JSON cJSON *update = json_object();
+    cJSON *rules = json_add(update, "allow", json_array());
+    while (has_unsent_rules(network))
+        json_add_string(rules, NULL, granted->items[network->rules_sent++]);
+    network->updates++;
+    return channel_send(task, network->channel, update, NULL, 0, err);
 }
 
 /* Returns only when the gateway is gone, or the task is cancelled. */
@@ -89,7 +109,11 @@ static int run_gateway(struct task *task, struct network *network, struct err *e
     if (channel_send(task, network->channel, go, network->inside.sockets, count, err) < 0)
         return -1;
     /* From here on the gateway reads hostile bytes, so nothing that it says is parsed. */
-    task_wait(task, network->channel, POLLIN, NO_DEADLINE);
+    for (struct pollfd end = {.fd = network->channel, .events = POLLIN}; !end.revents;)
+        if (has_unsent_rules(network)
+                ? send_rules(task, network, err) < 0
+                : task_await(task, &network->rules_added, &end, 1, NO_DEADLINE) < 0)
+            break;
     return err_set(err, ERR_SYSTEM, "Stop the sandbox and use it again, or make a new one.",
                    "the gateway has ended");
 }
@@ -125,6 +149,47 @@ void network_run_gateway(struct task *task, void *opaque)
     network->failure = TAKE(failure);
     for (size_t i = GATEWAY_LISTENER; i < GATEWAY_SOCKETS && network->inside.sockets[i] >= 0; i++)
         task_start(task_loop(task), reset_arrivals, &network->inside.sockets[i]);
+}
+
+int network_check_rules(const struct network *network, const struct strv *rules, struct err *err)
+{
+    STRV_FOREACH (rule, rules) {
+        AUTO_POLICY struct net_policy added = {0};
+        if (network->failure) {
+            *err = *network->failure;
+            return err_prefix(err, "the network is closed");
+        }
+        if (net_rules_add(&added.rules, rule, err) < 0)
+            return -1;
+        /* Running programs have already read which authorities to trust. */
+        if (net_policy_ends_tls(&added) && !network->certificate)
+            return err_set(err, ERR_POLICY, "Allow each whole host by its name. " NEXT_START,
+                           "'%.200s' allows an https:// prefix, which needs a certificate "
+                           "authority that the sandbox started without",
+                           rule);
+        if (net_policy_names_ipv6(&added) && !network->inside.ipv6)
+            return err_set(err, ERR_POLICY, "Allow the host by its name. " NEXT_START,
+                           "'%.200s' needs an IPv6 route, which the sandbox started without", rule);
+    }
+    return 0;
+}
+
+int network_take_rules(struct task *task, struct network *network, struct err *err)
+{
+    int64_t deadline = clock_deadline(UPDATE_PATIENCE);
+    task_notify(&network->rules_added);
+    /* One that has yet to start will find them in its setup. */
+    while (network->pid != 0 && (network->failure || has_unsent_rules(network) ||
+                                 network->journal->updates != network->updates)) {
+        if (!network->failure && clock_now() < deadline &&
+            task_poll(task, NULL, 0, clock_deadline(1)) == 0)
+            continue;
+        if (network->pid > 0)
+            kill(network->pid, SIGKILL);
+        return err_set(err, ERR_SYSTEM, "Stop the sandbox and use it again, or make a new one.",
+                       "the gateway did not take the new rules, and the network is closed");
+    }
+    return 0;
 }
 
 void network_stop_gateway(struct network *network)

@@ -28,6 +28,9 @@ struct network {
     char *roots;         /* the host's certificates, if the gateway ends TLS, */
     char *certificate;   /* and its own authority's */
     struct err *failure; /* why the network has closed */
+    size_t rules_sent;   /* how many of the record's granted rules it has been sent, */
+    uint32_t updates;    /* and in how many messages since its setup */
+    struct task_condition rules_added;
 
     struct published_port ports[NET_PORTS_MAX];
     size_t port_count;

@@ -56,15 +56,28 @@ static int set(int dir, const char *name, int64_t value, struct err *err)
     return 0;
 }
 
-static int limit_memory(struct cgroup *cgroup, int dir, int64_t bytes, struct err *err)
+static int limit_swap(bool unified, int dir, int64_t bytes, struct err *err)
 {
     struct sysinfo system;
-    if (set(dir, cgroup->unified ? "memory.max" : "memory.limit_in_bytes", bytes, err) < 0)
+    int swap = unified ? set(dir, "memory.swap.max", 0, err)
+                       : set(dir, "memory.memsw.limit_in_bytes", bytes, err);
+    return swap < 0 && (err->number != ENOENT || sysinfo(&system) < 0 || system.totalswap > 0) ? -1
+                                                                                               : 0;
+}
+
+static int limit_memory(bool unified, int dir, int64_t bytes, struct err *err)
+{
+    const char *name = unified ? "memory.max" : "memory.limit_in_bytes";
+    if (set(dir, name, bytes, err) == 0)
+        return limit_swap(unified, dir, bytes, err);
+    /* v1 refuses a limit above that on memory and swap together, which must then rise first. */
+    if (unified || err->number != EINVAL || limit_swap(unified, dir, bytes, err) < 0)
         return -1;
-    int swap = cgroup->unified ? set(dir, "memory.swap.max", 0, err)
-                               : set(dir, "memory.memsw.limit_in_bytes", bytes, err);
-    if (swap < 0 && (err->number != ENOENT || sysinfo(&system) < 0 || system.totalswap > 0))
-        return -1;
+    return set(dir, name, bytes, err);
+}
+
+static int watch_oom(struct cgroup *cgroup, int dir, struct err *err)
+{
     cgroup->oom_events =
         openat(dir, cgroup->unified ? "memory.events" : "memory.oom_control", O_RDONLY | O_CLOEXEC);
     char state[32] = "";
@@ -79,7 +92,7 @@ static int limit_cpu(bool unified, int dir, const struct cgroup_limits *limits, 
     int64_t quota = (int64_t)(limits->cpus * CPU_PERIOD + 0.5);
     /* v1 refuses a quota above an ancestor's, which then holds the sandbox to less anyway. */
     if (quota && set(dir, unified ? "cpu.max" : "cpu.cfs_quota_us", quota, err) < 0 &&
-        (unified || err->number != EINVAL))
+        (unified || err->number != EINVAL || set(dir, "cpu.cfs_quota_us", -1, err) < 0))
         return -1;
     if (!limits->cpu_shares)
         return 0;
@@ -88,14 +101,22 @@ static int limit_cpu(bool unified, int dir, const struct cgroup_limits *limits, 
                    : set(dir, "cpu.shares", limits->cpu_shares, err);
 }
 
-static int limit(struct cgroup *cgroup, enum controller controller, int dir,
+static int limit(bool unified, enum controller controller, int dir,
                  const struct cgroup_limits *limits, struct err *err)
 {
     if (controller == CONTROLLER_MEMORY)
-        return limit_memory(cgroup, dir, limits->memory, err);
+        return limit_memory(unified, dir, limits->memory, err);
     if (controller == CONTROLLER_CPU)
-        return limit_cpu(cgroup->unified, dir, limits, err);
+        return limit_cpu(unified, dir, limits, err);
     return set(dir, "pids.max", limits->pids, err);
+}
+
+static int set_up(struct cgroup *cgroup, enum controller controller, int dir,
+                  const struct cgroup_limits *limits, struct err *err)
+{
+    if (limit(cgroup->unified, controller, dir, limits, err) < 0)
+        return -1;
+    return controller == CONTROLLER_MEMORY ? watch_oom(cgroup, dir, err) : 0;
 }
 
 static int create_v1(struct cgroup *cgroup, const struct cgroup_limits *limits, struct err *err)
@@ -104,7 +125,7 @@ static int create_v1(struct cgroup *cgroup, const struct cgroup_limits *limits, 
         if (!cgroup->paths[controller])
             continue;
         AUTO_CLOSE int dir = make_dir(AT_FDCWD, cgroup->paths[controller], err);
-        if (dir < 0 || limit(cgroup, controller, dir, limits, err) < 0)
+        if (dir < 0 || set_up(cgroup, controller, dir, limits, err) < 0)
             return -1;
         int tasks = openat(dir, "tasks", O_WRONLY | O_CLOEXEC);
         if (tasks < 0)
@@ -139,7 +160,7 @@ static int create_v2(struct cgroup *cgroup, const struct cgroup_limits *limits, 
                                fchownat(work, "cgroup.procs", owner, (gid_t)-1, 0) < 0))
         return err_errno(err, NULL, "cannot hand the cgroup '%s' to init", path);
     for (enum controller controller = 0; controller < CONTROLLERS; controller++)
-        if (cgroup->paths[controller] && limit(cgroup, controller, work, limits, err) < 0)
+        if (cgroup->paths[controller] && set_up(cgroup, controller, work, limits, err) < 0)
             return -1;
     cgroup->joins[cgroup->join_count++] = fd_take(&work);
     return 0;
@@ -200,7 +221,7 @@ int64_t cgroup_oom_kills(const struct cgroup *cgroup)
 
 static int64_t read_number(const char *dir, const char *name, const char *key)
 {
-    char text[1024];
+    char text[4096];
     AUTO_FREE char *path = dir ? string_format("%s/%s", dir, name) : NULL;
     return path && fd_read_attribute(AT_FDCWD, path, text, sizeof text) > 0 ? find_number(text, key)
                                                                             : -1;
@@ -214,4 +235,53 @@ void cgroup_read_usage(const struct cgroup *cgroup, struct cgroup_usage *usage)
     usage->memory_peak = read_number(memory, v2 ? "memory.peak" : "memory.max_usage_in_bytes", "");
     usage->throttled = read_number(cgroup->paths[CONTROLLER_CPU], "cpu.stat", "nr_throttled ");
     usage->forks_refused = read_number(cgroup->paths[CONTROLLER_PIDS], "pids.events", "max ");
+}
+
+static bool is_given(const struct cgroup_limits *limits, enum controller controller)
+{
+    return controller == CONTROLLER_MEMORY ? limits->memory > 0
+           : controller == CONTROLLER_CPU  ? limits->cpus > 0
+                                           : limits->pids > 0;
+}
+
+int cgroup_check_change(const struct cgroup *cgroup, const struct cgroup_limits *limits,
+                        struct err *err)
+{
+    struct cgroup_usage usage;
+    for (enum controller controller = 0; controller < CONTROLLERS; controller++)
+        if (is_given(limits, controller) && !cgroup->paths[controller])
+            return err_set(err, ERR_SYSTEM,
+                           "A named sandbox takes a new limit while it is stopped: see `cowfold "
+                           "stop`. `cowfold doctor` says which limits this host can enforce.",
+                           "cannot enforce the %s limit: the sandbox started with no cgroup for it",
+                           cgroup_controller_name(controller));
+    int64_t tasks = read_number(cgroup->paths[CONTROLLER_PIDS], "pids.current", "");
+    if (limits->pids && limits->pids < tasks)
+        return err_set(
+            err, ERR_ARGUMENT, "Give a higher limit, or stop some of them first.",
+            "the sandbox has %" PRId64 " processes and threads, which is over that limit", tasks);
+    /* Cached files give way. To get below the rest, v2 would kill processes. */
+    const char *memory = cgroup->paths[CONTROLLER_MEMORY];
+    cgroup_read_usage(cgroup, &usage);
+    int64_t held = usage.memory - read_number(memory, "memory.stat", "active_file ") -
+                   read_number(memory, "memory.stat", "inactive_file ");
+    if (!limits->memory || limits->memory >= held)
+        return 0;
+    AUTO_FREE char *size = text_size(held);
+    return err_set(err, ERR_ARGUMENT, "Give a higher limit, or stop some of its processes first.",
+                   "the sandbox uses %s of memory, which is over that limit", size);
+}
+
+int cgroup_change(const struct cgroup *cgroup, const struct cgroup_limits *limits, struct err *err)
+{
+    for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
+        if (!is_given(limits, controller))
+            continue;
+        AUTO_CLOSE int dir = open(cgroup->paths[controller], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        if (dir < 0)
+            return err_errno(err, NULL, "cannot open the cgroup '%s'", cgroup->paths[controller]);
+        if (limit(cgroup->unified, controller, dir, limits, err) < 0)
+            return err->number == EBUSY ? err_hint(err, "The sandbox uses more than that.") : -1;
+    }
+    return 0;
 }

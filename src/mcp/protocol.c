@@ -83,6 +83,8 @@ static int initialize(struct request *request, struct err *err)
     const char *version = versions[index == 0 || index == COUNT(versions) ? 1 : index];
     (void)err;
     request->protocol->batches = text_equal(version, "2025-03-26");
+    request->protocol->elicitation.offered =
+        elicitation_is_offered(json_get(request->params, "capabilities"));
     json_add_string(request->result, "protocolVersion", version);
     add_capabilities(request->result);
     add_identity(request->result, "serverInfo");
@@ -145,6 +147,23 @@ static void send_progress(void *listener, int64_t done, int64_t total, const cha
     request->protocol->notify(request->protocol, notification);
 }
 
+static int ask_person(const struct tool_call *call, const struct tool_question *question, bool *yes,
+                      struct err *err)
+{
+    const struct request *request = call->listener;
+    struct elicitation *elicitation = &request->protocol->elicitation;
+    const cJSON *capabilities =
+        json_get(json_get(request->params, "_meta"), META "clientCapabilities");
+    if (!(request->modern ? elicitation_is_offered(capabilities) : elicitation->offered))
+        return err_set(err, ERR_UNSUPPORTED, NULL, "the client has no elicitation");
+    if (!request->modern)
+        return elicitation_await(elicitation, call, question, yes, err);
+    if (json_get(request->params, "requestState"))
+        return elicitation_redeem(elicitation, question, request->params, yes, err);
+    elicitation_pose(elicitation, question, request->result);
+    return err_set(err, ERR_CANCELLED, NULL, "it awaits the user's answer");
+}
+
 static struct tool_call begin_call(struct request *request, cJSON *result, cJSON *images)
 {
     return (struct tool_call){.task = request->task,
@@ -152,6 +171,7 @@ static struct tool_call begin_call(struct request *request, cJSON *result, cJSON
                               .result = result,
                               .progress = progress_token(request) ? send_progress : NULL,
                               .listener = request,
+                              .ask = ask_person,
                               .images.blocks = images};
 }
 
@@ -190,6 +210,8 @@ static int call_tool(struct request *request, struct err *err)
     struct tool_call call = begin_call(request, result, images);
     char *text = run_tool(&call, tool, arguments, err);
     log_line(LOG_DEBUG, "%s: %s", name, text ? "done" : err->cause);
+    if (json_get(request->result, "inputRequests"))
+        return 0;
     cJSON *content = json_add(request->result, "content", json_array());
     cJSON *block = json_add(content, NULL, json_object());
     json_add_string(block, "type", "text");
@@ -308,7 +330,8 @@ cJSON *protocol_answer(struct task *task, struct protocol *protocol, const cJSON
         return response;
     }
     if (request.modern) {
-        json_add_string(result, "resultType", "complete");
+        if (!json_get(result, "resultType"))
+            json_add_string(result, "resultType", "complete");
         add_identity(json_add(result, "_meta", json_object()), META "serverInfo");
     }
     cJSON *response = rpc_envelope(json_get(message, "id"));

@@ -3,10 +3,11 @@
 #pragma once
 
 #include "cowfold/rpc/message.h"
-#include "cowfold/tools/tool.h"
+#include "elicitation.h"
 
 struct protocol {
     struct session session;
+    struct elicitation elicitation;
     bool batches; /* only 2025-03-26 has them */
     /* Sends a notification, if the client is keeping up. */
     void (*notify)(struct protocol *protocol, const cJSON *message);

@@ -91,10 +91,10 @@ static void take_message(struct server *server, struct line *line, cJSON *owned)
     AUTO_JSON cJSON *message = owned;
     const cJSON *id = json_get(message, "id");
     const char *method = json_string(message, "method");
-    /* We ask the client nothing, so there is nothing that a response could be to. */
-    if (!json_get(message, "method") && (json_get(message, "result") || json_get(message, "error")))
-        return;
-    if (rpc_check_request(message, &err) < 0) {
+    if (!json_get(message, "method") &&
+        (json_get(message, "result") || json_get(message, "error"))) {
+        elicitation_take(&server->protocol.elicitation, message);
+    } else if (rpc_check_request(message, &err) < 0) {
         json_add(line->responses, NULL, protocol_error(id, RPC_INVALID_REQUEST, &err));
     } else if (!id) {
         if (text_equal(method, "notifications/cancelled"))
@@ -155,10 +155,12 @@ int server_run(const struct settings *settings, const struct strv *warnings, str
                             .peer = {.take_line = take_line, .is_busy = is_busy, .owner = &server}};
     if (peer_open(&server.peer, err) < 0)
         return -1;
+    server.protocol.elicitation.outbox = &server.peer.outbox;
     session_start(&server.protocol.session, settings, warnings);
     log_line(LOG_INFO, "serving MCP on standard input and output");
     pool_fill(&server.protocol.session, server.peer.outbox.loop);
     loop_run(server.peer.outbox.loop);
+    elicitation_done(&server.protocol.elicitation);
     session_end(&server.protocol.session);
     return peer_close(&server.peer, err);
 }

@@ -30,6 +30,20 @@ static int add_host_port(struct net_rules *rules, const char *text, struct err *
     return net_rules_add(rules, rule, err);
 }
 
+int net_policy_grant(struct net_policy *policy, const struct strv *rules, struct err *err)
+{
+    AUTO_RULES struct net_rules parsed = {0};
+    if (net_rules_add_all(&parsed, rules, err) < 0)
+        return -1;
+    if (parsed.count == 0)
+        return 0;
+    struct net_grant *grant = memory_new(sizeof *grant);
+    *grant = (struct net_grant){policy->grants, parsed};
+    parsed = (struct net_rules){0};
+    policy->grants = grant;
+    return 0;
+}
+
 int net_policy_compile(const struct net_settings *settings, struct net_policy *policy,
                        struct err *err)
 {
@@ -38,6 +52,7 @@ int net_policy_compile(const struct net_settings *settings, struct net_policy *p
         text_equal(policy->narrowed ? settings->operator_mode : settings->mode, "public");
     if (net_rules_add_all(&policy->rules, &settings->allow, err) < 0 ||
         net_rules_add_all(&policy->call_rules, &settings->call_allow, err) < 0 ||
+        net_policy_grant(policy, &settings->granted, err) < 0 ||
         add_methods(&policy->methods, settings->methods, err) < 0)
         return -1;
     STRV_FOREACH (port, &settings->host_ports)
@@ -54,6 +69,11 @@ void net_policy_done(struct net_policy *policy)
 {
     net_rules_done(&policy->rules);
     net_rules_done(&policy->call_rules);
+    for (struct net_grant *grant = policy->grants, *earlier; grant; grant = earlier) {
+        earlier = grant->earlier;
+        net_rules_done(&grant->rules);
+        free(grant);
+    }
     strv_done(&policy->methods);
     for (size_t i = 0; i < policy->header_count; i++)
         net_header_done(&policy->headers[i]);
@@ -123,23 +143,34 @@ static enum net_reach reach_of(const struct net_rule *rule, const struct net_pol
                                                                                  : NET_REACH_NAME;
 }
 
+/* The furthest that the operator's `rules` go, or `best` if that is further. */
+static enum net_reach widen(enum net_reach best, const struct net_rules *rules,
+                            const struct net_policy *policy, const struct net_target *target)
+{
+    for (size_t i = 0; i < rules->count && best != NET_REACH_ALL; i++) {
+        const struct net_rule *rule = &rules->items[i];
+        enum net_reach reach = reach_of(rule, policy, target);
+        if (reach > best && (leads_outside(target) || may_lead_inward(rule, target)))
+            best = reach;
+    }
+    return best;
+}
+
 enum net_reach net_policy_judge(const struct net_policy *policy, const struct net_target *target)
 {
-    bool outside = leads_outside(target);
-    enum net_reach granted = policy->public && outside ? NET_REACH_ALL : NET_REACH_NONE;
-    for (size_t i = 0; i < policy->rules.count && granted != NET_REACH_ALL; i++) {
-        const struct net_rule *rule = &policy->rules.items[i];
-        enum net_reach reach = reach_of(rule, policy, target);
-        if (reach > granted && (outside || may_lead_inward(rule, target)))
-            granted = reach;
-    }
+    enum net_reach allowed =
+        widen(policy->public && leads_outside(target) ? NET_REACH_ALL : NET_REACH_NONE,
+              &policy->rules, policy, target);
     enum net_reach asked = policy->narrowed ? NET_REACH_NONE : NET_REACH_ALL;
     for (size_t i = 0; i < policy->call_rules.count; i++) {
         enum net_reach reach = reach_of(&policy->call_rules.items[i], policy, target);
         if (reach > asked)
             asked = reach;
     }
-    return asked < granted ? asked : granted;
+    allowed = asked < allowed ? asked : allowed;
+    for (const struct net_grant *grant = policy->grants; grant; grant = grant->earlier)
+        allowed = widen(allowed, &grant->rules, policy, target);
+    return allowed;
 }
 
 bool net_policy_injects(const struct net_header *header, const struct net_target *target)
@@ -165,6 +196,9 @@ static bool any_in_policy(const struct net_policy *policy,
 {
     for (size_t i = 0; i < policy->header_count; i++)
         if (any_rule(&policy->headers[i].prefix, test))
+            return true;
+    for (const struct net_grant *grant = policy->grants; grant; grant = grant->earlier)
+        if (any_rule(&grant->rules, test))
             return true;
     return any_rule(&policy->rules, test) || any_rule(&policy->call_rules, test);
 }
@@ -241,6 +275,10 @@ bool net_policy_within(const struct net_policy *inner, const struct net_policy *
     for (size_t i = 0; i < inner->rules.count; i++)
         if (!grants(outer, inner, &inner->rules.items[i], true))
             return false;
+    for (const struct net_grant *grant = inner->grants; grant; grant = grant->earlier)
+        for (size_t i = 0; i < grant->rules.count; i++)
+            if (!grants(outer, inner, &grant->rules.items[i], true))
+                return false;
     if (!inner->public || outer->public)
         return true;
     for (size_t i = 0; i < inner->call_rules.count; i++)

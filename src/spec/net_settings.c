@@ -27,6 +27,7 @@ const struct arg net_settings_args[] = {
      .help = "Let the sandbox reach this port of the host's loopback, at " NET_HOST_NAME "."},
     {OPTION("operator-network", ARG_STRING, operator_mode), .flags = ARG_INTERNAL},
     {OPTION("call-allow", ARG_LIST, call_allow), .flags = ARG_INTERNAL},
+    {OPTION("granted-allow", ARG_LIST, granted), .flags = ARG_INTERNAL},
     {0},
 };
 
@@ -174,6 +175,25 @@ int net_settings_narrow(struct net_settings *settings, const char *mode, const s
     return 0;
 }
 
+int net_settings_grant(struct net_settings *settings, const struct strv *rules, struct err *err)
+{
+    AUTO_RULES struct net_rules parsed = {0};
+    if (net_rules_add_all(&parsed, rules, err) < 0)
+        return -1;
+    if (rules->count && text_equal(settings->mode, "none"))
+        return err_set(err, ERR_POLICY,
+                       "Make one whose network is allowlist, which reaches nothing until it is "
+                       "given a rule. A snapshot carries the files over.",
+                       "the sandbox's network is none, so no rule can open it");
+    STRV_FOREACH (rule, rules)
+        if (!strv_contains(&settings->granted, rule))
+            strv_add(&settings->granted, rule);
+    if (settings->granted.count > ARGS_ITEMS_MAX)
+        return err_set(err, ERR_ARGUMENT, "Use a wildcard or a range in place of many rules.",
+                       "updates can add at most %d rules to a sandbox", ARGS_ITEMS_MAX);
+    return 0;
+}
+
 bool net_settings_within(const struct net_settings *settings, const struct net_settings *policy)
 {
     AUTO_POLICY struct net_policy inner = {0};
@@ -195,6 +215,9 @@ void net_settings_describe(const struct net_settings *settings, cJSON *object)
     if (!policy.narrowed)
         STRV_FOREACH (port, &settings->host_ports)
             strv_format(&rules, NET_HOST_NAME ":%s", port);
+    STRV_FOREACH (rule, &settings->granted)
+        if (!strv_contains(&rules, rule))
+            strv_add(&rules, rule);
     json_add_strings(object, "allow", &rules);
     json_add_strings(object, "methods", &policy.methods);
     cJSON *headers = json_add(object, "injectedHeaders", json_array());

@@ -58,6 +58,7 @@ static const struct arg limit_args[] = {
      .choices = CHOICES("strict", "auto", "best-effort"),
      .help = "When the host cannot enforce a limit: refuse, refuse only if it was asked for (the "
              "default), or warn."},
+    {ARG("updated-limits", ARG_LIST, struct limit_settings, updated), .flags = ARG_INTERNAL},
     {0},
 };
 
@@ -96,6 +97,8 @@ static const struct arg server_args[] = {
      .help = "Which tools to serve; LIST is names with commas between."},
     {ARG("allow-apply", ARG_BOOL, struct server_settings, allow_apply),
      .help = "Serve apply_changes, which writes to the project on the host."},
+    {ARG("ask", ARG_BOOL, struct server_settings, ask),
+     .help = "Serve request_access, with which an agent asks you for a network rule or memory."},
     {ARG("resume", ARG_BOOL, struct server_settings, resume),
      .help = "Go on in the unapplied work that an earlier server left on this project."},
     {ARG("max-memory", ARG_SIZE, struct server_settings, max_memory), .value = "SIZE",

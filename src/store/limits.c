@@ -114,3 +114,18 @@ int limits_renew(struct cgroup_host *host, const struct idmap *map, struct recor
                              binding && record->enforced.pids};
     return enforce(host, map, record, required, &warnings, err);
 }
+
+int limits_update(struct cgroup_host *host, const struct idmap *map, const struct update *update,
+                  struct record *record, struct err *err)
+{
+    AUTO_STRV struct strv warnings = {0};
+    const struct enforced before = record->enforced;
+    const bool required[] = {update->memory > 0, update->cpus > 0, update->pids > 0};
+    if (enforce(host, map, record, required, &warnings, err) < 0)
+        return err_hint(err, "%s", host->obstacle.hint);
+    /* A limit that held stays binding, even if whoever updates could not enforce it. */
+    record->enforced.memory = before.memory || required[CONTROLLER_MEMORY];
+    record->enforced.cpu = before.cpu || required[CONTROLLER_CPU];
+    record->enforced.pids = before.pids || required[CONTROLLER_PIDS];
+    return 0;
+}

@@ -98,6 +98,7 @@ int snapshot_add(struct task *task, const struct store *store, const char *name,
                  const struct record *sandbox, const struct strv *sealed, struct err *err)
 {
     AUTO_RECORD struct record snapshot = {.id = string_copy(sandbox->id),
+                                          .server = string_copy(sandbox->server),
                                           .created = clock_wall(),
                                           .snapshot = string_copy(name),
                                           .unsynced = snapshot_boot_id(err)};

@@ -8,6 +8,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "access.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
@@ -291,6 +292,7 @@ int capture_run(const struct tool_call *call, const char *id, const struct job *
     };
     if (collect(&collector, &running, err) < 0)
         return -1;
+    access_advise(call->session, id, capture->result.denials);
     warn_of_host_edits(call, &capture->result.both_changed, "The user has changed",
                        "too, which you do not see. Call sync_project to merge their edits in.");
     warn_of_host_edits(call, &capture->result.now_hidden, "The user's",

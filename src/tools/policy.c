@@ -182,6 +182,27 @@ bool policy_admits(const struct settings *policy, const struct record *record)
            limits_within(policy, &settings->limits) && hardening_within(policy, settings);
 }
 
+void policy_undo_updates(const struct settings *policy, struct settings *settings)
+{
+    const struct limit_settings *given = &policy->limits;
+    struct limit_settings usual = policy_default_limits(policy);
+    usual.memory = given->memory ? given->memory : usual.memory;
+    usual.cpus = given->cpus > 0 ? given->cpus : usual.cpus;
+    usual.pids = given->pids ? given->pids : usual.pids;
+    usual.disk = given->disk ? given->disk : usual.disk;
+    update_undo(settings, &usual);
+}
+
+bool policy_admits_as_made(const struct settings *policy, const struct record *record)
+{
+    struct record made = {.image = record->image};
+    settings_copy(&record->settings, &made.settings);
+    policy_undo_updates(policy, &made.settings);
+    bool admitted = policy_admits(policy, &made);
+    settings_done(&made.settings);
+    return admitted;
+}
+
 bool policy_admits_lifetime(const struct settings *policy, const struct life_settings *life)
 {
     const struct life_settings *most = &policy->life;

@@ -35,6 +35,7 @@ void session_end(struct session *session)
     host_edits_done(session);
     strv_done(&session->told_kept);
     strv_done(&session->sandboxes);
+    strv_done(&session->joined);
     json_release(&session->pool.ready);
     free(session->id);
 }
@@ -59,12 +60,22 @@ static bool is_pooled(const struct session *session, const char *id)
     return false;
 }
 
+/* An update must not take a sandbox, or its snapshots, from a server that already has it: one that
+ * made it, has used it, or was given its name. It gives no other server anything. */
+static bool admits(const struct session *session, const struct record *record)
+{
+    const struct settings *policy = session->settings;
+    bool has = text_equal(record->server, session->id) ||
+               strv_contains(&session->joined, record->id) ||
+               (policy->life.name && text_equal(policy->life.name, record->settings.life.name));
+    return policy_admits(policy, record) || (has && policy_admits_as_made(policy, record));
+}
+
 bool session_sees(const struct session *session, const struct record *record)
 {
     return (text_equal(record->server, session->id) && !record->kept &&
             !is_pooled(session, record->id)) ||
-           (record->persistent && record->settings.life.name &&
-            policy_admits(session->settings, record) &&
+           (record->persistent && record->settings.life.name && admits(session, record) &&
             policy_admits_lifetime(session->settings, &record->settings.life));
 }
 
@@ -97,7 +108,7 @@ bool session_may_resume(const struct session *session, const struct record *reco
 {
     const struct settings *policy = session->settings;
     return record->kept && session_shares_project(session, record) &&
-           policy_admits(policy, record) &&
+           policy_admits_as_made(policy, record) &&
            policy_admits_lifetime(policy, &record->settings.life) &&
            mount_settings_project_mode(&record->settings.mounts) ==
                mount_settings_project_mode(&policy->mounts);
@@ -119,8 +130,12 @@ int session_find(struct session *session, const char *key, struct record *record
     const struct store *store = &session->runtime.store;
     AUTO_FREE char *id = record_resolve(store, key, false, err);
     if (id && record_read(store, id, record, err) == 0 &&
-        (session_sees(session, record) || session_may_resume(session, record)))
+        (session_sees(session, record) || session_may_resume(session, record))) {
+        if (!record->kept && !text_equal(record->server, session->id) &&
+            !strv_contains(&session->joined, id))
+            strv_add(&session->joined, id);
         return 0;
+    }
     record_done(record);
     /* The same words whether it is absent or another's. */
     return err_set(err, ERR_NOT_FOUND,
@@ -134,7 +149,7 @@ int session_list_snapshots(const struct session *session, struct strv *names, st
     if (snapshot_list(&session->runtime.store, &snapshots, err) < 0)
         return -1;
     for (size_t i = 0; i < snapshots.count; i++)
-        if (snapshots.items[i].snapshot && policy_admits(session->settings, &snapshots.items[i]))
+        if (snapshots.items[i].snapshot && admits(session, &snapshots.items[i]))
             strv_add(names, snapshots.items[i].snapshot);
     return 0;
 }
@@ -144,7 +159,7 @@ int session_check_snapshot(struct session *session, const char *name, struct err
     AUTO_RECORD struct record snapshot = {0};
     AUTO_STRV struct strv names = {0};
     if (snapshot_read(&session->runtime.store, name, &snapshot, err) == 0 &&
-        policy_admits(session->settings, &snapshot))
+        admits(session, &snapshot))
         return 0;
     if (session_list_snapshots(session, &names, err) < 0)
         return -1;

@@ -82,6 +82,7 @@ int session_resume(struct tool_call *call, const struct record *kept, struct err
     /* One that no call had shaped follows the server's options, which may be why it restarted. The
      * earlier operator's variables may be secrets, and never come along. */
     settings_copy(kept->as_served ? session->settings : &kept->settings, &settings);
+    policy_undo_updates(session->settings, &settings);
     string_set(&settings.life.name, NULL);
     strv_done(&settings.process.env);
     strv_add_all(&settings.process.env, &session->settings->process.env);

@@ -9,7 +9,7 @@
 
 static const struct tool *const families[] = {
     lifecycle_tools, file_tools, image_tools,   edit_tools,     command_tools,     code_tools,
-    process_tools,   git_tools,  changes_tools, snapshot_tools, environment_tools,
+    process_tools,   git_tools,  changes_tools, snapshot_tools, environment_tools, access_tools,
 };
 
 const struct tool *tool_next(const struct tool *previous)
@@ -52,6 +52,8 @@ int tool_check_selection(const struct server_settings *settings, struct err *err
             tool = tool_next(tool);
         if (!tool)
             return args_unknown("tool", word, &known, err);
+        if ((tool->traits & TOOL_ASKS) && !settings->ask)
+            return err_set(err, ERR_ARGUMENT, "Add --ask.", "%s can widen a sandbox", tool->name);
         if ((tool->traits & TOOL_NEEDS_APPLY) && !settings->allow_apply)
             return err_set(err, ERR_ARGUMENT, "Add --allow-apply.", "%s writes to the host",
                            tool->name);
@@ -64,6 +66,8 @@ bool tool_is_served(const struct tool *tool, const struct server_settings *setti
     AUTO_STRV struct strv words = {0};
     if ((tool->traits & TOOL_NEEDS_APPLY) && !settings->allow_apply)
         return false;
+    if (tool->traits & TOOL_ASKS)
+        return settings->ask;
     selection(settings, &words);
     STRV_FOREACH (word, &words)
         if (word_selects(word, tool))
@@ -134,8 +138,9 @@ cJSON *tool_describe(const struct tool *tool)
 static int run(const struct tool *tool, struct tool_call *call, void *args, struct err *err)
 {
     bool bound = !mount_settings_holds_changes(&call->session->settings->mounts);
-    bool writes_host = (tool->traits & TOOL_NEEDS_APPLY) ||
-                       (bound && !(tool->traits & (TOOL_READ_ONLY | TOOL_WRITES_ONE_FILE)));
+    bool writes_host =
+        (tool->traits & TOOL_NEEDS_APPLY) ||
+        (bound && !(tool->traits & (TOOL_READ_ONLY | TOOL_WRITES_ONE_FILE | TOOL_ASKS)));
     if (writes_host)
         host_edits_begin_own(call->session, NULL);
     int result = tool->run(call, args, err);

@@ -4,6 +4,9 @@
 //
 // Each input line, {"method": NAME, "args": [...]}, calls that method of the SDK's Client. Each
 // output line is {"result": ...} or {"error": TEXT}. The end of input closes the client.
+//
+// With ANSWERS, a JSON list in the environment, the client has elicitation and gives those results
+// in turn. The method `questions` returns what it has been asked.
 
 import { createInterface } from 'node:readline';
 
@@ -12,11 +15,13 @@ const SDKS = {
     client: '@modelcontextprotocol/sdk/client/index.js',
     stdio: '@modelcontextprotocol/sdk/client/stdio.js',
     options: {},
+    elicitation: async () => (await import('@modelcontextprotocol/sdk/types.js')).ElicitRequestSchema,
   },
   '2.x': {
     client: '@modelcontextprotocol/client',
     stdio: '@modelcontextprotocol/client/stdio',
     options: { versionNegotiation: { mode: { pin: '2026-07-28' } } },
+    elicitation: () => 'elicitation/create',
   },
 };
 
@@ -25,7 +30,17 @@ const sdk = SDKS[name];
 const { Client } = await import(sdk.client);
 const { StdioClientTransport } = await import(sdk.stdio);
 
-const client = new Client({ name: 'cowfold-tests', version: '1' }, sdk.options);
+const answers = JSON.parse(process.env.ANSWERS ?? 'null');
+const capabilities = answers ? { elicitation: { form: {} } } : {};
+const client = new Client({ name: 'cowfold-tests', version: '1' }, { ...sdk.options, capabilities });
+if (answers) {
+  const questions = [];
+  client.questions = () => questions;
+  client.setRequestHandler(await sdk.elicitation(), (request) => {
+    questions.push(request.params);
+    return answers.shift();
+  });
+}
 // The SDKs report a message that they cannot accept here, and carry on.
 client.onerror = (error) => {
   console.error(error);

@@ -28,6 +28,9 @@ size_t text_whole_length(const char *data, size_t length);
  * and bytes that are not UTF-8 become \xNN. */
 char *text_printable(const char *text);
 
+/* `text` as one word of a command that a person will paste into a shell. */
+char *text_shell_word(const char *text);
+
 /* Removes a UTF-8 byte order mark. Fails, naming the encoding, for UTF-16 or a NUL byte. */
 int text_strip_bom(struct buf *text, struct err *err);
 

@@ -50,6 +50,11 @@ int sandbox_resume(struct task *task, struct runtime *runtime, const struct sand
 int sandbox_stop(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 int sandbox_destroy(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 
+/* Makes all of the update or none. A stopped sandbox stays stopped, and has it at its next start.
+ */
+int sandbox_update(struct task *task, struct runtime *runtime, const char *id,
+                   const struct update *update, struct err *err);
+
 #define SANDBOX_NOT_RESPONDING "not responding"
 
 /* What `ls` and list_sandboxes show of a record. */

@@ -70,6 +70,12 @@ int cgroup_create(struct cgroup *cgroup, const struct cgroup_limits *limits, uin
                   struct err *err);
 void cgroup_done(struct cgroup *cgroup);
 
+/* Fails if one of these limits has no cgroup to hold it, or is below what the workload uses. */
+int cgroup_check_change(const struct cgroup *cgroup, const struct cgroup_limits *limits,
+                        struct err *err);
+/* Sets those that are not 0. After a failure, some may have been set. */
+int cgroup_change(const struct cgroup *cgroup, const struct cgroup_limits *limits, struct err *err);
+
 /* Removes whatever of them exists, waiting briefly for dying processes. */
 int cgroup_remove(const struct strv *roots, struct err *err);
 

@@ -6,7 +6,8 @@
  *
  * Over channel.h the keeper sends its settings and secrets, the gateway confines itself and answers
  * with its certificate authority and the host's, if it ends TLS, and the keeper then sends the
- * sockets. */
+ * sockets. Each later message has rules to add, in "allow", and is answered only by a count in the
+ * journal. */
 #pragma once
 
 #include "cowfold/spec/gateway_address.h"

@@ -29,6 +29,7 @@ struct net_journal {
     _Atomic uint64_t sequence;
     _Atomic uint32_t undecided; /* connections not yet judged, and TLS handshakes under way */
     _Atomic uint32_t sending;   /* connections whose client's last byte has yet to be passed on */
+    _Atomic uint32_t updates;   /* messages with new rules that the gateway has taken in */
     /* Apart, so that no amount of allowed traffic pushes a denial out. */
     struct net_entry allowed[NET_JOURNAL_ENTRIES];
     struct net_entry denied[NET_JOURNAL_ENTRIES];

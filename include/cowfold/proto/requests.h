@@ -5,6 +5,7 @@
  * serve_NAME (keeper/connection.h), both typed by the row's two messages. */
 
 #include "cowfold/proto/messages.h"
+#include "cowfold/spec/update.h"
 
 /* Deadlines, in milliseconds. */
 #define AT_ONCE 2000
@@ -44,6 +45,7 @@ enum request_trait {
     ROW(fs_diff,       "inventory",     fs_diff_request, fs_diff_reply, 1, PROMPTLY, REQUEST_WORK) \
     ROW(snapshot,      "snapshot",      by_name,        snapshot_reply, 0, PROMPTLY, REQUEST_WORK) \
     ROW(restore,       "restore",       by_name,        nothing,        0, PROMPTLY, REQUEST_WORK) \
+    ROW(update,        "update",        update,         nothing,        0, PROMPTLY, REQUEST_LASTS)\
     ROW(describe,      "describe",      nothing,        description,    0, AT_ONCE,  0)            \
     /* There is no reply: the connection closes when the sandbox is gone. */                       \
     ROW(end,           "end",           end_request,    nothing,        0, AT_ONCE,  REQUEST_LASTS)

@@ -4,11 +4,18 @@
 #include "cowfold/spec/net_header.h"
 #include "cowfold/spec/net_settings.h"
 
+/* The rules of one update. */
+struct net_grant {
+    struct net_grant *earlier;
+    struct net_rules rules;
+};
+
 struct net_policy {
     bool public;            /* the operator's mode */
     struct net_rules rules; /* the operator's, with one for each host port */
     bool narrowed;
     struct net_rules call_rules;
+    _Atomic(struct net_grant *) grants;
     struct strv methods; /* for URL prefixes */
     struct net_header *headers;
     size_t header_count;
@@ -43,6 +50,10 @@ enum net_reach {
 int net_policy_compile(const struct net_settings *settings, struct net_policy *policy,
                        struct err *err);
 void net_policy_done(struct net_policy *policy);
+
+/* Adds rules that are as strong as the operator's, and that no call has narrowed. One thread may do
+ * so while others judge. */
+int net_policy_grant(struct net_policy *policy, const struct strv *rules, struct err *err);
 
 enum net_reach net_policy_judge(const struct net_policy *policy, const struct net_target *target);
 

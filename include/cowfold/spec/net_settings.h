@@ -15,6 +15,7 @@ struct net_settings {
     /* A tool call's own rules do not replace the operator's: a connection must then pass both. */
     char *operator_mode; /* set only when a call gave rules */
     struct strv call_allow;
+    struct strv granted; /* by updates, in order: these hold whatever a call has narrowed */
 };
 
 extern const struct arg net_settings_args[];
@@ -28,6 +29,9 @@ int net_settings_resolve(struct net_settings *settings, bool has_host_dirs, stru
  * A call that would widen them is ERR_POLICY. */
 int net_settings_narrow(struct net_settings *settings, const char *mode, const struct strv *allow,
                         const struct strv *ports, struct err *err);
+
+/* Checks rules that a person adds to a sandbox, and grants those that it does not have yet. */
+int net_settings_grant(struct net_settings *settings, const struct strv *rules, struct err *err);
 
 /* Whether a sandbox with `settings` reaches nothing that the operator's `policy` does not. */
 bool net_settings_within(const struct net_settings *settings, const struct net_settings *policy);

@@ -38,7 +38,8 @@ struct limit_settings {
     int64_t pids;
     int64_t disk;
     char *size;
-    char *rule; /* strict, auto or best-effort */
+    char *rule;          /* strict, auto or best-effort */
+    struct strv updated; /* the options that an update has set */
 };
 
 struct hardening_settings {
@@ -60,6 +61,7 @@ struct server_settings {
     struct strv allow_images;
     char *tools;
     bool allow_apply;
+    bool ask;
     bool resume;
     int64_t max_memory;
     double max_cpus;

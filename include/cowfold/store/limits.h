@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cowfold/linux/cgroup.h"
+#include "cowfold/spec/update.h"
 #include "cowfold/store/record.h"
 
 /* Where no pids cgroup applies, RLIMIT_NPROC does, and this is its default. */
@@ -19,6 +20,10 @@ int limits_settle(struct cgroup_host *host, const struct idmap *map,
 /* For a restart: refuses if a limit that held before no longer can. */
 int limits_renew(struct cgroup_host *host, const struct idmap *map, struct record *record,
                  struct err *err);
+
+/* For a stopped sandbox whose record has the update: refuses if a limit in that cannot hold. */
+int limits_update(struct cgroup_host *host, const struct idmap *map, const struct update *update,
+                  struct record *record, struct err *err);
 
 /* Which controllers the record's limits need. */
 void limits_controllers(const struct record *record, bool used[CONTROLLERS]);

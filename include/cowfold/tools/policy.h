@@ -33,7 +33,12 @@ bool policy_allows_image(const struct settings *policy, const char *reference);
 /* Whether a sandbox or snapshot that someone else made gives a call nothing that the policy lacks.
  */
 bool policy_admits(const struct settings *policy, const struct record *record);
+/* The same, leaving aside what a person has changed in it by an update. */
+bool policy_admits_as_made(const struct settings *policy, const struct record *record);
 bool policy_admits_lifetime(const struct settings *policy, const struct life_settings *life);
+
+/* Replaces what updates have changed with what a new sandbox would have. */
+void policy_undo_updates(const struct settings *policy, struct settings *settings);
 
 /* Whether a call has left a sandbox's settings as the operator gave them. */
 bool policy_is_unchanged(const struct settings *policy, const struct settings *settings);

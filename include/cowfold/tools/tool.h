@@ -21,6 +21,7 @@ struct session {
     struct runtime runtime;
     char *id;
     struct strv sandboxes; /* ids of those that it made or reconnected to */
+    struct strv joined;    /* ids of the named ones of others that calls have used */
     size_t creating;
     size_t snapshotting;
     struct task_condition snapshot_ended;
@@ -37,6 +38,12 @@ struct session {
     int64_t default_retry; /* until then, the default image is known to be out of reach */
 };
 
+/* For the person, who says yes by ticking a box with the label. */
+struct tool_question {
+    const char *message;
+    const char *label;
+};
+
 struct tool_call {
     struct task *task;
     struct session *session;
@@ -49,6 +56,11 @@ struct tool_call {
         size_t count;
         size_t bytes;
     } images;
+    /* For a tool that TOOL_ASKS. ERR_UNSUPPORTED means that nobody can be asked. Any other failure
+     * must end the call, which the client may then repeat with the answer: so do nothing before
+     * that cannot be done twice. */
+    int (*ask)(const struct tool_call *call, const struct tool_question *question, bool *yes,
+               struct err *err);
 };
 
 enum field_type {
@@ -79,6 +91,7 @@ enum tool_trait {
     TOOL_NEEDS_APPLY = 1 << 5,     /* served only under --allow-apply */
     TOOL_ALONE = 1 << 6,           /* not part of `--tools all` */
     TOOL_WRITES_ONE_FILE = 1 << 7, /* and runs no command */
+    TOOL_ASKS = 1 << 12,           /* served under --ask, whatever --tools says, and only then */
 };
 
 struct tool {
@@ -110,6 +123,7 @@ extern const struct tool process_tools[];
 extern const struct tool changes_tools[];
 extern const struct tool snapshot_tools[];
 extern const struct tool environment_tools[];
+extern const struct tool access_tools[];
 
 /* The tool after `previous`, or the first for NULL. NULL after the last. */
 const struct tool *tool_next(const struct tool *previous);

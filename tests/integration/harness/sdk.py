@@ -23,13 +23,17 @@ every_sdk = pytest.mark.parametrize("sdk", ["1.x", "2.x"])
 
 
 class SdkClient(ToolCalls):
-    """Has the SDK start `cowfold mcp OPTIONS`. `env` adds to the server's environment."""
+    """Has the SDK start `cowfold mcp OPTIONS`. `env` adds to the server's environment.
 
-    def __init__(self, cowfold, sdk, *options, env=None):
+    With `answers`, the client has elicitation, and its person gives those results in turn.
+    """
+
+    def __init__(self, cowfold, sdk, *options, env=None, answers=None):
+        env = {**(env or {}), **({"ANSWERS": json.dumps(answers)} if answers else {})}
         assert (CLIENTS / "node_modules").exists(), "the SDKs are missing: run `make fixtures`"
         self.process = subprocess.Popen(
             [shutil.which("node"), CLIENTS / "bridge.js", sdk, *cowfold.argv("mcp", *options)],
-            env={**cowfold.env, **(env or {})}, cwd=cowfold.home, text=True,
+            env={**cowfold.env, **env}, cwd=cowfold.home, text=True,
             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
 
     def __enter__(self):

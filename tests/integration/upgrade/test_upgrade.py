@@ -211,6 +211,16 @@ def test_a_live_keeper_serves_the_command_line(cowfold, machine, project, old_ke
     assert cowfold.exec("dev", "echo $KEPT") == "yes\n"
 
 
+def test_a_sandbox_of_the_release_is_updated_once_stopped(cowfold, old_keeper):
+    update = ["update", "dev", "-m", "256m", "--allow", "a.test"]
+    assert "Stop the sandbox" in cowfold.refuse(*update)
+    assert old_keeper() and cowfold("inspect", "dev").json()["memoryLimitMb"] == 128
+    cowfold("stop", "dev")
+    cowfold(*update)
+    assert cowfold.exec("dev", "echo $KEPT") == "yes\n"
+    assert cowfold("inspect", "dev").json()["memoryLimitMb"] == 256
+
+
 def test_a_live_keeper_serves_the_tools(cowfold, machine, project, old_keeper):
     server = cowfold.mcp("--default-image", "busybox", "--project", project, "--allow-apply")
     assert server.call("create_sandbox", name="dev")["reused"]
