@@ -48,7 +48,8 @@ static void print_commands(void)
         for (const struct arg *arg = command->flags; arg && arg->name; arg++) {
             AUTO_FREE char *syntax = help_option_syntax(arg);
             AUTO_FREE char *option = string_format("`%s %s`", command->name, syntax);
-            define(option, arg->help);
+            if (!(arg->flags & ARG_INTERNAL))
+                define(option, arg->help);
         }
     }
 }
