@@ -180,6 +180,7 @@ bench: all $(FIXTURE_IMAGES)
 bench-vm: programs $(FIXTURE_IMAGES) guest
 	@$(AS_ROOT) tests/vm/run.sh $(GUEST) python3 tests/bench/guest.py
 
+include tests/agents/agents.mk
 include tests/compat/compat.mk
 include tests/fuzz/fuzz.mk
 include tests/lint/lint.mk

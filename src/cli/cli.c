@@ -20,17 +20,9 @@
 #include "help.h"
 
 const struct command *const cli_families[] = {
-    run_commands,
-    manage_commands,
-    update_commands,
-    copy_commands,
-    changes_commands,
-    snapshot_commands,
-    image_commands,
-    server_commands,
-    doctor_commands,
-    complete_commands,
-    NULL,
+    run_commands,    agent_commands,   manage_commands,   update_commands,
+    copy_commands,   changes_commands, snapshot_commands, image_commands,
+    server_commands, doctor_commands,  complete_commands, NULL,
 };
 
 /* Takes the one or two words of a command's name out of argv. General options may come before. */
@@ -150,8 +142,10 @@ static int invoke(const struct command *command, const struct strv *words,
         help_command(command);
         return 0;
     }
-    bool usable = parsed && check_operands(command, &invocation->operands, &err) == 0 &&
-                  read_settings(command, invocation, &err) == 0;
+    bool usable =
+        parsed && check_operands(command, &invocation->operands, &err) == 0 &&
+        (!command->expand || command->expand(options, &invocation->operands, &err) == 0) &&
+        read_settings(command, invocation, &err) == 0;
     int status = usable ? command->run(invocation, &err) : -1;
     if (status >= 0 && (fflush(stdout) != 0 || ferror(stdout)))
         status = err_errno(&err, "Check where the output goes.", "cannot write the output");

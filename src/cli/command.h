@@ -32,12 +32,15 @@ struct command {
     unsigned groups; /* of settings; GROUP_GENERAL is implied */
     /* It runs a command in a sandbox: options end where that begins, and our failures exit 125. */
     bool runs_command;
+    /* If set, it rewrites the flags and operands as typed, before anything reads them. */
+    int (*expand)(cJSON *options, struct strv *operands, struct err *err);
     /* Returns the exit status, or -1. */
     int (*run)(struct invocation *invocation, struct err *err);
 };
 
 /* Families of commands. Each ends with a row that has no name. */
 extern const struct command run_commands[];
+extern const struct command agent_commands[];
 extern const struct command manage_commands[];
 extern const struct command update_commands[];
 extern const struct command snapshot_commands[];

@@ -3,6 +3,16 @@
 #include "cowfold/mcp/server.h"
 #include "mcp_config.h"
 
+struct mcp_flags {
+    char *dollar;
+};
+
+static const struct arg mcp_args[] = {
+    {ARG("dollar", ARG_STRING, struct mcp_flags, dollar), .value = "CHARACTER",
+     .help = "Read this character as $ in the other options, which a client then cannot expand."},
+    {0},
+};
+
 static int mcp(struct invocation *invocation, struct err *err)
 {
     cli_warn(&invocation->warnings);
@@ -13,11 +23,14 @@ const struct command server_commands[] = {
     {.name = "mcp",
      .summary = "Serve the Model Context Protocol on standard input and output.",
      .groups = GROUPS_LAUNCH | GROUP_SERVER,
+     .flags = mcp_args,
+     .flags_size = sizeof(struct mcp_flags),
+     .expand = mcp_config_restore_dollars,
      .run = mcp},
     {.name = "mcp-config",
      .operands = "CLIENT",
-     .summary = "Print the entry that makes claude-desktop, claude-code, cursor, vscode or codex "
-                "run `cowfold mcp` with these options.",
+     .summary = "Print the entry that makes claude-desktop, claude-code, cursor, vscode, codex or "
+                "gemini run `cowfold mcp` with these options.",
      .groups = GROUPS_LAUNCH | GROUP_SERVER,
      .min_operands = 1,
      .max_operands = 1,

@@ -10,7 +10,6 @@
 #include "cowfold/base/text.h"
 
 #define SECRET_MAX ((size_t)16 << 10)
-#define LITERAL_VARIABLE "COWFOLD_HEADER_"
 
 /* A file's path is made absolute, and a literal value moves into this process's environment. */
 static char *to_record(const struct net_header *header, struct err *err)
@@ -27,7 +26,7 @@ static char *to_record(const struct net_header *header, struct err *err)
 
     /* Named after the prefix, so that a restart never finds a value meant for another host. */
     AUTO_BUF struct buf variable = {0};
-    buf_add_string(&variable, LITERAL_VARIABLE);
+    buf_add_string(&variable, NET_SECRET_LITERAL);
     for (const char *at = header->label; *at; at++)
         buf_format(&variable, "%02X", (unsigned char)*at);
     if (setenv(variable.data, header->value, 1) < 0)
@@ -43,7 +42,7 @@ static int expand_variables(const char *text, struct buf *out, struct err *err)
             return err_set(err, ERR_ARGUMENT, NET_HEADER_FORM, "a ${ has no closing brace");
         AUTO_FREE char *name = string_copy_n(start + 2, (size_t)(end - start - 2));
         const char *value = getenv(name);
-        if (!value && text_after(name, LITERAL_VARIABLE))
+        if (!value && text_after(name, NET_SECRET_LITERAL))
             return err_set(err, ERR_NOT_FOUND,
                            "Make the sandbox again with the value as ${VAR} or @FILE, which a "
                            "restart can read.",

@@ -3,6 +3,9 @@
 
 #include "cowfold/spec/net_policy.h"
 
+/* Begins the variables into which net_secret_withhold moves literal values. */
+#define NET_SECRET_LITERAL "COWFOLD_HEADER_"
+
 /* Reads the value's variables or file. The result is a secret. */
 char *net_secret_read(const struct net_header *header, struct err *err);
 

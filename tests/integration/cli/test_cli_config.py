@@ -110,7 +110,7 @@ def test_a_bad_env_file_names_its_line_and_never_a_value(cowfold):
 
 @pytest.mark.parametrize("client, key", [
     ("claude-desktop", "mcpServers"), ("claude-code", "mcpServers"), ("cursor", "mcpServers"),
-    ("VSCode", "servers"), ("codex", "mcp_servers")])
+    ("VSCode", "servers"), ("codex", "mcp_servers"), ("gemini", "mcpServers")])
 @as_identity("user")
 def test_each_printed_entry_starts_a_server(cowfold, client, key):
     """From another directory and with no variable of ours, as a client would."""

@@ -23,6 +23,7 @@ from . import linux
 HOST, HOST_V6 = "203.0.113.1", "2001:db8::1"
 SERVER, SERVER_V6, OTHER_SERVER = "203.0.113.10", "2001:db8::10", "203.0.113.20"
 CERTIFIED = ("DNS:example.test,DNS:*.example.test,DNS:registry.npmjs.org,"
+             "DNS:api.anthropic.com,DNS:api.openai.com,"
              f"DNS:storage.googleapis.com,IP:{SERVER}")
 RECORD_TYPES = {1: socket.AF_INET, 28: socket.AF_INET6}
 

@@ -39,14 +39,17 @@ class Terminal:
     def type(self, text):
         os.write(self.master, text.encode())
 
-    def expect(self, text):
+    def expect(self, text, timeout=10):
         """Waits for `text`, and returns what came before it."""
         def arrived():
             while select.select([self.master], [], [], 0)[0]:
                 self.unread += os.read(self.master, 65536)
             return text.encode() in self.unread
 
-        wait_until(arrived, f"the terminal shows {text!r}")
+        try:
+            wait_until(arrived, f"the terminal shows {text!r}", timeout)
+        except AssertionError as error:
+            raise AssertionError(f"{error}; it shows {self.unread[-4000:]!r}") from None
         earlier, _, self.unread = self.unread.partition(text.encode())
         return earlier.decode()
 
