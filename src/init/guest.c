@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/msg.h>
@@ -52,23 +53,24 @@ int guest_start(struct init_setup *setup, struct cgroups *cgroups)
     return relays_start() < 0 || load_filter(setup->filter_length) < 0 ? -1 : questions;
 }
 
-static bool table_has_listener(const char *path, int port)
+static int find_listener(const char *path, int from, int lowest)
 {
     static char text[1 << 20];
-    char suffix[8];
     AUTO_CLOSE int table = open(path, O_RDONLY | O_CLOEXEC);
     ssize_t got = table < 0 ? -1 : fd_read_full(table, text, sizeof text - 1);
     text[got < 0 ? 0 : got] = '\0';
-    snprintf(suffix, sizeof suffix, ":%04X", (unsigned)port);
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));) {
-        const char *fields[4];
+        const char *fields[6];
         char *place;
         for (size_t i = 0; i < COUNT(fields); i++)
-            fields[i] = strtok_r(i ? NULL : line, " ", &place);
-        if (fields[3] && strstr(fields[1], suffix) && strcmp(fields[3], TCP_LISTEN) == 0)
-            return true;
+            fields[i] = strtok_r(i ? NULL : line, " :", &place);
+        if (!fields[5] || strcmp(fields[5], TCP_LISTEN) != 0)
+            continue;
+        int port = (int)strtol(fields[2], NULL, 16);
+        if (port >= from && (!lowest || port < lowest))
+            lowest = port;
     }
-    return false;
+    return lowest;
 }
 
 static bool has_entries(const char *path)
@@ -121,8 +123,7 @@ static int find_answer(const struct init_question *question, bool is_child, int 
     case ASK_RESIZE:
         return relay_resize(subject, (uint16_t)((uint32_t)value >> 16), (uint16_t)value);
     case ASK_LISTENING:
-        return table_has_listener("/proc/net/tcp", value) ||
-               table_has_listener("/proc/net/tcp6", value);
+        return find_listener("/proc/net/tcp6", value, find_listener("/proc/net/tcp", value, 0));
     case ASK_DIAL:
         return relay_dial(reply, subject, (uint16_t)value);
     }

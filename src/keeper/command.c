@@ -28,6 +28,9 @@ static void build_environment(const struct keeper *keeper, const struct job *job
     strv_format(env, "HOSTNAME=%s", root_hostname(record).text);
     if (job->terminal)
         strv_add(env, "TERM=xterm");
+    /* Otherwise Python keeps what it prints to a pipe until it has 8 KiB. */
+    if (job->name)
+        strv_add(env, "PYTHONUNBUFFERED=1");
     network_put_environment(keeper->network, &features);
     share_put_environment(workspace_shares(keeper->workspace), &features);
     merge_environment(env, &record->image.env);

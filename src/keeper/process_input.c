@@ -114,6 +114,7 @@ int process_write(const struct process_caller *caller, struct process *process, 
 {
     if (process_take_turn(caller, process, err) < 0)
         return -1;
+    reply->terminal = process->terminal;
     reply->cursor = process->log.header.total;
     int outcome = source < 0
                       ? 1

@@ -8,6 +8,7 @@
 
 #define STOP_GRACE 2000
 #define LOOK_INTERVAL 20
+#define LISTENERS_MOST 16
 
 enum outcome {
     OUTCOME_EXITED,
@@ -131,7 +132,15 @@ int serve_run(struct connection *connection, const struct job *request, struct j
 
 static bool is_listening(const struct keeper *keeper, int64_t port)
 {
-    return keeper->backend->operations->is_listening(keeper->backend, (uint16_t)port);
+    return keeper->backend->operations->next_listener(keeper->backend, (uint16_t)port) == port;
+}
+
+static void list_listeners(struct backend *backend, struct strv *ports)
+{
+    for (uint16_t port = 0; port < UINT16_MAX && ports->count < LISTENERS_MOST &&
+                            (port = backend->operations->next_listener(backend, port + 1));)
+        if (port != GATEWAY_PORT)
+            strv_format(ports, "%d", port);
 }
 
 int serve_start_process(struct connection *connection, const struct job *request,
@@ -207,8 +216,10 @@ int serve_await_port(struct connection *connection, const struct port_request *r
         AUTO_PROCESS struct process *process = process_find(keeper->processes, request->name);
         if (!process || clock_now() > deadline ||
             process_wait(connection->task, process, &front, clock_deadline(LOOK_INTERVAL)) < 0 ||
-            front.revents)
+            front.revents) {
+            list_listeners(keeper->backend, &reply->others);
             return 0;
+        }
     }
     reply->url = network_publish(connection->task, keeper->network, (int)request->port, err);
     return reply->url ? 0 : -1;

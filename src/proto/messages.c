@@ -71,6 +71,7 @@ const struct arg input_request_fields[] = {
 const struct arg input_reply_fields[] = {
     {ARG("cursor", ARG_INTEGER, struct input_reply, cursor)},
     {ARG("written", ARG_INTEGER, struct input_reply, written)},
+    {ARG("terminal", ARG_BOOL, struct input_reply, terminal)},
     {ARG("timedOut", ARG_BOOL, struct input_reply, timed_out)},
     {0},
 };
@@ -98,6 +99,7 @@ const struct arg port_request_fields[] = {
 
 const struct arg port_reply_fields[] = {
     {ARG("url", ARG_STRING, struct port_reply, url)},
+    {ARG("others", ARG_LIST, struct port_reply, others)},
     {0},
 };
 

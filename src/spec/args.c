@@ -266,7 +266,7 @@ int args_apply(const struct arg *table, const cJSON *object, enum arg_source sou
     for (const struct arg *arg = table; arg && arg->name; arg++) {
         const struct assignment to = {arg, source, (char *)target + arg->offset};
         const cJSON *value = json_get(object, arg->name);
-        if (!value && (arg->flags & ARG_IF_KNOWN))
+        if ((arg->flags & ARG_IF_KNOWN) && is_absent(arg, value, source))
             *(int64_t *)to.field = -1;
         if (!value && arg->type == ARG_STRUCT)
             args_apply(arg->members, NULL, source, to.field, err);

@@ -18,7 +18,7 @@ static bool is_running(int fd)
     return flock(fd, LOCK_SH | LOCK_NB) < 0 && errno == EWOULDBLOCK;
 }
 
-static bool is_of_command(const char *name)
+bool logfile_is_of_command(const char *name)
 {
     return fnmatch("output-????????", name, 0) == 0 &&
            !name[7 + strspn(name + 7, "0123456789abcdef")];
@@ -35,7 +35,7 @@ static int make_room(int dir, const char *new_name, struct err *err)
         return -1;
     STRV_FOREACH (name, &names) {
         struct stat status;
-        if (is_of_command(name) != is_of_command(new_name))
+        if (logfile_is_of_command(name) != logfile_is_of_command(new_name))
             continue;
         AUTO_CLOSE int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
         if (fd < 0 || fstat(fd, &status) < 0 || is_running(fd))

@@ -92,7 +92,8 @@ struct backend_operations {
     /* For an idle sandbox: whether a halt might lose files in the plan's tmpfs, or IPC objects. */
     bool (*holds_memory)(struct backend *backend, const struct root_plan *plan);
 
-    bool (*is_listening)(struct backend *backend, uint16_t port);
+    /* The lowest TCP port that listens and is not below `from`, or 0. */
+    uint16_t (*next_listener)(struct backend *backend, uint16_t from);
     /* A non-blocking socket that has begun to connect inside the sandbox, or -1. */
     int (*dial)(struct task *task, struct backend *backend, const struct address *address,
                 uint16_t port);

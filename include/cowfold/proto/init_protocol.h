@@ -96,7 +96,7 @@ enum init_topic {
     ASK_FLUSH,
     ASK_HOLDS_MEMORY,
     ASK_RESIZE, /* the terminal of the pid `subject`, to rows << 16 | columns; whether it changed */
-    ASK_LISTENING, /* on the port `value` */
+    ASK_LISTENING, /* the lowest port that does, from `value` on; or 0 */
     ASK_DIAL,      /* that port of the loopback of the family `subject`; the connection follows */
 };
 

@@ -98,6 +98,7 @@ MESSAGE(input_request)
 struct input_reply {
     int64_t cursor; /* the end of the log before the first byte was written */
     int64_t written;
+    bool terminal;
     bool timed_out; /* the process is not reading; the rest, and `eof`, were not sent */
 };
 MESSAGE(input_reply)
@@ -124,7 +125,8 @@ struct port_request {
 MESSAGE(port_request)
 
 struct port_reply {
-    char *url; /* NULL if nothing came to listen */
+    char *url;          /* NULL if nothing came to listen */
+    struct strv others; /* then, the first few ports that do */
 };
 MESSAGE(port_reply)
 

@@ -29,6 +29,9 @@ struct logfile {
     struct logfile_header header;
 };
 
+/* Whether this is the name of a command's log: "output-" and eight hexadecimal digits. */
+bool logfile_is_of_command(const char *name);
+
 /* Replaces any earlier log of that name. */
 int logfile_create(struct task *task, const struct store *store, const char *id, const char *name,
                    struct logfile *log, struct err *err);

@@ -36,6 +36,6 @@ ssize_t guest_count(struct backend *backend, size_t most);
 int guest_freeze(struct task *task, struct backend *backend, struct err *err);
 void guest_thaw(struct backend *backend);
 bool guest_holds_memory(struct backend *backend, const struct root_plan *plan);
-bool guest_is_listening(struct backend *backend, uint16_t port);
+uint16_t guest_next_listener(struct backend *backend, uint16_t from);
 int guest_dial(struct task *task, struct backend *backend, const struct address *address,
                uint16_t port);

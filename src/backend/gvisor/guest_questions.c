@@ -114,9 +114,11 @@ bool guest_holds_memory(struct backend *backend, const struct root_plan *plan)
 }
 
 /* A guest that uses the host's TCP stack has its listeners in our network namespace. */
-bool guest_is_listening(struct backend *backend, uint16_t port)
+uint16_t guest_next_listener(struct backend *backend, uint16_t from)
 {
-    return native_is_listening(backend, port) || ask(NULL, backend, ASK_LISTENING, 0, port) > 0;
+    uint16_t ours = native_next_listener(backend, from);
+    int theirs = ask(NULL, backend, ASK_LISTENING, 0, from);
+    return theirs >= from && theirs <= (ours ? ours : UINT16_MAX) ? (uint16_t)theirs : ours;
 }
 
 int guest_dial(struct task *task, struct backend *backend, const struct address *address,

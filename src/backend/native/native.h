@@ -48,7 +48,7 @@ void native_thaw(struct backend *backend);
 bool native_holds_memory(struct backend *backend, const struct root_plan *plan);
 
 /* ports.c */
-bool native_is_listening(struct backend *backend, uint16_t port);
+uint16_t native_next_listener(struct backend *backend, uint16_t from);
 int native_dial(struct task *task, struct backend *backend, const struct address *address,
                 uint16_t port);
 

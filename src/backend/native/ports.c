@@ -1,5 +1,6 @@
 /* The ports inside a sandbox, seen from outside. */
 #include <sched.h>
+#include <stdlib.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
@@ -10,29 +11,31 @@
 
 #define TCP_LISTEN "0A"
 
-static bool table_has_listener(int proc, const char *path, uint16_t port)
+static void find_listener(int proc, const char *path, uint16_t from, uint16_t *lowest)
 {
     AUTO_BUF struct buf text = {0};
     AUTO_STRV struct strv lines = {0};
-    AUTO_FREE char *suffix = string_format(":%04X", (unsigned)port);
     /* Listeners come first, so a table that is too long has been read far enough. */
     file_read(proc, path, MIB, &text, &(struct err){0});
     strv_split(&lines, buf_text(&text), "\n");
     STRV_FOREACH (line, &lines) {
         AUTO_STRV struct strv fields = {0};
-        strv_split(&fields, line, " ");
-        if (fields.count > 3 && text_ends_with(fields.items[1], suffix) &&
-            text_equal(fields.items[3], TCP_LISTEN))
-            return true;
+        strv_split(&fields, line, " :");
+        if (fields.count <= 5 || !text_equal(fields.items[5], TCP_LISTEN))
+            continue;
+        uint16_t port = (uint16_t)strtoul(fields.items[2], NULL, 16);
+        if (port >= from && (!*lowest || port < *lowest))
+            *lowest = port;
     }
-    return false;
 }
 
-bool native_is_listening(struct backend *backend, uint16_t port)
+uint16_t native_next_listener(struct backend *backend, uint16_t from)
 {
     int proc = native_of(backend)->init.proc;
-    return table_has_listener(proc, "1/net/tcp", port) ||
-           table_has_listener(proc, "1/net/tcp6", port);
+    uint16_t lowest = 0;
+    find_listener(proc, "1/net/tcp", from, &lowest);
+    find_listener(proc, "1/net/tcp6", from, &lowest);
+    return lowest;
 }
 
 struct dialling {
