@@ -156,8 +156,7 @@ static int plan_cgroups(struct mount_list *root, const struct cgroup *cgroup, st
     return plan_cgroups_for_jvm(root, cgroup, err);
 }
 
-/* A user namespace may mount proc or sysfs only with the access time flags of the host's mount. */
-static unsigned access_times_of(const char *path)
+unsigned root_access_times(const char *path)
 {
     struct statvfs host;
     if (statvfs(path, &host) < 0)
@@ -170,7 +169,7 @@ static unsigned access_times_of(const char *path)
 
 static void plan_proc(struct mount_list *root)
 {
-    mounts_filesystem(root, "proc", "proc", INERT | access_times_of("/proc"), NULL);
+    mounts_filesystem(root, "proc", "proc", INERT | root_access_times("/proc"), NULL);
     for (size_t i = 0; i < COUNT(write_protected); i++)
         mounts_rebind(root, write_protected[i], SEALED);
     for (size_t i = 0; i < COUNT(masked); i++)
@@ -179,7 +178,7 @@ static void plan_proc(struct mount_list *root)
 
 static int plan_sys(struct mount_list *root, const struct cgroup *cgroup, struct err *err)
 {
-    mounts_filesystem(root, "sys", "sysfs", SEALED | access_times_of("/sys"), NULL);
+    mounts_filesystem(root, "sys", "sysfs", SEALED | root_access_times("/sys"), NULL);
     if (plan_cgroups(root, cgroup, err) < 0)
         return -1;
     mounts_mask(root, "sys/devices/virtual/powercap");

@@ -92,7 +92,7 @@ static void make_parts(struct ground *ground)
     const struct store *store = &ground->store;
     struct record *record = &ground->record;
     struct loop *loop = loop_new();
-    struct backend *backend = backend_native.create(&(struct backend_setup){
+    struct backend *backend = backend_create(&(struct backend_setup){
         store, record, &ground->cgroup, KEEPER_FD_INIT, ground->open_files});
     struct processes *processes = processes_new(store, record, &ground->cgroup, backend, loop);
     ground->keeper = (struct keeper){

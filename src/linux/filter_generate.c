@@ -213,6 +213,22 @@ static scmp_filter_ctx command_refusals(uint32_t target, unsigned traits)
     return filter;
 }
 
+/* runsc makes namespaces and mounts. What else it needs changes with its release. */
+static scmp_filter_ctx runsc_refusals(uint32_t target, bool no_setid)
+{
+    static const char *const needless[] = {"add_key", "bpf", "fanotify_init", "io_uring_setup",
+        "keyctl", "open_by_handle_at", "openat2", "perf_event_open", "request_key", "userfaultfd"};
+    scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
+    for (size_t i = 0; i < COUNT(needless); i++)
+        rule(filter, UNKNOWN, number_of(target, needless[i]), 0, NULL);
+    refuse_sockets(filter, target);
+    if (no_setid) {
+        refuse_mode_bit(filter, target, 0, S_ISUID);
+        refuse_mode_bit(filter, target, 0, S_ISGID);
+    }
+    return filter;
+}
+
 /* Makes whatever is appended next judge all that the program so far allowed. */
 static void fall_through(struct program *program)
 {
@@ -268,6 +284,13 @@ int main(int argc, char **argv)
         struct program program = {0};
         if (traits & (FILTER_CLONE3 | FILTER_NO_SETID | FILTER_STAND_IN))
             program_append(&program, target, command_refusals(target, traits));
+        program_print(&program);
+        puts(",");
+    }
+    puts("};\nconst struct sock_fprog filter_for_runsc[] = {");
+    for (int no_setid = 0; no_setid < 2; no_setid++) {
+        struct program program = {0};
+        program_append(&program, target, runsc_refusals(target, no_setid));
         program_print(&program);
         puts(",");
     }

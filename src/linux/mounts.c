@@ -110,7 +110,7 @@ static int tree_for(int root, int target, struct mount_step *step, int *lid)
         if (fstat(target, &status) < 0)
             return -1;
         return S_ISDIR(status.st_mode) ? cover_directory(lid)
-                                       : mounts_clone_tree(root, "dev/null", 0);
+                                       : mounts_clone_tree(root, step->source, 0);
     }
 }
 
@@ -205,7 +205,7 @@ static int open_layers(const struct strv *paths, struct overlay *overlay,
 static int open_host_trees(struct mount_list *list, struct mount_failure *failure)
 {
     for (struct mount_step *step = list->steps; step < list->steps + list->count; step++)
-        if (step->kind == MOUNT_HOST &&
+        if (step->kind == MOUNT_HOST && step->tree < 0 &&
             (step->tree = mounts_clone_tree(AT_FDCWD, step->source, step->attributes)) < 0)
             return fail(failure, "bind the host's", step->source);
     return 0;
@@ -263,6 +263,22 @@ int mounts_build_root(struct root_plan *plan, struct mount_failure *failure)
     umask(0);
     AUTO_CLOSE int root = merge_layers(plan, &sources, failure);
     return root < 0 || walk(root, &plan->root, failure) < 0 ? -1 : fd_take(&root);
+}
+
+int mounts_build_bare_root(struct root_plan *plan, struct mount_failure *failure)
+{
+    static const char *const small[] = {"mode", "755", "size", "1m", "nr_inodes", "1k", NULL};
+    AUTO_CLOSE int stage = open_layer(AT_FDCWD, plan->stage);
+    if (stage < 0)
+        return fail(failure, "open", plan->stage);
+    if (open_host_trees(&plan->root, failure) < 0)
+        return -1;
+    if (idmap_become_root() < 0)
+        return fail(failure, "become root of", "the user namespace");
+    AUTO_CLOSE int root = mounts_new_filesystem("tmpfs", small, MOUNT_ATTR_NODEV);
+    if (root < 0 || mounts_attach(root, stage) < 0)
+        return fail(failure, "mount", "a tmpfs");
+    return walk(root, &plan->root, failure) < 0 ? -1 : fd_take(&root);
 }
 
 int mounts_enter_root(int root, struct root_plan *plan, struct mount_failure *failure)

@@ -58,16 +58,36 @@ void mounts_rebind(struct mount_list *list, const char *target, unsigned attribu
 
 void mounts_mask(struct mount_list *list, const char *target)
 {
-    add(list, MOUNT_MASK, target, NULL);
+    mounts_cover(list, target, "dev/null");
+}
+
+void mounts_cover(struct mount_list *list, const char *target, const char *file)
+{
+    add(list, MOUNT_MASK, target, file);
+}
+
+static void step_done(struct mount_step *step)
+{
+    free(step->target);
+    free(step->source);
+    strv_done(&step->options);
+}
+
+void mounts_keep(struct mount_list *list, bool (*keeps)(const struct mount_step *step))
+{
+    size_t kept = 0;
+    for (size_t i = 0; i < list->count; i++)
+        if (keeps(&list->steps[i]))
+            list->steps[kept++] = list->steps[i];
+        else
+            step_done(&list->steps[i]);
+    list->count = kept;
 }
 
 static void list_done(struct mount_list *list)
 {
-    for (size_t i = 0; i < list->count; i++) {
-        free(list->steps[i].target);
-        free(list->steps[i].source);
-        strv_done(&list->steps[i].options);
-    }
+    for (size_t i = 0; i < list->count; i++)
+        step_done(&list->steps[i]);
     free(list->steps);
 }
 

@@ -1,8 +1,10 @@
 /* Apart from privileges.c, which init links without libcap. */
+#include <ctype.h>
 #include <stdio.h>
 #include <strings.h>
 #include <sys/capability.h>
 
+#include "cowfold/base/strv.h"
 #include "cowfold/linux/privileges.h"
 
 uint64_t privileges_by_name(const char *name)
@@ -19,4 +21,17 @@ uint64_t privileges_by_name(const char *name)
     uint64_t mask = known && strcasecmp(known, full) == 0 ? CAPABILITY(number) : 0;
     cap_free(known);
     return mask;
+}
+
+void privileges_names(uint64_t mask, struct strv *names)
+{
+    for (cap_value_t number = 0; number < 64; number++) {
+        if (!(mask & CAPABILITY(number)))
+            continue;
+        char *name = memory_check(cap_to_name(number));
+        for (char *at = name; *at; at++)
+            *at = (char)toupper((unsigned char)*at);
+        strv_add(names, name);
+        cap_free(name);
+    }
 }

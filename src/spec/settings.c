@@ -63,6 +63,11 @@ static const struct arg limit_args[] = {
 };
 
 static const struct arg hardening_args[] = {
+    {ARG("runtime", ARG_STRING, struct hardening_settings, runtime), .choices = RUNTIME_NAMES,
+     .help = "The kernel that commands run on: the host's (the default), or gVisor's, which is "
+             "slower and keeps them further from the host."},
+    {ARG("runsc", ARG_STRING, struct hardening_settings, runsc), .value = "PROGRAM",
+     .help = "Where gVisor's runsc is, if not on PATH."},
     {ARG("cap-drop", ARG_LIST, struct hardening_settings, cap_drop), .value = "CAP|ALL",
      .flags = ARG_ADDS, .help = "Take a capability away from root in the sandbox."},
     {ARG("read-only", ARG_BOOL, struct hardening_settings, read_only),
@@ -150,6 +155,17 @@ const struct settings_group settings_groups[] = {
     {GROUP_GENERAL, "General", general_args, offsetof(struct settings, general)},
     {0},
 };
+
+const char *settings_runtime(const char *name)
+{
+    return !name || text_equal(name, "native") ? "native" : "gvisor";
+}
+
+bool settings_runtime_reaches(const char *runtime, const char *floor)
+{
+    return text_equal(settings_runtime(floor), "native") ||
+           text_equal(settings_runtime(floor), settings_runtime(runtime));
+}
 
 int settings_apply(struct settings *settings, unsigned groups, const cJSON *object,
                    enum arg_source source, struct err *err)

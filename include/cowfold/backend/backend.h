@@ -53,6 +53,8 @@ struct backend {
 
 struct backend_operations {
     struct backend *(*create)(const struct backend_setup *setup);
+    /* What the cgroups must allow, for the workload to have what was asked. */
+    struct cgroup_limits (*limits)(const struct limit_settings *asked);
 
     /* A boot has two halves, so that the caller can prepare the shares while the root is built.
      * After a failure of either, halt. */
@@ -107,3 +109,8 @@ struct backend_operations {
 
 /* The host's own kernel: namespaces and a seccomp filter. */
 extern const struct backend_operations backend_native;
+/* gVisor's kernel, inside the namespaces of a native sandbox. */
+extern const struct backend_operations backend_gvisor;
+
+/* The one that the record's settings name. */
+struct backend *backend_create(const struct backend_setup *setup);

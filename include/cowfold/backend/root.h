@@ -18,6 +18,10 @@ char *root_hosts(const struct record *record);
 int root_plan(const struct store *store, const struct record *record, const struct cgroup *cgroup,
               struct root_plan *plan, struct err *err);
 
+/* The access time flags of the host's mount, with which alone a user namespace may mount a proc or
+ * a sysfs of its own. */
+unsigned root_access_times(const char *path);
+
 /* Gives apt, if the image has it, a file of settings. It reads them beside the image's and those of
  * every other feature, as it would not a file that APT_CONFIG names. */
 void root_add_apt_setting(struct mount_list *scaffold, const char *name, const char *text);

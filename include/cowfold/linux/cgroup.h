@@ -14,6 +14,8 @@ enum controller {
     CONTROLLERS,
 };
 
+#define CGROUP_PIDS_MOST 4194304 /* the kernel takes no higher limit */
+
 /* 0 is no limit. */
 struct cgroup_limits {
     int64_t memory;

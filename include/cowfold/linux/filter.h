@@ -22,6 +22,10 @@ enum filter_trait {
 extern const struct sock_fprog filter_for_init[FILTER_VARIANTS];
 extern const struct sock_fprog filter_for_command[FILTER_VARIANTS];
 
+/* On the host, around all of gVisor, which filters its kernel much more tightly by itself. The
+ * second is as with FILTER_NO_SETID. */
+extern const struct sock_fprog filter_for_runsc[2];
+
 /* Sets no_new_privs and adds the filter. Sets errno. */
 int filter_load(const struct sock_fprog *filter);
 

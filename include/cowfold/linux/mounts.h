@@ -17,7 +17,7 @@ enum mount_kind {
     MOUNT_FILESYSTEM, /* mount a new filesystem of type `source` */
     MOUNT_HOST,       /* bind the host's `source`, with what is mounted beneath it */
     MOUNT_REBIND,     /* make the target, if it exists, a mount of its own */
-    MOUNT_MASK,       /* cover the target, if it exists */
+    MOUNT_MASK,       /* cover the target, if it exists: a file with the root's `source` */
 };
 
 struct mount_step {
@@ -29,7 +29,7 @@ struct mount_step {
     mode_t mode;
     bool follows;  /* links on the way are followed, as the sandbox would */
     bool optional; /* the walk goes on if it fails */
-    int tree;      /* the child's descriptor for a MOUNT_HOST */
+    int tree;      /* for a MOUNT_HOST, which the child opens unless the parent has */
 };
 
 struct mount_list {
@@ -63,6 +63,10 @@ void mounts_host(struct mount_list *list, const char *target, const char *source
                  unsigned attributes);
 void mounts_rebind(struct mount_list *list, const char *target, unsigned attributes);
 void mounts_mask(struct mount_list *list, const char *target);
+void mounts_cover(struct mount_list *list, const char *target, const char *file);
+
+/* Drops the steps for which `keeps` is false. */
+void mounts_keep(struct mount_list *list, bool (*keeps)(const struct mount_step *step));
 
 /* Where a walk stopped. The strings live in memory that the parent has too. */
 struct mount_failure {
@@ -75,6 +79,10 @@ struct mount_failure {
  * takes the remaining steps and pivots into it. Both set errno and *failure. */
 int mounts_build_root(struct root_plan *plan, struct mount_failure *failure);
 int mounts_enter_root(int root, struct root_plan *plan, struct mount_failure *failure);
+
+/* For such a child that is to have no image: becomes the map's root, and returns a tmpfs on the
+ * plan's stage in which its steps have been taken. mounts_enter_root comes next. */
+int mounts_build_bare_root(struct root_plan *plan, struct mount_failure *failure);
 
 /* A detached copy of the mounts at `path` in `dir`, with `attributes` set on all. Sets errno. */
 int mounts_clone_tree(int dir, const char *path, unsigned attributes);

@@ -32,6 +32,10 @@ struct identity {
 /* The mask for a name such as NET_RAW, cap_chown or ALL; 0 if there is none. */
 uint64_t privileges_by_name(const char *name);
 
+/* Adds the name of each, such as CAP_CHOWN. */
+struct strv;
+void privileges_names(uint64_t mask, struct strv *names);
+
 /* Makes it impossible to gain the capabilities in `unwanted`. */
 int privileges_unbound(uint64_t unwanted);
 

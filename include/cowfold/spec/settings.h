@@ -42,7 +42,11 @@ struct limit_settings {
     struct strv updated; /* the options that an update has set */
 };
 
+#define RUNTIME_NAMES CHOICES("native", "gvisor", "runsc")
+
 struct hardening_settings {
+    char *runtime; /* read it with settings_runtime */
+    char *runsc;
     struct strv cap_drop;
     bool read_only;
     bool allow_setuid;
@@ -126,6 +130,11 @@ int settings_apply(struct settings *settings, unsigned groups, const cJSON *obje
 cJSON *settings_to_json(const struct settings *settings, unsigned groups);
 void settings_copy(const struct settings *source, struct settings *target);
 void settings_done(struct settings *settings);
+
+/* The usual name of a runtime, given any of RUNTIME_NAMES or NULL. */
+const char *settings_runtime(const char *name);
+/* Whether `runtime` isolates no less than `floor` does. */
+bool settings_runtime_reaches(const char *runtime, const char *floor);
 
 /* Checks a name for a sandbox, snapshot, process or cache; `kind` says which. Names become file
  * names in the store. */

@@ -40,8 +40,7 @@ static unsigned filter_traits(const struct launch *launch)
 
 /* From here to the exec is the child, which neither allocates nor returns. */
 
-__attribute__((noreturn)) static void child_fail(int control, const char *action,
-                                                 const char *object)
+void launch_fail(int control, const char *action, const char *object)
 {
     struct init_launched failure = {.error = errno ? errno : EIO};
     snprintf(failure.action, sizeof failure.action, "%s", action);
@@ -90,32 +89,32 @@ __attribute__((noreturn)) static void child_run(const struct launch *launch, int
     int program = launch->program;
     /* First, so that the death of the keeper is the end of file that it should be. */
     if (child_arrange(control, &program) < 0)
-        child_fail(control, "close", "descriptors");
+        launch_fail(control, "close", "descriptors");
     control = INIT_CONTROL_FD;
     spawn_reset_signals();
     /* Here and not in the clone, so that the keeper goes on meanwhile. */
     if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS) < 0 ||
         mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
-        child_fail(control, "make", "the mount, IPC and UTS namespaces");
+        launch_fail(control, "make", "the mount, IPC and UTS namespaces");
     const struct root_hostname name = root_hostname(launch->record);
     if (sethostname(name.text, strlen(name.text)) < 0)
-        child_fail(control, "set", "the host name");
+        launch_fail(control, "set", "the host name");
     if (privileges_unbound(~PRIVILEGES_INIT) < 0)
-        child_fail(control, "drop", "capabilities");
+        launch_fail(control, "drop", "capabilities");
     child_await(control);
     int root = mounts_build_root(launch->plan, &failure);
     if (root < 0)
-        child_fail(control, failure.action, failure.object);
+        launch_fail(control, failure.action, failure.object);
     if (setns(child_await(control), CLONE_NEWNET) < 0)
-        child_fail(control, "join", "the network namespace");
+        launch_fail(control, "join", "the network namespace");
     if (mounts_enter_root(root, launch->plan, &failure) < 0)
-        child_fail(control, failure.action, failure.object);
+        launch_fail(control, failure.action, failure.object);
     if (setrlimit(RLIMIT_NOFILE, &launch->open_files) < 0)
-        child_fail(control, "limit", "open files");
+        launch_fail(control, "limit", "open files");
     if (child_load_filter(launch) < 0)
-        child_fail(control, "load", "the seccomp filter");
+        launch_fail(control, "load", "the seccomp filter");
     fexecve(program, (char *[]){(char[]){"cowfold-init"}, NULL}, (char *[]){NULL});
-    child_fail(control, "start", "init");
+    launch_fail(control, "start", "init");
 }
 
 struct cloning {

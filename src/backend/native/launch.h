@@ -48,5 +48,8 @@ int launch_connect(const struct launch *launch, int network, const struct init *
                    struct err *err);
 int launch_finish(struct task *task, struct init *init, struct err *err);
 
+/* In the child: tells launch_finish which step has set errno, and exits. */
+__attribute__((noreturn)) void launch_fail(int control, const char *action, const char *object);
+
 /* Kills init, and so every process of the sandbox, and waits until they are gone. */
 void launch_kill(struct task *task, struct init *init);

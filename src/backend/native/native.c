@@ -14,15 +14,26 @@
 #include "cowfold/linux/cpu_affinity.h"
 #include "cowfold/linux/namespace.h"
 
+struct cgroup_limits native_limits(const struct limit_settings *asked)
+{
+    return (struct cgroup_limits){asked->memory, asked->cpus, asked->cpu_shares, asked->pids};
+}
+
+struct native native_new(const struct backend_operations *operations,
+                         const struct backend_setup *setup)
+{
+    return (struct native){.backend = {operations, .ended = -1},
+                           .setup = *setup,
+                           .init = INIT_NONE,
+                           .user_namespace = -1,
+                           .net_namespace = -1,
+                           .doomed_mounts = -1};
+}
+
 static struct backend *create(const struct backend_setup *setup)
 {
     struct native *native = memory_new(sizeof *native);
-    *native = (struct native){.backend = {&backend_native, .ended = -1},
-                              .setup = *setup,
-                              .init = INIT_NONE,
-                              .user_namespace = -1,
-                              .net_namespace = -1,
-                              .doomed_mounts = -1};
+    *native = native_new(&backend_native, setup);
     return &native->backend;
 }
 
@@ -38,7 +49,7 @@ static int remove_path(void *path, struct err *err)
     return file_remove_tree(AT_FDCWD, path, err);
 }
 
-static int remove_tree(struct backend *backend, const char *path, struct err *err)
+int native_remove_tree(struct backend *backend, const char *path, struct err *err)
 {
     struct native *native = native_of(backend);
     fd_close(&native->doomed_mounts);
@@ -47,7 +58,7 @@ static int remove_tree(struct backend *backend, const char *path, struct err *er
     return namespace_call(native->user_namespace, CLONE_NEWUSER, remove_path, (void *)path, err);
 }
 
-static int work(struct task *task, struct backend *backend, struct worker worker, cJSON **reply,
+int native_work(struct task *task, struct backend *backend, struct worker worker, cJSON **reply,
                 struct err *err)
 {
     const struct native *native = native_of(backend);
@@ -56,12 +67,11 @@ static int work(struct task *task, struct backend *backend, struct worker worker
     return worker_call(task, &worker, reply, err);
 }
 
-static int make_cgroups(const struct backend_setup *setup, struct err *err)
+static int make_cgroups(const struct native *native, struct err *err)
 {
-    const struct limit_settings *asked = &setup->record->settings.limits;
-    const struct cgroup_limits limits = {asked->memory, asked->cpus, asked->cpu_shares,
-                                         asked->pids};
-    return cgroup_create(setup->cgroup, &limits, setup->store->map.uids.items[0].outside, err);
+    const struct backend_setup *setup = &native->setup;
+    const struct cgroup_limits allowed = native->backend.operations->limits(&setup->record->settings.limits);
+    return cgroup_create(setup->cgroup, &allowed, setup->store->map.uids.items[0].outside, err);
 }
 
 /* We make the network, which is slow, while init builds the root and then starts. */
@@ -69,13 +79,13 @@ static int launch_first(struct native *native, const struct launch *launch,
                         struct backend_network *network, struct err *err)
 {
     bool unified = launch->cgroup->unified;
-    if ((unified && make_cgroups(&native->setup, err) < 0) ||
+    if ((unified && make_cgroups(native, err) < 0) ||
         launch_clone(launch, &native->init, err) < 0 ||
         idmap_write(&launch->store->map, native->init.pid, err) < 0)
         return -1;
     AUTO(cpu_affinity_end) struct cpu_affinity apart = cpu_affinity_separate(native->init.pid);
     if ((native->user_namespace = open_namespace(native, "user", err)) < 0 ||
-        (!unified && make_cgroups(&native->setup, err) < 0) ||
+        (!unified && make_cgroups(native, err) < 0) ||
         root_make_dirs(launch->store, launch->plan, err) < 0 ||
         launch_release(&native->init, err) < 0 ||
         (native->net_namespace = net_namespace_create(native->user_namespace, err)) < 0 ||
@@ -89,7 +99,7 @@ static int launch_first(struct native *native, const struct launch *launch,
 static int launch_again(struct native *native, const struct launch *launch, struct err *err)
 {
     /* A volatile overlay leaves a mark there which forbids mounting it again. */
-    if (remove_tree(&native->backend, launch->plan->work, err) < 0 ||
+    if (native_remove_tree(&native->backend, launch->plan->work, err) < 0 ||
         launch_clone(launch, &native->init, err) < 0 ||
         root_make_dirs(launch->store, launch->plan, err) < 0 ||
         launch_release(&native->init, err) < 0)
@@ -97,7 +107,7 @@ static int launch_again(struct native *native, const struct launch *launch, stru
     return launch_connect(launch, native->net_namespace, &native->init, err);
 }
 
-static int begin_boot(struct backend *backend, struct root_plan *plan,
+int native_begin_boot(struct backend *backend, struct root_plan *plan,
                       struct backend_network *network, struct err *err)
 {
     struct native *native = native_of(backend);
@@ -126,7 +136,7 @@ static int protect_root(void *unused, struct err *err)
     return 0;
 }
 
-static int finish_boot(struct task *task, struct backend *backend, struct shares *shares,
+int native_finish_boot(struct task *task, struct backend *backend, struct shares *shares,
                        struct err *err)
 {
     struct native *native = native_of(backend);
@@ -138,7 +148,7 @@ static int finish_boot(struct task *task, struct backend *backend, struct shares
     return namespace_call(native->init.pidfd, CLONE_NEWUSER | CLONE_NEWNS, protect_root, NULL, err);
 }
 
-static void halt(struct task *task, struct backend *backend, bool doomed)
+void native_halt(struct task *task, struct backend *backend, bool doomed)
 {
     struct native *native = native_of(backend);
     if (doomed && native->init.pid > 0)
@@ -149,13 +159,14 @@ static void halt(struct task *task, struct backend *backend, bool doomed)
 
 const struct backend_operations backend_native = {
     .create = create,
-    .begin_boot = begin_boot,
-    .finish_boot = finish_boot,
+    .limits = native_limits,
+    .begin_boot = native_begin_boot,
+    .finish_boot = native_finish_boot,
     .unmount = native_unmount,
     .mount = native_mount,
     .cover = native_cover,
     .view = &native_view,
-    .halt = halt,
+    .halt = native_halt,
     .spawn = native_spawn,
     .update = native_update,
     .release = native_release,
@@ -166,6 +177,6 @@ const struct backend_operations backend_native = {
     .holds_memory = native_holds_memory,
     .next_listener = native_next_listener,
     .dial = native_dial,
-    .work = work,
-    .remove_tree = remove_tree,
+    .work = native_work,
+    .remove_tree = native_remove_tree,
 };

@@ -28,6 +28,19 @@ static inline struct native *native_of(struct backend *backend)
     return (struct native *)backend;
 }
 
+/* native.c. Another back end may begin with a `struct native`, and give it to these. */
+struct native native_new(const struct backend_operations *operations,
+                         const struct backend_setup *setup);
+struct cgroup_limits native_limits(const struct limit_settings *asked);
+int native_begin_boot(struct backend *backend, struct root_plan *plan,
+                      struct backend_network *network, struct err *err);
+int native_finish_boot(struct task *task, struct backend *backend, struct shares *shares,
+                       struct err *err);
+void native_halt(struct task *task, struct backend *backend, bool doomed);
+int native_work(struct task *task, struct backend *backend, struct worker worker, cJSON **reply,
+                struct err *err);
+int native_remove_tree(struct backend *backend, const char *path, struct err *err);
+
 /* init_client.c */
 struct backend_process *native_spawn(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err);

@@ -1,0 +1,151 @@
+/* From clone to runsc, which is PID 1 of a namespace of its own, so that one kill ends the guest. */
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/sched.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include "cowfold/base/fd.h"
+#include "cowfold/base/spawn.h"
+#include "cowfold/base/text.h"
+#include "cowfold/linux/filter.h"
+#include "cowfold/linux/namespace.h"
+#include "cowfold/linux/privileges.h"
+#include "gvisor.h"
+
+struct start {
+    struct gvisor *gvisor;
+    struct root_plan stage;
+    struct strv arguments;
+    int root;
+    int null;
+    int complaints;
+    int control;
+    int program;
+};
+
+static void start_done(struct start *start)
+{
+    root_plan_done(&start->stage);
+    strv_done(&start->arguments);
+    fd_close(&start->root);
+    fd_close(&start->null);
+    fd_close(&start->complaints);
+    fd_close(&start->control);
+    fd_close(&start->program);
+}
+
+/* From here to the exec is the child, which neither allocates nor returns. */
+
+static int child_join(const struct cgroup *cgroup)
+{
+    for (size_t i = 0; !cgroup->unified && i < cgroup->join_count; i++)
+        if (fd_write_all(cgroup->joins[i], "0", 1) < 0)
+            return -1;
+    return 0;
+}
+
+static int child_arrange(const struct start *start)
+{
+    const int fds[] = {start->null, start->null, start->complaints,
+                       [INIT_CONTROL_FD] = start->control, [RUNSC_INIT_FD] = start->program};
+    return fd_arrange(fds, COUNT(fds)) < 0
+               ? -1
+               : fd_close_others((int[]){INIT_CONTROL_FD, RUNSC_INIT_FD}, 2);
+}
+
+__attribute__((noreturn)) static void child_run(struct start *start)
+{
+    const struct native *shell = &start->gvisor->guest.native;
+    bool no_setid = mount_settings_writable(&shell->setup.record->settings.mounts);
+    struct mount_failure failure;
+    spawn_reset_signals();
+    if (child_join(shell->setup.cgroup) < 0)
+        launch_fail(start->control, "join", "the cgroups");
+    if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
+        mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
+        setns(shell->net_namespace, CLONE_NEWNET) < 0)
+        launch_fail(start->control, "make", "runsc's namespaces");
+    int root = mounts_build_bare_root(&start->stage, &failure);
+    if (root < 0 || mounts_enter_root(root, &start->stage, &failure) < 0)
+        launch_fail(start->control, failure.action, failure.object);
+    /* After the change of ids, which would undo it. */
+    if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0 || privileges_unbound(~PRIVILEGES_INIT) < 0)
+        launch_fail(start->control, "drop", "capabilities");
+    if (filter_load(&filter_for_runsc[no_setid]) < 0)
+        launch_fail(start->control, "load", "the seccomp filter");
+    if (child_arrange(start) < 0)
+        launch_fail(start->control, "close", "descriptors");
+    execve(RUNSC_PROGRAM, start->arguments.items, (char *[]){NULL});
+    launch_fail(INIT_CONTROL_FD, "start", "runsc");
+}
+
+/* Runs in the shell's user namespace. */
+static int clone_runsc(void *opaque, struct err *err)
+{
+    struct start *start = opaque;
+    const struct cgroup *cgroup = start->gvisor->guest.native.setup.cgroup;
+    struct init *init = &start->gvisor->runsc;
+    bool placed = cgroup->unified && cgroup->join_count > 0;
+    struct clone_args arguments = {
+        .flags = CLONE_PIDFD | CLONE_NEWPID | CLONE_PARENT | (placed ? CLONE_INTO_CGROUP : 0),
+        .pidfd = (uintptr_t)&init->pidfd,
+        .cgroup = placed ? (unsigned)cgroup->joins[0] : 0,
+    };
+    long pid = syscall(SYS_clone3, &arguments, sizeof arguments);
+    if (pid == 0)
+        child_run(start);
+    if (pid < 0)
+        return err_errno(err, NULL, "cannot make a process for runsc");
+    init->pid = (pid_t)pid;
+    return 0;
+}
+
+/* Runs in the shell. Mounts then pass from it to the copy, and never back. */
+static int copy_root(void *root, struct err *err)
+{
+    struct mount_attr slave = {.propagation = MS_SLAVE};
+    if (mount(NULL, "/", NULL, MS_REC | MS_SHARED, NULL) < 0 ||
+        (*(int *)root = mounts_clone_tree(AT_FDCWD, "/", 0)) < 0 ||
+        mount_setattr(*(int *)root, "", AT_EMPTY_PATH | AT_RECURSIVE, &slave, sizeof slave) < 0)
+        return err_errno(err, NULL, "cannot copy the sandbox's root for gVisor");
+    return 0;
+}
+
+int runsc_launch(struct gvisor *gvisor, struct err *err)
+{
+    const struct native *shell = &gvisor->guest.native;
+    AUTO(start_done)
+    struct start start = {gvisor,           .root = -1,    .null = -1,
+                          .complaints = -1, .control = -1, .program = -1};
+    /* gVisor runs no file that is open for writing, as a memfd is. */
+    AUTO_FREE char *program = string_format("/proc/self/fd/%d", shell->setup.program);
+    fd_close(&gvisor->complaints);
+    if ((start.program = open(program, O_RDONLY | O_CLOEXEC)) < 0 ||
+        (start.null = open("/dev/null", O_RDWR | O_CLOEXEC)) < 0 ||
+        fd_output_pipe(&gvisor->complaints, &start.complaints) < 0 ||
+        fd_set_nonblocking(start.complaints) < 0 ||
+        fd_pair(SOCK_STREAM, &gvisor->guest.control, &start.control) < 0)
+        return err_errno(err, NULL, "cannot make runsc's descriptors");
+    if (namespace_call(shell->init.pidfd, CLONE_NEWUSER | CLONE_NEWNS, copy_root, &start.root,
+                       err) < 0)
+        return -1;
+    runsc_plan_stage(gvisor, start.root, &start.stage);
+    runsc_arguments(gvisor, &start.arguments);
+    return namespace_call(shell->user_namespace, CLONE_NEWUSER, clone_runsc, &start, err);
+}
+
+int runsc_explain(const struct gvisor *gvisor, struct err *err)
+{
+    char text[400] = "";
+    if (read(gvisor->complaints, text, sizeof text - 1) <= 0)
+        return -1;
+    text[strcspn(text, "\n")] = '\0';
+    AUTO_FREE char *words = text_printable(text);
+    return err_set(err, ERR_SYSTEM, "Run `cowfold doctor`.", "gVisor did not start: %s", words);
+}
