@@ -3,6 +3,7 @@
 #include <strings.h>
 
 #include "config.h"
+#include "cowfold/base/file.h"
 #include "cowfold/base/text.h"
 #include "cowfold/client/mount_policy.h"
 #include "cowfold/client/toolchains.h"
@@ -20,6 +21,16 @@ static void export_proxy(const struct pull_settings *pull)
         setenv("no_proxy", pull->no_proxy, true);
 }
 
+/* A keeper starts in the store, and a stopped sandbox starts again from anywhere. */
+static int make_absolute(char **path, struct err *err)
+{
+    AUTO_FREE char *absolute = *path ? file_absolute(*path, err) : NULL;
+    if (*path && !absolute)
+        return -1;
+    string_set(path, absolute);
+    return 0;
+}
+
 int config_resolve(struct settings *settings, struct strv *warnings, struct err *err)
 {
     char **workdir = &settings->process.workdir;
@@ -33,6 +44,7 @@ int config_resolve(struct settings *settings, struct strv *warnings, struct err 
         settings->mounts.project = string_copy(".");
     export_proxy(&settings->pull);
     if ((settings->life.name && settings_check_name("sandbox", settings->life.name, err) < 0) ||
+        make_absolute(&settings->hardening.runsc, err) < 0 ||
         config_read_env_files(&settings->process, err) < 0 ||
         mount_policy_resolve(settings, warnings, err) < 0 ||
         toolchains_resolve(settings, warnings, err) < 0 ||

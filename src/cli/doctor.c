@@ -21,6 +21,8 @@
 
 #define TRIAL_TIMEOUT 30000
 
+#define OPTIONS(...) ((const char *const[]){__VA_ARGS__, NULL})
+
 #define CONTAINER_FIX                                                                              \
     "Run cowfold outside the container. Or have Docker start it with `--security-opt "             \
     "seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined`" \
@@ -43,9 +45,8 @@ static void note(struct examination *exam, const char *check, const char *status
     exam->failed |= text_equal(status, "fail");
 }
 
-/* Starts a real sandbox with these options, and runs a command in it. */
-static int trial(struct runtime *runtime, const char *key, const char *value, const char *network,
-                 struct err *err)
+/* Starts a real sandbox with these names and values of options, and runs a command in it. */
+static int trial(struct runtime *runtime, const char *const *pairs, struct err *err)
 {
     AUTO(settings_done) struct settings settings = {0};
     const struct sandbox_order order = {.settings = &settings, .image.reference = IMAGE_HOST};
@@ -54,8 +55,8 @@ static int trial(struct runtime *runtime, const char *key, const char *value, co
     AUTO_JOB struct job job = {.timeout = TRIAL_TIMEOUT};
     AUTO_JOB_RESULT struct job_result result = {0};
     AUTO_RUNNING_JOB(running);
-    json_add_string(options, "network", network);
-    json_add_string(options, key, value);
+    for (; *pairs; pairs += 2)
+        json_add_string(options, pairs[0], pairs[1]);
     STRV_ADD(&job.argv, "/bin/sh", "-c", ":");
     if (settings_apply(&settings, GROUPS_SANDBOX, options, ARGS_FROM_FLAGS, err) < 0 ||
         config_resolve(&settings, &sandbox.warnings, err) < 0 ||
@@ -182,7 +183,8 @@ static void check_limits(struct examination *exam)
     for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
         struct err err;
         const char *check = limits[controller].check;
-        if (trial(&exam->runtime, limits[controller].option, limits[controller].value, "none",
+        if (trial(&exam->runtime,
+                  OPTIONS("network", "none", limits[controller].option, limits[controller].value),
                   &err) < 0)
             note(exam, check, "warn", err.cause, err.hint);
         else
@@ -192,6 +194,28 @@ static void check_limits(struct examination *exam)
                                             : "cgroup v1",
                  NULL);
     }
+}
+
+/* Few need it, so its absence is a gap only where the configuration asks for it. */
+static void check_gvisor(struct examination *exam, const char *config)
+{
+    AUTO(settings_done) struct settings settings = {0};
+    const struct hardening_settings *chosen = &settings.hardening;
+    AUTO_FREE char *absent = NULL;
+    struct err err;
+    if (config_load(config, &(struct config_target){GROUP_HARDENING, &settings, NULL}, &err) == 0 &&
+        trial(&exam->runtime,
+              OPTIONS("network", "none", "runtime", "gvisor", "runsc", chosen->runsc), &err) == 0)
+        note(exam, "gvisor", "ok", "runsc is new enough, and ran a command", NULL);
+    else if (settings_runtime_reaches(chosen->runtime, "gvisor"))
+        note(exam, "gvisor", "fail", err.cause, err.hint);
+    else if (err.code != ERR_NOT_FOUND)
+        note(exam, "gvisor", "warn", err.cause, err.hint);
+    else
+        note(exam, "gvisor", "ok",
+             absent =
+                 string_format("not installed, and only --runtime gvisor needs it. %s", err.hint),
+             NULL);
 }
 
 static void examine(struct examination *exam, const struct settings *settings)
@@ -207,16 +231,17 @@ static void examine(struct examination *exam, const struct settings *settings)
     check_ids(exam);
     /* Before any keeper shares our cgroup. */
     cgroup_host_prepare(&exam->runtime.cgroups, 0);
-    if (trial(&exam->runtime, NULL, NULL, "none", &err) < 0) {
+    if (trial(&exam->runtime, OPTIONS("network", "none"), &err) < 0) {
         note(exam, "sandbox", "fail", err.cause, fix_for(&err));
         return;
     }
     note(exam, "sandbox", "ok", "one ran a command, on overlayfs and under seccomp", NULL);
     check_limits(exam);
-    if (trial(&exam->runtime, NULL, NULL, NULL, &err) < 0)
+    if (trial(&exam->runtime, OPTIONS(NULL), &err) < 0)
         note(exam, "network", "warn", err.cause, err.hint);
     else
         note(exam, "network", "ok", "nftables can redirect a sandbox to its gateway", NULL);
+    check_gvisor(exam, settings->general.config);
 }
 
 static int doctor(struct invocation *invocation, struct err *err)

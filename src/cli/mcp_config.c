@@ -115,7 +115,8 @@ static void warn_of_value(const char *name, const char *value)
 static int add_option(struct strv *arguments, const char *name, const char *value, struct err *err)
 {
     AUTO_STRV struct strv paths = {0};
-    strv_split(&paths, "project git-dir volume store config log-file env-file auth-file certs-dir",
+    strv_split(&paths,
+               "project git-dir volume store config log-file env-file auth-file certs-dir runsc",
                " ");
     AUTO_FREE char *absolute =
         strv_contains(&paths, name) ? file_absolute(value, err) : string_copy(value);

@@ -23,6 +23,7 @@ static void describe_settings(const struct record *record, cJSON *description)
     json_add_bool(enforced, "pids", record->enforced.pids);
     json_add_bool(enforced, "disk", record->enforced.disk);
     json_add_string(enforced, "diskBy", record->enforced.disk ? "watchdog" : NULL);
+    json_add_string(description, "runtime", settings_runtime(settings->hardening.runtime));
     json_add_string(description, "network", settings->network.mode);
     json_add_string(description, "project", settings->mounts.project);
     cJSON *labels = json_add(description, "labels", json_object());

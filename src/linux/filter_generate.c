@@ -216,8 +216,9 @@ static scmp_filter_ctx command_refusals(uint32_t target, unsigned traits)
 /* runsc makes namespaces and mounts. What else it needs changes with its release. */
 static scmp_filter_ctx runsc_refusals(uint32_t target, bool no_setid)
 {
-    static const char *const needless[] = {"add_key", "bpf", "fanotify_init", "io_uring_setup",
-        "keyctl", "open_by_handle_at", "openat2", "perf_event_open", "request_key", "userfaultfd"};
+    static const char *const needless[] = {
+        "add_key",           "bpf",     "fanotify_init",   "io_uring_setup", "keyctl",
+        "open_by_handle_at", "openat2", "perf_event_open", "request_key",    "userfaultfd"};
     scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
     for (size_t i = 0; i < COUNT(needless); i++)
         rule(filter, UNKNOWN, number_of(target, needless[i]), 0, NULL);

@@ -13,6 +13,7 @@ struct create_args {
     struct limit_settings limits;
     struct life_settings life;
     struct strv env;
+    char *runtime;
     char *network;
     struct strv allow;
     struct strv ports;
@@ -36,6 +37,8 @@ static const struct arg create_args[] = {
     {ARG("size", ARG_STRING, struct create_args, limits.size),
      .choices = CHOICES("small", "medium", "large"),
      .help = "1 CPU and 1 GiB, 2 and 4, or 4 and 8."},
+    {ARG("runtime", ARG_STRING, struct create_args, runtime), .choices = RUNTIME_NAMES,
+     .help = "gvisor: a kernel of its own, for untrusted code; slower."},
     {ARG("network", ARG_STRING, struct create_args, network),
      .choices = CHOICES("none", "allowlist", "public", "bridge"),
      .help = "Narrows the server's network."},
@@ -72,6 +75,7 @@ static const struct field create_result[] = {
     {"workspace", FIELD_STRING, false, NULL},
     {"createdAt", FIELD_STRING, false, NULL},
     {"enforced", FIELD_OBJECT, false, enforced_fields},
+    {"runtime", FIELD_STRING, false, NULL},
     {"network", FIELD_STRING, false, NULL},
     {"ports", FIELD_OBJECTS, true, port_fields},
     {"reused", FIELD_BOOL, false, NULL},
@@ -97,6 +101,7 @@ static int create_sandbox(struct tool_call *call, void *opaque, struct err *err)
     args->limits.disk = args->disk_mb * MIB;
     if ((args->life.name && settings_check_name("sandbox", args->life.name, err) < 0) ||
         policy_choose(&settings, &args->limits, &args->life, err) < 0 ||
+        policy_choose_runtime(&settings, args->runtime, err) < 0 ||
         net_settings_narrow(&settings.network, args->network, &args->allow, &args->ports, err) < 0)
         return -1;
     AUTO_JSON cJSON *description = session_create(call, &settings, args->image, err);
@@ -151,6 +156,7 @@ static const struct field listed_fields[] = {
     {"status", FIELD_STRING, false, NULL},
     {"createdAt", FIELD_STRING, false, NULL},
     {"memoryLimitMb", FIELD_INTEGER, false, NULL},
+    {"runtime", FIELD_STRING, false, NULL},
     {"labels", FIELD_OBJECT, false, NULL},
     {"usage", FIELD_OBJECT, true, NULL},
     {"ports", FIELD_OBJECTS, true, port_fields},

@@ -120,6 +120,17 @@ int policy_choose(struct settings *settings, struct limit_settings *limits,
     return 0;
 }
 
+int policy_choose_runtime(struct settings *settings, const char *asked, struct err *err)
+{
+    char **runtime = &settings->hardening.runtime;
+    if (asked && !settings_runtime_reaches(asked, *runtime))
+        return err_set(err, ERR_POLICY, "Leave runtime out, or have the operator change --runtime.",
+                       "this server runs every sandbox under %s", settings_runtime(*runtime));
+    if (asked && !settings_runtime_reaches(*runtime, asked))
+        string_set(runtime, asked);
+    return 0;
+}
+
 bool policy_is_unchanged(const struct settings *policy, const struct settings *settings)
 {
     AUTO_JSON cJSON *usual = settings_to_json(policy, GROUPS_SANDBOX);
@@ -203,9 +214,11 @@ bool policy_admits_as_made(const struct settings *policy, const struct record *r
     return admitted;
 }
 
-bool policy_admits_lifetime(const struct settings *policy, const struct life_settings *life)
+bool policy_admits_running(const struct settings *policy, const struct settings *settings)
 {
+    const struct life_settings *life = &settings->life;
     const struct life_settings *most = &policy->life;
-    return limit_within((double)life->ttl, (double)most->ttl, most->ttl) &&
+    return settings_runtime_reaches(settings->hardening.runtime, policy->hardening.runtime) &&
+           limit_within((double)life->ttl, (double)most->ttl, most->ttl) &&
            limit_within((double)life->idle_timeout, (double)most->idle_timeout, most->idle_timeout);
 }

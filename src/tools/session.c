@@ -76,7 +76,7 @@ bool session_sees(const struct session *session, const struct record *record)
     return (text_equal(record->server, session->id) && !record->kept &&
             !is_pooled(session, record->id)) ||
            (record->persistent && record->settings.life.name && admits(session, record) &&
-            policy_admits_lifetime(session->settings, &record->settings.life));
+            policy_admits_running(session->settings, &record->settings));
 }
 
 /* One that was stopped may have been kept, and then be another server's. */
@@ -109,7 +109,7 @@ bool session_may_resume(const struct session *session, const struct record *reco
     const struct settings *policy = session->settings;
     return record->kept && session_shares_project(session, record) &&
            policy_admits_as_made(policy, record) &&
-           policy_admits_lifetime(policy, &record->settings.life) &&
+           policy_admits_running(policy, &record->settings) &&
            mount_settings_project_mode(&record->settings.mounts) ==
                mount_settings_project_mode(&policy->mounts);
 }

@@ -8,14 +8,26 @@
 #include "cowfold/tools/pool.h"
 #include "cowfold/tools/tool.h"
 
-static cJSON *reconnect(struct tool_call *call, const char *name, const char *image,
+static int check_runtime(const struct record *record, const char *asked, struct err *err)
+{
+    if (settings_runtime_reaches(record->settings.hardening.runtime, asked))
+        return 0;
+    return err_set(err, ERR_EXISTS, "Choose another name, or destroy that sandbox first.",
+                   "'%s' exists, and does not run under %s",
+                   record->settings.life.name ? record->settings.life.name : record->id,
+                   settings_runtime(asked));
+}
+
+static cJSON *reconnect(struct tool_call *call, const struct settings *settings, const char *image,
                         struct err *err)
 {
+    const char *name = settings->life.name;
     AUTO_STRV struct strv warnings = {0};
     strv_add_all(&warnings, &call->session->warnings);
     struct runtime *runtime = &call->session->runtime;
     AUTO_RECORD struct record record = {0};
     if (session_find(call->session, name, &record, err) < 0 ||
+        check_runtime(&record, settings->hardening.runtime, err) < 0 ||
         (record.kept && session_resume(call, &record, err) < 0) ||
         (!strv_contains(&call->session->sandboxes, record.id) &&
          session_check_room(call->session, err) < 0))
@@ -39,7 +51,7 @@ static cJSON *make_or_reconnect(struct tool_call *call, const struct settings *s
     const char *name = settings->life.name;
     if (name) {
         collect_all(call->task, &session->runtime.store);
-        cJSON *description = reconnect(call, name, image, err);
+        cJSON *description = reconnect(call, settings, image, err);
         if (description || err->code != ERR_NOT_FOUND)
             return description;
     }
@@ -52,7 +64,7 @@ static cJSON *make_or_reconnect(struct tool_call *call, const struct settings *s
     session->creating--;
     /* Of two that race for a name, the loser joins the winner. */
     if (!description && name && err->code == ERR_EXISTS)
-        description = reconnect(call, name, image, &(struct err){0});
+        description = reconnect(call, settings, image, &(struct err){0});
     return description;
 }
 

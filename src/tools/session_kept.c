@@ -84,6 +84,8 @@ int session_resume(struct tool_call *call, const struct record *kept, struct err
     settings_copy(kept->as_served ? session->settings : &kept->settings, &settings);
     policy_undo_updates(session->settings, &settings);
     string_set(&settings.life.name, NULL);
+    /* What ran apart from the host's kernel stays apart. */
+    string_set(&settings.hardening.runtime, kept->settings.hardening.runtime);
     strv_done(&settings.process.env);
     strv_add_all(&settings.process.env, &session->settings->process.env);
     strv_put_all(&settings.process.env, &kept->settings.process.call_env);

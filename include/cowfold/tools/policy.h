@@ -22,6 +22,7 @@ int policy_check(const struct settings *policy, struct err *err);
 /* Replaces the policy's values in `settings` with those that a call asks for, if it may. */
 int policy_choose(struct settings *settings, struct limit_settings *limits,
                   const struct life_settings *life, struct err *err);
+int policy_choose_runtime(struct settings *settings, const char *asked, struct err *err);
 
 /* A command's timeout: what the call asks for, or else the default. */
 int policy_timeout(const struct settings *policy, int64_t asked, int64_t usual, int64_t *timeout,
@@ -35,7 +36,8 @@ bool policy_allows_image(const struct settings *policy, const char *reference);
 bool policy_admits(const struct settings *policy, const struct record *record);
 /* The same, leaving aside what a person has changed in it by an update. */
 bool policy_admits_as_made(const struct settings *policy, const struct record *record);
-bool policy_admits_lifetime(const struct settings *policy, const struct life_settings *life);
+/* Judges what a sandbox keeps and a snapshot does not: its runtime and its lifetime. */
+bool policy_admits_running(const struct settings *policy, const struct settings *settings);
 
 /* Replaces what updates have changed with what a new sandbox would have. */
 void policy_undo_updates(const struct settings *policy, struct settings *settings);

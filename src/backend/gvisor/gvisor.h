@@ -9,8 +9,9 @@
 #include "guest.h"
 
 struct gvisor {
-    struct guest guest; /* first, so that an operation can find the rest; it begins with the shell */
-    struct init runsc;  /* only its pid and pidfd */
+    struct guest
+        guest;         /* first, so that an operation can find the rest; it begins with the shell */
+    struct init runsc; /* only its pid and pidfd */
     struct root_plan plan; /* the steps in the shell's root */
     char *program;
     bool has_host_files; /* so the guest may remember nothing about any file */

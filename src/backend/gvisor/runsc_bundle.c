@@ -95,7 +95,8 @@ static char *configuration(const struct gvisor *gvisor)
     json_add_string(json_add(spec, "root", json_object()), "path", "/root");
     add_process(json_add(spec, "process", json_object()), &setup->open_files);
     add_mounts(json_add(spec, "mounts", json_array()), &gvisor->plan.root);
-    cJSON *namespaces = json_add(json_add(spec, "linux", json_object()), "namespaces", json_array());
+    cJSON *namespaces =
+        json_add(json_add(spec, "linux", json_object()), "namespaces", json_array());
     for (size_t i = 0; i < COUNT(kinds); i++)
         json_add_string(json_add(namespaces, NULL, json_object()), "type", kinds[i]);
     return json_print(spec);
@@ -142,8 +143,8 @@ void runsc_arguments(const struct gvisor *gvisor, struct strv *arguments)
     STRV_ADD(arguments, "runsc", "--root=/state", "--platform=systrap", "--ignore-cgroups",
              "--overlay2=none", "--directfs=true", "--host-uds=none", "--host-fifo=none");
     /* With no way out, the guest needs none of the host's sockets, and may make none. */
-    strv_add(arguments, text_equal(settings->network.mode, "none") ? "--network=none"
-                                                                   : "--network=host");
+    strv_add(arguments,
+             text_equal(settings->network.mode, "none") ? "--network=none" : "--network=host");
     /* A file that the guest remembered would keep an old mount alive, or look open for writing. */
     if (gvisor->has_host_files)
         STRV_ADD(arguments, "--file-access=shared", "--dcache=0");

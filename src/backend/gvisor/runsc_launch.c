@@ -1,4 +1,5 @@
-/* From clone to runsc, which is PID 1 of a namespace of its own, so that one kill ends the guest. */
+/* From clone to runsc, which is PID 1 of a namespace of its own, so that one kill ends the guest.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/sched.h>
@@ -52,8 +53,9 @@ static int child_join(const struct cgroup *cgroup)
 
 static int child_arrange(const struct start *start)
 {
-    const int fds[] = {start->null, start->null, start->complaints,
-                       [INIT_CONTROL_FD] = start->control, [RUNSC_INIT_FD] = start->program};
+    const int fds[] = {
+        start->null, start->null,
+        start->complaints, [INIT_CONTROL_FD] = start->control, [RUNSC_INIT_FD] = start->program};
     return fd_arrange(fds, COUNT(fds)) < 0
                ? -1
                : fd_close_others((int[]){INIT_CONTROL_FD, RUNSC_INIT_FD}, 2);

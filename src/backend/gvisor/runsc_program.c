@@ -41,7 +41,8 @@ static char *search(const struct shares *shares)
     strv_split(&dirs, variable ? variable : IMAGE_PATH, ":");
     STRV_FOREACH (dir, &dirs) {
         AUTO_FREE char *place = *dir == '/' ? realpath(dir, NULL) : NULL;
-        AUTO_FREE char *name = place && !is_shared(place, shares) ? path_join(place, "runsc") : NULL;
+        AUTO_FREE char *name =
+            place && !is_shared(place, shares) ? path_join(place, "runsc") : NULL;
         AUTO_FREE char *path = name ? realpath(name, NULL) : NULL;
         if (path && is_program(path) && !is_shared(path, shares))
             return TAKE(path);
@@ -54,7 +55,7 @@ char *runsc_find(const struct settings *settings, const struct shares *shares, s
     const char *named = settings->hardening.runsc;
     AUTO_FREE char *path = named ? realpath(named, NULL) : search(shares);
     if (!named && !path)
-        err_set(err, ERR_UNSUPPORTED, HOW_TO_GET, "gVisor's runsc is not on PATH");
+        err_set(err, ERR_NOT_FOUND, HOW_TO_GET, "gVisor's runsc is not on PATH");
     else if (!path || !is_program(path))
         err_set(err, ERR_UNSUPPORTED, HOW_TO_GET, "--runsc names '%s', which is no program", named);
     else if (is_shared(path, shares))

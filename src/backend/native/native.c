@@ -70,7 +70,8 @@ int native_work(struct task *task, struct backend *backend, struct worker worker
 static int make_cgroups(const struct native *native, struct err *err)
 {
     const struct backend_setup *setup = &native->setup;
-    const struct cgroup_limits allowed = native->backend.operations->limits(&setup->record->settings.limits);
+    const struct cgroup_limits allowed =
+        native->backend.operations->limits(&setup->record->settings.limits);
     return cgroup_create(setup->cgroup, &allowed, setup->store->map.uids.items[0].outside, err);
 }
 
