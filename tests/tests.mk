@@ -8,6 +8,7 @@
 # make test-fleet       a real OpenSSH server and a real two-node Slurm; PYTEST_ARGS as above
 # make test-arm64       cross-compiles, then runs unit tests and sandboxes in an emulated guest
 # make test-llhttp      the network's tests, with the gateway built on llhttp from Debian 13
+# make test-gvisor      sandboxes on gVisor's kernel, with runsc from Debian 13
 # make test-clone       clones the last commit by URL, installs it, and uses it from elsewhere
 # make test-deb         checks the package with lintian, then installs and uses it in a fresh root
 # make test-fresh       the README's two commands, on the last commit, in a fresh root; slow
@@ -17,7 +18,7 @@
 # make fixtures         the images, clients and last release that tests use; see COWFOLD_FIXTURES
 
 .PHONY: setup fixtures test test-unit test-integration test-vm test-fleet test-arm64
-.PHONY: test-llhttp test-clone test-deb test-fresh bench bench-vm guest arm64
+.PHONY: test-llhttp test-gvisor test-clone test-deb test-fresh bench bench-vm guest arm64
 
 COWFOLD_FIXTURES ?= build/fixtures
 PYTEST_WORKERS ?= 2
@@ -42,7 +43,8 @@ SETUP_GROUPS_unit-tests := test
 SETUP_GROUPS_test-vm := test guest
 SETUP_GROUPS_test-fleet := test fleet
 SETUP_GROUPS_test-arm64 := test guest arm64
-SETUP_GROUPS_test-llhttp := test llhttp
+SETUP_GROUPS_test-llhttp := test trixie
+SETUP_GROUPS_test-gvisor := test trixie
 SETUP_GROUPS_test-histories := test
 SETUP_GROUPS_test-clone := test
 SETUP_GROUPS_test-deb := test deb
@@ -151,11 +153,19 @@ test-arm64: arm64
 LLHTTP := $(abspath $(COWFOLD_FIXTURES))/llhttp
 
 $(LLHTTP):
-	tests/setup/fetch-llhttp.sh $@
+	tests/setup/fetch-trixie.sh $@ libllhttp-dev /usr/include/llhttp.h '/usr/lib/*/libllhttp.a'
 
 test-llhttp: $(LLHTTP)
 	$(MAKE) test-integration BUILD=$(BUILD)/llhttp HTTP_PARSER=llhttp CPPFLAGS='-isystem $<' \
 		LDFLAGS=-L$< PYTEST_FILES=tests/integration/network
+
+GVISOR := $(abspath $(COWFOLD_FIXTURES))/gvisor
+
+$(GVISOR):
+	tests/setup/fetch-trixie.sh $@ runsc /usr/bin/runsc
+
+test-gvisor: all fixtures $(GVISOR)
+	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/gvisor/gvisor_*.py
 
 test-clone: $(COWFOLD_FIXTURES)/busybox.tar
 	+tests/fresh/clone.sh $<

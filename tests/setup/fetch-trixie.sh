@@ -1,9 +1,11 @@
 #!/bin/bash
-# Unpacks Debian 13's llhttp in DIRECTORY, for a machine whose own release has none. apt keeps its
-# lists aside, so nothing is installed. Needs no root.
+# Puts some FILEs (patterns) of Debian 13's PACKAGE in DIRECTORY, for a machine whose own release
+# has none that will do. apt keeps its lists aside, so nothing is installed. Needs no root.
 set -euo pipefail
 
-output=$(realpath -m "${1:?usage: $0 DIRECTORY}")
+output=$(realpath -m "${1:?usage: $0 DIRECTORY PACKAGE FILE...}")
+package=$2
+shift 2
 work=$output.partial
 trap 'rm -rf "$work"' EXIT
 mkdir -p "$work"/{state/lists,cache/archives}
@@ -19,8 +21,10 @@ apt=(-qq -o Acquire::Languages=none -o Acquire::Retries=3 -o APT::Sandbox::User=
     -o Dir::Cache="$work/cache" -o Dir::Etc::SourceList="$work/sources.list"
     -o Dir::Etc::SourceParts=-)
 apt-get "${apt[@]}" update
-apt-get "${apt[@]}" download libllhttp-dev
-dpkg-deb -x libllhttp-dev_*.deb root
-mkdir llhttp
-mv root/usr/include/llhttp.h root/usr/lib/*/libllhttp.a llhttp
-mv -T llhttp "$output"
+apt-get "${apt[@]}" download "$package"
+dpkg-deb -x "$package"_*.deb root
+mkdir files
+for pattern; do
+    find root -path "root$pattern" -exec mv -t files {} +
+done
+mv -T files "$output"
