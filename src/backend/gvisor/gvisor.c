@@ -85,6 +85,7 @@ static void stop_guest(struct task *task, struct gvisor *gvisor)
 static int start_guest(struct task *task, struct gvisor *gvisor, struct err *err)
 {
     struct backend *backend = &gvisor->guest.native.backend;
+    gvisor->oom_kills = cgroup_oom_kills(gvisor->guest.native.setup.cgroup);
     if (runsc_launch(gvisor, err) == 0 && guest_set_up(backend, err) == 0 &&
         guest_await(task, backend, err) == 0)
         return 0;
@@ -124,14 +125,22 @@ static void halt(struct task *task, struct backend *backend, bool doomed)
     native_halt(task, backend, doomed);
 }
 
+/* gVisor outlives the OOM kill of any of its processes only by a moment. */
+static bool has_died(struct gvisor *gvisor)
+{
+    int64_t oom_kills = cgroup_oom_kills(gvisor->guest.native.setup.cgroup);
+    struct pollfd signs[] = {{gvisor->runsc.pidfd, POLLIN, 0},
+                             {gvisor->guest.questions, POLLRDHUP, 0}};
+    return gvisor->runsc.pid < 0 || oom_kills > gvisor->oom_kills ||
+           poll(signs, COUNT(signs), 0) > 0;
+}
+
 /* A limit may have taken the whole guest down. Its files are the shell's. */
 static struct backend_process *spawn(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err)
 {
     struct gvisor *gvisor = gvisor_of(backend);
-    struct pollfd signs[] = {{gvisor->runsc.pidfd, POLLIN, 0},
-                             {gvisor->guest.control, POLLRDHUP, 0}};
-    if (backend->ended >= 0 && (gvisor->runsc.pid < 0 || poll(signs, COUNT(signs), 0) > 0)) {
+    if (backend->ended >= 0 && has_died(gvisor)) {
         stop_guest(task, gvisor);
         if (start_guest(task, gvisor, err) < 0)
             return NULL;

@@ -15,6 +15,7 @@ struct gvisor {
     struct root_plan plan; /* the steps in the shell's root */
     char *program;
     bool has_host_files; /* so the guest may remember nothing about any file */
+    int64_t oom_kills;   /* before this guest started */
     int complaints;      /* runsc's standard error, or -1 */
 };
 
