@@ -14,7 +14,7 @@ from harness.session import CHECKOUT
 pytestmark = pytest.mark.images()
 
 CHECKS = ["kernel", "apparmor", "store", "namespaces", "ids", "sandbox", "memory limit",
-          "cpu limit", "pids limit", "network"]
+          "cpu limit", "pids limit", "network", "gvisor"]
 
 
 def by_check(output):
