@@ -9,6 +9,7 @@
 # make test-arm64       cross-compiles, then runs unit tests and sandboxes in an emulated guest
 # make test-llhttp      the network's tests, with the gateway built on llhttp from Debian 13
 # make test-gvisor      sandboxes on gVisor's kernel, with runsc from Debian 13
+# make test-gvisor-all  all the integration tests on it, where test-gvisor takes a sample; slow
 # make test-clone       clones the last commit by URL, installs it, and uses it from elsewhere
 # make test-deb         checks the package with lintian, then installs and uses it in a fresh root
 # make test-fresh       the README's two commands, on the last commit, in a fresh root; slow
@@ -18,7 +19,7 @@
 # make fixtures         the images, clients and last release that tests use; see COWFOLD_FIXTURES
 
 .PHONY: setup fixtures test test-unit test-integration test-vm test-fleet test-arm64
-.PHONY: test-llhttp test-gvisor test-clone test-deb test-fresh bench bench-vm guest arm64
+.PHONY: test-llhttp test-gvisor test-gvisor-all test-clone test-deb test-fresh bench bench-vm guest arm64
 
 COWFOLD_FIXTURES ?= build/fixtures
 PYTEST_WORKERS ?= 2
@@ -45,6 +46,7 @@ SETUP_GROUPS_test-fleet := test fleet
 SETUP_GROUPS_test-arm64 := test guest arm64
 SETUP_GROUPS_test-llhttp := test trixie
 SETUP_GROUPS_test-gvisor := test trixie
+SETUP_GROUPS_test-gvisor-all := test trixie
 SETUP_GROUPS_test-histories := test
 SETUP_GROUPS_test-clone := test
 SETUP_GROUPS_test-deb := test deb
@@ -58,7 +60,7 @@ SETUP_GROUPS_fuzz-quick := fuzz
 SETUP_GROUPS_fuzz-programs := fuzz
 SETUP_GROUPS_deb := deb
 SETUP_GROUPS_lint := lint
-SETUP_GROUPS_bench := test bench
+SETUP_GROUPS_bench := test bench trixie
 SETUP_GROUPS_bench-vm := test guest
 SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm test-fleet test-arm64 \
 	test-llhttp deb lint bench fuzz)
@@ -160,12 +162,17 @@ test-llhttp: $(LLHTTP)
 		LDFLAGS=-L$< PYTEST_FILES=tests/integration/network
 
 GVISOR := $(abspath $(COWFOLD_FIXTURES))/gvisor
+ON_GVISOR = $(AS_ROOT) COWFOLD_TEST_RUNTIME=gvisor COWFOLD_SLOWDOWN=3
 
 $(GVISOR):
 	tests/setup/fetch-trixie.sh $@ runsc /usr/bin/runsc
 
 test-gvisor: all fixtures $(GVISOR)
 	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/gvisor/gvisor_*.py
+	$(ON_GVISOR) COWFOLD_TEST_SAMPLE=1 $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) $(PYTEST_FILES)
+
+test-gvisor-all: all fixtures $(GVISOR)
+	$(ON_GVISOR) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) $(PYTEST_FILES)
 
 test-clone: $(COWFOLD_FIXTURES)/busybox.tar
 	+tests/fresh/clone.sh $<
@@ -184,7 +191,7 @@ test-fresh: $(COWFOLD_FIXTURES)/debian.tar $(BUILD)/npmrc
 	$(AS_ROOT) tests/fresh/run.sh $< tests/fresh/readme.sh $(BUILD)/npmrc \
 		/etc/ssl/certs/ca-certificates.crt
 
-bench: all $(FIXTURE_IMAGES)
+bench: all $(FIXTURE_IMAGES) $(GVISOR)
 	$(AS_ROOT) $(PYTHON) tests/bench $(BENCH_ARGS)
 
 bench-vm: programs $(FIXTURE_IMAGES) guest

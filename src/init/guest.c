@@ -8,27 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mount.h>
 #include <sys/msg.h>
 #include <sys/sem.h>
 #include <sys/shm.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define TCP_LISTEN "0A"
-
-/* The host's limit counts gVisor's own threads, and would take the whole guest down. The mount is
- * gone again before any workload could see it. */
-static int open_limited_cgroup(uint64_t most)
-{
-    char text[24];
-    snprintf(text, sizeof text, "%llu", (unsigned long long)most);
-    if (mount("cgroup", "/proc", "cgroup", 0, "pids") < 0 || mkdir("/proc/workload", 0700) < 0 ||
-        fd_write_attribute(AT_FDCWD, "/proc/workload/pids.max", text) < 0)
-        return -1;
-    AUTO_CLOSE int join = open("/proc/workload/cgroup.procs", O_WRONLY | O_CLOEXEC);
-    return join < 0 || umount2("/proc", MNT_DETACH) < 0 ? -1 : fd_take(&join);
-}
 
 static int load_filter(uint32_t length)
 {
@@ -41,16 +26,9 @@ static int load_filter(uint32_t length)
     return filter_add(&(struct sock_fprog){(unsigned short)length, code});
 }
 
-int guest_start(struct init_setup *setup, struct cgroups *cgroups)
+int guest_start(const struct init_setup *setup, const struct cgroups *cgroups)
 {
-    int questions = cgroups->joins[0];
-    if (setup->process_limit > 0) {
-        if ((cgroups->joins[0] = open_limited_cgroup(setup->process_limit)) < 0)
-            return -1;
-        setup->join_count = 1;
-        setup->process_limit = 0;
-    }
-    return relays_start() < 0 || load_filter(setup->filter_length) < 0 ? -1 : questions;
+    return relays_start() < 0 || load_filter(setup->filter_length) < 0 ? -1 : cgroups->joins[0];
 }
 
 static int find_listener(const char *path, int from, int lowest)

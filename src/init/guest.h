@@ -9,9 +9,8 @@
 #define RELAYS_MAX 512
 #define RELAY_WAITS (2 * RELAYS_MAX)
 
-/* Puts the limit on processes into `cgroups`, in the place of the socket for questions, which it
- * returns. Loads the filter. Sets errno. */
-int guest_start(struct init_setup *setup, struct cgroups *cgroups);
+/* Loads the filter, and returns the socket for questions, which came in a cgroup's place. */
+int guest_start(const struct init_setup *setup, const struct cgroups *cgroups);
 
 /* May take `reply`. `is_child` says that the subject is the pid of a child not yet reaped. */
 void guest_answer(const struct init_question *question, bool is_child, int *reply);

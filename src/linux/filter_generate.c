@@ -201,6 +201,15 @@ static scmp_filter_ctx gaps(const uint32_t actions[NUMBERS_END], int unused_from
     return filter;
 }
 
+/* Linux discards what a workload sends to init, and gVisor would stop or kill it. */
+static void discard_signals_to_init(scmp_filter_ctx filter, uint32_t target)
+{
+    const int senders[] = {CALL(kill), CALL(tkill), CALL(tgkill), CALL(rt_sigqueueinfo),
+                           CALL(rt_tgsigqueueinfo)};
+    for (size_t i = 0; i < COUNT(senders); i++)
+        refuse(filter, 0, senders[i], SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, 1));
+}
+
 /* clone3 and openat2 take their flags or mode in a structure, where no filter can see them. */
 static scmp_filter_ctx command_refusals(uint32_t target, unsigned traits)
 {
@@ -210,6 +219,8 @@ static scmp_filter_ctx command_refusals(uint32_t target, unsigned traits)
         rule(filter, SCMP_ACT_ERRNO(ENOSYS), CALL(openat2), 0, NULL);
     if (traits & FILTER_STAND_IN)
         refuse(filter, EPERM, CALL(unshare), has_bit(0, CLONE_NEWUSER));
+    if (traits & FILTER_GUEST)
+        discard_signals_to_init(filter, target);
     return filter;
 }
 
@@ -283,7 +294,7 @@ int main(int argc, char **argv)
     puts("};\nconst struct sock_fprog filter_for_command[] = {");
     for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
         struct program program = {0};
-        if (traits & (FILTER_CLONE3 | FILTER_NO_SETID | FILTER_STAND_IN))
+        if (traits & (FILTER_CLONE3 | FILTER_NO_SETID | FILTER_STAND_IN | FILTER_GUEST))
             program_append(&program, target, command_refusals(target, traits));
         program_print(&program);
         puts(",");

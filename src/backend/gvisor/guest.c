@@ -28,8 +28,10 @@ int guest_set_up(struct backend *backend, struct err *err)
     const struct sock_fprog *filter = &filter_for_init[setup.filter_traits];
     setup.filter_length = filter->len;
     setup.join_count = 0;
+    /* The host's limit would take the whole guest down, and gVisor's own pids cgroup checks only
+     * some forks. This one counts init too. */
     if (ours->record->settings.limits.pids)
-        setup.process_limit = (uint64_t)ours->record->settings.limits.pids;
+        setup.process_limit = (uint64_t)ours->record->settings.limits.pids + 1;
     buf_add(&message, &setup, sizeof setup);
     buf_add(&message, filter->filter, filter->len * sizeof *filter->filter);
     fd_close(&guest->questions);

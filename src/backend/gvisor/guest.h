@@ -6,6 +6,7 @@
 
 struct guest {
     struct native native; /* first, so that an operation can find the rest */
+    struct init kernel;   /* runsc: only its pid and pidfd */
     int control;          /* -1 while there is no guest, as `questions` is */
     int questions;
 };
@@ -22,8 +23,8 @@ int guest_await(struct task *task, struct backend *backend, struct err *err);
 /* Closes both sockets, at which init exits. Until the next set-up, there are no processes. */
 void guest_forget(struct backend *backend);
 
-/* Has the guest's kernel write back what it holds of the sandbox's files. */
-int guest_flush(struct task *task, struct backend *backend, struct err *err);
+/* Whether it has died. One that is only slow to answer has not. */
+bool guest_has_gone(struct task *task, struct backend *backend);
 
 /* Operations of the back end. A process is updated and released as a native one is. */
 struct backend_process *guest_spawn(struct task *task, struct backend *backend,

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/spawn.h"
 #include "guest.h"
 
 #define BLOCKING_PATIENCE 1000 /* of a caller that holds up the event loop */
@@ -62,6 +63,9 @@ size_t guest_signal(struct task *task, struct backend *backend,
                 : tree && own->mark ? ask(task, backend, ASK_SIGNAL_TREE, own->mark, signal)
                 : process->exited   ? 0
                                     : ask(task, backend, ASK_SIGNAL_PROCESS, own->pid, signal);
+    /* No limit of time may depend on the guest's good will. */
+    if (found < 0 && errno == ETIMEDOUT && (signal == SIGKILL || signal == SIGSTOP))
+        spawn_signal(guest_of(backend)->kernel.pidfd, SIGKILL);
     /* Silence is no proof that they are dead. */
     return found < 0 ? !has_gone() : (size_t)found;
 }
@@ -76,13 +80,19 @@ void guest_resize(struct task *task, struct backend *backend, const struct backe
         guest_signal(task, backend, process, SIGWINCH, true);
 }
 
+bool guest_has_gone(struct task *task, struct backend *backend)
+{
+    return ask(task, backend, ASK_COUNT, 0, 0) < 0 && has_gone();
+}
+
 ssize_t guest_count(struct backend *backend, size_t most)
 {
     int count = ask(NULL, backend, ASK_COUNT, 0, most < INT32_MAX ? (int32_t)most : INT32_MAX);
     return count < 0 && has_gone() ? 0 : count;
 }
 
-int guest_flush(struct task *task, struct backend *backend, struct err *err)
+/* Has the guest's kernel write back what it holds of the sandbox's files. */
+static int flush(struct task *task, struct backend *backend, struct err *err)
 {
     if (ask(task, backend, ASK_FLUSH, 0, 0) < 0 && !has_gone())
         return err_errno(err, "Try again.", "gVisor would not write the sandbox's files back");
@@ -99,7 +109,7 @@ int guest_freeze(struct task *task, struct backend *backend, struct err *err)
             return err_set(err, ERR_TIMEOUT, "Stop them, and try again.",
                            "the sandbox's processes would not pause");
     }
-    return guest_flush(task, backend, err);
+    return flush(task, backend, err);
 }
 
 void guest_thaw(struct backend *backend)

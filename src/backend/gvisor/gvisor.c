@@ -1,17 +1,13 @@
 /* Bringing the shell and the guest up, and down again. */
 #include "gvisor.h"
 
-#include <poll.h>
 #include <stdlib.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
 
-/* runsc, its file server and the guest's kernel. */
+/* For runsc, its file server and the guest's kernel. */
 #define OWN_MEMORY (64 * MIB)
-#define OWN_THREADS 128
-/* A process of the guest is several threads on the host, and may block one of the kernel's. */
-#define THREADS_EACH 5
 
 static struct gvisor *gvisor_of(struct backend *backend)
 {
@@ -21,7 +17,7 @@ static struct gvisor *gvisor_of(struct backend *backend)
 static struct cgroup_limits limits(const struct limit_settings *asked)
 {
     struct cgroup_limits allowed = native_limits(asked);
-    int64_t threads = OWN_THREADS + THREADS_EACH * asked->pids;
+    int64_t threads = runsc_threads(asked->pids);
     if (asked->memory)
         allowed.memory += OWN_MEMORY;
     if (asked->pids)
@@ -33,8 +29,7 @@ static struct backend *create(const struct backend_setup *setup)
 {
     struct gvisor *gvisor = memory_new(sizeof *gvisor);
     *gvisor = (struct gvisor){
-        .guest = {native_new(&backend_gvisor, setup), .control = -1, .questions = -1},
-        .runsc = INIT_NONE,
+        .guest = {native_new(&backend_gvisor, setup), INIT_NONE, .control = -1, .questions = -1},
         .complaints = -1};
     return &gvisor->guest.native.backend;
 }
@@ -79,7 +74,7 @@ static int begin_boot(struct backend *backend, struct root_plan *plan,
 static void stop_guest(struct task *task, struct gvisor *gvisor)
 {
     guest_forget(&gvisor->guest.native.backend);
-    launch_kill(task, &gvisor->runsc);
+    launch_kill(task, &gvisor->guest.kernel);
 }
 
 static int start_guest(struct task *task, struct gvisor *gvisor, struct err *err)
@@ -126,13 +121,10 @@ static void halt(struct task *task, struct backend *backend, bool doomed)
 }
 
 /* gVisor outlives the OOM kill of any of its processes only by a moment. */
-static bool has_died(struct gvisor *gvisor)
+static bool has_died(struct task *task, struct gvisor *gvisor)
 {
-    int64_t oom_kills = cgroup_oom_kills(gvisor->guest.native.setup.cgroup);
-    struct pollfd signs[] = {{gvisor->runsc.pidfd, POLLIN, 0},
-                             {gvisor->guest.questions, POLLRDHUP, 0}};
-    return gvisor->runsc.pid < 0 || oom_kills > gvisor->oom_kills ||
-           poll(signs, COUNT(signs), 0) > 0;
+    return cgroup_oom_kills(gvisor->guest.native.setup.cgroup) > gvisor->oom_kills ||
+           guest_has_gone(task, &gvisor->guest.native.backend);
 }
 
 /* A limit may have taken the whole guest down. Its files are the shell's. */
@@ -140,7 +132,7 @@ static struct backend_process *spawn(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err)
 {
     struct gvisor *gvisor = gvisor_of(backend);
-    if (backend->ended >= 0 && has_died(gvisor)) {
+    if (backend->ended >= 0 && has_died(task, gvisor)) {
         stop_guest(task, gvisor);
         if (start_guest(task, gvisor, err) < 0)
             return NULL;

@@ -9,9 +9,8 @@
 #include "guest.h"
 
 struct gvisor {
-    struct guest
-        guest;         /* first, so that an operation can find the rest; it begins with the shell */
-    struct init runsc; /* only its pid and pidfd */
+    /* First, so that an operation can find the rest. It begins with the shell. */
+    struct guest guest;
     struct root_plan plan; /* the steps in the shell's root */
     char *program;
     bool has_host_files; /* so the guest may remember nothing about any file */
@@ -38,7 +37,9 @@ void runsc_arguments(const struct gvisor *gvisor, struct strv *arguments);
 #define RUNSC_PROGRAM "/runsc"
 #define RUNSC_INIT_FD 4
 
-/* Starts runsc, and fills gvisor->runsc and the guest's control socket, after a failure too. */
+/* How many threads of the host a guest needs, to have that many of its own. */
+int64_t runsc_threads(int64_t pids);
+/* Starts runsc, and fills the guest's kernel and control socket, after a failure too. */
 int runsc_launch(struct gvisor *gvisor, struct err *err);
 /* For a start that failed: puts runsc's own words, if it had any, in the error. */
 int runsc_explain(const struct gvisor *gvisor, struct err *err);

@@ -1,5 +1,4 @@
-/* From clone to runsc, which is PID 1 of a namespace of its own, so that one kill ends the guest.
- */
+/* From clone to runsc, which is PID 1 of its own namespace, so that one kill ends the guest. */
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/sched.h>
@@ -17,7 +16,18 @@
 #include "cowfold/linux/filter.h"
 #include "cowfold/linux/namespace.h"
 #include "cowfold/linux/privileges.h"
+#include "cowfold/store/limits.h"
 #include "gvisor.h"
+
+/* runsc, its file server and the guest's kernel. */
+#define OWN_THREADS 128
+/* A process of the guest is several threads on the host, and may block one of the kernel's. */
+#define THREADS_EACH 5
+
+int64_t runsc_threads(int64_t pids)
+{
+    return OWN_THREADS + THREADS_EACH * pids;
+}
 
 struct start {
     struct gvisor *gvisor;
@@ -51,6 +61,20 @@ static int child_join(const struct cgroup *cgroup)
     return 0;
 }
 
+/* Where no cgroup does it. The guest's own limit is for each of its users. */
+static int child_limit_threads(const struct backend_setup *setup)
+{
+    int64_t pids = setup->record->settings.limits.pids;
+    rlim_t most = (rlim_t)runsc_threads(pids ? pids : LIMITS_DEFAULT_PROCESSES);
+    struct rlimit limit;
+    if (setup->cgroup->paths[CONTROLLER_PIDS])
+        return 0;
+    if (getrlimit(RLIMIT_NPROC, &limit) < 0)
+        return -1;
+    limit.rlim_cur = limit.rlim_max = most < limit.rlim_max ? most : limit.rlim_max;
+    return setrlimit(RLIMIT_NPROC, &limit);
+}
+
 static int child_arrange(const struct start *start)
 {
     const int fds[] = {
@@ -69,6 +93,8 @@ __attribute__((noreturn)) static void child_run(struct start *start)
     spawn_reset_signals();
     if (child_join(shell->setup.cgroup) < 0)
         launch_fail(start->control, "join", "the cgroups");
+    if (child_limit_threads(&shell->setup) < 0)
+        launch_fail(start->control, "limit", "runsc's threads");
     if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
         mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
         setns(shell->net_namespace, CLONE_NEWNET) < 0)
@@ -92,7 +118,7 @@ static int clone_runsc(void *opaque, struct err *err)
 {
     struct start *start = opaque;
     const struct cgroup *cgroup = start->gvisor->guest.native.setup.cgroup;
-    struct init *init = &start->gvisor->runsc;
+    struct init *init = &start->gvisor->guest.kernel;
     bool placed = cgroup->unified && cgroup->join_count > 0;
     struct clone_args arguments = {
         .flags = CLONE_PIDFD | CLONE_NEWPID | CLONE_PARENT | (placed ? CLONE_INTO_CGROUP : 0),

@@ -11,7 +11,7 @@ from pathlib import Path
 from . import linux
 from .cgroups import Cgroups
 from .identity import IDENTITIES
-from .runtime import GVISOR, guest_runs
+from .runtime import GVISOR, guest_process
 from .session import remove_tree
 from .waiting import settled
 
@@ -90,8 +90,11 @@ class Machine(contextlib.ExitStack):
 
     def running(self, *argv):
         """Returns those of the test's processes whose command line is exactly `argv`."""
-        return [process for process in self.processes()
-                if process.argv == list(argv) or (GVISOR and guest_runs(process, argv))]
+        # Several processes of the host stand for each of a guest's.
+        found = {process.pid if process.argv == list(argv)
+                 else GVISOR and guest_process(process, argv): process
+                 for process in self.processes()}
+        return [process for name, process in found.items() if name]
 
     def zombies(self, parent):
         return [each for each in linux.descendants() if each.parent == parent and not each.alive]

@@ -10,6 +10,7 @@ RUNTIME = os.environ.get("COWFOLD_TEST_RUNTIME", "native")
 assert RUNTIME in ("native", "gvisor"), f"COWFOLD_TEST_RUNTIME is {RUNTIME}: give native or gvisor"
 GVISOR = RUNTIME == "gvisor"
 LISTS = Path(__file__).resolve().parents[1] / "gvisor"
+KERNEL = "uname -r"
 
 
 def read_list(name):
@@ -25,8 +26,8 @@ def is_listed(patterns, file, test):
                for pattern in patterns)
 
 
-def guest_runs(process, argv):
-    """Whether a process of the host holds the memory of a guest's process with this command line.
+def guest_process(process, argv):
+    """Names the guest's process with this command line whose memory a process of the host holds.
 
     Asking the guest would disturb it. Its arguments lie at the top of its stack, which is the last
     of its memory, between some padding and the environment.
@@ -34,12 +35,23 @@ def guest_runs(process, argv):
     arguments = re.escape(b"".join(os.fsencode(word) + b"\0" for word in argv))
     with contextlib.suppress(OSError):
         maps = Path(f"/proc/{process.pid}/maps").read_text()
-        ranges = re.findall(r"^(\w+)-(\w+) rw-s .*runsc-memory", maps, re.M)
+        ranges = re.findall(r"^(\w+)-(\w+) rw-s (\w+ \S+ \d+) .*runsc-memory", maps, re.M)
         if not ranges or "/runsc\n" in maps:
-            return False
+            return None
         with open(f"/proc/{process.pid}/mem", "rb", buffering=0) as memory:
-            for start, end in ((int(start, 16), int(end, 16)) for start, end in ranges[-4:]):
-                memory.seek(max(start, end - 65536))
-                if re.search(rb"\0\0" + arguments + rb"\w+=", memory.read(end - memory.tell())):
-                    return True
-    return False
+            for start, end, place in ranges[-4:]:
+                memory.seek(max(int(start, 16), int(end, 16) - 65536))
+                stack = memory.read(int(end, 16) - memory.tell())
+                if re.search(rb"\0\0" + arguments + rb"\w+=", stack):
+                    return place
+    return None
+
+
+def on_gvisor(cowfold):
+    """Returns the options that choose gVisor."""
+    return ["--runtime", "gvisor", "--runsc", cowfold.machine.session.runsc()]
+
+
+def kernel_of(stdout):
+    """Returns the runtime under which KERNEL printed this."""
+    return {os.uname().release: "native", "4.4.0": "gvisor"}[stdout.strip()]

@@ -1,0 +1,128 @@
+"""What holds gVisor in, what its limits mean, and what is left when it dies."""
+
+import os
+import re
+import signal
+from pathlib import Path
+
+import pytest
+
+from harness import as_identity, every_identity, wait_until
+from harness.cgroups import limits_on
+from harness.projects import Project, changes
+from harness.runtime import on_gvisor
+from harness.workloads import allocate, fork, forks_made
+
+MIB = 1 << 20
+KILLED = 128 + 9
+
+
+@pytest.fixture
+def limited(cowfold):
+    if cowfold.identity.uid:
+        cowfold.delegate_cgroups()
+    return cowfold
+
+
+def serve(cowfold, *options):
+    return cowfold.mcp("--default-image", "busybox", *on_gvisor(cowfold), *options)
+
+
+def parts(machine):
+    """Returns the host's pids of runsc, its file server and its kernel."""
+    found = {word: process.pid for process in machine.processes()
+             for word in process.argv[:1] if word.startswith("runsc")}
+    return [found[name] for name in ("runsc", "runsc-gofer", "runsc-sandbox")]
+
+
+@every_identity
+def test_gvisor_is_itself_in_a_sandbox(cowfold, machine):
+    cowfold.create(*on_gvisor(cowfold))
+    for pid in parts(machine):
+        for kind in ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup"):
+            assert os.readlink(f"/proc/{pid}/ns/{kind}") != os.readlink(f"/proc/thread-self/ns/{kind}")
+        status = Path(f"/proc/{pid}/status").read_text()
+        assert re.search(r"^Uid:\t[1-9]", status, re.M) and "Seccomp:\t2" in status
+        assert Path(f"/proc/{pid}/root").is_dir()
+        assert not Path(f"/proc/{pid}/root{cowfold.home}").exists()
+
+
+@as_identity("root", "user")
+@pytest.mark.parametrize("network, on_host", [("none", False), ("public", True)])
+def test_with_no_network_it_has_no_socket_of_the_hosts(cowfold, machine, network, on_host):
+    server = serve(cowfold, "--network", network)
+    server.call("start_process", name="web", command="httpd -f -p 127.0.0.1:4660", port=4660)
+    table = Path(f"/proc/{parts(machine)[0]}/net/tcp").read_text()
+    assert (":1234 " in table) == on_host
+    assert server.sh("echo hi >page; wget -qO- http://127.0.0.1:4660/page") == "hi\n"
+
+
+@as_identity("root", "user")
+def test_limits_have_gvisors_needs_on_top(limited, machine):
+    server = serve(limited)
+    assert server.call("create_sandbox", memoryLimitMb=128, pidsLimit=20)["memoryLimitMb"] == 128
+    for pid in parts(machine):
+        assert limits_on(pid) == {"memory": 192 * MIB, "swap": 0, "cpus": 1, "pids": 228}
+    assert server.sh("grep MemTotal /proc/meminfo").split()[1] == str(128 * 1024)
+    server.sh(allocate(120))
+    flood = server.call("execute_command", command=fork(30))
+    assert "can't fork" in flood["stderr"] and forks_made(flood["stdout"]) == 19
+    server.call("write_file", path="note", content="still here")
+    assert server.call("read_file", path="note")["content"] == "still here"
+
+
+@as_identity("root", "user")
+def test_the_next_call_works_after_it_runs_out_of_memory(limited, machine):
+    project = Project(limited, {"file": "old\n"})
+    server = serve(limited, "--project", project, "-m", "32m")
+    sandbox = server.create()
+    assert limits_on(parts(machine)[2])["memory"] == 96 * MIB
+    server.sh("echo new >file; echo kept >/tmp/note")
+    server.call("start_process", name="idle", command="sleep 600")
+    killed = server.call("execute_command", command=allocate(128))
+    assert (killed["exitCode"], killed["oomKilled"]) == (KILLED, True)
+
+    later = server.call("execute_command", command="cat file /tmp/note; echo more >other")
+    assert (later["stdout"], later["oomKilled"]) == ("new\nkept\n", False)
+    assert server.call("process_logs", name="idle")["exitCode"] == KILLED
+    assert changes(limited, sandbox) == {"file": "modified", "other": "added"}
+
+
+@as_identity("root", "user")
+@pytest.mark.parametrize("part", range(3))
+def test_a_guest_that_dies_is_replaced_on_the_same_files(cowfold, machine, part):
+    server = serve(cowfold)
+    server.sh("echo kept >file")
+    call = server.begin("execute_command", command="sleep 600")
+    wait_until(lambda: "sleep" in server.sh("ps -o comm"), "the command runs")
+    os.kill(parts(machine)[part], signal.SIGKILL)
+    result = server.result(call)
+    assert (result["exitCode"], result["oomKilled"]) == (KILLED, False)
+    assert server.sh("cat file") == "kept\n"
+
+
+def test_a_command_cannot_signal_init(cowfold):
+    server = serve(cowfold)
+    server.sh("sleep 600 &")
+    assert server.sh("for name in TERM KILL STOP; do kill -$name 1; done; echo sent") == "sent\n"
+    assert server.sh("pidof sleep")
+
+
+def test_a_guest_that_will_not_kill_a_command_is_ended(cowfold, machine):
+    server = serve(cowfold)
+    server.sh("echo kept >file")
+    kernel = parts(machine)[2]
+    call = server.begin("execute_command", command="sleep 600")
+    wait_until(lambda: "sleep" in server.sh("ps -o comm"), "the command runs")
+    os.kill(kernel, signal.SIGSTOP)
+    server.cancel(call)
+    wait_until(lambda: kernel not in [each.pid for each in machine.processes()], "it is killed", 30)
+    assert server.sh("cat file; ! pidof sleep") == "kept\n"
+
+
+@as_identity("user")
+def test_with_no_cgroup_both_kernels_still_limit_processes(cowfold, machine):
+    sandbox = cowfold.create(*on_gvisor(cowfold), "--limits", "best-effort", "--pids-limit", "10")
+    assert re.search(r"Max processes +178 +178 ",
+                     Path(f"/proc/{parts(machine)[2]}/limits").read_text())
+    assert forks_made(cowfold.exec(sandbox, fork(20), expect=None)) == 9
