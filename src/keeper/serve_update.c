@@ -5,20 +5,28 @@
 #include "connection.h"
 #include "cowfold/base/log.h"
 
-static struct cgroup_limits cgroup_part(const struct update *update)
+/* Those of `from` that the update names, with the back end's own needs on top. */
+static struct cgroup_limits cgroup_part(const struct keeper *keeper, const struct update *update,
+                                        const struct limit_settings *from)
 {
-    return (struct cgroup_limits){
-        .memory = update->memory, .cpus = update->cpus, .pids = update->pids};
+    return keeper->backend->operations->limits(
+        &(struct limit_settings){.memory = update->memory ? from->memory : 0,
+                                 .cpus = update->cpus > 0 ? from->cpus : 0,
+                                 .pids = update->pids ? from->pids : 0});
 }
 
 static int check(struct task *task, const struct keeper *keeper, const struct update *update,
-                 struct err *err)
+                 const struct cgroup_limits *limits, struct err *err)
 {
-    const struct cgroup_limits limits = cgroup_part(update);
+    if (update->pids && keeper->backend->operations->pids_are_fixed)
+        return err_set(err, ERR_UNSUPPORTED,
+                       "A named sandbox takes a new limit while it is stopped: see `cowfold stop`.",
+                       "the %s runtime cannot change --pids-limit while a sandbox runs",
+                       settings_runtime(keeper->record->settings.hardening.runtime));
     if (network_check_rules(keeper->network, &update->allow, err) < 0 ||
         disk_watch_check_limit(task, keeper->disk, update->disk, err) < 0)
         return -1;
-    return cgroup_check_change(keeper->cgroup, &limits, err);
+    return cgroup_check_change(keeper->cgroup, limits, err);
 }
 
 /* Exchanges all that an update changes. Other parts hold pointers into the rest of the record. */
@@ -35,10 +43,8 @@ static void exchange(struct record *record, struct record *other)
 
 static void put_back(const struct keeper *keeper, const struct update *update, bool written)
 {
-    const struct limit_settings *own = &keeper->record->settings.limits;
-    const struct cgroup_limits limits = {.memory = update->memory ? own->memory : 0,
-                                         .cpus = update->cpus > 0 ? own->cpus : 0,
-                                         .pids = update->pids ? own->pids : 0};
+    const struct cgroup_limits limits =
+        cgroup_part(keeper, update, &keeper->record->settings.limits);
     struct err err;
     if (cgroup_change(keeper->cgroup, &limits, &err) < 0)
         log_err(&err);
@@ -50,11 +56,13 @@ static int update_in_gate(const struct connection *connection, const struct upda
                           struct err *err)
 {
     const struct keeper *keeper = connection->keeper;
-    const struct cgroup_limits limits = cgroup_part(update);
     AUTO_JSON cJSON *copy = record_to_json(keeper->record);
     AUTO_RECORD struct record other = {0};
-    if (record_from_json(copy, &other, err) < 0 || update_apply(update, &other.settings, err) < 0 ||
-        check(connection->task, keeper, update, err) < 0 || connection_check(connection, err) < 0)
+    if (record_from_json(copy, &other, err) < 0 || update_apply(update, &other.settings, err) < 0)
+        return -1;
+    const struct cgroup_limits limits = cgroup_part(keeper, update, &other.settings.limits);
+    if (check(connection->task, keeper, update, &limits, err) < 0 ||
+        connection_check(connection, err) < 0)
         return -1;
     if (update->trial)
         return 0;

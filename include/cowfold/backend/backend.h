@@ -55,6 +55,7 @@ struct backend_operations {
     struct backend *(*create)(const struct backend_setup *setup);
     /* What the cgroups must allow, for the workload to have what was asked. */
     struct cgroup_limits (*limits)(const struct limit_settings *asked);
+    bool pids_are_fixed; /* from a boot to its halt */
 
     /* A boot has two halves, so that the caller can prepare the shares while the root is built.
      * After a failure of either, halt. */

@@ -72,6 +72,17 @@ def test_limits_have_gvisors_needs_on_top(limited, machine):
 
 
 @as_identity("root", "user")
+def test_an_update_has_them_on_top_too(limited, machine):
+    limited.create(*on_gvisor(limited), "--name", "dev", "-m", "64m", "--pids-limit", "10")
+    limited("update", "dev", "-m", "128m")
+    assert "--pids-limit" in limited.refuse("update", "dev", "-m", "256m", "--pids-limit", "20")
+    assert limits_on(parts(machine)[2]) == {"memory": 192 * MIB, "swap": 0, "cpus": None, "pids": 178}
+    limited("stop", "dev")
+    limited("update", "dev", "--pids-limit", "20")
+    assert forks_made(limited.exec("dev", fork(30), expect=None)) == 19
+
+
+@as_identity("root", "user")
 def test_the_next_call_works_after_it_runs_out_of_memory(limited, machine):
     project = Project(limited, {"file": "old\n"})
     server = serve(limited, "--project", project, "-m", "32m")
