@@ -85,13 +85,13 @@ static int find_answer(const struct init_question *question, bool is_child, int 
     case ASK_SIGNAL_PROCESS:
         return is_child && kill(subject, value) == 0;
     case ASK_SIGNAL_TREE:
-        return guest_signal(subject, value);
+        return guest_tree_signal(subject, value);
     case ASK_COUNT:
-        return guest_count(value);
+        return guest_tree_count(value);
     case ASK_FREEZE:
-        return guest_freeze();
+        return guest_tree_freeze();
     case ASK_THAW:
-        guest_thaw();
+        guest_tree_thaw();
         return 0;
     case ASK_FLUSH:
         sync();

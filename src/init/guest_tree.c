@@ -87,7 +87,7 @@ int guest_mark(const struct child *child)
                              NULL);
 }
 
-int guest_signal(int32_t mark, int signal)
+int guest_tree_signal(int32_t mark, int signal)
 {
     UNZEROED AUTO(pids_done) struct pids pids;
     int count = 0;
@@ -104,7 +104,7 @@ int guest_signal(int32_t mark, int signal)
     return pids.end < 0 ? -1 : count;
 }
 
-int guest_count(int most)
+int guest_tree_count(int most)
 {
     UNZEROED AUTO(pids_done) struct pids pids;
     int count = 0;
@@ -126,7 +126,7 @@ static int state_of(pid_t pid)
 }
 
 /* A vfork's parent sleeps unstoppably, and changes nothing. */
-int guest_freeze(void)
+int guest_tree_freeze(void)
 {
     UNZEROED AUTO(pids_done) struct pids pids;
     int running = 0;
@@ -141,7 +141,7 @@ int guest_freeze(void)
     return pids.end < 0 ? -1 : running;
 }
 
-void guest_thaw(void)
+void guest_tree_thaw(void)
 {
     /* Children first, so that a shell with job control does not find its job stopped. */
     for (pid_t pid = PIDS_END; pid > 1; pid--)

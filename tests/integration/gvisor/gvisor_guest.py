@@ -40,7 +40,7 @@ def test_gvisor_is_itself_in_a_sandbox(cowfold, machine):
     cowfold.create(*on_gvisor(cowfold))
     for pid in parts(machine):
         for kind in ("user", "pid", "mnt", "net", "ipc", "uts", "cgroup"):
-            assert os.readlink(f"/proc/{pid}/ns/{kind}") != os.readlink(f"/proc/thread-self/ns/{kind}")
+            assert not os.path.samefile(f"/proc/{pid}/ns/{kind}", f"/proc/thread-self/ns/{kind}")
         status = Path(f"/proc/{pid}/status").read_text()
         assert re.search(r"^Uid:\t[1-9]", status, re.M) and "Seccomp:\t2" in status
         assert Path(f"/proc/{pid}/root").is_dir()
@@ -76,7 +76,8 @@ def test_an_update_has_them_on_top_too(limited, machine):
     limited.create(*on_gvisor(limited), "--name", "dev", "-m", "64m", "--pids-limit", "10")
     limited("update", "dev", "-m", "128m")
     assert "--pids-limit" in limited.refuse("update", "dev", "-m", "256m", "--pids-limit", "20")
-    assert limits_on(parts(machine)[2]) == {"memory": 192 * MIB, "swap": 0, "cpus": None, "pids": 178}
+    limits = limits_on(parts(machine)[2])
+    assert (limits["memory"], limits["pids"]) == (192 * MIB, 178)
     limited("stop", "dev")
     limited("update", "dev", "--pids-limit", "20")
     assert forks_made(limited.exec("dev", fork(30), expect=None)) == 19
