@@ -34,6 +34,7 @@ struct command {
     bool runs_command;
     /* If set, it rewrites the flags and operands as typed, before anything reads them. */
     int (*expand)(cJSON *options, struct strv *operands, struct err *err);
+    bool keeps_command; /* for later: options end at its second operand, where that begins */
     /* Returns the exit status, or -1. */
     int (*run)(struct invocation *invocation, struct err *err);
 };
@@ -41,6 +42,8 @@ struct command {
 /* Families of commands. Each ends with a row that has no name. */
 extern const struct command run_commands[];
 extern const struct command agent_commands[];
+extern const struct command service_commands[];
+extern const struct command logs_commands[];
 extern const struct command manage_commands[];
 extern const struct command update_commands[];
 extern const struct command snapshot_commands[];

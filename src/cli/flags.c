@@ -149,6 +149,8 @@ int flags_parse(const struct command *command, const struct strv *words, cJSON *
             parser.word += text_equal(*parser.word, "--");
             break;
         }
+        if (command->keeps_command && operands->count == 2)
+            break;
     }
     strv_add_array(operands, (const char *const *)parser.word);
     return 0;

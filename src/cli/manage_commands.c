@@ -9,10 +9,7 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
-#include "cowfold/store/logfile.h"
 #include "output.h"
-
-#define FOLLOW_INTERVAL 100
 
 struct filter_flags {
     bool json;
@@ -41,16 +38,6 @@ static const struct arg gc_args[] = {
      .min = 1, .max = 1e15, .help = "Only sandboxes made at least this long ago."},
     {ARG("idle", ARG_BOOL, struct filter_flags, idle),
      .help = "Only sandboxes with no process running."},
-    {0},
-};
-
-struct logs_flags {
-    bool follow;
-};
-
-static const struct arg logs_args[] = {
-    {ARG("follow", ARG_BOOL, struct logs_flags, follow), .letter = 'f',
-     .help = "Go on until the process exits."},
     {0},
 };
 
@@ -181,57 +168,23 @@ static int inspect(struct invocation *invocation, struct err *err)
     return 0;
 }
 
-static int logs(struct invocation *invocation, struct err *err)
-{
-    const struct logs_flags *flags = invocation->flags;
-    AUTO_RUNTIME(runtime);
-    AUTO_RECORD struct record record = {0};
-    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
-        return -1;
-    for (int64_t cursor = 0, end = -1;;) {
-        AUTO_LOGFILE_PAGE struct logfile_page page = {0};
-        if (logfile_read(&runtime.store, record.id, invocation->operands.items[1], cursor, MIB,
-                         &page, err) < 0)
-            return -1;
-        if (fd_write_all(STDOUT_FILENO, page.data.data, page.data.length) < 0)
-            return err_errno(err, "Check where the output goes.", "cannot write the log");
-        cursor = page.start + (int64_t)page.data.length;
-        end = end < 0 || flags->follow ? page.total : end;
-        if (cursor >= end && !(flags->follow && page.running))
-            return 0;
-        if (page.data.length == 0)
-            task_poll(NULL, NULL, 0, clock_deadline(FOLLOW_INTERVAL));
-    }
-}
-
 /* Goes on after a failure, so that one bad name does not spare the rest. */
-static int end_each(const struct invocation *invocation, bool force,
-                    int (*end)(struct task *, struct runtime *, const char *, struct err *),
-                    struct err *err)
+static int rm(struct invocation *invocation, struct err *err)
 {
+    const struct rm_flags *flags = invocation->flags;
     AUTO_RUNTIME(runtime);
     int status = 0;
     if (cli_open_runtime(invocation, &runtime, err) < 0)
         return -1;
     STRV_FOREACH (key, &invocation->operands) {
         AUTO_FREE char *id = record_resolve(&runtime.store, key, true, err);
-        if (id ? end(NULL, &runtime, id, err) < 0 : !force || err->code != ERR_NOT_FOUND) {
+        if (id ? sandbox_destroy(NULL, &runtime, id, err) < 0
+               : !flags->force || err->code != ERR_NOT_FOUND) {
             log_fatal(err);
             status = 1;
         }
     }
     return status;
-}
-
-static int stop(struct invocation *invocation, struct err *err)
-{
-    return end_each(invocation, false, sandbox_stop, err);
-}
-
-static int rm(struct invocation *invocation, struct err *err)
-{
-    const struct rm_flags *flags = invocation->flags;
-    return end_each(invocation, flags->force, sandbox_destroy, err);
 }
 
 static int gc(struct invocation *invocation, struct err *err)
@@ -277,20 +230,6 @@ const struct command manage_commands[] = {
      .flags = listing_args,
      .flags_size = sizeof(struct listing_flags),
      .run = stats},
-    {.name = "logs",
-     .operands = "SANDBOX PROCESS",
-     .summary = "Print the output of a process that start_process began.",
-     .flags = logs_args,
-     .flags_size = sizeof(struct logs_flags),
-     .min_operands = 2,
-     .max_operands = 2,
-     .run = logs},
-    {.name = "stop",
-     .operands = "SANDBOX...",
-     .summary = "Kill a sandbox's processes. One that was created, named or kept keeps its files.",
-     .min_operands = 1,
-     .max_operands = OPERANDS_ANY,
-     .run = stop},
     {.name = "rm",
      .operands = "SANDBOX...",
      .summary = "Kill a sandbox's processes and delete its files.",

@@ -1,17 +1,21 @@
 /* run, create and exec. */
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "command.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
 #include "cowfold/store/collect.h"
 #include "cowfold/store/kept.h"
 #include "cowfold/store/limits.h"
+#include "cowfold/store/main_state.h"
 #include "job_report.h"
 #include "output.h"
 #include "progress_bar.h"
 #include "relay.h"
+#include "service.h"
 
 static int plan_sandbox(struct invocation *invocation, struct runtime *runtime, bool persistent,
                         bool keeps_work, struct new_sandbox *sandbox, struct err *err)
@@ -68,6 +72,66 @@ static int choose_command(const struct invocation *invocation, const struct imag
         return err_set(err, ERR_ARGUMENT, "Give one after the image's name.",
                        "there is no command to run in '%s'", image->name);
     return 0;
+}
+
+/* NULL for the sandbox's own. */
+static char *choose_workdir(const struct record *record)
+{
+    const char *own = record->image.workdir ? record->image.workdir : "";
+    if (record->settings.process.workdir || record->settings.mounts.project)
+        return NULL;
+    return string_format("%s%s", *own == '/' ? "" : "/", own);
+}
+
+/* Puts the command in the record, as the sandbox's main process. */
+static int plan_main(const struct invocation *invocation, const struct store *store,
+                     struct record *record, struct err *err)
+{
+    struct service_settings *service = &record->settings.service;
+    AUTO_JSON cJSON *config = image_read_config(store, record->image.id, err);
+    if (!config || choose_command(invocation, &record->image, &service->argv, err) < 0)
+        return -1;
+    service_settings_keep_config(service, json_get(config, "config"));
+    service->workdir = choose_workdir(record);
+    service->terminal = invocation->settings.terminal.tty;
+    service->open_input = invocation->settings.terminal.interactive;
+    return 0;
+}
+
+static int check_service(const struct service_settings *service, struct err *err)
+{
+    AUTO(service_plan_done) struct service_plan plan = {0};
+    if ((service->wait || service->wait_timeout) && !service->detach)
+        return err_set(err, ERR_ARGUMENT, "Give it to `run -d`, or to `start`.",
+                       "--wait is for a command that is left running");
+    return service_plan_make(service, &plan, err);
+}
+
+static int run_detached(struct invocation *invocation, struct err *err)
+{
+    const struct settings *settings = &invocation->settings;
+    const struct job_report_settings *ci = invocation->flags;
+    const struct main_request request = {settings->service.wait || settings->service.wait_timeout,
+                                         settings->service.wait_timeout};
+    AUTO_RUNTIME(runtime);
+    AUTO_NEW_SANDBOX(sandbox);
+    struct record *record = &sandbox.record;
+    bool started;
+    if (ci->report || ci->apply.count || ci->only_write.count || ci->fail_on_denied)
+        return err_set(err, ERR_ARGUMENT, "Leave out --detach.",
+                       "--report, --apply, --only-write and --fail-on-denied wait for the command");
+    if (plan_sandbox(invocation, &runtime, !settings->run.remove || settings->run.keep, false,
+                     &sandbox, err) < 0 ||
+        plan_main(invocation, &runtime.store, record, err) < 0 ||
+        check_service(&record->settings.service, err) < 0 ||
+        start_sandbox(invocation, &runtime, &sandbox, false, err) < 0)
+        return -1;
+    int status = cli_start_main(&runtime, record, &request, &started, err);
+    if (started)
+        output_line("%s", record->id);
+    else if (status > 0 || !request.wait)
+        sandbox_destroy(NULL, &runtime, record->id, &(struct err){0});
+    return status;
 }
 
 /* Says on stderr what the exit status alone cannot, and returns that status. */
@@ -157,10 +221,7 @@ static int run_job(struct invocation *invocation, struct job_report *job_report,
         choose_command(invocation, &record->image, &job.argv, err) < 0 ||
         start_sandbox(invocation, &runtime, &sandbox, job.last, err) < 0)
         return -1;
-    if (!settings->process.workdir && !settings->mounts.project) {
-        const char *own = record->image.workdir ? record->image.workdir : "";
-        job.workdir = string_format("%s%s", *own == '/' ? "" : "/", own);
-    }
+    job.workdir = choose_workdir(record);
     const struct relay_target target = {&runtime, record->id, &sandbox};
     bool ran = job_report_start(job_report, &runtime, record, &job, err) == 0 &&
                relay_run(&target, &job, &settings->terminal, &result, err) == 0;
@@ -182,6 +243,10 @@ static int run(struct invocation *invocation, struct err *err)
     int status = 0;
     if (invocation->settings.run.keep && json_get(invocation->options, "rm"))
         return err_set(err, ERR_ARGUMENT, "Give one of them.", "--keep cannot go with --rm");
+    if (check_service(&invocation->settings.service, err) < 0)
+        return -1;
+    if (invocation->settings.service.detach)
+        return run_detached(invocation, err);
     if (job_report_check(invocation->flags, &invocation->settings, err) < 0 ||
         job_report_open(&job_report, invocation->flags, err) < 0)
         return -1;
@@ -194,17 +259,79 @@ static int run(struct invocation *invocation, struct err *err)
     return job_report_write(&job_report, status, failed ? &failure : NULL, err) < 0 ? -1 : status;
 }
 
+static bool is_lone_shell(const struct strv *argv)
+{
+    const char *slash = argv->count == 1 ? strrchr(argv->items[0], '/') : NULL;
+    const char *name = slash ? slash + 1 : argv->count == 1 ? argv->items[0] : NULL;
+    return text_equal(name, "sh") || text_equal(name, "bash");
+}
+
+/* An image that only starts a shell is one to run commands in. */
+static bool has_main(const struct invocation *invocation, const struct image *image)
+{
+    const char *entrypoint = invocation->settings.run.entrypoint;
+    if (invocation->operands.count > 1 || entrypoint)
+        return invocation->operands.count > 1 || *entrypoint;
+    return image->entrypoint.count || (image->cmd.count && !is_lone_shell(&image->cmd));
+}
+
 static int create(struct invocation *invocation, struct err *err)
 {
     AUTO_RUNTIME(runtime);
     AUTO_NEW_SANDBOX(sandbox);
-    if (invocation->settings.run.entrypoint)
-        strv_add(&invocation->warnings, "--entrypoint has no effect: create starts no command.");
-    if (plan_sandbox(invocation, &runtime, true, false, &sandbox, err) < 0 ||
+    if (invocation->settings.service.detach)
+        return err_set(err, ERR_ARGUMENT, "Use `cowfold run -d`, or `cowfold start` afterwards.",
+                       "create starts no command, so --detach has none to leave running");
+    if (check_service(&invocation->settings.service, err) < 0 ||
+        plan_sandbox(invocation, &runtime, true, false, &sandbox, err) < 0 ||
+        (has_main(invocation, &sandbox.record.image) &&
+         plan_main(invocation, &runtime.store, &sandbox.record, err) < 0) ||
         start_sandbox(invocation, &runtime, &sandbox, false, err) < 0)
         return -1;
     output_line("%s", sandbox.record.id);
     return 0;
+}
+
+struct exec_flags {
+    bool detach;
+};
+
+static const struct arg exec_args[] = {
+    {ARG("detach", ARG_BOOL, struct exec_flags, detach), .letter = 'd',
+     .help = "Leave the command running, with a log of its own."},
+    {0},
+};
+
+static int exec_detached(const struct invocation *invocation, struct runtime *runtime,
+                         const char *id, struct job *job, struct err *err)
+{
+    AUTO_JOB_RESULT struct job_result result = {0};
+    char unique[UUID_SIZE];
+    uuid_generate(unique);
+    job->name = string_format("exec-%.8s", unique);
+    job->announce = true;
+    job->terminal = invocation->settings.terminal.tty;
+    job->open_input = invocation->settings.terminal.interactive;
+    job->rows = 24;
+    job->columns = 80;
+    if (ask_start_detached(NULL, runtime, id, job, NULL, &result, err) < 0)
+        return -1;
+    if (job_check(job, &result, err) < 0)
+        log_fatal(err);
+    else
+        log_line(LOG_NOTICE, "`cowfold logs %s %s` shows its output", invocation->operands.items[0],
+                 job->name);
+    return (int)result.exit_code;
+}
+
+static void tell_of_exited_main(const struct store *store, const struct record *record)
+{
+    AUTO_MAIN_STATE struct main_state state = {0};
+    if (main_state_read(store, record, &state, &(struct err){0}) == 0 && state.started &&
+        !state.running)
+        log_line(LOG_WARNING,
+                 "the sandbox's main process has exited with status %d: see `cowfold logs`",
+                 state.exit_code);
 }
 
 static int exec(struct invocation *invocation, struct err *err)
@@ -220,6 +347,12 @@ static int exec(struct invocation *invocation, struct err *err)
                                                            : record.settings.process.timeout};
     strv_add_array(&job.argv, (const char *const *)invocation->operands.items + 1);
     strv_add_all(&job.env, &process->env);
+    tell_of_exited_main(&runtime.store, &record);
+    /* As in Docker, a service's neighbours start where it did. */
+    if (!job.workdir && record.settings.service.detach)
+        job.workdir = string_copy(record.settings.service.workdir);
+    if (((const struct exec_flags *)invocation->flags)->detach)
+        return exec_detached(invocation, &runtime, record.id, &job, err);
     AUTO_JOB_RESULT struct job_result result = {0};
     if (relay_run(&(struct relay_target){&runtime, record.id, NULL}, &job,
                   &invocation->settings.terminal, &result, err) < 0)
@@ -232,8 +365,8 @@ static int exec(struct invocation *invocation, struct err *err)
 const struct command run_commands[] = {
     {.name = "run",
      .operands = "IMAGE [--] [COMMAND...]",
-     .summary = "Make a sandbox, run a command in it, and remove it.",
-     .groups = GROUPS_LAUNCH,
+     .summary = "Make a sandbox, run a command in it, and remove it; or with -d, leave it running.",
+     .groups = GROUPS_LAUNCH | GROUP_SERVICE,
      .flags = job_report_args,
      .flags_size = sizeof(struct job_report_settings),
      .min_operands = 1,
@@ -241,16 +374,20 @@ const struct command run_commands[] = {
      .runs_command = true,
      .run = run},
     {.name = "create",
-     .operands = "IMAGE",
-     .summary = "Make a sandbox that stays until it is removed, and print its id.",
-     .groups = GROUPS_LAUNCH,
+     .operands = "IMAGE [--] [COMMAND...]",
+     .summary = "Make a sandbox that stays until it is removed, and print its id. Only start runs "
+                "the command.",
+     .groups = GROUPS_LAUNCH | GROUP_SERVICE,
      .min_operands = 1,
-     .max_operands = 1,
+     .max_operands = OPERANDS_ANY,
+     .keeps_command = true,
      .run = create},
     {.name = "exec",
      .operands = "SANDBOX [--] COMMAND...",
      .summary = "Run a command in a sandbox.",
      .groups = GROUP_PROCESS | GROUP_TERMINAL,
+     .flags = exec_args,
+     .flags_size = sizeof(struct exec_flags),
      .min_operands = 2,
      .max_operands = OPERANDS_ANY,
      .runs_command = true,

@@ -62,6 +62,7 @@ char *background_explain_end(const struct logfile_page *page)
         [KILLER_MEMORY] = "because the sandbox ran out of memory",
         [KILLER_DISK] = "because the sandbox went over its disk limit, or the disk is full",
         [KILLER_SANDBOX] = "because the sandbox was stopped or restored",
+        [KILLER_TIMEOUT] = "because it timed out",
     };
     /* A shell reports its child's signal in the same way. */
     int signal = page->exit_code - 128;

@@ -17,16 +17,14 @@ static int open_peer(int socket)
     return peer.pid > 0 ? spawn_open(peer.pid) : -1;
 }
 
-/* Returns once the sandbox has no keeper, or its directory has gone. */
-static int end_keeper(struct task *task, struct runtime *runtime, const char *id, bool discard,
-                      struct err *err)
+int sandbox_end(struct task *task, struct runtime *runtime, const char *id,
+                const struct end_request *request, struct err *err)
 {
     const struct store *store = &runtime->store;
     for (int64_t began = clock_now();;) {
         AUTO_CALL struct call call = CALL(&request_end, store, id);
-        bool asked = ask_start(task, runtime, &call, &(struct end_request){.discard = discard},
-                               NULL, err) == 0;
-        AUTO_CLOSE int keeper = asked && !discard ? open_peer(call.socket) : -1;
+        bool asked = ask_start(task, runtime, &call, request, NULL, err) == 0;
+        AUTO_CLOSE int keeper = asked && !request->discard ? open_peer(call.socket) : -1;
         bool hangs =
             asked && call_receive(task, &call, NULL, NULL, err) < 0 && err->number == ETIMEDOUT;
         if (!record_is_running(store, id)) {
@@ -46,13 +44,13 @@ static int end_keeper(struct task *task, struct runtime *runtime, const char *id
 
 int sandbox_stop(struct task *task, struct runtime *runtime, const char *id, struct err *err)
 {
-    return end_keeper(task, runtime, id, false, err);
+    return sandbox_end(task, runtime, id, &(struct end_request){0}, err);
 }
 
 int sandbox_destroy(struct task *task, struct runtime *runtime, const char *id, struct err *err)
 {
     for (int64_t began = clock_now();;) {
-        if (end_keeper(task, runtime, id, true, err) < 0)
+        if (sandbox_end(task, runtime, id, &(struct end_request){.discard = true}, err) < 0)
             return -1;
         if (collect_stopped(task, &runtime->store, id, err) == 0)
             return 0;

@@ -102,7 +102,7 @@ int keeper_start(struct task *task, struct runtime *runtime, const struct record
         [KEEPER_FD_STORE] = runtime->store.fd,
         [KEEPER_FD_INIT] = runtime->init,
         [KEEPER_FD_GATEWAY] = runtime->gateway,
-        [KEEPER_FD_LIFELINE] = record->persistent ? -1 : runtime->lifeline,
+        [KEEPER_FD_LIFELINE] = record_has_lifeline(record) ? runtime->lifeline : -1,
         [KEEPER_FD_LOG] = log_file_fd(),
     };
     if ((runtime->fork_keeper ? fork_keeper(runtime->fork_keeper, fds, err)

@@ -53,7 +53,7 @@ int runtime_prepare(struct runtime *runtime, const struct record *record, struct
     if ((runtime->init < 0 && (runtime->init = load_init(err)) < 0) ||
         (runtime->gateway < 0 && (runtime->gateway = open_gateway(err)) < 0 && connects))
         return -1;
-    if (!record->persistent && runtime->lifeline < 0 &&
+    if (record_has_lifeline(record) && runtime->lifeline < 0 &&
         fd_pair(SOCK_STREAM, &runtime->lifeline, &runtime->lifeline_hold) < 0)
         return err_errno(err, NULL, "cannot make a socket for the sandbox");
     return 0;

@@ -85,9 +85,18 @@ static char **find_variable(char **env, const char *prefix)
     return env;
 }
 
-/* As the shell does, which not every C library does: a file of no known format is its script. */
-static void execute(char *path, char **argv, char **env)
+static void announce(const struct child *child, const char *path)
 {
+    struct stat status;
+    if ((child->spawn->flags & INIT_ANNOUNCE) && stat(path, &status) == 0 &&
+        S_ISREG(status.st_mode) && access(path, X_OK) == 0)
+        init_child_report(child, (struct init_report){.event = INIT_FOUND}, NULL);
+}
+
+/* As the shell does, which not every C library does: a file of no known format is its script. */
+static void execute(const struct child *child, char *path, char **argv, char **env)
+{
+    announce(child, path);
     execve(path, argv, env);
     if (errno != ENOEXEC)
         return;
@@ -97,14 +106,14 @@ static void execute(char *path, char **argv, char **env)
     errno = ENOEXEC;
 }
 
-static void search_and_execute(char **argv, char **env)
+static void search_and_execute(const struct child *child, char **argv, char **env)
 {
     UNZEROED char path[PATH_MAX];
     size_t size = strlen(argv[0]) + 1;
     const char *dirs = *find_variable(env, "PATH=");
     int error = ENOENT;
     if (size == 1 || strchr(argv[0], '/') || !dirs) {
-        execute(argv[0], argv, env);
+        execute(child, argv[0], argv, env);
         return;
     }
     for (dirs += strlen("PATH"); *dirs++ && (error == ENOENT || error == EACCES);) {
@@ -113,7 +122,7 @@ static void search_and_execute(char **argv, char **env)
             memcpy(path, dirs, length);
             path[length] = '/';
             memcpy(path + length + (length > 0), argv[0], size);
-            execute(path, argv, env);
+            execute(child, path, argv, env);
             error = errno == ENOENT || errno == ENOTDIR ? error : errno;
         }
         dirs += length;
@@ -186,6 +195,6 @@ void init_child_run(struct child *child)
     memcpy(home + strlen(home), user.home, strlen(user.home) + 1);
     char **slot = find_variable(command->env, "HOME=");
     *slot = *slot ? *slot : home;
-    search_and_execute(command->argv, command->env);
+    search_and_execute(child, command->argv, command->env);
     init_child_fail(child, STEP_EXEC);
 }

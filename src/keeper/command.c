@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "cowfold/backend/root.h"
+#include "cowfold/base/text.h"
 
 /* A list in which git lets the last setting of each key win. */
 #define GIT_SETTINGS "GIT_CONFIG_PARAMETERS"
@@ -70,10 +71,34 @@ static struct process *start_in_gate(struct task *task, const struct keeper *kee
 
 struct process *command_start(struct connection *connection, const struct job *job, struct err *err)
 {
+    if (text_equal(job->name, LOGFILE_MAIN)) {
+        err_set(err, ERR_EXISTS, "Choose another name.", "'%s' is cowfold's own", job->name);
+        return NULL;
+    }
     if (connection_lock_gate(connection, err) < 0)
         return NULL;
     struct process *process =
         start_in_gate(connection->task, connection->keeper, job, connection->fds, err);
     processes_unlock_gate(connection->keeper->processes);
     return process;
+}
+
+struct process *command_start_own(struct task *task, const struct keeper *keeper,
+                                  const struct job *job, int streams[PROCESS_STREAMS],
+                                  struct err *err)
+{
+    if (processes_lock_gate(task, keeper->processes, err) < 0)
+        return NULL;
+    struct process *process = start_in_gate(task, keeper, job, streams, err);
+    processes_unlock_gate(keeper->processes);
+    return process;
+}
+
+void command_describe_failure(const struct keeper *keeper, const struct job *job,
+                              const struct backend_process *state, struct job_result *result)
+{
+    if (state->error)
+        result->failure = (struct job_failure){
+            state->step, state->error, string_copy(keeper->record->settings.process.workdir),
+            string_copy(job->user ? job->user : root_default_user(keeper->record))};
 }

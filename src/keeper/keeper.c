@@ -25,6 +25,7 @@
 #include "cowfold/store/limits.h"
 #include "cowfold/store/reserve.h"
 #include "cowfold/store/snapshot.h"
+#include "main_process.h"
 #include "serve.h"
 #include "snapshots.h"
 #include "unapplied.h"
@@ -107,6 +108,7 @@ static void make_parts(struct ground *ground)
         .workspace = workspace_new(store, record, backend),
         .disk = disk_watch_new(store, record, backend, processes, ground->start.resume),
         .snapshots = snapshots_new(store, backend),
+        .main_process = main_process_new(&ground->keeper),
     };
 }
 
@@ -218,7 +220,7 @@ static int bring_up(struct task *task, struct ground *ground, struct err *err)
     processes_note_use(keeper->processes);
     network_start(keeper->network, keeper->loop);
     lifetime_watch(keeper->lifetime, ground->signals,
-                   keeper->record->persistent ? -1 : KEEPER_FD_LIFELINE);
+                   record_has_lifeline(keeper->record) ? KEEPER_FD_LIFELINE : -1);
     return 0;
 }
 

@@ -3,11 +3,14 @@
 #include <sched.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/store/main_state.h"
 
 /* How often a sandbox with an idle timeout is looked at while it is busy. */
 #define BUSY_RECHECK 1000
 /* A kept sandbox has no owner to stop it once a person has looked at it. */
 #define KEPT_IDLE 60000
+/* Nor has one that was started only for the files that its main process left. */
+#define EXITED_IDLE 5000
 
 struct lifetime {
     const struct store *store;
@@ -21,6 +24,7 @@ struct lifetime {
     const char *end_reason;
     bool discard;
     bool retired;
+    int64_t stops_after;    /* so long idle, it stops; or 0 */
     struct buf end_waiters; /* sockets, as ints */
 };
 
@@ -72,8 +76,9 @@ static int64_t check_timeouts(struct lifetime *lifetime)
         life->ttl ? now + lifetime->record->created + life->ttl - clock_wall() : NO_DEADLINE;
     if (expiry <= now)
         lifetime_end(lifetime, true, "reached its time to live");
-    bool stops = lifetime->record->kept && (!life->idle_timeout || life->idle_timeout > KEPT_IDLE);
-    int64_t idle_timeout = stops ? KEPT_IDLE : life->idle_timeout;
+    int64_t after = lifetime->stops_after;
+    bool stops = after && (!life->idle_timeout || life->idle_timeout > after);
+    int64_t idle_timeout = stops ? after : life->idle_timeout;
     if (!idle_timeout)
         return expiry;
     if (is_busy(lifetime))
@@ -109,6 +114,9 @@ static void watch(struct task *task, void *opaque)
 
 void lifetime_watch(struct lifetime *lifetime, int signals, int lifeline)
 {
+    AUTO_MAIN_STATE struct main_state state = {0};
+    main_state_read(lifetime->store, lifetime->record, &state, &(struct err){0});
+    lifetime->stops_after = lifetime->record->kept ? KEPT_IDLE : state.started ? EXITED_IDLE : 0;
     lifetime->signals = signals;
     lifetime->lifeline = lifeline;
     task_start(lifetime->loop, watch, lifetime);

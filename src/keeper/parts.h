@@ -21,4 +21,5 @@ struct keeper {
     struct workspace *workspace;
     struct disk_watch *disk;
     struct snapshots *snapshots;
+    struct main_process *main_process;
 };

@@ -167,7 +167,8 @@ static void log_exit(struct process *process)
         logfile_append(&process->log, line, strlen(line));
     }
     process->killer = find_killer(process);
-    logfile_finish_killed(&process->log, state->exit_code, process->killer);
+    int exit_code = process->killer == KILLER_TIMEOUT ? EXIT_TIMEOUT : state->exit_code;
+    logfile_finish_killed(&process->log, exit_code, process->killer);
 }
 
 /* The input is a second descriptor, so that the end of the output does not hang the terminal up. */
@@ -285,7 +286,7 @@ struct process *process_spawn(struct task *task, struct processes *processes, co
                                 .log.fd = -1,
                                 .outputs = {-1, -1},
                                 .attached = !job->name,
-                                .eager = job->terminal,
+                                .eager = job->terminal || job->announce,
                                 .input = -1};
     if (job->name && open_log(task, process, job, streams, err) < 0)
         return NULL;
@@ -343,6 +344,14 @@ static void await_start(struct task *task, struct process *process)
         continue;
 }
 
+void process_await_program(struct task *task, struct process *process)
+{
+    int64_t deadline = clock_deadline(KILL_PATIENCE);
+    while (!process->state->announced && !process->state->exited &&
+           process_wait(task, process, NULL, deadline) > 0)
+        continue;
+}
+
 void process_signal(struct task *task, struct process *process, int signal, bool tree)
 {
     await_start(task, process);
@@ -388,6 +397,22 @@ void process_kill(struct task *task, struct process *process)
 {
     await_start(task, process);
     kill_tree(task, process->owner->backend, process);
+}
+
+int process_await_exit(struct task *task, struct process *process, int64_t deadline)
+{
+    while (!process->state->exited && clock_now() < deadline)
+        if (process_wait(task, process, NULL, deadline) < 0)
+            return -1;
+    return process->state->exited;
+}
+
+void process_limit_time(struct task *task, struct process *process, int64_t deadline)
+{
+    if (process_await_exit(task, process, deadline) != 0)
+        return;
+    process->killer = KILLER_TIMEOUT;
+    process_kill(task, process);
 }
 
 void process_stop(struct task *task, struct process *process, int64_t grace)

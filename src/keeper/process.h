@@ -73,12 +73,19 @@ void process_close_output(struct process *process, enum process_stream stream);
 
 /* As task_await, with any change of the process as the condition. `also` may be NULL. */
 int process_wait(struct task *task, struct process *process, struct pollfd *also, int64_t deadline);
+/* For a job with `announce`: waits until its program has been found, or it has exited. */
+void process_await_program(struct task *task, struct process *process);
 /* Signals it, and with `tree` all that it started. One that is still starting is waited for. */
 void process_signal(struct task *task, struct process *process, int signal, bool tree);
 /* Kills it and all that it started, and nothing else, and waits for them. */
 void process_kill(struct task *task, struct process *process);
 /* The same, after SIGTERM and up to `grace` milliseconds, and waits until its log is complete. */
 void process_stop(struct task *task, struct process *process, int64_t grace);
+
+/* Waits for its exit: 1, or 0 at the deadline, or -1 if cancelled. */
+int process_await_exit(struct task *task, struct process *process, int64_t deadline);
+/* The same, but at the deadline kills it, and its log says that it timed out. */
+void process_limit_time(struct task *task, struct process *process, int64_t deadline);
 
 /* A front that waits on a named process. Each function below fails if it hangs up. */
 struct process_caller {

@@ -3,7 +3,6 @@
 
 #include "command.h"
 #include "connection.h"
-#include "cowfold/backend/root.h"
 #include "cowfold/proto/channel.h"
 
 #define STOP_GRACE 2000
@@ -93,10 +92,7 @@ static void describe_result(const struct keeper *keeper, const struct job *job,
     if (result->oom_killed)
         processes_note_oom_kills(keeper->processes, cgroup_oom_kills(keeper->cgroup));
     result->disk_exceeded = disk_watch_overruns(keeper->disk) != before->overruns;
-    if (state->error)
-        result->failure = (struct job_failure){
-            state->step, state->error, string_copy(keeper->record->settings.process.workdir),
-            string_copy(job->user ? job->user : root_default_user(keeper->record))};
+    command_describe_failure(keeper, job, state, result);
 }
 
 int serve_run(struct connection *connection, const struct job *request, struct job_result *reply,
@@ -163,6 +159,26 @@ int serve_start_interactive(struct connection *connection, const struct job *req
                             struct nothing *reply, struct err *err)
 {
     return serve_start_process(connection, request, reply, err);
+}
+
+int serve_start_detached(struct connection *connection, const struct job *request,
+                         struct job_result *reply, struct err *err)
+{
+    AUTO_PROCESS struct process *process = command_start(connection, request, err);
+    if (!process)
+        return -1;
+    const struct backend_process *state = process_state(process);
+    int64_t deadline = clock_deadline(request->timeout);
+    process_await_program(connection->task, process);
+    if (!state->announced) {
+        command_describe_failure(connection->keeper, request, state, reply);
+        reply->exit_code = state->exit_code;
+    }
+    tell_front(connection, reply, -1);
+    fd_close(&connection->socket);
+    if (request->timeout)
+        process_limit_time(connection->task, process, deadline);
+    return 0;
 }
 
 static struct process_caller caller_of(const struct connection *connection, int64_t timeout)

@@ -1,5 +1,6 @@
 /* The requests about a sandbox as a whole. */
 #include "connection.h"
+#include "main_process.h"
 
 int serve_describe(struct connection *connection, const struct nothing *request,
                    struct description *reply, struct err *err)
@@ -31,6 +32,8 @@ int serve_end(struct connection *connection, const struct end_request *request,
     if (request->if_spare && !lifetime_is_spare(lifetime))
         return err_set(err, ERR_EXISTS, "Try again later.", "the sandbox is in use");
     lifetime_add_waiter(lifetime, fd_take(&connection->socket));
+    if (!request->discard)
+        main_process_stop(connection->task, connection->keeper->main_process, request);
     lifetime_end(lifetime, request->discard, request->discard ? "was removed" : "was stopped");
     return 0;
 }

@@ -23,7 +23,7 @@ struct workspace *workspace_new(const struct store *store, const struct record *
 /* That of `cowfold run`, whose only command starts at once. */
 static bool is_single_use(const struct shares *shares)
 {
-    return !shares->record->persistent && !shares->record->server;
+    return record_has_lifeline(shares->record) && !shares->record->server;
 }
 
 int workspace_open(struct workspace *workspace, struct err *err)

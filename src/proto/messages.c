@@ -18,6 +18,7 @@ const struct arg job_fields[] = {
     {ARG("name", ARG_STRING, struct job, name)},
     {ARG("port", ARG_INTEGER, struct job, port)},
     {ARG("openInput", ARG_BOOL, struct job, open_input)},
+    {ARG("announce", ARG_BOOL, struct job, announce)},
     {0},
 };
 
@@ -130,6 +131,24 @@ const struct arg description_fields[] = {
 const struct arg end_request_fields[] = {
     {ARG("discard", ARG_BOOL, struct end_request, discard)},
     {ARG("if-spare", ARG_BOOL, struct end_request, if_spare)},
+    {ARG("signal", ARG_INTEGER, struct end_request, signal)},
+    {ARG("timed", ARG_BOOL, struct end_request, timed)},
+    {ARG("grace", ARG_INTEGER, struct end_request, grace)},
+    {0},
+};
+
+const struct arg main_request_fields[] = {
+    {ARG("wait", ARG_BOOL, struct main_request, wait)},
+    {ARG("timeout", ARG_INTEGER, struct main_request, timeout)},
+    {0},
+};
+
+const struct arg main_reply_fields[] = {
+    {ARG("result", ARG_STRUCT, struct main_reply, result), .members = job_result_fields},
+    {ARG("exited", ARG_BOOL, struct main_reply, exited)},
+    {ARG("health", ARG_STRING, struct main_reply, health)},
+    {ARG("output", ARG_STRING, struct main_reply, output)},
+    {ARG("checkOutput", ARG_STRING, struct main_reply, check_output)},
     {0},
 };
 

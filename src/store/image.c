@@ -38,6 +38,15 @@ char *image_config_path(const char *id)
     return string_format("blobs/%s", id + strlen(DIGEST_PREFIX));
 }
 
+cJSON *image_read_config(const struct store *store, const char *id, struct err *err)
+{
+    if (!reference_is_digest(id))
+        return json_object();
+    AUTO_FREE char *path = image_config_path(id);
+    cJSON *config = json_read_file(store->fd, path, ENTRY_SIZE_MAX, err);
+    return config || err->code != ERR_NOT_FOUND ? config : json_object();
+}
+
 static char *entry_path(const char *name)
 {
     AUTO_FREE char *flat = string_copy(name);

@@ -6,11 +6,13 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
 #include "cowfold/store/record.h"
 
 static bool is_running(int fd)
@@ -35,7 +37,8 @@ static int make_room(int dir, const char *new_name, struct err *err)
         return -1;
     STRV_FOREACH (name, &names) {
         struct stat status;
-        if (logfile_is_of_command(name) != logfile_is_of_command(new_name))
+        if (logfile_is_of_command(name) != logfile_is_of_command(new_name) ||
+            text_equal(name, LOGFILE_MAIN))
             continue;
         AUTO_CLOSE int fd = openat(dir, name, O_RDONLY | O_CLOEXEC);
         if (fd < 0 || fstat(fd, &status) < 0 || is_running(fd))
@@ -55,6 +58,19 @@ static bool write_header(const struct logfile *log)
     return pwrite(log->fd, &log->header, sizeof log->header, 0) == sizeof log->header;
 }
 
+/* Into a new file, so that whoever has the earlier one open still reads how that run ended. */
+static void carry_over(int earlier, struct logfile *log)
+{
+    struct logfile_header header;
+    ssize_t copied = -1;
+    if (read(earlier, &header, sizeof header) == sizeof header && header.total > 0 &&
+        lseek(log->fd, sizeof header, SEEK_SET) >= 0)
+        copied = sendfile(log->fd, earlier, NULL, LOGFILE_CAPACITY);
+    if (copied >= 0 && (copied >= header.total || copied == LOGFILE_CAPACITY))
+        log->header.total = header.total;
+    write_header(log);
+}
+
 int logfile_create(struct task *task, const struct store *store, const char *id, const char *name,
                    struct logfile *log, struct err *err)
 {
@@ -72,6 +88,8 @@ int logfile_create(struct task *task, const struct store *store, const char *id,
     log->fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (log->fd < 0 || flock(log->fd, LOCK_EX) < 0 || !write_header(log))
         return err_errno(err, NULL, "cannot start the log '%s'", name);
+    if (earlier >= 0 && text_equal(name, LOGFILE_MAIN))
+        carry_over(earlier, log);
     return 0;
 }
 
@@ -122,7 +140,7 @@ void logfile_page_done(struct logfile_page *page)
     buf_done(&page->data);
 }
 
-static int open_log(const struct store *store, const char *id, const char *name, struct err *err)
+int logfile_open(const struct store *store, const char *id, const char *name, struct err *err)
 {
     AUTO_FREE char *dir = record_path(id, "logs");
     AUTO_FREE char *path = string_format("%s/%s", dir, name);
@@ -152,15 +170,18 @@ static int64_t oldest_kept(int64_t total)
 int logfile_read(const struct store *store, const char *id, const char *name, int64_t cursor,
                  size_t most, struct logfile_page *page, struct err *err)
 {
+    AUTO_CLOSE int fd = logfile_open(store, id, name, err);
+    return fd < 0 ? -1 : logfile_read_fd(fd, cursor, most, page, err);
+}
+
+int logfile_read_fd(int fd, int64_t cursor, size_t most, struct logfile_page *page, struct err *err)
+{
     struct logfile_header header = {.exit_code = -1};
-    AUTO_CLOSE int fd = open_log(store, id, name, err);
-    if (fd < 0)
-        return -1;
     /* Before the header, so that a process which is seen to have ended has all its output counted.
      */
     page->running = is_running(fd);
     if (pread(fd, &header, sizeof header, 0) < 0)
-        return err_errno(err, NULL, "cannot read the log '%s'", name);
+        return err_errno(err, NULL, "cannot read the log");
     page->total = header.total;
     page->exit_code = header.exit_code < 0 ? 128 + SIGKILL : (int)header.exit_code;
     page->killer = page->running          ? KILLER_NONE

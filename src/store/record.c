@@ -14,6 +14,8 @@
 #include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
 
+#define GROUPS_RECORDED (GROUPS_SANDBOX | GROUP_SERVICE)
+
 static const struct arg record_fields[] = {
     {ARG("id", ARG_STRING, struct record, id)},
     {ARG("server", ARG_STRING, struct record, server)},
@@ -48,7 +50,7 @@ cJSON *record_to_json(const struct record *record)
 {
     cJSON *object = json_object();
     args_to_json(record_fields, record, object);
-    json_add(object, "settings", settings_to_json(&record->settings, GROUPS_SANDBOX));
+    json_add(object, "settings", settings_to_json(&record->settings, GROUPS_RECORDED));
     args_to_json(image_fields, &record->image, json_add(object, "image", json_object()));
     return object;
 }
@@ -59,7 +61,7 @@ int record_from_json(const cJSON *object, struct record *record, struct err *err
     if (args_apply(record_fields, object, ARGS_FROM_RECORD, &parsed, err) < 0 ||
         args_apply(image_fields, json_get(object, "image"), ARGS_FROM_RECORD, &parsed.image, err) <
             0 ||
-        settings_apply(&parsed.settings, GROUPS_SANDBOX, json_get(object, "settings"),
+        settings_apply(&parsed.settings, GROUPS_RECORDED, json_get(object, "settings"),
                        ARGS_FROM_RECORD, err) < 0)
         return -1;
     if (!parsed.id || !parsed.image.name)

@@ -35,9 +35,10 @@ struct backend_network {
 
 /* One process that was spawned, and what is known of it so far. */
 struct backend_process {
-    int events;   /* readable when `update` has news, and hung up when that includes the exit */
-    bool started; /* it, and all that it starts, can be signalled */
-    int terminal; /* the master or a socket that stands for it, until someone takes it; or -1 */
+    int events;     /* readable when `update` has news, and hung up when that includes the exit */
+    bool started;   /* it, and all that it starts, can be signalled */
+    int terminal;   /* the master or a socket that stands for it, until someone takes it; or -1 */
+    bool announced; /* its program was found, if the job asked to hear of that */
     bool exited;
     bool lost; /* with init */
     int exit_code;

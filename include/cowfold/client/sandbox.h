@@ -54,6 +54,9 @@ int sandbox_destroy(struct task *task, struct runtime *runtime, const char *id, 
  */
 int sandbox_update(struct task *task, struct runtime *runtime, const char *id,
                    const struct update *update, struct err *err);
+/* What both begin with. Returns once the sandbox has no keeper, or its directory has gone. */
+int sandbox_end(struct task *task, struct runtime *runtime, const char *id,
+                const struct end_request *request, struct err *err);
 
 #define SANDBOX_NOT_RESPONDING "not responding"
 

@@ -44,6 +44,7 @@ enum init_spawn_flag {
     INIT_MAKE_WORKDIR = 1 << 2,
     INIT_WORKDIR_IN_WORKSPACE = 1 << 3,
     INIT_STAND_IN = 1 << 4, /* the user is root under another number, and so owns the shares */
+    INIT_ANNOUNCE = 1 << 5, /* report INIT_FOUND */
 };
 
 /* Carries the report socket, stdin, stdout and stderr. Followed by `size` bytes of NUL-terminated
@@ -64,6 +65,7 @@ enum init_event {
     INIT_OPENED, /* carries the master of its terminal */
     INIT_FAILED, /* `value` is the errno of `step` */
     INIT_EXITED, /* `value` is the wait status */
+    INIT_FOUND,  /* its program, which it now executes */
 };
 
 enum init_step {

@@ -41,6 +41,7 @@ struct job {
     char *name;
     int64_t port;    /* which must be free */
     bool open_input; /* a pipe that stays open, instead of /dev/null */
+    bool announce;   /* someone waits to hear that its program was found */
 };
 MESSAGE(job)
 #define AUTO_JOB AUTO(job_done)
@@ -157,8 +158,27 @@ MESSAGE(description)
 struct end_request {
     bool discard;  /* its files too */
     bool if_spare; /* only if it is a kept sandbox and idle; no earlier keeper has a kept one */
+    /* For a main process, in place of its own settings. */
+    int64_t signal;
+    bool timed; /* `grace` counts */
+    int64_t grace;
 };
 MESSAGE(end_request)
+
+struct main_request {
+    bool wait;       /* for the first verdict on its health */
+    int64_t timeout; /* of that */
+};
+MESSAGE(main_request)
+
+struct main_reply {
+    struct job_result result;
+    bool exited;
+    char *health; /* NULL with no check */
+    char *output; /* after a wait: the end of its log */
+    char *check_output;
+};
+MESSAGE(main_reply)
 
 /* Chooses among a project's changes. Paths and globs are relative to the project, and take in all
  * beneath what they name. With neither, every change is chosen. */

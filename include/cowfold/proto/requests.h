@@ -34,6 +34,12 @@ enum request_trait {
     ROW(await_port,    "await-port",    port_request,   port_reply,     0, PROMPTLY, REQUEST_WORK) \
     /* The exit code is in the process's log by the time of the reply. */                          \
     ROW(stop_process,  "stop-process",  by_name,        nothing,        0, PROMPTLY, REQUEST_WORK) \
+    /* The reply comes when its program has been found, or has not. */                             \
+    ROW(start_detached, "start-detached", job,          job_result,     0, PROMPTLY, REQUEST_WORK) \
+    ROW(start_main,    "start-main",    main_request,   main_reply,     0, PROMPTLY, REQUEST_WORK) \
+    ROW(signal_main,   "signal-main",   job_control,    nothing,        0, PROMPTLY, 0)            \
+    /* If this keeper ran it there is no reply: the connection closes as that of `end` does. */    \
+    ROW(await_main,    "await-main",    nothing,        nothing,        0, PROMPTLY, REQUEST_LASTS)\
     ROW(kill_all,      "kill-all",      nothing,        kill_reply,     0, PROMPTLY, REQUEST_WORK) \
     /* If a descriptor comes, a patch is written to it. */                                         \
     ROW(changes,       "changes",       review_request, changes_reply,  1, PROMPTLY, REQUEST_WORK) \

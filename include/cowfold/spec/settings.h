@@ -6,6 +6,7 @@
 #include "cowfold/spec/mount_settings.h"
 #include "cowfold/spec/net_settings.h"
 #include "cowfold/spec/pull_settings.h"
+#include "cowfold/spec/service_settings.h"
 #include "cowfold/spec/system_settings.h"
 
 #define WORKSPACE "/workspace"
@@ -86,6 +87,7 @@ struct settings {
     struct process_settings process;
     struct terminal_settings terminal;
     struct run_settings run;
+    struct service_settings service;
     struct limit_settings limits;
     struct hardening_settings hardening;
     struct mount_settings mounts;
@@ -111,7 +113,8 @@ enum settings_group_bit {
     GROUP_SERVER = 1 << 9,
     GROUP_GENERAL = 1 << 10,
     GROUP_SYSTEM = 1 << 11,
-    /* What a sandbox is made from, and its record keeps. */
+    GROUP_SERVICE = 1 << 14,
+    /* What a sandbox is made from, and its record keeps, beside its main process. */
     GROUPS_SANDBOX = GROUP_PROCESS | GROUP_LIMITS | GROUP_HARDENING | GROUP_MOUNTS | GROUP_SYSTEM |
                      GROUP_NETWORK | GROUP_LIFE,
 };

@@ -54,6 +54,10 @@ int image_remove(const struct store *store, const cJSON *entry, struct err *err)
 /* The path in the store of the configuration with this id. */
 char *image_config_path(const char *id);
 
+/* The configuration of the image with this id. It is empty for IMAGE_HOST, and for an image that
+ * has been removed. */
+cJSON *image_read_config(const struct store *store, const char *id, struct err *err);
+
 /* Keeps image_sweep away from every layer, until the result is closed. */
 int image_hold(struct task *task, const struct store *store, struct err *err);
 

@@ -9,6 +9,8 @@
 #define LOGFILE_CAPACITY ((int64_t)16 << 20)
 /* Finished logs of one sandbox, of processes and again of commands. The oldest make room. */
 #define LOGFILE_KEPT 32
+/* The main process's log is never one of those, and goes on from one start to the next. */
+#define LOGFILE_MAIN "main-process"
 
 /* What ended a process that did not exit by itself. Logs hold these numbers. */
 enum logfile_killer {
@@ -17,6 +19,7 @@ enum logfile_killer {
     KILLER_MEMORY,
     KILLER_DISK,
     KILLER_SANDBOX, /* it stopped, or was restored */
+    KILLER_TIMEOUT,
 };
 
 struct logfile_header {
@@ -60,3 +63,7 @@ void logfile_page_done(struct logfile_page *page);
 /* Reads at most `most` bytes from `cursor`, which counts back from the end if it is negative. */
 int logfile_read(const struct store *store, const char *id, const char *name, int64_t cursor,
                  size_t most, struct logfile_page *page, struct err *err);
+/* The same in two steps, for a reader that must outlast the log's removal. */
+int logfile_open(const struct store *store, const char *id, const char *name, struct err *err);
+int logfile_read_fd(int fd, int64_t cursor, size_t most, struct logfile_page *page,
+                    struct err *err);

@@ -6,6 +6,7 @@
  *     state/          all that the sandbox has written: state/upper is its root's upper layer
  *     work/           overlayfs's own
  *     logs/           output of its processes
+ *     main            see main_state.h
  */
 #pragma once
 
@@ -50,6 +51,12 @@ int record_from_json(const cJSON *object, struct record *record, struct err *err
 static inline bool record_lasts(const struct record *record)
 {
     return record->persistent || record->keeps_work;
+}
+
+/* Whether it ends when the process that made it does. */
+static inline bool record_has_lifeline(const struct record *record)
+{
+    return !record->persistent && !record->settings.service.detach;
 }
 
 /* "sandboxes/<id>", followed by "/<leaf>" unless that is NULL. */

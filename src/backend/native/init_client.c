@@ -20,7 +20,8 @@ static int pack(const struct native *native, const struct job *job, struct buf *
     struct init_spawn spawn = {
         .flags = (job->file_helper ? INIT_FILE_HELPER : 0U) | (job->terminal ? INIT_TERMINAL : 0U) |
                  (job->workdir_in_workspace ? INIT_WORKDIR_IN_WORKSPACE : 0U) |
-                 (job->make_workdir ? INIT_MAKE_WORKDIR : 0U) | (stands_in ? INIT_STAND_IN : 0U),
+                 (job->make_workdir ? INIT_MAKE_WORKDIR : 0U) | (stands_in ? INIT_STAND_IN : 0U) |
+                 (job->announce ? INIT_ANNOUNCE : 0U),
         .argument_count = (uint32_t)job->argv.count,
         .variable_count = (uint32_t)job->env.count,
         .rows = (uint16_t)job->rows,
@@ -87,6 +88,8 @@ static void take_report(struct native_process *process, const struct init_report
         process->mark = report->value;
     } else if (report->event == INIT_OPENED && state->terminal < 0) {
         state->terminal = fd_take(fd);
+    } else if (report->event == INIT_FOUND) {
+        state->announced = true;
     } else if (report->event == INIT_FAILED) {
         state->step = (enum init_step)report->step;
         state->error = report->value ? report->value : EINVAL;

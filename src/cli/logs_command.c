@@ -1,0 +1,98 @@
+/* cowfold logs. */
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
+#include "cowfold/store/logfile.h"
+#include "service.h"
+
+#define FOLLOW_INTERVAL 50
+
+struct logs_flags {
+    bool follow;
+    char *tail;
+};
+
+static const struct arg logs_args[] = {
+    {ARG("follow", ARG_BOOL, struct logs_flags, follow), .letter = 'f',
+     .help = "Go on until the process exits."},
+    {ARG("tail", ARG_STRING, struct logs_flags, tail), .letter = 'n', .value = "N|all",
+     .help = "Start this many lines before the end."},
+    {0},
+};
+
+int cli_copy_log(int log, int64_t cursor, bool follow, struct err *err)
+{
+    for (int64_t end = -1;;) {
+        AUTO_LOGFILE_PAGE struct logfile_page page = {0};
+        if (logfile_read_fd(log, cursor, MIB, &page, err) < 0)
+            return -1;
+        if (fd_write_all(STDOUT_FILENO, page.data.data, page.data.length) < 0)
+            return err_errno(err, "Check where the output goes.", "cannot write the log");
+        cursor = page.start + (int64_t)page.data.length;
+        end = end < 0 || follow ? page.total : end;
+        /* After a crash of the host, a log may hold less than it says. */
+        if ((cursor >= end || page.data.length == 0) && !(follow && page.running))
+            return page.exit_code;
+        if (page.data.length == 0)
+            task_poll(NULL, NULL, 0, clock_deadline(FOLLOW_INTERVAL));
+    }
+}
+
+static int find_tail(int log, const char *tail, int64_t *cursor, struct err *err)
+{
+    AUTO_LOGFILE_PAGE struct logfile_page page = {0};
+    int64_t lines = -1;
+    if (tail && strcasecmp(tail, "all") != 0 && !text_parse_integer(tail, &lines))
+        return err_set(err, ERR_ARGUMENT, "Give a number of lines, or all.",
+                       "--tail cannot be '%.40s'", tail);
+    if (lines < 0)
+        return 0;
+    if (logfile_read_fd(log, 0, LOGFILE_CAPACITY, &page, err) < 0)
+        return -1;
+    const char *data = buf_text(&page.data);
+    size_t start = page.data.length;
+    for (; lines > 0 && start > 0; lines--) {
+        const char *newline = memrchr(data, '\n', start - 1);
+        start = newline ? (size_t)(newline + 1 - data) : 0;
+    }
+    *cursor = page.start + (int64_t)start;
+    return 0;
+}
+
+static int logs(struct invocation *invocation, struct err *err)
+{
+    const struct logs_flags *flags = invocation->flags;
+    const char *name = invocation->operands.items[1];
+    AUTO_RUNTIME(runtime);
+    AUTO_RECORD struct record record = {0};
+    int64_t cursor = 0;
+    if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
+        return -1;
+    AUTO_CLOSE int log = logfile_open(&runtime.store, record.id, name ? name : LOGFILE_MAIN, err);
+    if (log < 0 && !name && err->code == ERR_NOT_FOUND) {
+        /* One that is yet to be started has printed nothing. */
+        if (record.settings.service.argv.count)
+            return 0;
+        snprintf(err->cause, sizeof err->cause,
+                 "the sandbox has no main process, so name a PROCESS");
+    }
+    if (log < 0 || find_tail(log, flags->tail, &cursor, err) < 0)
+        return -1;
+    return cli_copy_log(log, cursor, flags->follow, err) < 0 ? -1 : 0;
+}
+
+const struct command logs_commands[] = {
+    {.name = "logs",
+     .operands = "SANDBOX [PROCESS]",
+     .summary = "Print the output of the main process, or of one that exec -d or a tool began.",
+     .flags = logs_args,
+     .flags_size = sizeof(struct logs_flags),
+     .min_operands = 1,
+     .max_operands = 2,
+     .run = logs},
+    {0},
+};
