@@ -157,11 +157,11 @@ $(BUILD)/manual/%: man/% $(BUILD)/manual_generate
 	$(BUILD)/manual_generate <$< >$@
 
 manual: $(LISTING_PAGES:man/%=$(BUILD)/manual/%)
-	cp $^ man/
+	cp $(filter %.md,$^) man/
 
 lint-manual: | $(if $(FILES),,lint-listings)
 lint-listings: $(LISTING_PAGES:man/%=$(BUILD)/manual/%)
-	@for page in $^; do diff -u "man/$${page##*/}" "$$page" || \
+	@for page in $(filter %.md,$^); do diff -u "man/$${page##*/}" "$$page" || \
 		{ echo "Run 'make manual'."; exit 1; }; done
 
 demo: programs
@@ -170,6 +170,7 @@ demo: programs
 clean:
 	rm -rf build
 
+-include src/api/types.mk
 -include tests/tests.mk
 -include src/packaging/packaging.mk
 -include tests/distros/distros.mk

@@ -127,40 +127,48 @@ static const char base64_digits[] =
 void text_base64_encode(struct buf *out, const void *data, size_t length)
 {
     const unsigned char *bytes = data;
-    buf_reserve(out, (length + 2) / 3 * 4);
-    for (size_t at = 0; at < length; at += 3) {
-        size_t have = length - at < 3 ? length - at : 3;
-        uint32_t group = 0;
-        char digits[] = {'=', '=', '=', '='};
-        for (size_t i = 0; i < have; i++)
-            group |= (uint32_t)bytes[at + i] << (16 - 8 * i);
-        for (size_t i = 0; i <= have; i++)
-            digits[i] = base64_digits[(group >> (18 - 6 * i)) & 63];
-        buf_add(out, digits, sizeof digits);
+    size_t size = (length + 2) / 3 * 4;
+    char *digits = buf_reserve(out, size);
+    for (size_t at = 0; at < length; at += 3, digits += 4) {
+        size_t left = length - at;
+        uint32_t group = (uint32_t)bytes[at] << 16 | (left > 1 ? (uint32_t)bytes[at + 1] << 8 : 0) |
+                         (left > 2 ? bytes[at + 2] : 0U);
+        digits[0] = base64_digits[group >> 18];
+        digits[1] = base64_digits[(group >> 12) & 63];
+        digits[2] = (char)(left > 1 ? base64_digits[(group >> 6) & 63] : '=');
+        digits[3] = (char)(left > 2 ? base64_digits[group & 63] : '=');
     }
+    buf_commit(out, size);
 }
 
 bool text_base64_decode(struct buf *out, const char *data, size_t length)
 {
+    unsigned char values[256] = {['-'] = 63, ['_'] = 64}; /* one more than each digit's, or 0 */
+    for (unsigned char i = 0; i < 64; i++)
+        values[(unsigned char)base64_digits[i]] = (unsigned char)(i + 1);
+    char *bytes = buf_reserve(out, length / 4 * 3 + 2);
+    size_t count = 0;
     uint32_t group = 0;
     unsigned bits = 0;
     bool padded = false;
-    for (size_t at = 0; at < length; at++) {
-        int digit = data[at] == '-' ? '+' : data[at] == '_' ? '/' : (unsigned char)data[at];
-        padded |= digit == '=';
-        if (digit == '=' || isspace(digit))
+    size_t at = 0;
+    for (; at < length; at++) {
+        unsigned char digit = (unsigned char)data[at];
+        if (!values[digit] && (digit == '=' || isspace(digit))) {
+            padded |= digit == '=';
             continue;
-        const char *found = digit ? strchr(base64_digits, digit) : NULL;
-        if (!found || padded)
-            return false;
-        group = group << 6 | (uint32_t)(found - base64_digits);
+        }
+        if (!values[digit] || padded)
+            break;
+        group = group << 6 | (values[digit] - 1U);
         bits += 6;
         if (bits >= 8) {
             bits -= 8;
-            buf_add_char(out, (char)(group >> bits));
+            bytes[count++] = (char)(group >> bits);
         }
     }
-    return bits != 6;
+    buf_commit(out, count);
+    return at == length && bits != 6;
 }
 
 struct unit {

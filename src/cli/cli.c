@@ -106,7 +106,6 @@ static int read_settings(const struct command *command, struct invocation *invoc
     AUTO_JSON cJSON *options = flags_with_inherited(command, invocation->options);
     struct settings *settings = &invocation->settings;
     unsigned groups = command->groups | GROUP_GENERAL;
-    const char *store = getenv("COWFOLD_STORE");
     /* A sandbox has its own user, directory and variables, which only a flag changes. */
     unsigned configured = groups & GROUP_LIMITS ? groups : groups & ~(unsigned)GROUP_PROCESS;
     struct job_report_settings *ci = command->flags == job_report_args ? invocation->flags : NULL;
@@ -114,8 +113,6 @@ static int read_settings(const struct command *command, struct invocation *invoc
         config_load(json_string(options, "config"),
                     &(struct config_target){configured, settings, ci}, err) < 0)
         return -1;
-    if (store && *store)
-        string_set(&settings->general.store, store);
     if (settings_apply(settings, groups, options, ARGS_FROM_FLAGS, err) < 0 ||
         args_apply(command->flags, options, ARGS_FROM_FLAGS, invocation->flags, err) < 0)
         return -1;

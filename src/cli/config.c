@@ -58,7 +58,7 @@ static int load_file(const char *path, bool required, const struct config_target
     return 0;
 }
 
-int config_load(const char *chosen, const struct config_target *target, struct err *err)
+static int load_files(const char *chosen, const struct config_target *target, struct err *err)
 {
     if (load_file(SETTINGS_SYSTEM_FILE, false, target, err) < 0)
         return -1;
@@ -71,4 +71,14 @@ int config_load(const char *chosen, const struct config_target *target, struct e
                                ? string_format("%s/.config/cowfold/config.json", home)
                                : NULL;
     return path ? load_file(path, false, target, err) : 0;
+}
+
+int config_load(const char *chosen, const struct config_target *target, struct err *err)
+{
+    const char *store = getenv("COWFOLD_STORE");
+    if (load_files(chosen, target, err) < 0)
+        return -1;
+    if (store && *store)
+        string_set(&target->settings->general.store, store);
+    return 0;
 }

@@ -10,8 +10,8 @@ struct config_target {
     struct job_report_settings *ci;
 };
 
-/* Applies /etc/cowfold/config.json, and then `chosen` (--config) or the user's own file. Every key
- * is checked, whether or not it takes effect. */
+/* Applies /etc/cowfold/config.json, then `chosen` (--config) or the user's own file, and then
+ * COWFOLD_STORE. Every key is checked, whether or not it takes effect. */
 int config_load(const char *chosen, const struct config_target *target, struct err *err);
 
 /* Reads each --env-file into the variables, beneath those that are set already. */

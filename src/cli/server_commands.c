@@ -1,5 +1,7 @@
-/* mcp, and mcp-config, which prints a client's entry for it. */
+/* mcp; mcp-config, which prints a client's entry for it; and api. */
 #include "command.h"
+#include "config.h"
+#include "cowfold/api/server.h"
 #include "cowfold/mcp/server.h"
 #include "mcp_config.h"
 
@@ -19,6 +21,17 @@ static int mcp(struct invocation *invocation, struct err *err)
     return server_run(&invocation->settings, &invocation->warnings, err);
 }
 
+static int load_for_api(const char *file, unsigned groups, struct settings *settings,
+                        struct err *err)
+{
+    return config_load(file, &(struct config_target){groups, settings, NULL}, err);
+}
+
+static int api(struct invocation *invocation, struct err *err)
+{
+    return api_serve(&(struct api_config){invocation->options, load_for_api, config_resolve}, err);
+}
+
 const struct command server_commands[] = {
     {.name = "mcp",
      .summary = "Serve the Model Context Protocol on standard input and output.",
@@ -35,5 +48,9 @@ const struct command server_commands[] = {
      .min_operands = 1,
      .max_operands = 1,
      .run = mcp_config_print},
+    {.name = "api",
+     .summary = "Serve JSON-RPC on standard input and output, for the libraries: see "
+                "cowfold-api(7).",
+     .run = api},
     {0},
 };

@@ -4,6 +4,7 @@
 #include "cowfold/base/uuid.h"
 #include "cowfold/client/sandbox.h"
 #include "cowfold/store/limits.h"
+#include "cowfold/store/net_secret.h"
 #include "cowfold/store/snapshot.h"
 #include "keeper_start.h"
 
@@ -13,6 +14,7 @@ void new_sandbox_done(struct new_sandbox *sandbox)
     fd_close(&sandbox->image_hold);
     description_done(&sandbox->description);
     strv_done(&sandbox->warnings);
+    strv_done(&sandbox->secrets);
     record_done(&sandbox->record);
 }
 
@@ -134,8 +136,11 @@ int sandbox_create(struct task *task, struct runtime *runtime, struct new_sandbo
     uuid_generate(id);
     string_set(&record->id, id);
     record->created = clock_wall();
-    bool listens = keeper_start(task, runtime, record, false, &sandbox->launch, err) == 0 &&
-                   call_receive(task, &sandbox->launch, &sandbox->description, NULL, err) == 0;
+    net_secret_lend_literals(&sandbox->secrets, true);
+    int started = keeper_start(task, runtime, record, false, &sandbox->launch, err);
+    net_secret_lend_literals(&sandbox->secrets, false);
+    bool listens =
+        started == 0 && call_receive(task, &sandbox->launch, &sandbox->description, NULL, err) == 0;
     fd_close(&sandbox->image_hold);
     if (listens && (early || sandbox_await(task, sandbox, err) == 0))
         return 0;

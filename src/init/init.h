@@ -65,7 +65,7 @@ void init_add_account(struct user *user, bool stands_in, bool read_only);
  * privileges_drop. Sets errno. */
 int init_stand_in(const struct identity *identity);
 
-/* The file operations, whose paths lie beneath /workspace. Each uses stdin and stdout.
+/* The file operations, whose paths lie beneath the job's directory. Each uses stdin and stdout.
  *   read PATH BYTE LINE MOST   a init_read_header, then at most MOST bytes, starting LINE lines
  *                              after BYTE
  *   write PATH [DIGEST]        fails with ESTALE unless the file has that init_digest, in hex;
@@ -81,6 +81,17 @@ void init_files_run(const struct child *child);
  * Returns false for any other operation. */
 bool init_copy_run(const struct child *child);
 
-/* Rewrites `path` as one relative to /workspace that has no links; its end need not exist. Sets
- * errno, to EXDEV if it leads outside. */
-int init_resolve_path(const char *path, char resolved[PATH_MAX]);
+/* The operations of `cowfold api`, each followed by INIT_ANYWHERE and then these:
+ *   get PATH, put PATH [MODE]      put reads counted chunks, and so knows if they are cut short
+ *   pack PATH, unpack PATH         a tree stream; a failure prints its path on stderr
+ *   stat PATH, entries PATH        an init_entry and a name, for each
+ *   mkdir PATH, remove PATH [recursive]
+ * Returns false for any other operation. */
+bool init_anywhere_run(const struct child *child);
+
+/* Rewrites `path`, which may be relative to `top`, as an absolute one that has no links, with ""
+ * for the root. Its end need not exist. Sets errno. */
+int init_follow_path(const char *top, const char *path, char resolved[PATH_MAX]);
+
+/* The same, but relative to `top`. The error is EXDEV if it leads outside. */
+int init_resolve_path(const char *top, const char *path, char resolved[PATH_MAX]);

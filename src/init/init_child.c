@@ -181,7 +181,7 @@ void init_child_run(struct child *child)
         make_workdir(command->workdir);
     become(child, &user);
     if ((flags & INIT_WORKDIR_IN_WORKSPACE) &&
-        init_resolve_path(command->workdir, (char[PATH_MAX]){0}) < 0)
+        init_resolve_path("/workspace", command->workdir, (char[PATH_MAX]){0}) < 0)
         init_child_fail(child, errno == EXDEV ? STEP_PATH_LEAVES : STEP_WORKDIR);
     if (chdir(command->workdir) < 0)
         init_child_fail(child, STEP_WORKDIR);

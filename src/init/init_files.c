@@ -104,9 +104,9 @@ void init_files_run(const struct child *child)
 {
     char **argv = child->command.argv;
     char path[PATH_MAX];
-    if (init_copy_run(child))
+    if (init_copy_run(child) || init_anywhere_run(child))
         return;
-    if (init_resolve_path(argv[1], path) < 0)
+    if (init_resolve_path(child->command.workdir, argv[1], path) < 0)
         init_child_fail(child, errno == EXDEV ? STEP_PATH_LEAVES : STEP_FILE);
     if (strcmp(argv[0], "read") == 0)
         read_file(child, path, argv + 2);

@@ -21,4 +21,5 @@ int init_copy_bytes(int from, int to, int64_t most);
 
 /* init_write.c. The bytes are stdin's, and `expected` may be NULL: see init_files_run. */
 void init_write_file(const struct child *child, char *path, const char *expected);
+void init_put_file(const struct child *child, char *path, int mode); /* -1 for no mode */
 void init_append_file(const struct child *child, char *path);

@@ -7,7 +7,6 @@
 #include "cowfold/base/err.h"
 #include "init.h"
 
-#define WORKSPACE "/workspace"
 #define LINKS_MAX 40
 
 static int fail(int error)
@@ -74,18 +73,31 @@ static int walk(char pending[PATH_MAX], char here[PATH_MAX])
     return 0;
 }
 
-int init_resolve_path(const char *path, char resolved[PATH_MAX])
+static size_t top_length(const char *top)
+{
+    return strcmp(top, "/") == 0 ? 0 : strlen(top);
+}
+
+int init_follow_path(const char *top, const char *path, char resolved[PATH_MAX])
 {
     char pending[PATH_MAX];
-    char here[PATH_MAX] = WORKSPACE;
-    if (path[0] == '/')
-        here[0] = '\0';
-    if (prepend(pending, "", path, strlen(path)) < 0 || walk(pending, here) < 0)
+    size_t length = path[0] == '/' ? 0 : top_length(top);
+    if (length >= PATH_MAX)
+        return fail(ENAMETOOLONG);
+    memcpy(resolved, top, length);
+    resolved[length] = '\0';
+    return prepend(pending, "", path, strlen(path)) < 0 ? -1 : walk(pending, resolved);
+}
+
+int init_resolve_path(const char *top, const char *path, char resolved[PATH_MAX])
+{
+    char here[PATH_MAX];
+    size_t length = top_length(top);
+    if (init_follow_path(top, path, here) < 0)
         return -1;
-    const char *inside = here + strlen(WORKSPACE);
-    if (strncmp(here, WORKSPACE, strlen(WORKSPACE)) != 0 || (*inside && *inside != '/'))
+    if (strncmp(here, top, length) != 0 || (here[length] && here[length] != '/'))
         return fail(EXDEV);
-    inside = *inside ? inside + 1 : ".";
+    const char *inside = here[length] ? here + length + 1 : ".";
     memcpy(resolved, inside, strlen(inside) + 1);
     return 0;
 }

@@ -117,9 +117,27 @@ static void overwrite(const struct child *child, const char *name, const char *e
     init_check(child, ftruncate(file, size));
 }
 
+static int copy_input(int file)
+{
+    return init_copy_bytes(STDIN_FILENO, file, INT64_MAX);
+}
+
+/* Only an empty chunk ends them. The end of the input means that the sender has gone. */
+static int copy_chunks(int file)
+{
+    for (uint32_t count; fd_read_full(STDIN_FILENO, &count, sizeof count) == sizeof count;) {
+        if (count == 0)
+            return 0;
+        if (init_copy_bytes(STDIN_FILENO, file, count) < 0)
+            return -1;
+    }
+    errno = ECANCELED;
+    return -1;
+}
+
 /* `old` is NULL for a new file. */
 static void rename_over(const struct child *child, const char *name, const struct stat *old,
-                        const char *expected)
+                        const char *expected, int (*fill)(int file))
 {
     uint64_t unique = 0;
     char draft[32] = ".cowfold-";
@@ -129,8 +147,7 @@ static void rename_over(const struct child *child, const char *name, const struc
     bool nameless;
     defer_cancellation();
     int file = init_check(child, fd_open_draft(AT_FDCWD, draft, old ? 0600 : 0666, &nameless));
-    if (init_copy_bytes(STDIN_FILENO, file, INT64_MAX) == 0 &&
-        (!nameless || fd_name_draft(file, AT_FDCWD, draft) == 0) &&
+    if (fill(file) == 0 && (!nameless || fd_name_draft(file, AT_FDCWD, draft) == 0) &&
         (!old || keep_attributes(file, old) == 0) && close(file) == 0 &&
         check_unchanged(lock_file(name), name, expected) == 0 && !is_cancelled() &&
         rename(draft, name) == 0)
@@ -141,23 +158,40 @@ static void rename_over(const struct child *child, const char *name, const struc
     init_child_fail(child, STEP_FILE);
 }
 
+/* Whether there is a file to replace. */
+static bool look_at_old(const struct child *child, const char *name, struct stat *old)
+{
+    bool exists = lstat(name, old) == 0;
+    if (!exists && errno != ENOENT)
+        init_child_fail(child, STEP_FILE);
+    if (exists) {
+        init_require_regular(child, old->st_mode);
+        /* A rename needs only the directory, and would get round a file's own permissions. */
+        init_check(child, access(name, W_OK));
+    }
+    return exists;
+}
+
 void init_write_file(const struct child *child, char *path, const char *expected)
 {
     struct stat old;
     const char *name = enter_parent(child, path);
-    bool exists = lstat(name, &old) == 0;
-    if (!exists && errno != ENOENT)
-        init_child_fail(child, STEP_FILE);
-    if (exists) {
-        init_require_regular(child, old.st_mode);
-        /* A rename needs only the directory, and would get round a file's own permissions. */
-        init_check(child, access(name, W_OK));
-    }
+    bool exists = look_at_old(child, name, &old);
     /* An edit changes the file under all its names. Any other write makes a new one. */
     if (expected && exists && old.st_nlink > 1)
         overwrite(child, name, expected);
     else
-        rename_over(child, name, exists ? &old : NULL, expected);
+        rename_over(child, name, exists ? &old : NULL, expected, copy_input);
+}
+
+void init_put_file(const struct child *child, char *path, int mode)
+{
+    struct stat old = {.st_uid = (uid_t)-1, .st_gid = (gid_t)-1};
+    const char *name = enter_parent(child, path);
+    bool exists = look_at_old(child, name, &old);
+    if (mode >= 0)
+        old.st_mode = (mode_t)mode;
+    rename_over(child, name, exists || mode >= 0 ? &old : NULL, NULL, copy_chunks);
 }
 
 void init_append_file(const struct child *child, char *path)

@@ -1,5 +1,3 @@
-/* The stream is one entry: a header, a name, and then for a file or a link its bytes, as counted
- * chunks that end with an empty one, and for a directory its entries and an end mark. */
 #include "cowfold/layer/tree_stream.h"
 
 #include <dirent.h>
@@ -15,13 +13,6 @@
 #include "cowfold/base/fd.h"
 
 #define DRAFT_SIZE 32
-
-struct header {
-    uint32_t mode; /* 0 ends a directory */
-    uint32_t name_length;
-    int64_t seconds;
-    int64_t nanoseconds;
-};
 
 /* Where an entry is read from or written to. */
 struct place {
@@ -84,8 +75,8 @@ static int send_bytes(struct tree_stream *stream, int file)
 static int send_header(const struct tree_stream *stream, const char *name,
                        const struct stat *status)
 {
-    const struct header header = {status->st_mode, (uint32_t)strlen(name), status->st_mtim.tv_sec,
-                                  status->st_mtim.tv_nsec};
+    const struct tree_stream_header header = {status->st_mode, (uint32_t)strlen(name),
+                                              status->st_mtim.tv_sec, status->st_mtim.tv_nsec};
     if (fd_write_all(stream->fd, &header, sizeof header) < 0)
         return -1;
     return fd_write_all(stream->fd, name, header.name_length);
@@ -170,7 +161,7 @@ static ssize_t receive_chunk(struct tree_stream *stream, size_t most)
     return receive_exactly(stream, stream->chunk, length) < 0 ? -1 : (ssize_t)length;
 }
 
-static int receive_header(const struct tree_stream *stream, struct header *header,
+static int receive_header(const struct tree_stream *stream, struct tree_stream_header *header,
                           char name[NAME_MAX + 1])
 {
     if (receive_exactly(stream, header, sizeof *header) < 0)
@@ -201,7 +192,7 @@ static int receive_bytes(struct tree_stream *stream, int file)
     return ftruncate(file, size);
 }
 
-static int make_draft(struct tree_stream *stream, const struct header *header, int dir,
+static int make_draft(struct tree_stream *stream, const struct tree_stream_header *header, int dir,
                       const char *draft)
 {
     if (S_ISLNK(header->mode)) {
@@ -220,7 +211,7 @@ static int make_draft(struct tree_stream *stream, const struct header *header, i
 }
 
 /* Some filesystems keep no times, and the copy is good without them. */
-static void set_time(int dir, const char *name, const struct header *header)
+static void set_time(int dir, const char *name, const struct tree_stream_header *header)
 {
     const struct timespec times[] = {{.tv_nsec = UTIME_OMIT},
                                      {header->seconds, header->nanoseconds}};
@@ -228,7 +219,7 @@ static void set_time(int dir, const char *name, const struct header *header)
 }
 
 /* A rename leaves the old file whole after a failure, and writes through no link, hard or soft. */
-static int receive_leaf(struct tree_stream *stream, const struct header *header,
+static int receive_leaf(struct tree_stream *stream, const struct tree_stream_header *header,
                         const struct place *place)
 {
     struct stat old = {0};
@@ -251,14 +242,14 @@ static int receive_leaf(struct tree_stream *stream, const struct header *header,
     return fail(error);
 }
 
-static int receive_entry(struct tree_stream *stream, const struct header *header,
+static int receive_entry(struct tree_stream *stream, const struct tree_stream_header *header,
                          const struct place *place);
 
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded. */
 static int receive_contents(struct tree_stream *stream, int dir, int depth)
 {
     size_t kept = strlen(stream->path);
-    struct header header;
+    struct tree_stream_header header;
     char name[NAME_MAX + 1];
     if (depth > TREE_STREAM_DEPTH_MAX)
         return fail(EMLINK);
@@ -274,7 +265,7 @@ static int receive_contents(struct tree_stream *stream, int dir, int depth)
 }
 
 /* A directory that exists keeps its mode. NOLINTNEXTLINE(misc-no-recursion): as above. */
-static int receive_entry(struct tree_stream *stream, const struct header *header,
+static int receive_entry(struct tree_stream *stream, const struct tree_stream_header *header,
                          const struct place *place)
 {
     struct stat status;
@@ -310,7 +301,7 @@ static const char *split_last(const char *path, char copy[PATH_MAX], const char 
 
 int tree_stream_receive(struct tree_stream *stream, const char *source, const char *destination)
 {
-    struct header header;
+    struct tree_stream_header header;
     char unused[NAME_MAX + 1];
     char copy[PATH_MAX];
     const char *parent;
@@ -341,7 +332,7 @@ int tree_stream_receive(struct tree_stream *stream, const char *source, const ch
 
 ssize_t tree_stream_unpack_file(char *data, size_t length)
 {
-    struct header header;
+    struct tree_stream_header header;
     uint32_t chunk;
     size_t kept = 0;
     if (length < sizeof header)

@@ -118,6 +118,26 @@ int net_secret_withhold(struct net_settings *settings, struct strv *warnings, st
     return 0;
 }
 
+void net_secret_take_literals(struct strv *pairs)
+{
+    for (char **pair = environ; pair && *pair; pair++)
+        if (text_after(*pair, NET_SECRET_LITERAL))
+            strv_add(pairs, *pair);
+    net_secret_lend_literals(pairs, false);
+}
+
+void net_secret_lend_literals(const struct strv *pairs, bool lent)
+{
+    STRV_FOREACH (pair, pairs) {
+        AUTO_FREE char *name = string_copy_n(pair, strcspn(pair, "="));
+        const char *value = strv_lookup(pairs, name);
+        if (!lent || !value)
+            unsetenv(name);
+        else if (setenv(name, value, 1) < 0)
+            memory_check(NULL);
+    }
+}
+
 void net_secret_variables(const struct net_settings *settings, struct strv *names)
 {
     STRV_FOREACH (header, &settings->headers)

@@ -54,7 +54,7 @@ static int run_program(struct tool_call *call, const char *id, const struct comm
     AUTO_CAPTURE struct capture capture = {.input = &args->input};
     if (policy_timeout(call->session->settings, args->timeout, CAPTURE_TIMEOUT, &job.timeout, err) <
             0 ||
-        files_choose_workdir(args->workdir, &job, err) < 0)
+        files_choose_workdir(call, args->workdir, &job, err) < 0)
         return -1;
     strv_add_array(&job.argv, argv);
     strv_add_all(&job.env, &args->env);

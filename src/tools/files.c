@@ -43,12 +43,17 @@ char *files_check_path(const char *path, struct err *err)
     return kept.count ? strv_join(&kept, "/") : string_copy(".");
 }
 
-int files_choose_workdir(const char *workdir, struct job *job, struct err *err)
+static const char *root_of(const struct tool_call *call)
+{
+    return call->root ? call->root : WORKSPACE;
+}
+
+int files_choose_workdir(const struct tool_call *call, const char *workdir, struct job *job,
+                         struct err *err)
 {
     AUTO_FREE char *path = workdir ? files_check_path(workdir, err) : NULL;
-    if (path)
-        job->workdir = string_format(WORKSPACE "/%s", path);
-    job->workdir_in_workspace = path != NULL;
+    job->workdir = path ? string_format("%s/%s", root_of(call), path) : string_copy(call->root);
+    job->workdir_in_workspace = path && !call->root;
     return workdir && !path ? -1 : 0;
 }
 
@@ -56,7 +61,7 @@ int files_run(const struct tool_call *call, const char *id, const char *operatio
               const struct strv *more, struct capture *capture, struct err *err)
 {
     AUTO_JOB struct job job = {
-        .file_helper = true, .workdir = string_copy(WORKSPACE), .timeout = CAPTURE_TIMEOUT};
+        .file_helper = true, .workdir = string_copy(root_of(call)), .timeout = CAPTURE_TIMEOUT};
     STRV_ADD(&job.argv, operation, path);
     if (more)
         strv_add_all(&job.argv, more);

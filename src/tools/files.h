@@ -15,7 +15,8 @@
 char *files_check_path(const char *path, struct err *err);
 
 /* Sets the job's directory to a call's `workingDir`, unless that is NULL. */
-int files_choose_workdir(const char *workdir, struct job *job, struct err *err);
+int files_choose_workdir(const struct tool_call *call, const char *workdir, struct job *job,
+                         struct err *err);
 
 /* Runs one of init's file operations (init.h) on `path`, with `more` arguments after it. */
 int files_run(const struct tool_call *call, const char *id, const char *operation, const char *path,

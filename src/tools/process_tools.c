@@ -180,7 +180,7 @@ static int start_process(struct tool_call *call, void *opaque, struct err *err)
                                .open_input = args->open_input};
     STRV_ADD(&job.argv, "/bin/sh", "-c", args->command);
     if (settings_check_name("process", args->name, err) < 0 ||
-        files_choose_workdir(args->workdir, &job, err) < 0)
+        files_choose_workdir(call, args->workdir, &job, err) < 0)
         return -1;
     AUTO_FREE char *id = session_sandbox(call, args->sandbox, err);
     if (!id || background_start(call->task, &call->session->runtime, id, &job, err) < 0)

@@ -20,6 +20,7 @@ struct sandbox_order {
 struct new_sandbox {
     struct record record;
     struct strv warnings;
+    struct strv secrets; /* from net_secret_take_literals, if its creator has taken them */
     struct description description; /* once it is created */
     int image_hold;
     struct call launch;

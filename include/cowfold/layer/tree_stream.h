@@ -8,10 +8,20 @@
 
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <sys/types.h>
 
 #define TREE_STREAM_DEPTH_MAX 256
 #define TREE_STREAM_CHUNK 65536
+
+/* The stream is one entry: a header, a name, and then for a file its bytes, as counted chunks that
+ * end with an empty one, for a link one chunk, and for a directory its entries and an end mark. */
+struct tree_stream_header {
+    uint32_t mode; /* 0 ends a directory */
+    uint32_t name_length;
+    int64_t seconds;
+    int64_t nanoseconds;
+};
 
 struct tree_stream {
     int fd;

@@ -115,6 +115,18 @@ struct init_read_header {
     int64_t start;
 };
 
+/* Comes before the path of an operation that may reach anywhere. An init that has no such
+ * operations takes it for the path, and fails with STEP_PATH_LEAVES. */
+#define INIT_ANYWHERE "/"
+
+/* What `stat` and `entries` print before each name. */
+struct init_entry {
+    uint32_t mode;
+    uint32_t name_length;
+    int64_t size;
+    int64_t modified; /* in milliseconds since 1970 */
+};
+
 /* Tells versions of a file apart, though not against someone who wants a collision: FNV-1a. */
 #define INIT_DIGEST_START UINT64_C(0xcbf29ce484222325)
 static inline uint64_t init_digest(uint64_t digest, const char *data, size_t length)

@@ -15,3 +15,8 @@ int net_secret_withhold(struct net_settings *settings, struct strv *warnings, st
 
 /* Adds the names of the variables that net_secret_read needs for these settings. */
 void net_secret_variables(const struct net_settings *settings, struct strv *names);
+
+/* For a front whose sandboxes have different values for one header: moves the literal ones out of
+ * our environment, as KEY=VALUE; and puts them there, or with false removes them again. */
+void net_secret_take_literals(struct strv *pairs);
+void net_secret_lend_literals(const struct strv *pairs, bool lent);

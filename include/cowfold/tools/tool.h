@@ -47,7 +47,8 @@ struct tool_question {
 struct tool_call {
     struct task *task;
     struct session *session;
-    cJSON *result; /* an object for the handler to fill */
+    cJSON *result;    /* an object for the handler to fill */
+    const char *root; /* NULL, or where the file and command tools work instead of /workspace */
     /* NULL unless the caller asked for progress. A `total` of 0 is unknown. */
     void (*progress)(void *listener, int64_t done, int64_t total, const char *message);
     void *listener;
