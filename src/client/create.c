@@ -1,4 +1,6 @@
 /* The one way to make a sandbox. */
+#include <string.h>
+
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
@@ -106,6 +108,43 @@ static void check_toolchains(struct new_sandbox *sandbox)
     mount_settings_drop_toolchains(mounts);
 }
 
+static bool is_published(const struct strv *ports, uint16_t port)
+{
+    struct net_publish publish;
+    STRV_FOREACH (text, ports)
+        if (net_publish_parse(text, &publish, &(struct err){0}) == 0 && port >= publish.port &&
+            port < publish.port + publish.count)
+            return true;
+    return false;
+}
+
+/* An image names ports of the sandbox, and never the host's port or address. */
+static int publish_exposed(const struct store *store, struct new_sandbox *sandbox, struct err *err)
+{
+    struct net_settings *network = &sandbox->record.settings.network;
+    AUTO_STRV struct strv exposed = {0};
+    const cJSON *item;
+    if (!network->publish_all)
+        return 0;
+    AUTO_JSON cJSON *config = image_read_config(store, sandbox->record.image.id, err);
+    if (!config)
+        return -1;
+    strv_add_all(&exposed, &network->exposed);
+    cJSON_ArrayForEach (item, json_get(json_get(config, "config"), "ExposedPorts"))
+        STRV_ADD(&exposed, item->string);
+    if (exposed.count > NET_PORTS_MAX)
+        return err_set(err, ERR_ARGUMENT, "Publish those that you need with -p.",
+                       "more than %d ports are exposed", NET_PORTS_MAX);
+    STRV_FOREACH (text, &exposed) {
+        struct net_publish publish;
+        if (strchr(text, ':') || net_publish_parse(text, &publish, &(struct err){0}) < 0)
+            strv_format(&sandbox->warnings, "-P passes over '%.100s', which is no TCP port.", text);
+        else if (publish.count > 1 || !is_published(&network->ports, publish.port))
+            strv_add(&network->ports, text);
+    }
+    return 0;
+}
+
 int sandbox_plan(struct task *task, struct runtime *runtime, const struct sandbox_order *order,
                  struct new_sandbox *sandbox, struct err *err)
 {
@@ -115,7 +154,7 @@ int sandbox_plan(struct task *task, struct runtime *runtime, const struct sandbo
         choose_image(task, &runtime->store, &order->image, sandbox, err) < 0)
         return -1;
     check_toolchains(sandbox);
-    return 0;
+    return publish_exposed(&runtime->store, sandbox, err);
 }
 
 int sandbox_await(struct task *task, struct new_sandbox *sandbox, struct err *err)

@@ -19,7 +19,10 @@ struct visit {
 
 char *network_port_url(const struct published_port *port)
 {
-    return string_format("http://127.0.0.1:%u", port->host_port);
+    const char *address = address_format(&port->address, (char[ADDRESS_TEXT_SIZE]){0});
+    return address_is_v4(&port->address)
+               ? string_format("http://%s:%u", address, port->host_port)
+               : string_format("http://[%s]:%u", address, port->host_port);
 }
 
 static bool connect_inside(struct task *task, struct visit *visit, const char *text)
@@ -69,42 +72,56 @@ static void serve_port(struct task *task, void *opaque)
     fd_close(&port->listener);
 }
 
-static struct published_port *find_port(struct network *network, uint16_t host_port, uint16_t port)
+static struct published_port *find_port(struct network *network, const struct net_publish *one)
 {
     for (struct published_port *each = network->ports; each < network->ports + network->port_count;
          each++)
-        if (each->port == port && (!host_port || each->host_port == host_port))
+        if (each->port == one->port && address_equal(&each->address, &one->address) &&
+            (!one->host_port ||
+             (each->host_port >= one->host_port && each->host_port <= one->last_host_port)))
             return each;
     return NULL;
 }
 
-static int bind_port(struct network *network, uint16_t host_port, uint16_t port, struct err *err)
+static int bind_port(struct network *network, const struct net_publish *one, struct err *err)
 {
     if (network->port_count == NET_PORTS_MAX)
         return err_set(err, ERR_POLICY, "Use a port that is already published.",
                        "a sandbox publishes at most %d ports", NET_PORTS_MAX);
-    struct address loopback;
+    struct published_port made = {network, -1, one->host_port, one->port, one->address};
     struct sockaddr_storage bound;
-    address_parse("127.0.0.1", &loopback);
-    AUTO_CLOSE int listener = tcp_listen(&loopback, host_port);
+    AUTO_CLOSE int listener = tcp_listen(&one->address, made.host_port);
+    while (listener < 0 && errno == EADDRINUSE && made.host_port < one->last_host_port)
+        listener = tcp_listen(&one->address, ++made.host_port);
     if (listener < 0 ||
         getsockname(listener, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}) < 0)
-        return err_errno(err, "Choose another host port, or give -p PORT alone for a free one.",
-                         "cannot publish port %u on 127.0.0.1:%u", port, host_port);
-    address_from_socket((struct sockaddr *)&bound, &loopback, &host_port);
-    network->ports[network->port_count++] =
-        (struct published_port){network, fd_take(&listener), host_port, port};
+        return err_errno(err,
+                         errno == EADDRNOTAVAIL
+                             ? "Give an address that the host has, or none."
+                             : "Choose another host port, or give -p PORT alone for a free one.",
+                         "cannot publish port %u on %s:%u", one->port,
+                         address_format(&one->address, (char[ADDRESS_TEXT_SIZE]){0}),
+                         made.host_port);
+    address_from_socket((struct sockaddr *)&bound, &made.address, &made.host_port);
+    made.listener = fd_take(&listener);
+    network->ports[network->port_count++] = made;
     return 0;
 }
 
 int network_bind_ports(struct network *network, struct err *err)
 {
     STRV_FOREACH (text, &network->record->settings.network.ports) {
-        uint16_t host_port;
-        uint16_t port;
-        if (net_settings_parse_port(text, &host_port, &port, err) < 0 ||
-            (!find_port(network, host_port, port) && bind_port(network, host_port, port, err) < 0))
+        struct net_publish all;
+        if (net_publish_parse(text, &all, err) < 0)
             return -1;
+        for (size_t i = 0; i < all.count; i++) {
+            struct net_publish one = all;
+            one.port = (uint16_t)(all.port + i);
+            if (all.host_port && all.count > 1)
+                one.host_port = one.last_host_port = (uint16_t)(all.host_port + i);
+            if (!find_port(network, &one) && bind_port(network, &one, err) < 0)
+                return -1;
+        }
     }
     return 0;
 }
@@ -125,9 +142,11 @@ char *network_publish(struct task *task, struct network *network, int port, stru
         err_set(err, ERR_ARGUMENT, "Give a port from 1 to 65535.", "cannot publish port %d", port);
         return NULL;
     }
-    struct published_port *published = find_port(network, 0, (uint16_t)port);
+    struct net_publish one = {.port = (uint16_t)port};
+    address_parse(NET_PUBLISH_ADDRESS, &one.address);
+    struct published_port *published = find_port(network, &one);
     if (!published) {
-        if (bind_port(network, 0, (uint16_t)port, err) < 0)
+        if (bind_port(network, &one, err) < 0)
             return NULL;
         published = &network->ports[network->port_count - 1];
         task_start(task_loop(task), serve_port, published);

@@ -11,6 +11,7 @@ struct published_port {
     int listener;
     uint16_t host_port;
     uint16_t port;
+    struct address address;
 };
 
 struct network {

@@ -33,6 +33,8 @@ int tcp_listen(const struct address *address, uint16_t port)
     socklen_t length = address_to_socket(address, port, &local);
     AUTO_CLOSE int fd = tcp_socket(address);
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)) < 0 ||
+        (!address_is_v4(address) &&
+         setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &(int){1}, sizeof(int)) < 0) ||
         bind(fd, (struct sockaddr *)&local, length) < 0 || listen(fd, SOMAXCONN) < 0)
         return -1;
     suit_loopback(fd);

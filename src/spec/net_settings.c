@@ -21,8 +21,12 @@ const struct arg net_settings_args[] = {
     {OPTION("inject-header", ARG_LIST, headers), .value = "'PREFIX NAME: VALUE'",
      .help = "Add a header, unseen by the sandbox, to requests beneath a URL prefix. VALUE may "
              "hold ${VAR} or be @FILE."},
-    {OPTION("publish", ARG_LIST, ports), .letter = 'p', .value = "[HOSTPORT:]PORT",
-     .help = "Publish a port of the sandbox on the host's loopback."},
+    {OPTION("publish", ARG_LIST, ports), .letter = 'p', .value = "[[ADDRESS:]HOSTPORT:]PORT",
+     .help = "Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS."},
+    {OPTION("publish-all", ARG_BOOL, publish_all), .letter = 'P',
+     .help = "Publish each TCP port that the image exposes, on a free port."},
+    {OPTION("expose", ARG_LIST, exposed), .value = "PORT", .flags = ARG_ADDS,
+     .help = "Count this port among those that the image exposes."},
     {OPTION("host-port", ARG_LIST, host_ports), .value = "PORT",
      .help = "Let the sandbox reach this port of the host's loopback, at " NET_HOST_NAME "."},
     {OPTION("operator-network", ARG_STRING, operator_mode), .flags = ARG_INTERNAL},
@@ -31,36 +35,18 @@ const struct arg net_settings_args[] = {
     {0},
 };
 
-int net_settings_parse_port(const char *text, uint16_t *host_port, uint16_t *port, struct err *err)
-{
-    /* Docker's longer spellings of the same thing. */
-    const char *start = text_after(text, "127.0.0.1:");
-    start = start ? start + (*start == ':') : text;
-    AUTO_FREE char *ports =
-        string_copy_n(start, strlen(start) - (text_ends_with(start, "/tcp") ? strlen("/tcp") : 0));
-    char *colon = strchr(ports, ':');
-    *host_port = 0;
-    if (colon)
-        *colon = '\0';
-    if (net_port_parse(colon ? colon + 1 : ports, port) &&
-        (!colon || text_equal(ports, "0") || net_port_parse(ports, host_port)))
-        return 0;
-    return err_set(err, ERR_ARGUMENT,
-                   "Give PORT or HOSTPORT:PORT, each from 1 to 65535. Only TCP is published, and "
-                   "only on 127.0.0.1.",
-                   "cannot publish '%.100s'", text);
-}
-
 static int check_ports(const struct strv *ports, struct err *err)
 {
-    uint16_t host_port;
-    uint16_t port;
-    if (ports->count > NET_PORTS_MAX)
+    size_t count = 0;
+    STRV_FOREACH (text, ports) {
+        struct net_publish publish;
+        if (net_publish_parse(text, &publish, err) < 0)
+            return -1;
+        count += publish.count;
+    }
+    if (count > NET_PORTS_MAX)
         return err_set(err, ERR_ARGUMENT, "Publish fewer.", "a sandbox publishes at most %d ports",
                        NET_PORTS_MAX);
-    STRV_FOREACH (text, ports)
-        if (net_settings_parse_port(text, &host_port, &port, err) < 0)
-            return -1;
     return 0;
 }
 
@@ -134,17 +120,18 @@ static int check_covered(const struct net_settings *settings, const struct strv 
 static int add_call_ports(struct net_settings *settings, const struct strv *ports, struct err *err)
 {
     STRV_FOREACH (text, ports) {
-        uint16_t host_port;
-        uint16_t port;
-        if (net_settings_parse_port(text, &host_port, &port, err) < 0)
+        struct net_publish publish;
+        struct address usual;
+        address_parse(NET_PUBLISH_ADDRESS, &usual);
+        if (net_publish_parse(text, &publish, err) < 0)
             return -1;
         if (strv_contains(&settings->ports, text))
             continue;
         /* A chosen port could stand in for a service that the host's programs trust. */
-        if (host_port)
-            return err_set(err, ERR_POLICY,
-                           "Give only the sandbox's port, and use the URL in the result.",
-                           "a tool call cannot choose the host's port, as '%.100s' does", text);
+        if (publish.host_port || !address_equal(&publish.address, &usual))
+            return err_set(
+                err, ERR_POLICY, "Give only the sandbox's port, and use the URL in the result.",
+                "a tool call cannot choose the host's port or address, as '%.100s' does", text);
         strv_add(&settings->ports, text);
     }
     return check_ports(&settings->ports, err);

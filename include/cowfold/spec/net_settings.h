@@ -1,9 +1,11 @@
 /* The Network options. */
 #pragma once
 
+#include "cowfold/spec/address.h"
 #include "cowfold/spec/args.h"
 
 #define NET_PORTS_MAX 64 /* that one sandbox publishes */
+#define NET_PUBLISH_ADDRESS "127.0.0.1"
 
 struct net_settings {
     char *mode; /* once resolved: none, allowlist or public */
@@ -11,6 +13,8 @@ struct net_settings {
     char *methods;
     struct strv headers; /* after net_secret_withhold, references and no secret */
     struct strv ports;
+    bool publish_all; /* sandbox_plan then adds `exposed` and the image's ports to `ports` */
+    struct strv exposed;
     struct strv host_ports;
     /* A tool call's own rules do not replace the operator's: a connection must then pass both. */
     char *operator_mode; /* set only when a call gave rules */
@@ -39,5 +43,14 @@ bool net_settings_within(const struct net_settings *settings, const struct net_s
 /* Adds the mode and rules in force, and never a secret. */
 void net_settings_describe(const struct net_settings *settings, cJSON *object);
 
-/* Parses [HOSTPORT:]PORT. `host_port` is 0 where any will do. */
-int net_settings_parse_port(const char *text, uint16_t *host_port, uint16_t *port, struct err *err);
+/* One -p: `count` ports from `port` on. A single one gets the first free port of the host's range,
+ * and several get one each. `host_port` is 0 where any will do. */
+struct net_publish {
+    struct address address;
+    uint16_t host_port;
+    uint16_t last_host_port;
+    uint16_t port;
+    size_t count;
+};
+
+int net_publish_parse(const char *text, struct net_publish *publish, struct err *err);

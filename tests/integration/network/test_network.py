@@ -305,7 +305,7 @@ def test_an_empty_list_denies_everything(cowfold, internet, tmp_path):
     ("--allow", "a.test/path", "scheme"),
     ("--allow-methods", "GET;POST", "not an HTTP method"),
     ("--host-port", "70000", "65535"),
-    ("-p", "0.0.0.0:80:80", "127.0.0.1"),
+    ("-p", "everywhere:80:80", "ADDRESS"),
 ])
 def test_a_malformed_option_stops_start_up(cowfold, option, value, cause):
     assert cause in cowfold.refuse("run", option, value, "host", "true", expect=125)
