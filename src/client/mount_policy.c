@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/client/mount_policy.h"
@@ -222,14 +223,19 @@ static int follow_patterns(struct strv *patterns, const char *source, struct err
     return 0;
 }
 
+/* A client's configuration file passes `~` on as it is, with no shell to expand it. */
+static char *expand_home(const char *path)
+{
+    const char *home = getenv("HOME");
+    const char *in_home = home ? path_within(path, "~") : NULL;
+    return in_home ? path_join(home, in_home) : string_copy(path);
+}
+
 static int resolve_source(struct mount_settings *mounts, char **source, enum mount_mode mode,
                           bool file_allowed, struct err *err)
 {
     struct stat status;
-    const char *home = getenv("HOME");
-    /* A client's configuration file passes `~` on as it is, with no shell to expand it. */
-    const char *in_home = home ? path_within(*source, "~") : NULL;
-    AUTO_FREE char *given = in_home ? path_join(home, in_home) : string_copy(*source);
+    AUTO_FREE char *given = expand_home(*source);
     AUTO_FREE char *path = realpath(given, NULL);
     if (!path || stat(path, &status) < 0)
         return err_errno(err, file_allowed && errno == ENOENT ? MAKE_SOURCE : NULL,
@@ -256,6 +262,36 @@ static int resolve_source(struct mount_settings *mounts, char **source, enum mou
     return 0;
 }
 
+/* As Docker does, but only where it could then be mounted. A bare name may mean a volume. */
+static int make_source(const struct mount_settings *mounts, const struct mount_spec *spec,
+                       struct strv *warnings, struct err *err)
+{
+    struct stat status;
+    AUTO_FREE char *given = expand_home(spec->source);
+    if (lstat(given, &status) == 0 || errno != ENOENT || mount_source_is_name(given))
+        return 0;
+    /* Twice, since a ".." after a missing name can lead to links again. */
+    AUTO_FREE char *tidy = resolve_existing(given, err);
+    AUTO_FREE char *path = tidy ? resolve_existing(tidy, err) : NULL;
+    if (!path || check_private(mounts, path, spec->mode == MODE_RW, err) < 0 ||
+        check_not_home(path, err) < 0)
+        return -1;
+    if (is_system(path))
+        return 0;
+    if (file_make_dirs(AT_FDCWD, path, 0777, err) < 0)
+        return err_prefix(err, "cannot mount '%s'", spec->source);
+    strv_format(warnings, "made the directory '%s', which -v names", path);
+    return 0;
+}
+
+static int resolve_volume(struct mount_settings *mounts, struct mount_spec *spec,
+                          struct strv *warnings, struct err *err)
+{
+    if (mount_source_check(spec->source, err) < 0 || make_source(mounts, spec, warnings, err) < 0)
+        return -1;
+    return resolve_source(mounts, &spec->source, spec->mode, spec->mode != MODE_OVERLAY, err);
+}
+
 static int claim_target(struct strv *taken, const char *target, struct err *err)
 {
     static const char *const reserved[] = {"/proc", "/sys", "/dev", "/run/cowfold"};
@@ -276,22 +312,18 @@ static int claim_target(struct strv *taken, const char *target, struct err *err)
 }
 
 static int resolve_specs(struct mount_settings *mounts, struct strv *specs, struct strv *taken,
-                         struct err *err)
+                         struct strv *warnings, struct err *err)
 {
-    for (size_t i = 0; i < specs->count; i++) {
+    bool caches = specs == &mounts->caches;
+    for (char **text = specs->items; text && *text; text++) {
         AUTO_MOUNT_SPEC struct mount_spec spec = {0};
-        if (specs == &mounts->caches) {
-            if (mount_spec_parse_cache(specs->items[i], &spec, err) < 0)
-                return -1;
-        } else if (mount_spec_parse_volume(specs->items[i], &spec, err) < 0 ||
-                   resolve_source(mounts, &spec.source, spec.mode, spec.mode != MODE_OVERLAY, err) <
-                       0) {
+        if ((caches ? mount_spec_parse_cache : mount_spec_parse_volume)(*text, &spec, err) < 0 ||
+            claim_target(taken, spec.target, err) < 0 ||
+            (!caches && resolve_volume(mounts, &spec, warnings, err) < 0))
             return -1;
-        }
-        if (claim_target(taken, spec.target, err) < 0)
-            return -1;
-        free(specs->items[i]);
-        specs->items[i] = mount_spec_format(&spec);
+        AUTO_FREE char *given = *text;
+        *text = caches ? mount_spec_format_cache(&spec, mount_spec_has_option(given, MOUNT_SEED))
+                       : mount_spec_format(&spec);
     }
     return 0;
 }
@@ -410,9 +442,9 @@ int mount_policy_resolve(struct settings *settings, struct strv *warnings, struc
     if (mounts->project &&
         (claim_target(&taken, WORKSPACE, err) < 0 || resolve_project(mounts, warnings, err) < 0))
         return -1;
-    if (resolve_specs(mounts, &mounts->volumes, &taken, err) < 0)
+    if (resolve_specs(mounts, &mounts->volumes, &taken, warnings, err) < 0)
         return -1;
-    return resolve_specs(mounts, &mounts->caches, &taken, err);
+    return resolve_specs(mounts, &mounts->caches, &taken, warnings, err);
 }
 
 int mount_policy_admit(struct mount_settings *mounts, const char *path, struct err *err)

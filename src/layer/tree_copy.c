@@ -86,7 +86,7 @@ static int fail(const struct copy *copy)
     return err_errno(copy->err, NULL, "cannot copy '%.500s'", buf_text(&copy->path));
 }
 
-static int copy_attributes(int from, int to)
+static int copy_attributes(int from, int to, bool unlayered)
 {
     ssize_t length = flistxattr(from, NULL, 0);
     if (length <= 0)
@@ -97,6 +97,8 @@ static int copy_attributes(int from, int to)
     for (const char *name = names; name < names + length; name += strlen(name) + 1) {
         if (!text_after(name, "user.") && !text_after(name, "system.posix_acl_") &&
             !text_equal(name, "security.capability"))
+            continue;
+        if (unlayered && text_after(name, "user.overlay."))
             continue;
         ssize_t size = fgetxattr(from, name, value, XATTR_SIZE_MAX);
         if (size < 0 ? errno != ENODATA : fsetxattr(to, name, value, (size_t)size, 0) < 0)
@@ -127,7 +129,7 @@ static int copy_metadata(const struct copy *copy, int from, int to, const struct
 {
     if (copy_status(copy, to, "", status) < 0)
         return -1;
-    return copy->options->plain ? 0 : copy_attributes(from, to);
+    return copy->options->plain ? 0 : copy_attributes(from, to, copy->options->unlayered);
 }
 
 static int copy_leaf(const struct copy *copy, const char *name, const struct stat *status)
@@ -222,7 +224,8 @@ static int copy_entry(struct copy *copy, const char *name)
     if (fstatat(copy->from, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return fail(copy);
     const struct tree_copy_options *options = copy->options;
-    if (S_ISBLK(status.st_mode) || (S_ISCHR(status.st_mode) && status.st_rdev != 0) ||
+    if (S_ISBLK(status.st_mode) ||
+        (S_ISCHR(status.st_mode) && (status.st_rdev != 0 || options->unlayered)) ||
         (options->skip && options->skip(copy->path.data, status.st_mode, options->context)))
         return 0;
     if (S_ISDIR(status.st_mode))

@@ -64,8 +64,8 @@ static bool is_lock(const char *path, mode_t mode, void *context)
 
 int git_copy(struct git_copier *copier, const char *path, struct err *err)
 {
-    const struct tree_copy_options options = {true, copier->shares->uid, copier->shares->gid,
-                                              .skip = is_lock};
+    const struct tree_copy_options options = {
+        .plain = true, copier->shares->uid, copier->shares->gid, .skip = is_lock};
     const char *name = path_name(path);
     struct stat status = {0};
     AUTO_CLOSE int parent = open_parent(copier, path);

@@ -57,6 +57,15 @@ static void add_toolchain(struct shares *shares, char *path)
         &(struct mount_spec){path, path, S_ISDIR(status.st_mode) ? MODE_OVERLAY : MODE_RO});
 }
 
+static char *cache_path(const struct record *record, const struct mount_spec *spec)
+{
+    if (!text_equal(spec->source, MOUNT_ANONYMOUS))
+        return path_join("caches", spec->source);
+    unsigned long long hash = text_hash(TEXT_HASH_START, spec->target);
+    AUTO_FREE char *leaf = string_format("volumes/%016llx", hash);
+    return record_path(record->id, leaf);
+}
+
 int share_plan(struct shares *shares, struct err *err)
 {
     const struct mount_settings *mounts = &shares->record->settings.mounts;
@@ -72,8 +81,9 @@ int share_plan(struct shares *shares, struct err *err)
         AUTO_MOUNT_SPEC struct mount_spec spec = {0};
         if (mount_spec_parse_cache(cache, &spec, err) < 0)
             return -1;
-        AUTO_FREE char *source = path_join("caches", spec.source);
+        AUTO_FREE char *source = cache_path(shares->record, &spec);
         add(shares, SHARE_CACHE, &(struct mount_spec){source, spec.target, spec.mode});
+        shares->items[shares->count - 1].seeded = mount_spec_has_option(cache, MOUNT_SEED);
     }
     STRV_FOREACH (path, &mounts->toolchains.shown)
         add_toolchain(shares, path);

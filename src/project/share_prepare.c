@@ -13,6 +13,7 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/layer/tree_copy.h"
+#include "cowfold/layer/tree_extract.h"
 #include "survey.h"
 
 #define COVERS_MAX 5000 /* each is a mount */
@@ -64,7 +65,8 @@ static int pin(struct survey *survey, struct err *err)
     struct pinning pinning = {.hidden = &share->found.hidden};
     hide_rules_init(&pinning.rules, &shares->record->settings.mounts, share->spec.source,
                     share->spec.target);
-    struct tree_copy_options options = {true, shares->uid, shares->gid, is_hidden, &pinning};
+    struct tree_copy_options options = {
+        .plain = true, shares->uid, shares->gid, is_hidden, &pinning};
     int result = tree_copy(survey->source, parent, "draft", &options, err);
     hide_rules_done(&pinning.rules);
     if (result < 0 && err->number == EACCES)
@@ -104,13 +106,55 @@ static int prepare_layers(struct survey *survey, struct err *err)
     return survey->lower < 0 ? -1 : 0;
 }
 
+/* Returns 1 if the image has a directory to copy. The copy appears by rename, and never in place of
+ * a directory that another sandbox may have mounted meanwhile. */
+static int seed(const struct shares *shares, const struct share *share, struct err *err)
+{
+    int store = shares->store->fd;
+    AUTO_STRV struct strv layers = {0};
+    AUTO_FREE char *scratch = share_scratch_path(shares, share, "seed");
+    AUTO_FREE char *above = path_parent(share->spec.source);
+    strv_add_all(&layers, &shares->record->image.layers);
+    STRV_FOREACH (generation, &shares->record->sealed)
+        strv_format(&layers, "%s/upper", generation);
+    if (file_make_dirs(store, scratch, 0700, err) < 0 ||
+        file_make_dirs(store, above, 0700, err) < 0)
+        return -1;
+    AUTO_CLOSE int parent = share_open_stored(store, scratch, err);
+    int found =
+        parent < 0 ? -1 : tree_extract(store, &layers, share->spec.target, parent, "draft", err);
+    if (found < 0)
+        return err_prefix(err, "cannot fill the volume at '%s'", share->spec.target);
+    if (found && (syncfs(store) < 0 ||
+                  (renameat2(parent, "draft", store, share->spec.source, RENAME_NOREPLACE) < 0 &&
+                   errno != EEXIST)))
+        return err_errno(err, NULL, "cannot keep the volume at '%s'", share->spec.target);
+    return file_remove_tree(store, scratch, err) < 0 ? -1 : found;
+}
+
+/* One that a sandbox has given to another of its users, as a database does, stays theirs. */
+static int prepare_cache(const struct shares *shares, const struct share *share, struct err *err)
+{
+    struct stat status;
+    bool exists = path_status(shares->store->fd, share->spec.source, &status) == 0;
+    if (!exists && errno != ENOENT)
+        return err_errno(err, NULL, "cannot examine '%s' in the store", share->spec.source);
+    /* Only the host's root can have made it by hand with an id that no sandbox has. */
+    if (exists && (shares->uid == 0 || status.st_uid != 0))
+        return 0;
+    int seeded = !exists && share->seeded ? seed(shares, share, err) : 0;
+    if (seeded != 0)
+        return seeded < 0 ? -1 : 0;
+    return make_owned(shares, share->spec.source, 01777, err);
+}
+
 static int prepare(struct survey *survey, struct err *err)
 {
     const struct shares *shares = survey->shares;
     struct share *share = survey->share;
     share_findings_done(&share->found);
     if (share->role == SHARE_CACHE)
-        return make_owned(shares, share->spec.source, 01777, err);
+        return prepare_cache(shares, share, err);
     AUTO_FREE char *mask = share_scratch_path(shares, share, "mask");
     if (make_owned(shares, mask, 0755, err) < 0 ||
         (survey->mask = share_open_stored(shares->store->fd, mask, err)) < 0)

@@ -30,8 +30,8 @@ const struct arg mount_settings_args[] = {
              "it."},
     {ARG("volume", ARG_LIST, struct mount_settings, volumes), .letter = 'v',
      .value = "HOST:DEST[:ro|rw|overlay]", .flags = ARG_ADDS,
-     .help = "Show a directory or file of the host. As in Docker, it is writable unless it says "
-             "otherwise."},
+     .help = "Show a directory or file of the host, or a named volume. As in Docker, it is "
+             "writable unless it says otherwise."},
     {ARG("cache", ARG_LIST, struct mount_settings, caches), .value = "NAME:DEST[:ro]",
      .flags = ARG_ADDS, .help = "Mount a directory that the store keeps between sandboxes."},
     {ARG("toolchains", ARG_BOOL, struct mount_settings, toolchains.from_path),
@@ -66,13 +66,37 @@ static bool parse_mode(const char *text, enum mount_mode *mode)
     return false;
 }
 
+/* At most one mode, among options that are read later or that mean nothing here. */
+static bool parse_options(const char *text, enum mount_mode *mode)
+{
+    AUTO_STRV struct strv options = {0};
+    AUTO_STRV struct strv others = {0};
+    size_t modes = 0;
+    strv_split(&options, text, ",");
+    STRV_ADD(&others, MOUNT_SEED, "nocopy", "z", "Z", "cached", "delegated", "consistent",
+             "private", "rprivate");
+    STRV_FOREACH (option, &options)
+        if (parse_mode(option, mode) ? ++modes > 1 : !strv_contains(&others, option))
+            return false;
+    return options.count > 0;
+}
+
+bool mount_spec_has_option(const char *text, const char *option)
+{
+    AUTO_STRV struct strv options = {0};
+    const char *colon = strrchr(text, ':');
+    if (colon && colon[1] != '/')
+        strv_split(&options, colon + 1, ",");
+    return strv_contains(&options, option);
+}
+
 /* Read from the right, because the host's path may hold colons. */
 static bool split(const char *text, enum mount_mode fallback, struct mount_spec *spec)
 {
     AUTO_FREE char *rest = string_copy(text);
     char *colon = strrchr(rest, ':');
     enum mount_mode mode = fallback;
-    if (colon && parse_mode(colon + 1, &mode)) {
+    if (colon && parse_options(colon + 1, &mode)) {
         *colon = '\0';
         colon = strrchr(rest, ':');
     }
@@ -85,7 +109,8 @@ static bool split(const char *text, enum mount_mode fallback, struct mount_spec 
 
 int mount_spec_parse_volume(const char *text, struct mount_spec *spec, struct err *err)
 {
-    if (split(text, MODE_RW, spec) && spec->mode != MODE_COPY)
+    if (split(text, MODE_RW, spec) && spec->mode != MODE_COPY &&
+        !mount_spec_has_option(text, MOUNT_SEED))
         return 0;
     mount_spec_done(spec);
     return err_set(err, ERR_ARGUMENT,
@@ -99,7 +124,8 @@ int mount_spec_parse_cache(const char *text, struct mount_spec *spec, struct err
         err_set(err, ERR_ARGUMENT,
                 "Write --cache NAME:DEST or NAME:DEST:ro, with an absolute DEST.",
                 "'%.300s' is not a valid cache", text);
-    else if (settings_check_name("cache", spec->source, err) == 0)
+    else if (text_equal(spec->source, MOUNT_ANONYMOUS) ||
+             settings_check_name("cache", spec->source, err) == 0)
         return 0;
     mount_spec_done(spec);
     return -1;
@@ -108,6 +134,32 @@ int mount_spec_parse_cache(const char *text, struct mount_spec *spec, struct err
 char *mount_spec_format(const struct mount_spec *spec)
 {
     return string_format("%s:%s:%s", spec->source, spec->target, mode_names[spec->mode]);
+}
+
+char *mount_spec_format_cache(const struct mount_spec *spec, bool seeded)
+{
+    AUTO_FREE char *plain = mount_spec_format(spec);
+    return string_format("%s%s", plain, seeded ? "," MOUNT_SEED : "");
+}
+
+bool mount_source_is_name(const char *source)
+{
+    return settings_check_name("volume", source, &(struct err){0}) == 0;
+}
+
+int mount_source_check(const char *source, struct err *err)
+{
+    static const char *const sockets[] = {"docker.sock", "podman.sock", "containerd.sock",
+                                          "crio.sock", "buildkitd.sock"};
+    for (size_t i = 0; i < COUNT(sockets); i++)
+        if (text_equal(path_name(source), sockets[i]))
+            return err_set(err, ERR_POLICY,
+                           "Start the other containers from outside the job, with `cowfold run -d "
+                           "--network NAME`: see cowfold-ci(7).",
+                           "'%.300s' is a socket of a container engine, which gives whoever has it "
+                           "the whole host",
+                           source);
+    return 0;
 }
 
 enum mount_mode mount_settings_project_mode(const struct mount_settings *settings)

@@ -296,10 +296,8 @@ static int enter_and_call(void *opaque, struct err *err)
     return idmap_enter(&call->store->map, err) < 0 ? -1 : call->function(call->argument, err);
 }
 
-/* Runs `function` with power over every file of the store's map: in a forked child in a user
- * namespace, or directly for root. */
-static int call_mapped(const struct store *store, int (*function)(void *argument, struct err *err),
-                       void *argument, struct err *err)
+int store_call_mapped(const struct store *store, int (*function)(void *argument, struct err *err),
+                      void *argument, struct err *err)
 {
     if (geteuid() == 0)
         return function(argument, err);
@@ -353,7 +351,7 @@ int store_collect(const struct store *store, struct err *err)
     struct strays strays = {.store = store};
     int result = find_strays(&strays, "tmp", err) < 0 ? -1 : find_strays(&strays, "trash", err);
     if (result == 0 && strays.paths.count > 0)
-        result = call_mapped(store, remove_strays, &strays, err);
+        result = store_call_mapped(store, remove_strays, &strays, err);
     strv_done(&strays.paths);
     return result;
 }

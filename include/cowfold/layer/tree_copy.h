@@ -14,6 +14,7 @@ struct tree_copy_options {
     /* If set, is asked about each path, which is relative to the source. */
     bool (*skip)(const char *path, mode_t mode, void *context);
     void *context;
+    bool unlayered; /* leave out whiteouts, and overlayfs's attributes */
 };
 
 /* Copies the directory `source` to the new directory `name` in `parent`, with its owners, modes,

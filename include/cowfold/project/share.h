@@ -43,6 +43,7 @@ struct share {
     enum share_role role;
     struct mount_spec spec; /* the source of a cache or of the rules is relative to the store */
     char *key;
+    bool seeded; /* a cache that begins as a copy of what it covers */
     struct share_findings found;
     int mount;           /* its root in the sandbox, or -1 */
     struct strv touched; /* paths where the sandbox may not be seeing what the host has */

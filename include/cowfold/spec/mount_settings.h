@@ -43,12 +43,25 @@ struct mount_spec {
     enum mount_mode mode;
 };
 
+#define MOUNT_ANONYMOUS "-" /* as a cache's name: one of the sandbox's own, which goes with it */
+#define MOUNT_SEED "seed"   /* an option of a cache: it begins as a copy of what it covers */
+
 #define AUTO_MOUNT_SPEC AUTO(mount_spec_done)
 
 void mount_spec_done(struct mount_spec *spec);
 int mount_spec_parse_volume(const char *text, struct mount_spec *spec, struct err *err);
 int mount_spec_parse_cache(const char *text, struct mount_spec *spec, struct err *err);
 char *mount_spec_format(const struct mount_spec *spec);
+char *mount_spec_format_cache(const struct mount_spec *spec, bool seeded);
+
+/* Whether a valid -v or --cache has this among the options after its destination. */
+bool mount_spec_has_option(const char *text, const char *option);
+
+/* Whether Docker would read the source of a -v as the name of a volume. */
+bool mount_source_is_name(const char *source);
+
+/* Refuses a container engine's socket by its name, whether or not the host has it. */
+int mount_source_check(const char *source, struct err *err);
 
 enum mount_mode mount_settings_project_mode(const struct mount_settings *settings);
 

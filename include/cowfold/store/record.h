@@ -5,6 +5,7 @@
  *     socket          the keeper's
  *     state/          all that the sandbox has written: state/upper is its root's upper layer
  *     work/           overlayfs's own
+ *     volumes/        its anonymous volumes
  *     logs/           output of its processes
  *     main            see main_state.h
  */

@@ -7,7 +7,7 @@
  *   sandboxes/<id>/   see record.h
  *   names/<name>      a link whose text is a sandbox's id
  *   sealed/, snapshots/   see snapshot.h
- *   caches/<name>/    what --cache keeps
+ *   caches/, volumes/ see volume.h
  *   reserve           see reserve.h
  *   tmp/, trash/      trees on their way in and out; whoever works on one holds its lock
  */
@@ -57,6 +57,11 @@ int store_replace(struct task *task, const struct store *store, const char *path
 
 /* Moves a tree to trash/, in one step. If `moved` is not NULL, it is set to the new path. */
 int store_discard(const struct store *store, const char *path, char **moved, struct err *err);
+
+/* Runs `function` with power over every file of the store's map: in a forked child in a user
+ * namespace, or directly for root. */
+int store_call_mapped(const struct store *store, int (*function)(void *argument, struct err *err),
+                      void *argument, struct err *err);
 
 /* Removes whatever in tmp/ and trash/ nobody holds a lock on. */
 int store_collect(const struct store *store, struct err *err);

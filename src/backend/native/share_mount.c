@@ -246,7 +246,9 @@ static int attach(const struct assembly *parts, int tree, struct err *err)
     if (setns(parts->init, CLONE_NEWNS) < 0)
         return err_errno(err, NULL, "cannot join the sandbox's mount namespace");
     AUTO_CLOSE int root = open("/", O_PATH | O_CLOEXEC);
-    bool on_host = outer && share_is_host(outer) && !share_is_layered(outer);
+    /* As in Docker, a writable volume gets the mount point that it lacks. */
+    bool on_host = outer && share_is_host(outer) && !share_is_layered(outer) &&
+                   !(outer->role == SHARE_VOLUME && outer->spec.mode == MODE_RW);
     AUTO_CLOSE int point =
         outer ? open_or_make(outer->mount, path_within(target, outer->spec.target),
                              RESOLVE_BENEATH | RESOLVE_NO_SYMLINKS, fd_is_regular(tree), !on_host)
