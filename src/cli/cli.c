@@ -16,17 +16,14 @@
 #include "cowfold/store/snapshot.h"
 #include "cowfold/tools/policy.h"
 #include "cowfold/tools/tool.h"
+#include "docker_options.h"
 #include "flags.h"
 #include "help.h"
 
 const struct command *const cli_families[] = {
-    run_commands,      service_commands,
-    logs_commands,     agent_commands,
-    manage_commands,   update_commands,
-    copy_commands,     changes_commands,
-    snapshot_commands, image_commands,
-    server_commands,   doctor_commands,
-    complete_commands, NULL,
+    run_commands,    service_commands, logs_commands,    agent_commands,    manage_commands,
+    update_commands, copy_commands,    changes_commands, snapshot_commands, volume_commands,
+    image_commands,  server_commands,  doctor_commands,  complete_commands, NULL,
 };
 
 /* Takes the one or two words of a command's name out of argv. General options may come before. */
@@ -80,7 +77,7 @@ static int explain_no_command(const char *name, bool help)
     AUTO_FREE char *hint = string_format("`cowfold %s--help` lists them.", prefix);
     if (family)
         err_set(&err, ERR_ARGUMENT, hint, "a command is missing");
-    else
+    else if (docker_command_check(name, &err) == 0)
         args_unknown("command", first_known ? name : first, &known, &err);
     log_fatal(&err);
     return EXIT_USAGE;
@@ -119,6 +116,8 @@ static int read_settings(const struct command *command, struct invocation *invoc
     if (log_open(settings->general.log_level, settings->general.log_file, err) < 0 ||
         (ci && job_report_allow_from(ci, &settings->network, &invocation->warnings, err) < 0))
         return -1;
+    if (groups & GROUP_LIMITS)
+        config_inherit_matching(invocation->options, &settings->network, &settings->process.env);
     if ((groups & GROUP_LIMITS) && invocation->operands.count > 0 &&
         snapshot_inherit_mounts(settings, invocation->operands.items[0], &invocation->warnings,
                                 err) < 0)

@@ -17,5 +17,10 @@ int config_load(const char *chosen, const struct config_target *target, struct e
 /* Reads each --env-file into the variables, beneath those that are set already. */
 int config_read_env_files(struct process_settings *process, struct err *err);
 
+/* For each -e PREFIX* among the flags, puts the caller's variables that begin so: except those that
+ * another -e names, and the secrets that `network` injects. */
+void config_inherit_matching(const cJSON *options, const struct net_settings *network,
+                             struct strv *env);
+
 /* For a front that will make sandboxes: checks and completes what one option cannot say alone. */
 int config_resolve(struct settings *settings, struct strv *warnings, struct err *err);

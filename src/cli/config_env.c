@@ -2,11 +2,13 @@
 #include <ctype.h>
 #include <fcntl.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "config.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
+#include "cowfold/store/net_secret.h"
 #include "flags.h"
 
 /* A bare name that is not set is passed over, so a stray piece of a value must not read as one. */
@@ -82,4 +84,30 @@ int config_read_env_files(struct process_settings *process, struct err *err)
     strv_done(&process->env);
     strv_add_all(&process->env, &env);
     return 0;
+}
+
+void config_inherit_matching(const cJSON *options, const struct net_settings *network,
+                             struct strv *env)
+{
+    AUTO_STRV struct strv prefixes = {0};
+    AUTO_STRV struct strv named = {0};
+    AUTO_STRV struct strv secrets = {0};
+    const cJSON *item;
+    cJSON_ArrayForEach (item, json_get(options, "env")) {
+        const char *text = item->valuestring;
+        if (text_equal(text, "*"))
+            log_line(LOG_WARNING, "-e '*' passes nothing on: give a prefix, as in -e 'CI_*'");
+        else if (!strchr(text, '=') && text_ends_with(text, "*"))
+            strv_add_owned(&prefixes, string_copy_n(text, strlen(text) - 1));
+        else
+            strv_add_owned(&named, string_copy_n(text, strcspn(text, "=")));
+    }
+    net_secret_variables(network, &secrets);
+    STRV_FOREACH (prefix, &prefixes)
+        for (char **pair = environ; *pair; pair++) {
+            AUTO_FREE char *key = string_copy_n(*pair, strcspn(*pair, "="));
+            if (text_after(key, prefix) && strchr(*pair, '=') && !strv_contains(&named, key) &&
+                !strv_contains(&secrets, key))
+                strv_put(env, *pair);
+        }
 }

@@ -50,6 +50,7 @@ int config_resolve(struct settings *settings, struct strv *warnings, struct err 
         toolchains_resolve(settings, warnings, err) < 0 ||
         system_settings_check(&settings->system, &settings->mounts, err) < 0 ||
         limits_capabilities(settings, &(uint64_t){0}, err) < 0 ||
+        limits_for_commands(&settings->hardening, &(struct process_extras){0}, warnings, err) < 0 ||
         net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,
                              err) < 0)
         return -1;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "cowfold/base/text.h"
+#include "docker_options.h"
 
 struct parser {
     const struct command *command;
@@ -72,23 +73,46 @@ cJSON *flags_with_inherited(const struct command *command, const cJSON *options)
     return complete;
 }
 
+static void store_option(cJSON *options, const struct arg *arg, const char *value)
+{
+    if (arg->type != ARG_LIST && arg->type != ARG_MAP) {
+        cJSON_DeleteItemFromObjectCaseSensitive(options, arg->name);
+        json_add_string(options, arg->name, value);
+        return;
+    }
+    cJSON *list = json_get(options, arg->name);
+    json_add_string(list ? list : json_add(options, arg->name, json_array()), NULL, value);
+}
+
+static const struct arg *find_any(const struct command *command, const char *name, char letter)
+{
+    const struct arg *arg = flags_find(command, name, letter);
+    return arg ? arg : docker_option_find(command, name, letter);
+}
+
 /* `value` is what was attached to the option itself, or NULL. */
 static int add_option(struct parser *parser, const struct arg *arg, const char *value,
                       struct err *err)
 {
+    AUTO_STRV struct strv ours = {0}; /* a name and a value, or nothing */
     if (!value)
         value = arg->type == ARG_BOOL ? "true" : *parser->word ? *parser->word++ : NULL;
     if (!value)
-        return err_set(err, ERR_ARGUMENT, arg->help, "--%s needs a value", arg->name);
-    if (arg->type != ARG_LIST && arg->type != ARG_MAP) {
-        cJSON_DeleteItemFromObjectCaseSensitive(parser->options, arg->name);
-        json_add_string(parser->options, arg->name, value);
+        return err_set(err, ERR_ARGUMENT, arg->help ? arg->help : "Give one, or leave it out.",
+                       "--%s needs a value", arg->name);
+    if (arg == args_find(mount_settings_args, "volume"))
+        docker_volume_translate(value, &ours);
+    else if (arg == flags_find(parser->command, arg->name, 0))
+        STRV_ADD(&ours, arg->name, value);
+    else if (docker_option_translate(arg, value, &ours, err) < 0)
+        return -1;
+    if (ours.count == 0)
         return 0;
-    }
-    cJSON *list = json_get(parser->options, arg->name);
-    if (!list)
-        list = json_add(parser->options, arg->name, json_array());
-    json_add_string(list, NULL, value);
+    const struct arg *own = flags_find(parser->command, ours.items[0], 0);
+    if (!own)
+        return err_set(err, ERR_ARGUMENT, "Leave it out.", "%s takes no --%s",
+                       parser->command->name, arg->name);
+    store_option(parser->options, own, ours.items[1]);
     return 0;
 }
 
@@ -96,7 +120,7 @@ static int parse_long(struct parser *parser, const char *word, struct err *err)
 {
     const char *equals = strchr(word, '=');
     AUTO_FREE char *typed = string_copy_n(word, strcspn(word, "="));
-    const struct arg *arg = flags_find(parser->command, typed + 2, 0);
+    const struct arg *arg = find_any(parser->command, typed + 2, 0);
     if (!arg)
         return refuse_unknown(parser->command, typed, err);
     return add_option(parser, arg, equals ? equals + 1 : NULL, err);
@@ -106,7 +130,7 @@ static int parse_long(struct parser *parser, const char *word, struct err *err)
 static int parse_letters(struct parser *parser, const char *letters, struct err *err)
 {
     for (; *letters; letters++) {
-        const struct arg *arg = flags_find(parser->command, NULL, *letters);
+        const struct arg *arg = find_any(parser->command, NULL, *letters);
         if (!arg)
             return refuse_unknown(parser->command, (char[]){'-', *letters, '\0'}, err);
         if (letters[1] == '=' || (letters[1] && arg->type != ARG_BOOL))

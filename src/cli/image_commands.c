@@ -28,11 +28,14 @@ static const struct arg fetch_args[] = {
 
 struct prune_flags {
     bool all;
+    bool force;
 };
 
 static const struct arg prune_args[] = {
     {ARG("all", ARG_BOOL, struct prune_flags, all), .letter = 'a',
      .help = "Remove named images too, unless a sandbox or a snapshot uses them."},
+    {ARG("force", ARG_BOOL, struct prune_flags, force), .letter = 'f',
+     .help = "Accepted for Docker's sake."},
     {0},
 };
 
@@ -261,12 +264,14 @@ static int remove_matching(const struct store *store, const char *key, struct er
 
 static int remove_images(struct invocation *invocation, struct err *err)
 {
+    const struct removal_flags *flags = invocation->flags;
     AUTO_STORE(store);
     int status = 0;
     if (store_open(invocation->settings.general.store, &store, err) < 0)
         return -1;
     STRV_FOREACH (key, &invocation->operands)
-        if (remove_matching(&store, key, err) < 0) {
+        if (remove_matching(&store, key, err) < 0 &&
+            (!flags->force || err->code != ERR_NOT_FOUND)) {
             log_fatal(err);
             status = 1;
         }
@@ -344,6 +349,8 @@ const struct command image_commands[] = {
      .alias = "rmi",
      .operands = "IMAGE...",
      .summary = "Remove images. Layers stay while a sandbox uses them.",
+     .flags = removal_args,
+     .flags_size = sizeof(struct removal_flags),
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .run = remove_images},

@@ -7,6 +7,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "config.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
@@ -173,10 +174,14 @@ static void list_variables(const struct invocation *invocation, struct strv *var
     const struct pull_settings *pull = &invocation->settings.pull;
     AUTO_STRV struct strv names = {0};
     AUTO_STRV struct strv own = {0};
+    AUTO_STRV struct strv matching = {0};
     const cJSON *pair;
     cJSON_ArrayForEach (pair, json_get(invocation->options, "env"))
-        if (!strchr(pair->valuestring, '='))
+        if (!strchr(pair->valuestring, '=') && !text_ends_with(pair->valuestring, "*"))
             strv_add(&names, pair->valuestring);
+    config_inherit_matching(invocation->options, &invocation->settings.network, &matching);
+    STRV_FOREACH (each, &matching)
+        strv_add_owned(&names, string_copy_n(each, strcspn(each, "=")));
     net_secret_variables(&invocation->settings.network, &names);
     STRV_ADD(&own, "XDG_CONFIG_HOME", "XDG_DATA_HOME", "SSL_CERT_FILE");
     if (!pull->proxy)

@@ -1,9 +1,13 @@
 /* run, create and exec. */
+#include <fcntl.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "command.h"
+#include "config.h"
+#include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
@@ -35,6 +39,26 @@ static int plan_sandbox(struct invocation *invocation, struct runtime *runtime, 
     return sandbox_plan(NULL, runtime, &order, sandbox, err);
 }
 
+/* The file is taken first, so that no sandbox starts whose id could not be told. */
+static int create_with_id_file(const char *path, struct runtime *runtime,
+                               struct new_sandbox *sandbox, bool early, struct err *err)
+{
+    if (!path)
+        return sandbox_create(NULL, runtime, sandbox, early, err);
+    AUTO_CLOSE int file = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file < 0)
+        return err_errno(err, errno == EEXIST ? "If its sandbox has gone, delete the file." : NULL,
+                         "cannot make the --cidfile '%s'", path);
+    int result = sandbox_create(NULL, runtime, sandbox, early, err);
+    if (result == 0 && dprintf(file, "%s", sandbox->record.id) < 0) {
+        result = err_errno(err, NULL, "cannot write the --cidfile '%s'", path);
+        sandbox_destroy(NULL, runtime, sandbox->record.id, &(struct err){0});
+    }
+    if (result < 0)
+        unlink(path);
+    return result;
+}
+
 static int start_sandbox(const struct invocation *invocation, struct runtime *runtime,
                          struct new_sandbox *sandbox, bool early, struct err *err)
 {
@@ -42,7 +66,8 @@ static int start_sandbox(const struct invocation *invocation, struct runtime *ru
     cli_warn(&invocation->warnings);
     cli_warn(&sandbox->warnings);
     strv_done(&sandbox->warnings);
-    int created = sandbox_create(NULL, runtime, sandbox, early, err);
+    int created =
+        create_with_id_file(invocation->settings.run.id_file, runtime, sandbox, early, err);
     /* Otherwise that can be done while the sandbox starts. */
     if (!invocation->settings.life.name)
         collect_all(NULL, &runtime->store);
@@ -347,6 +372,7 @@ static int exec(struct invocation *invocation, struct err *err)
                                                            : record.settings.process.timeout};
     strv_add_array(&job.argv, (const char *const *)invocation->operands.items + 1);
     strv_add_all(&job.env, &process->env);
+    config_inherit_matching(invocation->options, &record.settings.network, &job.env);
     tell_of_exited_main(&runtime.store, &record);
     /* As in Docker, a service's neighbours start where it did. */
     if (!job.workdir && record.settings.service.detach)

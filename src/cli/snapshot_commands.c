@@ -58,12 +58,14 @@ static int ls(struct invocation *invocation, struct err *err)
 
 static int rm(struct invocation *invocation, struct err *err)
 {
+    const struct removal_flags *flags = invocation->flags;
     AUTO_RUNTIME(runtime);
     int status = 0;
     if (cli_open_runtime(invocation, &runtime, err) < 0)
         return -1;
     STRV_FOREACH (name, &invocation->operands)
-        if (snapshot_remove(&runtime.store, snapshot_name(name), err) < 0) {
+        if (snapshot_remove(&runtime.store, snapshot_name(name), err) < 0 &&
+            (!flags->force || err->code != ERR_NOT_FOUND)) {
             log_fatal(err);
             status = 1;
         }
@@ -91,6 +93,8 @@ const struct command snapshot_commands[] = {
     {.name = "snapshot rm",
      .operands = "NAME...",
      .summary = "Remove snapshots that no sandbox was forked from.",
+     .flags = removal_args,
+     .flags_size = sizeof(struct removal_flags),
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .run = rm},

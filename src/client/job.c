@@ -111,6 +111,11 @@ int job_check(const struct job *job, const struct job_result *result, struct err
         return err_set(err, ERR_ARGUMENT,
                        "Give --user a name from its /etc/passwd and /etc/group, or a number.",
                        "the image has no such user or group as '%.100s'", failure->user);
+    case STEP_FIND_GROUP:
+        return err_errno(err,
+                         "Give --group-add a name from the image's /etc/group, or a number below "
+                         "65536.",
+                         "cannot find a group of --group-add");
     case STEP_BECOME_USER:
         return err_errno(
             err,

@@ -54,6 +54,8 @@ struct user {
 
 /* Resolves USER[:GROUP], each a name or a number, in the sandbox's /etc. "" is root. Sets errno. */
 int init_find_user(const char *text, struct user *user);
+/* Adds groups, whose names or numbers have colons between. Sets errno. */
+int init_add_groups(const char *list, struct identity *identity);
 bool init_has_group(gid_t gid);
 
 /* Gives a user with no account a name and a home, if the root filesystem can take them. Before

@@ -77,6 +77,24 @@ static int limit_processes(uint64_t most)
     return setrlimit(RLIMIT_NPROC, &limit);
 }
 
+/* Only the host's root could raise a hard limit. */
+static int limit_resources(const struct process_extras *extras)
+{
+    for (int resource = 0; resource < PROCESS_RESOURCES; resource++) {
+        const uint64_t *asked = extras->limits[resource];
+        struct rlimit limit;
+        if (!(extras->limited >> resource & 1))
+            continue;
+        if (getrlimit(resource, &limit) < 0)
+            return -1;
+        limit.rlim_max = asked[1] < limit.rlim_max ? asked[1] : limit.rlim_max;
+        limit.rlim_cur = asked[0] < limit.rlim_max ? asked[0] : limit.rlim_max;
+        if (setrlimit(resource, &limit) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 /* Returns the empty slot at the end if there is no such variable. */
 static char **find_variable(char **env, const char *prefix)
 {
@@ -172,6 +190,8 @@ void init_child_run(struct child *child)
         init_child_fail(child, STEP_CONFINE);
     if (init_find_user(command->user, &user) < 0)
         init_child_fail(child, STEP_FIND_USER);
+    if (init_add_groups(child->setup->extras.groups, &user.identity) < 0)
+        init_child_fail(child, STEP_FIND_GROUP);
     if (!(flags & INIT_FILE_HELPER))
         init_add_account(&user, flags & INIT_STAND_IN, false);
     if ((flags & INIT_TERMINAL) &&
@@ -190,7 +210,8 @@ void init_child_run(struct child *child)
         _exit(0);
     }
     /* After the change of user, which would otherwise fail the exec when the limit is used up. */
-    if (limit_processes(child->setup->process_limit) < 0)
+    if (limit_processes(child->setup->process_limit) < 0 ||
+        limit_resources(&child->setup->extras) < 0)
         init_child_fail(child, STEP_CONFINE);
     memcpy(home + strlen(home), user.home, strlen(user.home) + 1);
     char **slot = find_variable(command->env, "HOME=");

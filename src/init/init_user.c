@@ -153,6 +153,22 @@ static void add_memberships(const char *name, struct identity *identity, int *fa
                 identity->groups[identity->group_count++] = parse_id(groups.fields[2]);
 }
 
+int init_add_groups(const char *list, struct identity *identity)
+{
+    char names[sizeof(struct process_extras){0}.groups];
+    int failure = 0;
+    memcpy(names, list, strlen(list) + 1);
+    for (char *rest = names; rest && *rest;) {
+        const char *name = strsep(&rest, ":");
+        gid_t gid = parse_id(name) != NO_ID ? parse_id(name) : find_group(name, &failure);
+        errno = failure ? failure : gid > UINT16_MAX ? ENOENT : E2BIG;
+        if (gid > UINT16_MAX || identity->group_count == IDENTITY_GROUPS_MAX)
+            return -1;
+        identity->groups[identity->group_count++] = gid;
+    }
+    return 0;
+}
+
 int init_find_user(const char *text, struct user *user)
 {
     struct identity *identity = &user->identity;

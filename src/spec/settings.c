@@ -8,7 +8,9 @@
 
 static const struct arg process_args[] = {
     {ARG("env", ARG_MAP, struct process_settings, env), .letter = 'e', .value = "KEY[=VALUE]",
-     .flags = ARG_INHERITS, .help = "Set a variable. A bare KEY takes its value from the caller."},
+     .flags = ARG_INHERITS,
+     .help = "Set a variable. A bare KEY takes its value from the caller, and PREFIX* takes all "
+             "that begin so."},
     {ARG("call-env", ARG_MAP, struct process_settings, call_env), .flags = ARG_INTERNAL},
     {ARG("env-file", ARG_LIST, struct process_settings, env_files), .value = "FILE",
      .flags = ARG_ADDS, .help = "Read variables from a file of KEY=VALUE lines; --env wins."},
@@ -36,6 +38,8 @@ static const struct arg run_args[] = {
      .help = "With --detach, remove the sandbox when it stops. Without, run does so anyway."},
     {ARG("keep", ARG_BOOL, struct run_settings, keep),
      .help = "Keep the sandbox's files after run, for diff, apply or exec, until it is removed."},
+    {ARG("cidfile", ARG_STRING, struct run_settings, id_file), .value = "FILE",
+     .help = "Write the sandbox's id to this file, which must not exist."},
     {0},
 };
 
@@ -70,6 +74,14 @@ static const struct arg hardening_args[] = {
      .help = "Where gVisor's runsc is, if not on PATH."},
     {ARG("cap-drop", ARG_LIST, struct hardening_settings, cap_drop), .value = "CAP|ALL",
      .flags = ARG_ADDS, .help = "Take a capability away from root in the sandbox."},
+    {ARG("cap-add", ARG_LIST, struct hardening_settings, cap_add), .value = "CAP",
+     .flags = ARG_ADDS, .help = "Give back one that was taken. No other can be added."},
+    {ARG("group-add", ARG_LIST, struct hardening_settings, groups), .value = "GROUP",
+     .flags = ARG_ADDS, .help = "Put commands in this group of the image too, by name or number."},
+    {ARG("ulimit", ARG_LIST, struct hardening_settings, ulimits), .value = "NAME=SOFT[:HARD]",
+     .flags = ARG_ADDS,
+     .help =
+         "Set a resource limit of each command, such as nofile=4096, up to your own hard limit."},
     {ARG("read-only", ARG_BOOL, struct hardening_settings, read_only),
      .help = "Make the root read-only, apart from /tmp and /workspace."},
     {ARG("allow-setuid", ARG_BOOL, struct hardening_settings, allow_setuid),
@@ -83,7 +95,7 @@ static const struct arg hardening_args[] = {
 static const struct arg life_args[] = {
     {ARG("name", ARG_STRING, struct life_settings, name), .value = "NAME",
      .help = "A name to use in place of the id."},
-    {ARG("label", ARG_MAP, struct life_settings, labels), .value = "KEY=VALUE",
+    {ARG("label", ARG_MAP, struct life_settings, labels), .letter = 'l', .value = "KEY=VALUE",
      .help = "Attach a label."},
     {ARG("ttl", ARG_DURATION, struct life_settings, ttl), .value = "DURATION", .max = YEAR,
      .help = "Remove the sandbox this long after it was made."},

@@ -1,7 +1,11 @@
 #include "cowfold/store/limits.h"
 
+#include <string.h>
+#include <sys/resource.h>
+
 #include "cowfold/base/text.h"
 #include "cowfold/linux/privileges.h"
+#include "cowfold/spec/ulimit.h"
 
 void limits_expand_size(struct limit_settings *limits)
 {
@@ -31,6 +35,49 @@ void limits_controllers(const struct record *record, bool used[CONTROLLERS])
     wanted(&record->settings.limits, used);
 }
 
+static int refuse_capability(const char *name, uint64_t mask, struct err *err)
+{
+    if (!mask)
+        return err_set(err, ERR_ARGUMENT, "Give one name from capabilities(7), such as CHOWN.",
+                       "there is no capability '%.100s'", name);
+    return err_set(err, ERR_POLICY,
+                   mask == CAPABILITY(CAP_SYS_PTRACE)
+                       ? "Leave it out: gdb, strace and the sanitizers work without it."
+                   : mask == CAPABILITY(CAP_NET_ADMIN) || mask == CAPABILITY(CAP_NET_RAW)
+                       ? "Leave it out, and shape the network from outside: see cowfold-network(7)."
+                       : "Leave it out: start a web browser with --no-sandbox, and run a step that "
+                         "mounts or that runs containers in a virtual machine.",
+                   "--cap-add %.100s is refused: it would open more of the host's kernel to the "
+                   "sandbox",
+                   name);
+}
+
+int limits_for_commands(const struct hardening_settings *hardening, struct process_extras *extras,
+                        struct strv *warnings, struct err *err)
+{
+    AUTO_FREE char *groups = strv_join(&hardening->groups, ":");
+    *extras = (struct process_extras){0};
+    STRV_FOREACH (group, &hardening->groups)
+        if (!*group || strchr(group, ':') || strlen(groups) >= sizeof extras->groups)
+            return err_set(err, ERR_ARGUMENT,
+                           "Give one name or number each time, of up to 255 characters in all.",
+                           "'%.100s' is not valid for --group-add", group);
+    memcpy(extras->groups, groups, strlen(groups) + 1);
+    STRV_FOREACH (text, &hardening->ulimits) {
+        struct ulimit limit;
+        struct rlimit own;
+        if (ulimit_parse(text, &limit, err) < 0)
+            return -1;
+        extras->limited |= 1U << limit.resource;
+        extras->limits[limit.resource][0] = limit.soft;
+        extras->limits[limit.resource][1] = limit.hard;
+        if (warnings && getrlimit(limit.resource, &own) == 0 && own.rlim_max < limit.hard)
+            strv_format(warnings, "--ulimit %s is lowered to your own hard limit, %llu", text,
+                        (unsigned long long)own.rlim_max);
+    }
+    return 0;
+}
+
 int limits_capabilities(const struct settings *settings, uint64_t *capabilities, struct err *err)
 {
     uint64_t kept = PRIVILEGES_DEFAULT;
@@ -41,6 +88,12 @@ int limits_capabilities(const struct settings *settings, uint64_t *capabilities,
                            "Give --cap-drop ALL, or one name from capabilities(7), such as CHOWN.",
                            "there is no capability '%.100s'", name);
         kept &= ~mask;
+    }
+    STRV_FOREACH (name, &settings->hardening.cap_add) {
+        uint64_t mask = privileges_by_name(name);
+        if (!mask || (mask & ~PRIVILEGES_DEFAULT))
+            return refuse_capability(name, mask, err);
+        kept |= mask;
     }
     /* A file's capabilities would mean something on the host's side of a writable bind. */
     if (mount_settings_writable(&settings->mounts))

@@ -29,6 +29,15 @@ struct identity {
     size_t group_count;
 };
 
+#define PROCESS_RESOURCES 16
+
+/* What the operator adds to each process of a sandbox. */
+struct process_extras {
+    char groups[256]; /* names and numbers, with colons between */
+    uint64_t limited; /* a bit for each resource whose soft and hard limits follow */
+    uint64_t limits[PROCESS_RESOURCES][2];
+};
+
 /* The mask for a name such as NET_RAW, cap_chown or ALL; 0 if there is none. */
 uint64_t privileges_by_name(const char *name);
 

@@ -13,6 +13,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "cowfold/linux/privileges.h"
+
 #define INIT_CONTROL_FD 3
 #define INIT_LISTENER_FD 4 /* of the seccomp filter; closed if there is to be no supervisor */
 #define INIT_STRINGS_SIZE ((size_t)2 << 20)
@@ -23,6 +25,7 @@
 struct init_setup {
     uint64_t capabilities;
     uint64_t process_limit; /* RLIMIT_NPROC, or 0 */
+    struct process_extras extras;
     uint32_t filter_traits;
     uint32_t filter_length; /* in instructions */
     uint32_t join_count;
@@ -79,6 +82,7 @@ enum init_step {
     STEP_PATH_LEAVES,
     STEP_SPECIAL_FILE,
     STEP_FILE,
+    STEP_FIND_GROUP,
 };
 
 struct init_report {

@@ -30,6 +30,7 @@ struct run_settings {
     char *entrypoint; /* "" clears the image's */
     bool remove;
     bool keep;
+    char *id_file;
 };
 
 struct limit_settings {
@@ -49,6 +50,9 @@ struct hardening_settings {
     char *runtime; /* read it with settings_runtime */
     char *runsc;
     struct strv cap_drop;
+    struct strv cap_add;
+    struct strv groups;
+    struct strv ulimits;
     bool read_only;
     bool allow_setuid;
     bool no_supervisor;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cowfold/linux/cgroup.h"
+#include "cowfold/linux/privileges.h"
 #include "cowfold/spec/update.h"
 #include "cowfold/store/record.h"
 
@@ -30,3 +31,8 @@ void limits_controllers(const struct record *record, bool used[CONTROLLERS]);
 
 /* The capabilities that root in the sandbox keeps. Fails for a --cap-drop that names none. */
 int limits_capabilities(const struct settings *settings, uint64_t *capabilities, struct err *err);
+
+/* Checks --group-add and --ulimit. `warnings`, which may be NULL, learns of a limit that is above
+ * the caller's own. */
+int limits_for_commands(const struct hardening_settings *hardening, struct process_extras *extras,
+                        struct strv *warnings, struct err *err);

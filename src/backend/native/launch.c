@@ -187,7 +187,8 @@ int launch_describe(const struct launch *launch, struct init_setup *setup, struc
                             .read_only = launch->record->settings.hardening.read_only};
     if (strlen(user) < sizeof setup->user)
         memcpy(setup->user, user, strlen(user) + 1);
-    if (limits_capabilities(&launch->record->settings, &setup->capabilities, err) < 0)
+    if (limits_capabilities(&launch->record->settings, &setup->capabilities, err) < 0 ||
+        limits_for_commands(&launch->record->settings.hardening, &setup->extras, NULL, err) < 0)
         return -1;
     /* This limit counts init too. */
     if (!cgroup->paths[CONTROLLER_PIDS])

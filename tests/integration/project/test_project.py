@@ -228,7 +228,7 @@ def test_paths_that_no_sandbox_may_have(cowfold):
                         ("innocent/passwd", "system"), (".", "whole home"), ("~", "whole home"),
                         ("..", "whole home"), (cowfold.store, "own store"),
                         (cowfold.store / "layers", "own store"), (".config/cowfold", "own store"),
-                        ("missing", "No such file")]:
+                        ("/etc/missing", "No such file")]:
         for option in [("--project", path), ("-v", f"{path}:/m:ro")]:
             assert cause in cowfold.refuse("run", *option, "busybox", "true", expect=125), option
 
@@ -238,7 +238,7 @@ def test_malformed_mounts(cowfold):
     Project(cowfold, name=".config")
     for options, cause in [
         (["-v", "d"], "not a valid mount"), (["-v", "d:relative"], "not a valid mount"),
-        (["-v", "d:/m:z"], "not a valid mount"), (["-v", "d:/m:copy"], "not a valid mount"),
+        (["-v", "d:/m:y"], "not a valid mount"), (["-v", "d:/m:copy"], "not a valid mount"),
         (["-v", "d:/x/.."], "nothing may be"), (["-v", "d:/proc/sys"], "nothing may be"),
         (["-v", "d:/m", "--cache", "c:/m/"], "two mounts"),
         (["--project", "d", "-v", "d:/workspace"], "two mounts"),

@@ -86,7 +86,7 @@ class CreateParams(TypedDict, total=False):
     image: Text
     # A name under which it outlives this program, and is found again.
     key: Text
-    # Set a variable. A bare KEY takes its value from the caller.
+    # Set a variable. A bare KEY takes its value from the caller, and PREFIX* takes all that begin so.
     env: Pairs
     # Read variables from a file of KEY=VALUE lines; --env wins.
     env_file: Items
@@ -116,6 +116,12 @@ class CreateParams(TypedDict, total=False):
     runsc: Text
     # Take a capability away from root in the sandbox.
     cap_drop: Items
+    # Give back one that was taken. No other can be added.
+    cap_add: Items
+    # Put commands in this group of the image too, by name or number.
+    group_add: Items
+    # Set a resource limit of each command, such as nofile=4096, up to your own hard limit.
+    ulimit: Items
     # Make the root read-only, apart from /tmp and /workspace.
     read_only: bool
     # Let the image's setuid programs, such as sudo, make a user the sandbox's root.
@@ -134,7 +140,7 @@ class CreateParams(TypedDict, total=False):
     no_default_hide: bool
     # When changes are listed or applied, leave out what git ignores, unless a path names it.
     skip_ignored: bool
-    # Show a directory or file of the host. As in Docker, it is writable unless it says otherwise.
+    # Show a directory or file of the host, or a named volume. As in Docker, it is writable unless it says otherwise.
     volume: Items
     # Mount a directory that the store keeps between sandboxes.
     cache: Items
@@ -158,8 +164,12 @@ class CreateParams(TypedDict, total=False):
     allow_methods: Text
     # Add a header, unseen by the sandbox, to requests beneath a URL prefix. VALUE may hold ${VAR} or be @FILE.
     inject_header: Items
-    # Publish a port of the sandbox on the host's loopback.
+    # Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS.
     publish: Items
+    # Publish each TCP port that the image exposes, on a free port.
+    publish_all: bool
+    # Count this port among those that the image exposes.
+    expose: Items
     # Let the sandbox reach this port of the host's loopback, at host.cowfold.internal.
     host_port: Items
     # A name to use in place of the id.
@@ -198,7 +208,7 @@ class ForkParams(TypedDict, total=False):
     """The options of fork."""
     # A name under which it outlives this program, and is found again.
     key: Text
-    # Set a variable. A bare KEY takes its value from the caller.
+    # Set a variable. A bare KEY takes its value from the caller, and PREFIX* takes all that begin so.
     env: Pairs
     # Read variables from a file of KEY=VALUE lines; --env wins.
     env_file: Items
@@ -228,6 +238,12 @@ class ForkParams(TypedDict, total=False):
     runsc: Text
     # Take a capability away from root in the sandbox.
     cap_drop: Items
+    # Give back one that was taken. No other can be added.
+    cap_add: Items
+    # Put commands in this group of the image too, by name or number.
+    group_add: Items
+    # Set a resource limit of each command, such as nofile=4096, up to your own hard limit.
+    ulimit: Items
     # Make the root read-only, apart from /tmp and /workspace.
     read_only: bool
     # Let the image's setuid programs, such as sudo, make a user the sandbox's root.
@@ -246,7 +262,7 @@ class ForkParams(TypedDict, total=False):
     no_default_hide: bool
     # When changes are listed or applied, leave out what git ignores, unless a path names it.
     skip_ignored: bool
-    # Show a directory or file of the host. As in Docker, it is writable unless it says otherwise.
+    # Show a directory or file of the host, or a named volume. As in Docker, it is writable unless it says otherwise.
     volume: Items
     # Mount a directory that the store keeps between sandboxes.
     cache: Items
@@ -270,8 +286,12 @@ class ForkParams(TypedDict, total=False):
     allow_methods: Text
     # Add a header, unseen by the sandbox, to requests beneath a URL prefix. VALUE may hold ${VAR} or be @FILE.
     inject_header: Items
-    # Publish a port of the sandbox on the host's loopback.
+    # Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS.
     publish: Items
+    # Publish each TCP port that the image exposes, on a free port.
+    publish_all: bool
+    # Count this port among those that the image exposes.
+    expose: Items
     # Let the sandbox reach this port of the host's loopback, at host.cowfold.internal.
     host_port: Items
     # A name to use in place of the id.

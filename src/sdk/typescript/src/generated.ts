@@ -76,7 +76,7 @@ export interface CreateParams {
   image?: string;
   /** A name under which it outlives this program, and is found again. */
   key?: string;
-  /** Set a variable. A bare KEY takes its value from the caller. */
+  /** Set a variable. A bare KEY takes its value from the caller, and PREFIX* takes all that begin so. */
   env?: Pairs;
   /** Read variables from a file of KEY=VALUE lines; --env wins. */
   envFile?: List;
@@ -106,6 +106,12 @@ export interface CreateParams {
   runsc?: string;
   /** Take a capability away from root in the sandbox. */
   capDrop?: List;
+  /** Give back one that was taken. No other can be added. */
+  capAdd?: List;
+  /** Put commands in this group of the image too, by name or number. */
+  groupAdd?: List;
+  /** Set a resource limit of each command, such as nofile=4096, up to your own hard limit. */
+  ulimit?: List;
   /** Make the root read-only, apart from /tmp and /workspace. */
   readOnly?: boolean;
   /** Let the image's setuid programs, such as sudo, make a user the sandbox's root. */
@@ -124,7 +130,7 @@ export interface CreateParams {
   noDefaultHide?: boolean;
   /** When changes are listed or applied, leave out what git ignores, unless a path names it. */
   skipIgnored?: boolean;
-  /** Show a directory or file of the host. As in Docker, it is writable unless it says otherwise. */
+  /** Show a directory or file of the host, or a named volume. As in Docker, it is writable unless it says otherwise. */
   volume?: List;
   /** Mount a directory that the store keeps between sandboxes. */
   cache?: List;
@@ -148,8 +154,12 @@ export interface CreateParams {
   allowMethods?: string;
   /** Add a header, unseen by the sandbox, to requests beneath a URL prefix. VALUE may hold ${VAR} or be @FILE. */
   injectHeader?: List;
-  /** Publish a port of the sandbox on the host's loopback. */
+  /** Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS. */
   publish?: List;
+  /** Publish each TCP port that the image exposes, on a free port. */
+  publishAll?: boolean;
+  /** Count this port among those that the image exposes. */
+  expose?: List;
   /** Let the sandbox reach this port of the host's loopback, at host.cowfold.internal. */
   hostPort?: List;
   /** A name to use in place of the id. */
@@ -191,7 +201,7 @@ export interface ForkParams {
   sandbox: string;
   /** A name under which it outlives this program, and is found again. */
   key?: string;
-  /** Set a variable. A bare KEY takes its value from the caller. */
+  /** Set a variable. A bare KEY takes its value from the caller, and PREFIX* takes all that begin so. */
   env?: Pairs;
   /** Read variables from a file of KEY=VALUE lines; --env wins. */
   envFile?: List;
@@ -221,6 +231,12 @@ export interface ForkParams {
   runsc?: string;
   /** Take a capability away from root in the sandbox. */
   capDrop?: List;
+  /** Give back one that was taken. No other can be added. */
+  capAdd?: List;
+  /** Put commands in this group of the image too, by name or number. */
+  groupAdd?: List;
+  /** Set a resource limit of each command, such as nofile=4096, up to your own hard limit. */
+  ulimit?: List;
   /** Make the root read-only, apart from /tmp and /workspace. */
   readOnly?: boolean;
   /** Let the image's setuid programs, such as sudo, make a user the sandbox's root. */
@@ -239,7 +255,7 @@ export interface ForkParams {
   noDefaultHide?: boolean;
   /** When changes are listed or applied, leave out what git ignores, unless a path names it. */
   skipIgnored?: boolean;
-  /** Show a directory or file of the host. As in Docker, it is writable unless it says otherwise. */
+  /** Show a directory or file of the host, or a named volume. As in Docker, it is writable unless it says otherwise. */
   volume?: List;
   /** Mount a directory that the store keeps between sandboxes. */
   cache?: List;
@@ -263,8 +279,12 @@ export interface ForkParams {
   allowMethods?: string;
   /** Add a header, unseen by the sandbox, to requests beneath a URL prefix. VALUE may hold ${VAR} or be @FILE. */
   injectHeader?: List;
-  /** Publish a port of the sandbox on the host's loopback. */
+  /** Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS. */
   publish?: List;
+  /** Publish each TCP port that the image exposes, on a free port. */
+  publishAll?: boolean;
+  /** Count this port among those that the image exposes. */
+  expose?: List;
   /** Let the sandbox reach this port of the host's loopback, at host.cowfold.internal. */
   hostPort?: List;
   /** A name to use in place of the id. */

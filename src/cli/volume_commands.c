@@ -1,0 +1,223 @@
+/* volume create, ls, inspect, rm and prune. */
+#include <string.h>
+
+#include "command.h"
+#include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/store/volume.h"
+#include "output.h"
+
+struct volume_flags {
+    char *name;
+    char *driver;
+    struct strv labels;
+    struct strv filters;
+    bool all;
+    bool force;
+    bool quiet;
+    bool json;
+};
+
+#define FLAG(key, kind, field) ARG(key, kind, struct volume_flags, field)
+#define FILTER_FLAG                                                                                \
+    FLAG("filter", ARG_LIST, filters),                                                             \
+        .value = "KEY=VALUE",                                                                      \
+        .help = "Only those with name=TEXT, label=KEY[=VALUE] or dangling=true|false."
+
+static const struct arg create_args[] = {
+    {FLAG("name", ARG_STRING, name), .value = "NAME", .help = "Another way to give the name."},
+    {FLAG("label", ARG_LIST, labels), .value = "KEY=VALUE", .help = "Attach a label."},
+    {FLAG("driver", ARG_STRING, driver), .letter = 'd', .choices = CHOICES("local"),
+     .help = "Accepted for Docker's sake."},
+    {0},
+};
+
+static const struct arg ls_args[] = {
+    {FILTER_FLAG, .letter = 'f'},
+    {FLAG("quiet", ARG_BOOL, quiet), .letter = 'q', .help = "Print only the names."},
+    {FLAG("json", ARG_BOOL, json), .help = "Print JSON."},
+    {0},
+};
+
+static const struct arg prune_args[] = {
+    {FLAG("all", ARG_BOOL, all), .letter = 'a',
+     .help = "Remove named volumes, which as in Docker are otherwise kept."},
+    {FILTER_FLAG},
+    {FLAG("force", ARG_BOOL, force), .letter = 'f', .help = "Accepted for Docker's sake."},
+    {0},
+};
+
+static int create(struct invocation *invocation, struct err *err)
+{
+    const struct volume_flags *flags = invocation->flags;
+    AUTO_STORE(store);
+    char random[UUID_SIZE];
+    uuid_generate(random);
+    if (flags->name && invocation->operands.count)
+        return err_set(err, ERR_ARGUMENT, "Leave out --name.", "the name is given twice");
+    const char *name = invocation->operands.count ? invocation->operands.items[0]
+                       : flags->name              ? flags->name
+                                                  : random;
+    if (store_open(invocation->settings.general.store, &store, err) < 0 ||
+        volume_create(&store, name, &flags->labels, err) < 0)
+        return -1;
+    output_line("%s", name);
+    return 0;
+}
+
+/* 1 if the volume passes the filter, and 0 if not. */
+static int passes(const cJSON *volume, const char *filter, struct err *err)
+{
+    const char *value;
+    if ((value = text_after(filter, "name=")))
+        return volume && strstr(json_string(volume, "name"), value);
+    if ((value = text_after(filter, "label="))) {
+        AUTO_FREE char *key = string_copy_n(value, strcspn(value, "="));
+        const char *has = json_string(json_get(volume, "labels"), key);
+        return has && (!value[strlen(key)] || text_equal(has, value + strlen(key) + 1));
+    }
+    bool dangling = text_equal(filter, "dangling=true") || text_equal(filter, "dangling=1");
+    if (dangling || text_equal(filter, "dangling=false") || text_equal(filter, "dangling=0"))
+        return dangling == (cJSON_GetArraySize(json_get(volume, "sandboxes")) == 0);
+    return err_set(err, ERR_ARGUMENT, "Use name=TEXT, label=KEY[=VALUE] or dangling=true|false.",
+                   "'%.100s' is not a filter of volumes", filter);
+}
+
+/* Those that pass every filter. */
+static cJSON *choose(const struct invocation *invocation, struct runtime *runtime, struct err *err)
+{
+    const struct volume_flags *flags = invocation->flags;
+    AUTO_JSON cJSON *chosen = json_array();
+    const cJSON *volume;
+    STRV_FOREACH (filter, &flags->filters)
+        if (passes(NULL, filter, err) < 0)
+            return NULL;
+    AUTO_JSON cJSON *all =
+        cli_open_runtime(invocation, runtime, err) < 0 ? NULL : volume_list(&runtime->store, err);
+    cJSON_ArrayForEach (volume, all) {
+        bool passed = true;
+        STRV_FOREACH (filter, &flags->filters)
+            passed &= passes(volume, filter, err) > 0;
+        if (passed)
+            json_add(chosen, NULL, json_copy(volume));
+    }
+    return all ? TAKE(chosen) : NULL;
+}
+
+static int ls(struct invocation *invocation, struct err *err)
+{
+    static const struct column columns[] = {
+        {"NAME", "name", COLUMN_TEXT},
+        {"CREATED", "createdAt", COLUMN_TEXT},
+        {0},
+    };
+    const struct volume_flags *flags = invocation->flags;
+    AUTO_RUNTIME(runtime);
+    AUTO_JSON cJSON *volumes = choose(invocation, &runtime, err);
+    const cJSON *volume;
+    if (!volumes)
+        return -1;
+    if (!flags->quiet)
+        output_list(volumes, columns, flags->json);
+    else
+        cJSON_ArrayForEach (volume, volumes)
+            output_line("%s", json_string(volume, "name"));
+    return 0;
+}
+
+static int inspect(struct invocation *invocation, struct err *err)
+{
+    AUTO_RUNTIME(runtime);
+    AUTO_JSON cJSON *volumes = choose(invocation, &runtime, err);
+    AUTO_JSON cJSON *rows = json_array();
+    if (!volumes)
+        return -1;
+    STRV_FOREACH (name, &invocation->operands) {
+        const cJSON *volume = volume_find(volumes, name, err);
+        if (!volume)
+            return -1;
+        json_add(rows, NULL, json_copy(volume));
+    }
+    output_json(rows);
+    return 0;
+}
+
+static int rm(struct invocation *invocation, struct err *err)
+{
+    const struct removal_flags *flags = invocation->flags;
+    AUTO_RUNTIME(runtime);
+    int status = 0;
+    if (cli_open_runtime(invocation, &runtime, err) < 0)
+        return -1;
+    STRV_FOREACH (name, &invocation->operands)
+        if (volume_remove(&runtime.store, name, err) == 0) {
+            output_line("%s", name);
+        } else if (!flags->force || err->code != ERR_NOT_FOUND) {
+            log_fatal(err);
+            status = 1;
+        }
+    return status;
+}
+
+static int prune(struct invocation *invocation, struct err *err)
+{
+    const struct volume_flags *flags = invocation->flags;
+    AUTO_RUNTIME(runtime);
+    AUTO_JSON cJSON *volumes = choose(invocation, &runtime, err);
+    const cJSON *volume;
+    if (!volumes)
+        return -1;
+    if (!flags->all) {
+        log_line(LOG_NOTICE, "anonymous volumes go with their sandboxes; --all removes named ones");
+        return 0;
+    }
+    cJSON_ArrayForEach (volume, volumes) {
+        const char *name = json_string(volume, "name");
+        if (volume_remove(&runtime.store, name, err) == 0)
+            output_line("%s", name);
+        else if (err->code != ERR_EXISTS && err->code != ERR_NOT_FOUND)
+            return -1;
+    }
+    return 0;
+}
+
+#define FLAGS(table) .flags = (table), .flags_size = sizeof(struct volume_flags)
+
+const struct command volume_commands[] = {
+    {.name = "volume create",
+     .alias = "cache create",
+     .operands = "[NAME]",
+     .summary = "Make a named volume, as the first -v NAME:DEST would, and print its name.",
+     FLAGS(create_args),
+     .max_operands = 1,
+     .run = create},
+    {.name = "volume ls",
+     .alias = "cache ls",
+     .summary = "List named volumes, which are the same as caches.",
+     FLAGS(ls_args),
+     .run = ls},
+    {.name = "volume inspect",
+     .alias = "cache inspect",
+     .operands = "NAME...",
+     .summary = "Print the path, labels and users of volumes, as JSON.",
+     FLAGS(NULL),
+     .min_operands = 1,
+     .max_operands = OPERANDS_ANY,
+     .run = inspect},
+    {.name = "volume rm",
+     .alias = "cache rm",
+     .operands = "NAME...",
+     .summary = "Delete volumes that no sandbox has, whichever ids own their files.",
+     .flags = removal_args,
+     .flags_size = sizeof(struct removal_flags),
+     .min_operands = 1,
+     .max_operands = OPERANDS_ANY,
+     .run = rm},
+    {.name = "volume prune",
+     .alias = "cache prune",
+     .summary = "With --all, delete every volume that no sandbox has.",
+     FLAGS(prune_args),
+     .run = prune},
+    {0},
+};
