@@ -57,6 +57,9 @@ GATEWAY := $(call objects,src/gateway/*.c)
 INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
 	$(wildcard src/init/*.c src/proto/init_protocol.c src/linux/privileges.c src/linux/filter.c \
 		src/base/fd.c src/base/terminal.c src/layer/tree_stream.c))
+# The search program runs there too, but is too large to be part of init. No sanitizer is static.
+SEARCH := $(patsubst %.c,$(BUILD)/plain/%.o,$(wildcard src/search/*.c) src/spec/file_glob.c \
+	$(patsubst %,src/base/%.c,buf err fd file glob memory path strv text uuid))
 
 # Each NAME_generate.c is a program for the build machine that prints NAME_generated.c: netlink
 # messages, or a syscall filter as BPF for the target's processor.
@@ -66,7 +69,8 @@ GENERATED := $(GENERATORS:src/linux/%_generate.c=$(BUILD)/obj/%_generated.o)
 
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 PAGES := $(patsubst man/%.md,$(BUILD)/man/%,$(wildcard man/*.md))
-PROGRAMS := $(addprefix $(BUILD)/,cowfold cowfold-init cowfold-image cowfold-gateway cowfold-apparmor)
+PROGRAMS := $(addprefix $(BUILD)/,cowfold cowfold-init cowfold-image cowfold-gateway \
+	cowfold-search cowfold-apparmor)
 
 .PHONY: all programs man manual lint-listings unit-tests demo clean
 .DELETE_ON_ERROR:
@@ -92,6 +96,11 @@ $(BUILD)/static/%.o: %.c
 	@echo cc $<
 	@$(COMPILE) $(if $(MUSL),$(MUSL_HEADERS)) -c -o $@ $<
 
+$(BUILD)/plain/%.o: %.c
+	@mkdir -p $(@D)
+	@echo cc $<
+	@$(COMPILE) -c -o $@ $<
+
 $(BUILD)/obj/%_generate: src/linux/%_generate.c
 	@mkdir -p $(@D)
 	@echo cc $<
@@ -115,6 +124,10 @@ $(BUILD)/cowfold: $(BUILD)/obj/src/main.o $(BUILD)/libcowfold.a
 $(BUILD)/cowfold-init: $(INIT) $(BUILD)/obj/filter_generated.o
 	@echo link $@
 	@$(LINK) -static-pie -Wl,--no-dynamic-linker -s -o $@ $(if $(MUSL),$(call with_musl,$^),$^)
+
+$(BUILD)/cowfold-search: $(SEARCH)
+	@echo link $@
+	@$(LINK) -static-pie -Wl,--no-dynamic-linker -s -o $@ $^ $(call libraries,--static libpcre2-8)
 
 $(BUILD)/cowfold-image: $(IMAGE) $(BUILD)/libcowfold.a
 	@echo link $@
@@ -174,4 +187,4 @@ clean:
 -include tests/tests.mk
 -include src/packaging/packaging.mk
 -include tests/distros/distros.mk
--include $(shell find $(BUILD)/obj $(BUILD)/static -name '*.d' 2>/dev/null)
+-include $(shell find $(BUILD)/obj $(BUILD)/static $(BUILD)/plain -name '*.d' 2>/dev/null)

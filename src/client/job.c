@@ -15,7 +15,8 @@ int job_start(struct task *task, struct runtime *runtime, const char *id, const 
     AUTO_CLOSE int error = -1;
     if (input < 0 && none < 0)
         return err_errno(err, NULL, "cannot open /dev/null");
-    if ((input >= 0 && fchmod(input, 0666) < 0) || fd_output_pipe(&running->output[0], &out) < 0 ||
+    /* Any user inside may open it again, or run it if it is a helper program. */
+    if ((input >= 0 && fchmod(input, 0777) < 0) || fd_output_pipe(&running->output[0], &out) < 0 ||
         fd_output_pipe(&running->output[1], &error) < 0)
         return err_errno(err, NULL, "cannot make a pipe");
     const int fds[] = {input < 0 ? none : input, out, error, running->output[0],

@@ -13,20 +13,20 @@
 #define MEMFD_EXECUTABLE 0x10U /* MFD_EXEC, which kernels before 6.3 refuse */
 #define SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
 
-static int make_memfd(struct err *err)
+static int make_memfd(const char *name, struct err *err)
 {
-    int memory = memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING | MEMFD_EXECUTABLE);
+    int memory = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | MEMFD_EXECUTABLE);
     if (memory < 0 && errno == EINVAL)
-        memory = memfd_create("cowfold-init", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        memory = memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING);
     return memory < 0 ? err_errno(err, "The sysctl vm.memfd_noexec must be below 2.",
                                   "cannot make a memfd")
                       : memory;
 }
 
-static int load_init(struct err *err)
+int runtime_load_helper(const char *name, struct err *err)
 {
-    AUTO_FREE char *path = spawn_helper_path("cowfold-init", err);
-    AUTO_CLOSE int program = path ? make_memfd(err) : -1;
+    AUTO_FREE char *path = spawn_helper_path(name, err);
+    AUTO_CLOSE int program = path ? make_memfd(name, err) : -1;
     if (program < 0)
         return -1;
     AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
@@ -50,7 +50,7 @@ static int open_gateway(struct err *err)
 int runtime_prepare(struct runtime *runtime, const struct record *record, struct err *err)
 {
     bool connects = !text_equal(record->settings.network.mode, "none");
-    if ((runtime->init < 0 && (runtime->init = load_init(err)) < 0) ||
+    if ((runtime->init < 0 && (runtime->init = runtime_load_helper("cowfold-init", err)) < 0) ||
         (runtime->gateway < 0 && (runtime->gateway = open_gateway(err)) < 0 && connects))
         return -1;
     if (record_has_lifeline(record) && runtime->lifeline < 0 &&

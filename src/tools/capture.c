@@ -274,7 +274,8 @@ int capture_run(const struct tool_call *call, const char *id, const struct job *
     AUTO_RUNNING_JOB(running);
     AUTO_CLOSE int input = -1;
     int64_t started = clock_now();
-    if ((capture->input && capture->input->length &&
+    if ((capture->helper && (input = runtime_load_helper(capture->helper, err)) < 0) ||
+        (capture->input && capture->input->length &&
          (input = sealed_input(capture->input, err)) < 0) ||
         job_start(call->task, &call->session->runtime, id, job, input, &running, err) < 0)
         return -1;

@@ -10,8 +10,9 @@
 struct capture {
     /* Set by the caller. */
     const struct buf *input;
-    size_t limit; /* for each stream; 0 is CAPTURE_LIMIT */
-    bool cut;     /* past the limit, kill the job and keep the start; else keep head and tail */
+    const char *helper; /* a program of ours, to be the input instead */
+    size_t limit;       /* for each stream; 0 is CAPTURE_LIMIT */
+    bool cut; /* past the limit, kill the job and keep the start; else keep head and tail */
     /* Filled in. */
     struct buf out;
     struct buf err;

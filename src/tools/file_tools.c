@@ -1,19 +1,13 @@
-/* write_file, read_file and list_files. */
+/* write_file and read_file. */
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
-#include "cowfold/base/glob.h"
 #include "cowfold/base/text.h"
 #include "cowfold/tools/result.h"
 #include "files.h"
 #include "host_edits.h"
 
 #define READ_MOST ((size_t)64 << 10)
-#define LIST_MOST 1000
-#define LIST_NAMES_MOST ((size_t)128 << 10)
-#define LIST_DEPTH_MOST 64
-#define LIST_BYTES ((size_t)32 << 20)
 
 struct write_args {
     char *sandbox;
@@ -164,144 +158,6 @@ static int read_file(struct tool_call *call, void *opaque, struct err *err)
     return 0;
 }
 
-struct list_args {
-    char *sandbox;
-    char *path;
-    char *glob;
-    int64_t depth;
-};
-
-static const struct arg list_args[] = {
-    SANDBOX_ARG(struct list_args),
-    {ARG("path", ARG_STRING, struct list_args, path), .fallback = ".",
-     .help = "A directory, relative to /workspace."},
-    {ARG("glob", ARG_STRING, struct list_args, glob),
-     .help = "Only matches, such as *.c (at any depth) or src/**/*.ts."},
-    {ARG("depth", ARG_INTEGER, struct list_args, depth), .min = 1, .max = LIST_DEPTH_MOST,
-     .help = "Levels to descend: 1 unless set, or all with a glob."},
-    {0},
-};
-
-static const struct field entry_fields[] = {{"path", FIELD_STRING, false, NULL},
-                                            {"type", FIELD_STRING, false, NULL},
-                                            {"size", FIELD_INTEGER, false, NULL},
-                                            {0}};
-
-static const struct field list_result[] = {
-    {"entries", FIELD_OBJECTS, false, entry_fields}, {"truncated", FIELD_BOOL, false, NULL}, {0}};
-
-struct entry {
-    char type;
-    int64_t size;
-    const char *path;
-    size_t depth;
-};
-
-static int by_path(const void *left, const void *right)
-{
-    return strcmp(((const struct entry *)left)->path, ((const struct entry *)right)->path);
-}
-
-static int by_depth(const void *left, const void *right)
-{
-    size_t one = ((const struct entry *)left)->depth;
-    size_t other = ((const struct entry *)right)->depth;
-    return one == other ? by_path(left, right) : one < other ? -1 : 1;
-}
-
-static char *path_in(const char *dir, const char *path)
-{
-    return text_equal(dir, ".") ? string_copy(path) : string_format("%s/%s", dir, path);
-}
-
-/* A glob with no slash is for names, an absolute one for whole paths, and any other starts at
- * `dir`. */
-static bool matches(const char *glob, const char *dir, const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    const char *from_workspace = glob ? text_after(glob, WORKSPACE "/") : NULL;
-    if (from_workspace) {
-        AUTO_FREE char *whole = path_in(dir, path);
-        return glob_match(from_workspace, whole);
-    }
-    return !glob || glob_match(glob, slash && !strchr(glob, '/') ? slash + 1 : path);
-}
-
-/* Appends a struct entry for each match, pointing into `listing`. Returns whether it was whole. */
-static bool parse_listing(const struct buf *listing, const struct list_args *args, const char *dir,
-                          struct buf *entries)
-{
-    bool whole = true;
-    const char *end = buf_text(listing) + listing->length;
-    for (const char *record = buf_text(listing); record < end && record + strlen(record) < end;
-         record += strlen(record) + 1) {
-        char *after;
-        struct entry entry = {.type = record[0]};
-        entry.size = strtoll(record + (*record != '\0'), &after, 10);
-        entry.path = after + (*after == ' ');
-        for (const char *at = entry.path; *at; at++)
-            entry.depth += *at == '/';
-        bool too_deep = !args->depth && entry.type == 'd' && entry.depth + 1 == LIST_DEPTH_MOST;
-        whole &= *entry.path != '\0' && !too_deep;
-        if (*entry.path && matches(args->glob, dir, entry.path))
-            buf_add(entries, &entry, sizeof entry);
-    }
-    return whole;
-}
-
-static void add_entry(cJSON *list, const char *dir, const struct entry *entry)
-{
-    cJSON *row = json_add(list, NULL, json_object());
-    AUTO_FREE char *path = path_in(dir, entry->path);
-    /* JSON cannot hold other bytes, and escapes at least tell such names apart. */
-    json_add_owned(row, "path",
-                   text_is_utf8(path, strlen(path)) ? TAKE(path) : text_printable(path));
-    json_add_string(row, "type",
-                    entry->type == 'f'   ? "file"
-                    : entry->type == 'd' ? "directory"
-                    : entry->type == 'l' ? "symlink"
-                                         : "special");
-    json_add_integer(row, "size", entry->type == 'd' ? 0 : entry->size);
-}
-
-/* Moves as many entries as a result may hold to the front, sorted, and returns how many. The
- * shallowest are kept, so that one deep directory cannot crowd out the rest. */
-static size_t choose_entries(struct entry *entries, size_t total, const char *dir)
-{
-    size_t count = 0;
-    qsort(entries, total, sizeof *entries, by_depth);
-    for (size_t bytes = 0; count < total && count < LIST_MOST && bytes < LIST_NAMES_MOST; count++)
-        bytes += strlen(dir) + strlen(entries[count].path);
-    qsort(entries, count, sizeof *entries, by_path);
-    return count;
-}
-
-static int list_files(struct tool_call *call, void *opaque, struct err *err)
-{
-    const struct list_args *args = opaque;
-    AUTO_STRV struct strv depth = {0};
-    AUTO_CAPTURE struct capture capture = {.limit = LIST_BYTES};
-    AUTO_BUF struct buf found = {0};
-    strv_format(&depth, "%d", args->depth ? (int)args->depth : args->glob ? LIST_DEPTH_MOST : 1);
-    AUTO_FREE char *path = files_check_path(args->path, err);
-    AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
-    bool ended = id && files_run(call, id, "list", path, &depth, &capture, err) == 0;
-    /* A tree too large for the helper's time or memory is still worth its first entries. */
-    bool overran = capture.result.timed_out || capture.result.oom_killed;
-    if (!ended && !(overran && capture.out.length > 0))
-        return -1;
-    bool whole = parse_listing(&capture.out, args, path, &found) && ended && !capture.truncated;
-    buf_reserve(&found, 0);
-    struct entry *entries = (struct entry *)found.data;
-    size_t total = found.length / sizeof *entries;
-    size_t count = choose_entries(entries, total, path);
-    cJSON *list = json_add(call->result, "entries", json_array());
-    for (size_t i = 0; i < count; i++)
-        add_entry(list, path, &entries[i]);
-    json_add_bool(call->result, "truncated", !whole || count < total);
-    return 0;
-}
-
 const struct tool file_tools[] = {
     {"write_file",
      "Create or replace a file in /workspace, atomically, making its directories. To change part "
@@ -312,9 +168,5 @@ const struct tool file_tools[] = {
      "Read up to 64 KiB of a file in /workspace: text, or base64 if it is not UTF-8. If truncated, "
      "go on from nextOffset or nextByteOffset.",
      TOOL_CORE | TOOL_READ_ONLY, read_args, sizeof(struct read_args), read_result, read_file},
-    {"list_files",
-     "List a directory in /workspace, or find files by glob. Gives up to 1000 entries with type "
-     "and size.",
-     TOOL_READ_ONLY, list_args, sizeof(struct list_args), list_result, list_files},
     {0},
 };

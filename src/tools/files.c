@@ -68,6 +68,12 @@ int files_run(const struct tool_call *call, const char *id, const char *operatio
     capture->cut = true;
     if (capture_run(call, id, &job, capture, err) < 0)
         return -1;
+    return files_check_exit(capture, operation, path, err);
+}
+
+int files_check_exit(const struct capture *capture, const char *operation, const char *path,
+                     struct err *err)
+{
     if (capture->exit_code == 0)
         return 0;
     return err_set(err, ERR_SYSTEM, "Stop what is running in the sandbox, and try again.",

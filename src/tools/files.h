@@ -22,6 +22,10 @@ int files_choose_workdir(const struct tool_call *call, const char *workdir, stru
 int files_run(const struct tool_call *call, const char *id, const char *operation, const char *path,
               const struct strv *more, struct capture *capture, struct err *err);
 
+/* Fails, saying why, unless the helper ran to its end. */
+int files_check_exit(const struct capture *capture, const char *operation, const char *path,
+                     struct err *err);
+
 /* Reads at most `most` bytes, starting `lines` lines after `byte`. */
 int files_read(const struct tool_call *call, const char *id, const char *path, int64_t byte,
                int64_t lines, size_t most, struct init_read_header *header, struct buf *data,

@@ -8,8 +8,9 @@
 #include "host_edits.h"
 
 static const struct tool *const families[] = {
-    lifecycle_tools, file_tools, image_tools,   edit_tools,     command_tools,     code_tools,
-    process_tools,   git_tools,  changes_tools, snapshot_tools, environment_tools, access_tools,
+    lifecycle_tools, file_tools,        search_tools,  image_tools, edit_tools,
+    command_tools,   code_tools,        process_tools, git_tools,   changes_tools,
+    snapshot_tools,  environment_tools, access_tools,
 };
 
 const struct tool *tool_next(const struct tool *previous)

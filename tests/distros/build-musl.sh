@@ -61,7 +61,7 @@ openssl() {
 
 # OpenSSL 3.0 is the oldest that cowfold supports.
 download c-ares cjson curl http-parser libarchive libcap2 libmnl libzstd xz-utils zlib \
-    openssl/bookworm-security
+    pcre2 openssl/bookworm-security
 cp -r -L /usr/include/{linux,asm-generic,"$machine-linux-gnu/asm"} include
 within cjson one_file cjson cjson cJSON
 within http-parser one_file http_parser . http_parser
@@ -69,6 +69,7 @@ within libcap2 make -C libcap install-static CC="$CC" BUILD_CC=cc prefix="$work"
     PTHREADS=no USE_GPERF=no
 within libmnl with_configure --enable-static
 within c-ares with_configure --disable-tests
+within pcre2 with_configure --enable-jit
 within zlib zlib
 within libzstd make -C lib install-static install-includes install-pc PREFIX="$work" \
     ZSTD_LEGACY_SUPPORT=0

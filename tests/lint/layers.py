@@ -15,9 +15,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ORDER = ["base", "spec", "linux", "layer", "git", "store", "proto", "rootfs-tools", "init",
-         "gateway", "project", "backend", "keeper", "client", "tools", "rpc", "mcp", "api",
-         "cli", "main"]
-PROGRAMS = {"rootfs-tools", "init", "gateway"}
+         "search", "gateway", "project", "backend", "keeper", "client", "tools", "rpc", "mcp",
+         "api", "cli", "main"]
+PROGRAMS = {"rootfs-tools", "init", "search", "gateway"}
 BEHIND_THE_PROTOCOL = {"project", "backend", "keeper"}
 BARRED = {folder: PROGRAMS - {folder} for folder in ORDER}
 BARRED |= {front: PROGRAMS | BEHIND_THE_PROTOCOL for front in ORDER[ORDER.index("client"):-1]}
@@ -51,7 +51,7 @@ def includes() -> Graph:
 
 
 def symbols(build: Path, source: Path, which: str) -> list[str]:
-    objects = [build / kind / source.with_suffix(".o") for kind in ("obj", "static")]
+    objects = [build / kind / source.with_suffix(".o") for kind in ("obj", "static", "plain")]
     built = next(path for path in objects if path.exists())
     command = ["nm", "--extern-only", "--format=just-symbols", which, str(built)]
     return subprocess.check_output(command, text=True).split()

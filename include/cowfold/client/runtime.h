@@ -27,6 +27,9 @@ struct runtime {
 int runtime_open(struct runtime *runtime, const struct settings *settings, struct err *err);
 void runtime_close(struct runtime *runtime);
 
+/* A sealed copy of a helper program, which a sandbox can run without touching the host's file. */
+int runtime_load_helper(const char *name, struct err *err);
+
 /* Opens the helpers, and the lifeline if this sandbox needs it. */
 int runtime_prepare(struct runtime *runtime, const struct record *record, struct err *err);
 

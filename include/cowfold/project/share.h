@@ -20,7 +20,6 @@
     (-1) /* owns the watches on the project's upper layer; a share, by its index                   \
           */
 #define SHARE_GIT "/run/cowfold/git"
-#define SHARE_GIT_RULES "/run/cowfold/git-rules"
 
 enum share_role {
     SHARE_PROJECT,

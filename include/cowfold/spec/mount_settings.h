@@ -3,6 +3,9 @@
 
 #include "cowfold/spec/args.h"
 
+/* Where a sandbox has the user's git configuration, with their `exclude` and `attributes`. */
+#define SHARE_GIT_RULES "/run/cowfold/git-rules"
+
 struct toolchain_settings {
     bool from_path;
     struct strv dirs;

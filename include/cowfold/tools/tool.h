@@ -115,6 +115,7 @@ struct tool {
 /* Families of tools. Each ends with a row that has no name. */
 extern const struct tool lifecycle_tools[];
 extern const struct tool file_tools[];
+extern const struct tool search_tools[];
 extern const struct tool image_tools[];
 extern const struct tool edit_tools[];
 extern const struct tool command_tools[];

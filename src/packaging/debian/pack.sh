@@ -29,7 +29,7 @@ strip --remove-section=.comment --remove-section=.note "$@"
 gzip -9n usr/share/man/man*/*
 install -D -m 644 "$here/../../../LICENSE" usr/share/doc/cowfold/copyright
 # Parts of these are linked statically, so their notices travel with the programs.
-for library in libcap musl; do
+for library in libc6 libcap libpcre2 musl; do
     notice=/usr/share/doc/$library-dev/copyright
     [ ! -e "$notice" ] || install -m 644 "$notice" "usr/share/doc/cowfold/copyright.$library"
 done
