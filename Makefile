@@ -91,6 +91,9 @@ $(BUILD)/obj/src/gateway/parser.o: $(BUILD)/obj/uses-$(HTTP_PARSER)
 $(BUILD)/obj/uses-$(HTTP_PARSER):
 	@mkdir -p $(@D) && rm -f $(@D)/uses-* && touch $@
 
+# The assembler includes these, so the compiler does not list them.
+$(BUILD)/obj/src/tools/code_session.o: $(wildcard src/tools/drivers/*.*)
+
 $(BUILD)/static/%.o: %.c
 	@mkdir -p $(@D)
 	@echo cc $<

@@ -21,7 +21,7 @@ int job_start(struct task *task, struct runtime *runtime, const char *id, const 
         return err_errno(err, NULL, "cannot make a pipe");
     const int fds[] = {input < 0 ? none : input, out, error, running->output[0],
                        running->output[1]};
-    running->call = CALL(&request_run, &runtime->store, id);
+    running->call = CALL(job->interpreter ? &request_evaluate : &request_run, &runtime->store, id);
     return ask_start(task, runtime, &running->call, job, fds, err);
 }
 

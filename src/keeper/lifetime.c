@@ -81,7 +81,7 @@ static int64_t check_timeouts(struct lifetime *lifetime)
     int64_t idle_timeout = stops ? after : life->idle_timeout;
     if (!idle_timeout)
         return expiry;
-    if (is_busy(lifetime))
+    if (processes_gate_is_held(lifetime->processes) || !processes_are_resting(lifetime->processes))
         processes_note_use(lifetime->processes);
     int64_t look = processes_last_use(lifetime->processes) + idle_timeout;
     if (look <= now)

@@ -70,6 +70,18 @@ bool processes_are_idle(const struct processes *processes)
     return processes_check_idle(processes, &unused) > 0;
 }
 
+bool processes_are_resting(const struct processes *processes)
+{
+    ssize_t waiting = 0;
+    for (const struct process *process = processes->list; process; process = process->next) {
+        if (!process->state->exited && (!process->interpreter || process->lent))
+            return false;
+        waiting += !process->state->exited;
+    }
+    return processes->backend->operations->count(processes->backend, (size_t)waiting + 1) ==
+           waiting;
+}
+
 bool processes_have_jobs(const struct processes *processes)
 {
     for (const struct process *process = processes->list; process; process = process->next)
@@ -118,6 +130,11 @@ void process_release(struct process **held)
     drop_hold(process);
 }
 
+static bool is_read_elsewhere(const struct process *process)
+{
+    return process->attached || process->lent;
+}
+
 static size_t read_output(struct process *process, int *output)
 {
     UNZEROED char chunk[65536];
@@ -152,7 +169,7 @@ static enum logfile_killer find_killer(const struct process *process)
 static void log_exit(struct process *process)
 {
     const struct backend_process *state = process->state;
-    for (size_t i = 0; i < PROCESS_OUTPUTS && !process->attached; i++) {
+    for (size_t i = 0; i < PROCESS_OUTPUTS && !is_read_elsewhere(process); i++) {
         int waiting = 0;
         ioctl(process->outputs[i], FIONREAD, &waiting);
         waiting += process->terminal ? TERMINAL_HOLDS : 0;
@@ -206,11 +223,12 @@ static void tend(struct task *task, void *opaque)
         struct pollfd fds[PROCESS_OUTPUTS + 1] = {
             [PROCESS_OUTPUTS] = {process->state->events, process->eager ? POLLIN : POLLRDHUP, 0}};
         for (size_t i = 0; i < PROCESS_OUTPUTS; i++)
-            fds[i] = (struct pollfd){process->attached ? -1 : process->outputs[i], POLLIN, 0};
+            fds[i] =
+                (struct pollfd){is_read_elsewhere(process) ? -1 : process->outputs[i], POLLIN, 0};
         if (task_await(task, &process->changed, fds, COUNT(fds), NO_DEADLINE) < 0)
             break;
         for (size_t i = 0; i < PROCESS_OUTPUTS; i++)
-            if (fds[i].revents)
+            if (fds[i].revents && !is_read_elsewhere(process))
                 read_output(process, &process->outputs[i]);
         if (fds[PROCESS_OUTPUTS].revents)
             hear_news(process);
@@ -259,24 +277,27 @@ static int open_input(const struct job *job, int *theirs, int *ours)
     return fd_pipe(theirs, ours) < 0 || fchmod(*ours, 0666) < 0 ? -1 : fd_set_nonblocking(*ours);
 }
 
-/* Fills `streams` as a front would, with one pipe for both outputs. */
+/* Fills `streams` as a front would, with one pipe for both outputs unless it is an interpreter. */
 static int open_log(struct task *task, struct process *process, const struct job *job,
                     int streams[PROCESS_STREAMS], struct err *err)
 {
     const struct processes *owner = process->owner;
     if (check_room(owner, process->name, err) < 0)
         return -1;
-    if (fd_output_pipe(&streams[PROCESS_FRONT_STDOUT], &streams[PROCESS_STDOUT]) < 0)
+    if (fd_output_pipe(&streams[PROCESS_FRONT_STDOUT], &streams[PROCESS_STDOUT]) < 0 ||
+        (job->interpreter &&
+         fd_output_pipe(&streams[PROCESS_FRONT_STDERR], &streams[PROCESS_STDERR]) < 0))
         return err_errno(err, NULL, "cannot make a pipe");
     if (open_input(job, &streams[PROCESS_STDIN], &process->input) < 0)
         return err_errno(err, NULL, "cannot open the process's input");
     process->terminal = job->terminal;
+    process->interpreter = job->interpreter;
     process->oom_kills = cgroup_oom_kills(owner->cgroup);
     return logfile_create(task, owner->store, owner->record->id, process->name, &process->log, err);
 }
 
-struct process *process_spawn(struct task *task, struct processes *processes, const struct job *job,
-                              int streams[PROCESS_STREAMS], struct err *err)
+static struct process *spawn(struct task *task, struct processes *processes, const struct job *job,
+                             int streams[PROCESS_STREAMS], struct err *err)
 {
     struct backend *backend = processes->backend;
     AUTO_PROCESS struct process *process = memory_new(sizeof *process);
@@ -291,7 +312,7 @@ struct process *process_spawn(struct task *task, struct processes *processes, co
     if (job->name && open_log(task, process, job, streams, err) < 0)
         return NULL;
     const int stdio[] = {streams[PROCESS_STDIN], streams[PROCESS_STDOUT],
-                         streams[job->name ? PROCESS_STDOUT : PROCESS_STDERR]};
+                         streams[job->name && !job->interpreter ? PROCESS_STDOUT : PROCESS_STDERR]};
     process->state = backend->operations->spawn(task, backend, job, stdio, err);
     if (!process->state)
         return NULL;
@@ -304,6 +325,22 @@ struct process *process_spawn(struct task *task, struct processes *processes, co
     process->holders++;
     task_start(processes->loop, tend, process);
     return TAKE(process);
+}
+
+struct process *process_spawn(struct task *task, struct processes *processes, const struct job *job,
+                              int streams[PROCESS_STREAMS], struct err *err)
+{
+    if (!job->interpreter)
+        return spawn(task, processes, job, streams, err);
+    AUTO_PROCESS struct process *running = process_find(processes, job->name);
+    if (running && running->interpreter)
+        return TAKE(running);
+    /* The front's streams last for one call only. */
+    int own[PROCESS_STREAMS] = {-1, -1, -1, -1, -1};
+    struct process *process = spawn(task, processes, job, own, err);
+    for (size_t i = 0; i < COUNT(own); i++)
+        fd_close(&own[i]);
+    return process;
 }
 
 const struct backend_process *process_state(const struct process *process)

@@ -27,6 +27,8 @@ bool processes_gate_is_held(const struct processes *processes);
  * for no. */
 int processes_check_idle(const struct processes *processes, struct err *err);
 bool processes_are_idle(const struct processes *processes);
+/* Whether the only others are interpreters that wait for code. */
+bool processes_are_resting(const struct processes *processes);
 /* Whether a job that was spawned is still at work. */
 bool processes_have_jobs(const struct processes *processes);
 
@@ -51,7 +53,7 @@ enum process_stream {
 };
 
 /* With the gate held. A job without a name is attached to `streams`, which the process takes. The
- * caller holds the result. */
+ * caller holds the result. An interpreter that is running already is returned as it is. */
 struct process *process_spawn(struct task *task, struct processes *processes, const struct job *job,
                               int streams[PROCESS_STREAMS], struct err *err);
 /* Holds the process of that name, if it or anything that it started still has its output. */

@@ -112,6 +112,9 @@ static int end_input(const struct process_caller *caller, struct process *proces
 int process_write(const struct process_caller *caller, struct process *process, int source,
                   const struct input_request *request, struct input_reply *reply, struct err *err)
 {
+    if (process->interpreter)
+        return err_set(err, ERR_ARGUMENT, "Call run_code with that session.",
+                       "'%s' is the interpreter of a session", process->name);
     if (process_take_turn(caller, process, err) < 0)
         return -1;
     reply->terminal = process->terminal;

@@ -1,5 +1,5 @@
 #pragma once
-/* What process.c and process_input.c share. */
+/* What process.c, process_input.c and interpreter.c share. */
 
 #include "cowfold/store/logfile.h"
 #include "process.h"
@@ -24,4 +24,7 @@ struct process {
     bool busy;     /* a front has its turn */
     int64_t oom_kills;
     enum logfile_killer killer;
+    bool interpreter;
+    bool used; /* it has been given code */
+    bool lent; /* a call reads its outputs */
 };

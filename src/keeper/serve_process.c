@@ -4,6 +4,7 @@
 #include "command.h"
 #include "connection.h"
 #include "cowfold/proto/channel.h"
+#include "interpreter.h"
 
 #define STOP_GRACE 2000
 #define LOOK_INTERVAL 20
@@ -95,14 +96,29 @@ static void describe_result(const struct keeper *keeper, const struct job *job,
     command_describe_failure(keeper, job, state, result);
 }
 
+static struct counts count_now(const struct keeper *keeper)
+{
+    return (struct counts){cgroup_oom_kills(keeper->cgroup), disk_watch_overruns(keeper->disk),
+                           network_mark(keeper->network), !processes_have_jobs(keeper->processes)};
+}
+
+static void end_job(const struct connection *connection, const struct job *job,
+                    const struct counts *before, struct job_result *result)
+{
+    const struct keeper *keeper = connection->keeper;
+    struct task *task = connection->task;
+    result->denials =
+        network_denials(task, keeper->network, keeper->processes, before->connections);
+    workspace_end_job(task, keeper->workspace, job->last ? NULL : &result->both_changed);
+    workspace_take_now_hidden(keeper->workspace, &result->now_hidden);
+}
+
 int serve_run(struct connection *connection, const struct job *request, struct job_result *reply,
               struct err *err)
 {
     const struct keeper *keeper = connection->keeper;
     struct task *task = connection->task;
-    const struct counts before = {cgroup_oom_kills(keeper->cgroup),
-                                  disk_watch_overruns(keeper->disk), network_mark(keeper->network),
-                                  !processes_have_jobs(keeper->processes)};
+    const struct counts before = count_now(keeper);
     AUTO_PROCESS struct process *process = command_start(connection, request, err);
     if (!process)
         return -1;
@@ -115,14 +131,33 @@ int serve_run(struct connection *connection, const struct job *request, struct j
     else if (unwanted)
         process_kill(task, process);
     describe_result(keeper, request, process_state(process), outcome, &before, reply);
-    reply->denials = network_denials(task, keeper->network, keeper->processes, before.connections);
-    workspace_end_job(task, keeper->workspace, request->last ? NULL : &reply->both_changed);
-    workspace_take_now_hidden(keeper->workspace, &reply->now_hidden);
+    end_job(connection, request, &before, reply);
     reply->retired = request->last && lifetime_retire(keeper->lifetime);
     /* The front stays attached until it has read what is left in the pipes, and hangs up. */
     if (tell_front(connection, reply, -1) == 0 && !reply->retired)
         task_wait(task, connection->socket, POLLRDHUP, NO_DEADLINE);
     fd_close(&connection->socket);
+    return 0;
+}
+
+int serve_evaluate(struct connection *connection, const struct job *request,
+                   struct job_result *reply, struct err *err)
+{
+    const struct keeper *keeper = connection->keeper;
+    AUTO_PROCESS struct process *process = interpreter_take_turn(connection, request, err);
+    if (!process)
+        return -1;
+    const struct counts before = count_now(keeper);
+    workspace_begin_job(keeper->workspace);
+    const struct evaluation evaluation =
+        interpreter_evaluate(connection, process, clock_deadline(request->timeout), reply);
+    struct backend_process state = *process_state(process);
+    state.exit_code = evaluation.exit_code;
+    enum outcome outcome = evaluation.abandoned   ? OUTCOME_ENDED
+                           : evaluation.timed_out ? OUTCOME_TIMED_OUT
+                                                  : OUTCOME_EXITED;
+    describe_result(keeper, request, &state, outcome, &before, reply);
+    end_job(connection, request, &before, reply);
     return 0;
 }
 

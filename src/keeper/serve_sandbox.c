@@ -10,7 +10,7 @@ int serve_describe(struct connection *connection, const struct nothing *request,
     (void)request, (void)err;
     cgroup_read_usage(keeper->cgroup, &used);
     network_describe(keeper->network, reply);
-    reply->idle = processes_are_idle(keeper->processes)
+    reply->idle = processes_are_resting(keeper->processes)
                       ? clock_now() - processes_last_use(keeper->processes)
                       : -1;
     reply->usage = (struct usage){

@@ -19,6 +19,7 @@ const struct arg job_fields[] = {
     {ARG("port", ARG_INTEGER, struct job, port)},
     {ARG("openInput", ARG_BOOL, struct job, open_input)},
     {ARG("announce", ARG_BOOL, struct job, announce)},
+    {ARG("interpreter", ARG_BOOL, struct job, interpreter)},
     {0},
 };
 
@@ -53,6 +54,9 @@ const struct arg job_result_fields[] = {
     {ARG("deniedConnections", ARG_JSON, struct job_result, denials)},
     {ARG("bothChanged", ARG_LIST, struct job_result, both_changed)},
     {ARG("nowHidden", ARG_LIST, struct job_result, now_hidden)},
+    {ARG("answer", ARG_STRING, struct job_result, answer)},
+    {ARG("interpreterNew", ARG_BOOL, struct job_result, interpreter_new)},
+    {ARG("interpreterLost", ARG_BOOL, struct job_result, interpreter_lost)},
     {0},
 };
 

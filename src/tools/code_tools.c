@@ -1,7 +1,7 @@
 /* run_code. */
 #include <string.h>
 
-#include "command_tools.h"
+#include "code_session.h"
 #include "cowfold/base/text.h"
 
 static const struct arg code_args[] = {
@@ -11,9 +11,17 @@ static const struct arg code_args[] = {
      .help = "The image must have its interpreter."},
     {ARG("code", ARG_BYTES, struct command_args, input), .flags = ARG_REQUIRED,
      .help = "The program. Print what you want back."},
+    {ARG("session", ARG_STRING, struct command_args, session),
+     .help = "Python or JavaScript calls with one name share variables, even after a timeout, and "
+             "return the last expression and matplotlib figures."},
     TIMEOUT_ARG,
     {0},
 };
+
+static const struct field code_result[] = {COMMAND_FIELDS,
+                                           {"value", FIELD_STRING, true, NULL},
+                                           {"newSession", FIELD_BOOL, true, NULL},
+                                           {0}};
 
 /* Node before 22 takes its standard input for CommonJS unless it is told otherwise. Returns the
  * probe that asks it whether the code is CommonJS, or NULL if it can be nothing else. */
@@ -59,7 +67,8 @@ static int run_code(struct tool_call *call, void *opaque, struct err *err)
     size_t i = 0;
     while (i + 1 < COUNT(languages) && !text_equal(languages[i].language, args->language))
         i++;
-    int outcome = command_run_first(call, args, languages[i].candidates, err);
+    int outcome = args->session ? code_session_run(call, args, err)
+                                : command_run_first(call, args, languages[i].candidates, err);
     if (outcome != 1)
         return outcome;
     err_set(err, ERR_NOT_FOUND, NULL, "this sandbox's image has no interpreter for %s",
@@ -73,7 +82,7 @@ const struct tool code_tools[] = {
      "Run a Python, JavaScript, TypeScript or shell program in /workspace without writing a file "
      "or quoting it. "
      "The result is as for execute_command.",
-     TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, code_args, sizeof(struct command_args), command_result,
+     TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, code_args, sizeof(struct command_args), code_result,
      run_code},
     {0},
 };

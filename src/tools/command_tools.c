@@ -35,17 +35,21 @@ static const struct field change_fields[] = {{"path", FIELD_STRING, false, NULL}
                                              {"type", FIELD_STRING, false, NULL},
                                              {0}};
 
-const struct field command_result[] = {
-    {"stdout", FIELD_STRING, false, NULL},
-    CAPTURE_FIELDS,
-    {"executionTimeMs", FIELD_INTEGER, false, NULL},
-    {"timedOut", FIELD_BOOL, false, NULL},
-    {"oomKilled", FIELD_BOOL, false, NULL},
-    {"truncated", FIELD_BOOL, false, NULL},
+static const struct field command_result[] = {
+    COMMAND_FIELDS,
     {"changes", FIELD_OBJECTS, true, change_fields},
     {"changesTruncated", FIELD_BOOL, true, NULL},
     {0},
 };
+
+void command_report(struct tool_call *call, struct capture *capture)
+{
+    capture_report(capture, "stdout", call->result);
+    json_add_integer(call->result, "executionTimeMs", capture->elapsed);
+    json_add_bool(call->result, "timedOut", capture->result.timed_out);
+    json_add_bool(call->result, "oomKilled", capture->result.oom_killed);
+    json_add_bool(call->result, "truncated", capture->truncated);
+}
 
 static int run_program(struct tool_call *call, const char *id, const struct command_args *args,
                        const char *const *argv, struct err *err)
@@ -72,11 +76,7 @@ static int run_program(struct tool_call *call, const char *id, const struct comm
             changed.truncated = true;
         args_to_json(fs_diff_reply_fields, &changed, call->result);
     }
-    capture_report(&capture, "stdout", call->result);
-    json_add_integer(call->result, "executionTimeMs", capture.elapsed);
-    json_add_bool(call->result, "timedOut", capture.result.timed_out);
-    json_add_bool(call->result, "oomKilled", capture.result.oom_killed);
-    json_add_bool(call->result, "truncated", capture.truncated);
+    command_report(call, &capture);
     return 0;
 }
 

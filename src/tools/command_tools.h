@@ -12,6 +12,7 @@ struct command_args {
     struct strv env;
     bool report_changes;
     char *language;
+    char *session;
 };
 
 #define TIMEOUT_ARG                                                                                \
@@ -21,7 +22,16 @@ struct command_args {
             .help = "Then it is killed, with exit code 124."                                       \
     }
 
-extern const struct field command_result[];
+#define COMMAND_FIELDS                                                                             \
+    {"stdout", FIELD_STRING, false, NULL}, CAPTURE_FIELDS,                                         \
+        {"executionTimeMs", FIELD_INTEGER, false, NULL}, {"timedOut", FIELD_BOOL, false, NULL},    \
+        {"oomKilled", FIELD_BOOL, false, NULL},                                                    \
+    {                                                                                              \
+        "truncated", FIELD_BOOL, false, NULL                                                       \
+    }
+
+/* Adds those to the result. */
+void command_report(struct tool_call *call, struct capture *capture);
 
 /* A program to try. One that the image lacks fails with ENOENT, and the next is tried. */
 struct candidate {

@@ -32,6 +32,11 @@ class Server:
     def execute(self, sandbox, script="true"):
         assert self._call("execute_command", sandboxId=sandbox, command=script)["exitCode"] == 0
 
+    def evaluate(self, sandbox, language, code, value):
+        result = self._call("run_code", sandboxId=sandbox, language=language, code=code,
+                            session="s")
+        assert (result["exitCode"], result.get("value")) == (0, value), result
+
     def snapshot(self, sandbox):
         return self._call("snapshot_sandbox", sandboxId=sandbox)["image"]
 

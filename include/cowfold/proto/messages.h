@@ -39,9 +39,10 @@ struct job {
     bool last; /* if the sandbox is then idle, it ends with the job */
     /* For one in the background. */
     char *name;
-    int64_t port;    /* which must be free */
-    bool open_input; /* a pipe that stays open, instead of /dev/null */
-    bool announce;   /* someone waits to hear that its program was found */
+    int64_t port;     /* which must be free */
+    bool open_input;  /* a pipe that stays open, instead of /dev/null */
+    bool announce;    /* someone waits to hear that its program was found */
+    bool interpreter; /* it runs the code that each request_evaluate brings */
 };
 MESSAGE(job)
 #define AUTO_JOB AUTO(job_done)
@@ -78,6 +79,10 @@ struct job_result {
     cJSON *denials;           /* [{destination, hint, ...}], or NULL */
     struct strv both_changed; /* paths of the project, each named once for each edit of the host */
     struct strv now_hidden;   /* those that were shown for as long as they equalled git's index */
+    /* Of a request_evaluate. */
+    char *answer; /* the interpreter's own, unchecked */
+    bool interpreter_new;
+    bool interpreter_lost;
 };
 MESSAGE(job_result)
 

@@ -24,6 +24,8 @@ enum request_trait {
     /*  name           op               request         reply           fds deadline  traits */    \
     /* Descriptors: the job's three, then copies of the ends that the front reads. */              \
     ROW(run,           "run",           job,            job_result,     5, PROMPTLY, REQUEST_WORK) \
+    /* The same, for an interpreter of that name. Its input is a regular file with the code. */    \
+    ROW(evaluate,      "evaluate",      job,            job_result,     5, PROMPTLY, REQUEST_WORK) \
     ROW(start_process, "start-process", job,            nothing,        0, PROMPTLY, REQUEST_WORK) \
     /* With `open_input` or `terminal`, which an older keeper would pass over. */                  \
     ROW(start_interactive, "start-interactive", job,    nothing,        0, PROMPTLY, REQUEST_WORK) \

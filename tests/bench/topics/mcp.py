@@ -60,6 +60,17 @@ def compare_calls(bench, peers, shell):
         peer.destroy(sandboxes[name])
 
 
+def compare_sessions(bench, server):
+    sandbox = server.create("host")
+    programs = {"python": ["/usr/bin/python3", "-c"], "javascript": ["node", "-e"]}
+    for language, program in programs.items():
+        server.evaluate(sandbox, language, "x = 6; x", "6")
+        bench.compare(f"Run code in a live {language} session", rounds=50, pause=0.005, contenders={
+            "cowfold": lambda: timed(server.evaluate, sandbox, language, "x * 7", "42"),
+            "a new interpreter": command(*program, "6 * 7")})
+    server.destroy(sandbox)
+
+
 def compare_server_start(bench, cowfold, shell):
     def start():
         servers = []
@@ -116,6 +127,7 @@ def run(bench):
     server = Server(cowfold)
     bench.callback(server.close)
     server.destroy(server.create())
+    compare_sessions(bench, server)
     pooled = Server(cowfold, "--pool", "2")
     pooled.destroy(pooled.create())
     engine = bench.enter_context(Engine(bench.machine))
