@@ -19,7 +19,6 @@
 #include "cowfold/linux/netlink.h"
 #include "cowfold/linux/tcp.h"
 
-#define NAMESPACE_HINT "Remove some sandboxes, or raise the sysctl user.max_net_namespaces."
 #define SYSCTLS "/proc/sys/net/ipv4/"
 #define GID_MAP_MAX 65536
 #define PING_GROUP_MAX 0x7fffffffUL /* older kernels refuse more */
@@ -31,6 +30,11 @@ struct making {
     int ping_groups; /* the sysctl */
     struct buf gid_map;
 };
+
+static bool is_member(const struct backend_network *network)
+{
+    return network->member.bridge.namespace >= 0;
+}
 
 static int add_rule(struct making *making, const struct netlink_batch *rule)
 {
@@ -44,8 +48,9 @@ static int add_rule(struct making *making, const struct netlink_batch *rule)
 static int capture(struct making *making, int routes, const struct address *own, int *listener,
                    struct err *err)
 {
-    const struct netlink_capture *messages =
-        address_is_v4(own) ? &netlink_capture_v4 : &netlink_capture_v6;
+    const struct netlink_capture *messages = !address_is_v4(own)          ? &netlink_capture_v6
+                                             : is_member(making->network) ? &netlink_capture_member
+                                                                          : &netlink_capture_v4;
     if (netlink_apply(routes, &messages->route) < 0)
         return err_errno(err, "Use --network none.", "cannot give the sandbox an IPv%d route",
                          address_is_v4(own) ? 4 : 6);
@@ -107,11 +112,15 @@ static int allow_ping(const struct making *making, struct err *err)
     return 0;
 }
 
-/* eth0 is only for show, so a kernel without veth has the address on loopback. */
-static int add_address(int routes, struct err *err)
+/* Unless it leads to a bridge, eth0 is only for show, so a kernel without veth does without. */
+static int add_address(const struct backend_network *network, int routes, struct err *err)
 {
     const struct netlink_batch *address = &netlink_interface_address;
-    if (netlink_apply(routes, &netlink_interface) < 0) {
+    if (is_member(network)) {
+        if (bridge_address(routes, &network->member.address, err) < 0)
+            return -1;
+        address = &netlink_loopback_address;
+    } else if (netlink_apply(routes, &netlink_interface) < 0) {
         if (errno != EOPNOTSUPP)
             return err_errno(err, "Use --network none.", "cannot make the sandbox's eth0");
         log_line(LOG_INFO, "the sandbox has no eth0, since the kernel has no veth");
@@ -138,7 +147,7 @@ static int set_up_inside(void *opaque, struct err *err)
         return 0;
     struct address own;
     address_parse(GATEWAY_ADDRESS, &own);
-    if (add_address(routes, err) < 0 ||
+    if (add_address(network, routes, err) < 0 ||
         capture(making, routes, &own, &network->sockets[GATEWAY_LISTENER], err) < 0)
         return -1;
     network->sockets[GATEWAY_LOOKUPS] = open_name_server(&own);
@@ -161,20 +170,22 @@ int net_namespace_set_up(int user_namespace, int namespace, struct backend_netwo
 {
     AUTO(making_done)
     struct making making = {network, namespace, .netfilter = -1, .ping_groups = -1};
-    if (namespace_call(user_namespace, CLONE_NEWUSER, set_up_inside, &making, err) < 0)
+    const struct backend_member *member = &network->member;
+    if ((is_member(network) &&
+         bridge_plug(&member->bridge, member->port, &member->address, namespace, err) < 0) ||
+        namespace_call(user_namespace, CLONE_NEWUSER, set_up_inside, &making, err) < 0)
         return -1;
+    if (is_member(network))
+        bridge_await_port(&member->bridge, member->port);
     return allow_ping(&making, err);
 }
 
 /* Runs in the sandbox's user namespace. */
 static int unshare_network(void *namespace, struct err *err)
 {
-    for (int tries = 1; unshare(CLONE_NEWNET) < 0; tries++) {
-        if (errno != ENOSPC || tries == NAMESPACE_TRIES)
-            return err_errno(err, errno == EPERM ? idmap_restriction_hint() : NAMESPACE_HINT,
-                             "cannot make the sandbox's network namespace");
-        usleep(NAMESPACE_PAUSE);
-    }
+    if (namespace_unshare_network() < 0)
+        return err_errno(err, errno == EPERM ? idmap_restriction_hint() : NAMESPACE_NETWORK_HINT,
+                         "cannot make the sandbox's network namespace");
     AUTO_CLOSE int inside = netlink_open(NETLINK_ROUTE);
     if (inside < 0 || (*(int *)namespace = ioctl(inside, SIOCGSKNS)) < 0)
         return err_errno(err, NULL, "cannot open the sandbox's network namespace");

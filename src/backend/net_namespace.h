@@ -1,5 +1,6 @@
 #pragma once
-/* A sandbox's network namespace, from which the only way out is the gateway's sockets. */
+/* A sandbox's network namespace, which leads only to the gateway's sockets and a private network.
+ */
 
 #include "cowfold/backend/backend.h"
 

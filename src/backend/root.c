@@ -233,13 +233,13 @@ struct root_hostname root_hostname(const struct record *record)
     return name;
 }
 
-char *root_hosts(const struct record *record)
+char *root_hosts(const struct record *record, const char *own_address)
 {
     AUTO_BUF struct buf lines = {0};
     buf_add_string(&lines, "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost\n");
     /* root_plan has checked them. */
     system_settings_hosts(&record->settings.system, &lines, &(struct err){0});
-    buf_format(&lines, "127.0.1.1\t%s\n", root_hostname(record).text);
+    buf_format(&lines, "%s\t%s\n", own_address, root_hostname(record).text);
     return buf_take(&lines);
 }
 

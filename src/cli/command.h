@@ -48,6 +48,7 @@ extern const struct command manage_commands[];
 extern const struct command update_commands[];
 extern const struct command snapshot_commands[];
 extern const struct command volume_commands[];
+extern const struct command network_commands[];
 extern const struct command copy_commands[];
 extern const struct command image_commands[];
 extern const struct command changes_commands[];

@@ -9,6 +9,7 @@
 #include "cowfold/client/toolchains.h"
 #include "cowfold/store/limits.h"
 #include "cowfold/store/net_secret.h"
+#include "cowfold/store/private_network.h"
 
 /* MCP clients strip these variables, and keepers read them for their gateways. */
 static void export_proxy(const struct pull_settings *pull)
@@ -28,6 +29,22 @@ static int make_absolute(char **path, struct err *err)
     if (*path && !absolute)
         return -1;
     string_set(path, absolute);
+    return 0;
+}
+
+/* Here, so that a mistyped mode is refused before a pull, or as a server starts. */
+static int find_private_network(struct settings *settings, struct err *err)
+{
+    struct net_settings *own = &settings->network;
+    struct private_network network = {0};
+    AUTO_STORE(store);
+    if (!own->private_network)
+        return 0;
+    if (store_open(settings->general.store, &store, err) < 0 ||
+        private_network_read(&store, own->private_network, &network, err) < 0)
+        return -1;
+    if (network.internal)
+        string_set(&own->mode, "none");
     return 0;
 }
 
@@ -51,6 +68,7 @@ int config_resolve(struct settings *settings, struct strv *warnings, struct err 
         system_settings_check(&settings->system, &settings->mounts, err) < 0 ||
         limits_capabilities(settings, &(uint64_t){0}, err) < 0 ||
         limits_for_commands(&settings->hardening, &(struct process_extras){0}, warnings, err) < 0 ||
+        find_private_network(settings, err) < 0 ||
         net_settings_resolve(&settings->network, mount_settings_any(&settings->mounts), warnings,
                              err) < 0)
         return -1;

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <strings.h>
 
 #include "cowfold/base/text.h"
 #include "docker_options.h"
@@ -90,6 +91,14 @@ static const struct arg *find_any(const struct command *command, const char *nam
     return arg ? arg : docker_option_find(command, name, letter);
 }
 
+static bool is_choice(const struct arg *arg, const char *value)
+{
+    const char *const *choice = arg->choices;
+    while (*choice && strcasecmp(*choice, value) != 0)
+        choice++;
+    return *choice != NULL;
+}
+
 /* `value` is what was attached to the option itself, or NULL. */
 static int add_option(struct parser *parser, const struct arg *arg, const char *value,
                       struct err *err)
@@ -112,7 +121,16 @@ static int add_option(struct parser *parser, const struct arg *arg, const char *
     if (!own)
         return err_set(err, ERR_ARGUMENT, "Leave it out.", "%s takes no --%s",
                        parser->command->name, arg->name);
-    store_option(parser->options, own, ours.items[1]);
+    value = ours.items[1];
+    if (own->otherwise && *value && !is_choice(own, value)) {
+        const char *earlier = json_string(parser->options, own->otherwise);
+        if (earlier && !text_equal(earlier, value))
+            return err_set(err, ERR_ARGUMENT, "Leave out one of them.",
+                           "--%s takes only one of '%.100s' and '%.100s'", own->name, earlier,
+                           value);
+        own = flags_find(parser->command, own->otherwise, 0);
+    }
+    store_option(parser->options, own, value);
     return 0;
 }
 

@@ -55,6 +55,7 @@ int job_report_start(struct job_report *job_report, struct runtime *runtime,
     cJSON *report = job_report->document;
     if (!report)
         return 0;
+    json_add_string(report, "privateNetwork", record->settings.network.private_network);
     AUTO_JSON cJSON *summary = sandbox_summary(record, NULL);
     json_add_strings(report, "command", &job->argv);
     add_image(report, &runtime->store, &record->image);

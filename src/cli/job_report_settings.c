@@ -107,7 +107,7 @@ int job_report_check(struct job_report_settings *asked, const struct settings *s
     if (asked->apply.count && !mount_settings_holds_changes(&settings->mounts))
         return err_set(err, ERR_ARGUMENT, "Give --project DIR, in the mode overlay or copy.",
                        "--apply needs a project whose changes the sandbox holds");
-    if (asked->fail_on_denied && text_equal(settings->network.mode, "none"))
+    if (asked->fail_on_denied && !net_settings_connects(&settings->network))
         return err_set(err, ERR_ARGUMENT,
                        "Give --network allowlist with no rule, which denies and records each.",
                        "--fail-on-denied cannot see attempts to connect when the network is none");

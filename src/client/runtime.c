@@ -49,7 +49,7 @@ static int open_gateway(struct err *err)
 
 int runtime_prepare(struct runtime *runtime, const struct record *record, struct err *err)
 {
-    bool connects = !text_equal(record->settings.network.mode, "none");
+    bool connects = net_settings_connects(&record->settings.network);
     if ((runtime->init < 0 && (runtime->init = runtime_load_helper("cowfold-init", err)) < 0) ||
         (runtime->gateway < 0 && (runtime->gateway = open_gateway(err)) < 0 && connects))
         return -1;

@@ -6,6 +6,8 @@
 
 #include "cowfold/base/text.h"
 #include "cowfold/linux/tcp.h"
+#include "cowfold/proto/gateway.h"
+#include "cowfold/store/roster.h"
 #include "destination.h"
 #include "explain.h"
 #include "records.h"
@@ -125,6 +127,26 @@ static ns_rcode add_records(struct gateway *gateway, const struct question *ques
                                                                           : ns_r_servfail;
 }
 
+/* Returns how many running members have the name, or -1. */
+static int add_members(const struct question *question, struct buf *answer)
+{
+    AUTO(roster_done) struct roster members = {0};
+    int found = 0;
+    if (roster_read(GATEWAY_FD_ROSTER, &members, &(struct err){0}) < 0)
+        return -1;
+    for (size_t i = 0; i < members.count && found < ADDRESSES_MAX; i++) {
+        if (!roster_answers_to(&members.items[i], question->name))
+            continue;
+        const struct address address = roster_address(members.items[i].number);
+        size_t length;
+        const uint8_t *bytes = address_bytes(&address, &length);
+        if (question->type == ns_t_a)
+            records_add(answer, ns_t_a, bytes, length);
+        found++;
+    }
+    return found;
+}
+
 static ns_rcode look_up(struct gateway *gateway, const struct question *question,
                         struct buf *answer)
 {
@@ -133,6 +155,9 @@ static ns_rcode look_up(struct gateway *gateway, const struct question *question
     bool relayed = records_are_relayed(question->type);
     if (!*name)
         return ns_r_nxdomain;
+    int members = gateway->member ? add_members(question, answer) : 0;
+    if (members)
+        return members < 0 ? ns_r_servfail : ns_r_noerror;
     /* The host's name always resolves, so that a denial can name the port. */
     if (net_policy_judge(&gateway->policy, &target) == NET_REACH_NONE &&
         !net_name_is_localhost(name) && !text_equal(name, NET_HOST_NAME)) {

@@ -126,8 +126,15 @@ void explain_denial(struct gateway *gateway, const struct net_target *target,
     const char *preset = target->name ? net_rule_preset_for(target->name) : NULL;
     struct net_event made;
     describe(target, &made);
-    if (policy->narrowed && net_policy_judge(policy, target) == NET_REACH_NONE &&
-        operator_allows(policy, target))
+    if (gateway->member && target->name && !target->port && !strchr(target->name, '.')) {
+        made.rule[0] = '\0';
+        PUT(made.hint, "No running member of the sandbox's private network has that name.");
+    } else if (gateway->shut) {
+        made.rule[0] = '\0';
+        PUT(made.hint,
+            "The sandbox reaches only its private network, and no rule can change that.");
+    } else if (policy->narrowed && net_policy_judge(policy, target) == NET_REACH_NONE &&
+               operator_allows(policy, target))
         PUT(made.hint, "This sandbox's own list leaves it out. Add %s to create_sandbox's `allow`.",
             made.rule);
     else if (target->path)

@@ -9,6 +9,7 @@
 #include "answers.h"
 #include "confine.h"
 #include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
 #include "cowfold/linux/netlink.h"
 #include "cowfold/proto/channel.h"
 #include "cowfold/proto/gateway.h"
@@ -28,13 +29,16 @@ const char *__asan_default_options(void)
 }
 #endif
 
-static int load_policy(struct net_policy *policy, const cJSON *setup, struct err *err)
+static int load_policy(struct gateway *gateway, const cJSON *setup, struct err *err)
 {
+    struct net_policy *policy = &gateway->policy;
     struct net_settings settings = {0};
     int result = args_apply(net_settings_args, json_get(setup, "settings"), ARGS_FROM_RECORD,
                             &settings, err);
     if (result == 0)
         result = net_policy_compile(&settings, policy, err);
+    gateway->member = settings.private_network != NULL;
+    gateway->shut = text_equal(settings.mode, "none");
     args_done(net_settings_args, &settings);
 
     AUTO_STRV struct strv secrets = {0};
@@ -66,7 +70,7 @@ static int make_authority(struct gateway *gateway, const cJSON *setup, cJSON *re
 static int prepare(struct gateway *gateway, cJSON *ready, struct err *err)
 {
     AUTO_JSON cJSON *setup = channel_receive(NULL, GATEWAY_FD_CHANNEL, NULL, 0, err);
-    if (!setup || load_policy(&gateway->policy, setup, err) < 0)
+    if (!setup || load_policy(gateway, setup, err) < 0)
         return -1;
     gateway->routes = netlink_open(NETLINK_ROUTE);
     if (gateway->routes < 0)

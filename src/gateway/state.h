@@ -13,6 +13,8 @@ struct gateway {
     pthread_mutex_t journal_lock;
     int routes; /* a netlink socket in the host's network */
     pthread_mutex_t routes_lock;
+    bool shut;   /* its mode is none, so it only looks up members */
+    bool member; /* of a private network, whose roster it then has */
     struct names *names;
     struct answers *answers;
     struct resolver *resolver;

@@ -104,7 +104,7 @@ static void make_parts(struct ground *ground)
         .backend = backend,
         .processes = processes,
         .lifetime = lifetime_new(store, record, processes, loop),
-        .network = network_new(record, backend, KEEPER_FD_GATEWAY),
+        .network = network_new(store, record, backend, KEEPER_FD_GATEWAY),
         .workspace = workspace_new(store, record, backend),
         .disk = disk_watch_new(store, record, backend, processes, ground->start.resume),
         .snapshots = snapshots_new(store, backend),
@@ -206,7 +206,7 @@ static int bring_up(struct task *task, struct ground *ground, struct err *err)
     if (processes_lock_gate(task, keeper->processes, err) < 0 ||
         (ground->start.resume ? claim_stopped : claim_new)(ground, err) < 0 ||
         network_open(keeper->network, err) < 0 || workspace_open(keeper->workspace, err) < 0 ||
-        boot_begin(keeper, err) < 0)
+        boot_begin(keeper, err) < 0 || network_announce(keeper->network, err) < 0)
         return -1;
     int listener = open_listener(keeper->record, err);
     if (listener < 0)

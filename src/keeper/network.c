@@ -69,13 +69,16 @@ static int check_secret_file(const struct mount_settings *mounts, const struct n
     return 0;
 }
 
-struct network *network_new(const struct record *record, struct backend *backend, int gateway)
+struct network *network_new(const struct store *store, const struct record *record,
+                            struct backend *backend, int gateway)
 {
     struct network *network = memory_new(sizeof *network);
+    network->store = store;
     network->record = record;
     network->backend = backend;
     network->program = gateway;
-    network->channel = -1;
+    network->channel = network->seat = network->roster = -1;
+    network->inside.member.bridge = BRIDGE_NONE;
     for (size_t i = 0; i < GATEWAY_SOCKETS; i++)
         network->inside.sockets[i] = -1;
     return network;
@@ -90,7 +93,7 @@ int network_open(struct network *network, struct err *err)
 {
     const struct net_settings *settings = &network->record->settings.network;
 
-    network->inside.open = settings->mode && !text_equal(settings->mode, "none");
+    network->inside.open = net_settings_connects(settings);
     if (net_policy_compile(settings, &network->policy, err) < 0)
         return -1;
     network->inside.ipv6 = net_policy_names_ipv6(&network->policy);
@@ -103,6 +106,8 @@ int network_open(struct network *network, struct err *err)
             return -1;
         strv_add_owned(&network->secrets, secret);
     }
+    if (network_join(network, err) < 0)
+        return -1;
     /* The first command must find the authority's certificate, which only the gateway can make. */
     if (network->inside.open && net_policy_ends_tls(&network->policy) &&
         network_spawn_gateway(NULL, network, err) < 0)
@@ -112,7 +117,10 @@ int network_open(struct network *network, struct err *err)
 
 void network_plan_files(const struct network *network, struct mount_list *scaffold)
 {
-    AUTO_FREE char *names = root_hosts(network->record);
+    char own[ADDRESS_TEXT_SIZE] = "127.0.1.1";
+    if (network->seat >= 0)
+        address_format(&network->inside.member.address, own);
+    AUTO_FREE char *names = root_hosts(network->record, own);
     AUTO_FREE char *hosts = string_format(
         "%s%s", names, network->inside.open ? GATEWAY_HOST_ADDRESS "\t" NET_HOST_NAME "\n" : "");
     mounts_file(scaffold, "etc/hosts", hosts);
@@ -221,6 +229,7 @@ void network_describe(const struct network *network, struct description *descrip
 void network_close(struct network *network)
 {
     network_stop_gateway(network);
+    network_leave(network);
     for (size_t i = 0; i < network->port_count; i++)
         fd_close(&network->ports[i].listener);
 }

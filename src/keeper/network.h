@@ -6,14 +6,18 @@
 struct network;
 
 /* `gateway` is a descriptor of that program. */
-struct network *network_new(const struct record *record, struct backend *backend, int gateway);
-/* Before the first boot: reads the secrets, and takes the host's ports. */
+struct network *network_new(const struct store *store, const struct record *record,
+                            struct backend *backend, int gateway);
+/* Before the first boot: reads the secrets, takes the host's ports, and joins a private network. */
 int network_open(struct network *network, struct err *err);
 
 /* What a boot needs: the namespace to make; and etc/hosts, etc/resolv.conf and the like, for the
  * generated layer, which has etc/ already. */
 struct backend_network *network_inside(struct network *network);
 void network_plan_files(const struct network *network, struct mount_list *scaffold);
+
+/* Once that has made the namespace: lets the other members look the sandbox up. */
+int network_announce(struct network *network, struct err *err);
 
 /* After the first boot: starts the tasks that serve the gateway and the ports. */
 void network_start(struct network *network, struct loop *loop);
@@ -46,5 +50,6 @@ char *network_publish(struct task *task, struct network *network, int port, stru
 /* Fills in `ports` and `connections`. */
 void network_describe(const struct network *network, struct description *description);
 
-/* After the last task has ended: ends the gateway, and frees the host's ports. */
+/* After the last task has ended: ends the gateway, and frees the host's ports and its own address.
+ */
 void network_close(struct network *network);

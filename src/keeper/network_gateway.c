@@ -56,6 +56,7 @@ static int start_program(struct network *network, struct err *err)
                        -1,
                        [GATEWAY_FD_CHANNEL] = its_end,
                        [GATEWAY_FD_JOURNAL] = journal,
+                       [GATEWAY_FD_ROSTER] = network->roster,
                        [GATEWAY_FD_COUNT] = network->program};
     AUTO_FREE char *program = string_format("/proc/self/fd/%d", GATEWAY_FD_COUNT);
     network->pid = spawn_as(program, (const char *const[]){"cowfold-gateway", NULL},

@@ -2,12 +2,14 @@
  * gateway and work in every mode. */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/linux/tcp.h"
 #include "network_state.h"
 
-#define VISITORS_MAX 256
+#define VISITORS_MAX 4096
+#define OWN_DESCRIPTORS 512
 #define CONNECT_MS 10000
 
 struct visit {
@@ -53,12 +55,20 @@ static void serve_visit(struct task *task, void *opaque)
     visit->port->network->visitors--;
 }
 
+/* Each takes two descriptors, and the keeper must be left enough to go on serving commands. */
+static size_t most_visitors(void)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    return MIN(VISITORS_MAX, (files.rlim_cur - MIN(OWN_DESCRIPTORS, files.rlim_cur / 2)) / 2);
+}
+
 static void serve_port(struct task *task, void *opaque)
 {
     struct published_port *port = opaque;
     struct network *network = port->network;
     for (int visitor; (visitor = task_accept(task, port->listener)) >= 0;) {
-        if (network->visitors == VISITORS_MAX) {
+        if (network->visitors >= most_visitors()) {
             tcp_abort(visitor);
             fd_close(&visitor);
         } else {

@@ -15,6 +15,7 @@ struct published_port {
 };
 
 struct network {
+    const struct store *store;
     const struct record *record;
     struct backend *backend;
     struct backend_network inside;
@@ -33,6 +34,11 @@ struct network {
     uint32_t updates;    /* and in how many messages since its setup */
     struct task_condition rules_added;
 
+    /* Two descriptors of its private network's roster: one holds its seat, and the gateway reads
+     * the other. */
+    int seat;
+    int roster;
+
     struct published_port ports[NET_PORTS_MAX];
     size_t port_count;
     size_t visitors; /* connections to those */
@@ -48,6 +54,12 @@ int network_spawn_gateway(struct task *task, struct network *network, struct err
 void network_run_gateway(struct task *task, void *network);
 
 void network_stop_gateway(struct network *network);
+
+/* network_member.c */
+
+/* Takes an address in the record's private network, if it has one. */
+int network_join(struct network *network, struct err *err);
+void network_leave(struct network *network);
 
 /* network_ports.c */
 

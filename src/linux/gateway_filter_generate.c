@@ -10,7 +10,7 @@
 
 static const char *const allowed[] = {
     /* Descriptors. */
-    "read", "write", "writev", "close", "fcntl", "fcntl64", "poll", "ppoll", "epoll_ctl",
+    "read", "pread64", "write", "writev", "close", "fcntl", "fcntl64", "poll", "ppoll", "epoll_ctl",
     "epoll_wait", "epoll_pwait",
     /* Sockets. */
     "accept4", "connect", "getsockname", "getsockopt", "setsockopt", "shutdown", "recv", "recvfrom",

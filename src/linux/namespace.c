@@ -18,10 +18,20 @@ struct call {
     int result;
 };
 
+int namespace_unshare_network(void)
+{
+    for (int tries = 1; unshare(CLONE_NEWNET) < 0; tries++) {
+        if (errno != ENOSPC || tries == NAMESPACE_TRIES)
+            return -1;
+        usleep(NAMESPACE_PAUSE);
+    }
+    return 0;
+}
+
 static int enter_and_call(void *opaque)
 {
     struct call *call = opaque;
-    if (setns(call->target, call->namespaces) < 0)
+    if (call->target != NAMESPACE_NEW && setns(call->target, call->namespaces) < 0)
         call->result = err_errno(call->err, NULL, "cannot join the sandbox's namespaces");
     else
         call->result = call->function(call->argument, call->err);
@@ -39,9 +49,12 @@ int namespace_call(int target, int namespaces, int (*function)(void *argument, s
     /* The flag belongs to the shared memory, and a child that changes its ids clears it. Our later
      * children would then be unable to have their id maps written. */
     int dumpable = prctl(PR_GET_DUMPABLE, 0, 0, 0, 0);
-    pid_t pid =
-        clone(enter_and_call, stack + STACK_SIZE, CLONE_VM | CLONE_VFORK | CLONE_FILES, &call);
-    if (pid < 0)
+    int fresh = target == NAMESPACE_NEW ? namespaces : 0;
+    pid_t pid = clone(enter_and_call, stack + STACK_SIZE,
+                      CLONE_VM | CLONE_VFORK | CLONE_FILES | fresh, &call);
+    if (pid < 0 && fresh)
+        err_errno(err, "Run `cowfold doctor`.", "cannot make a namespace");
+    else if (pid < 0)
         err_errno(err, NULL, "cannot start a process to join the sandbox's namespaces");
     else if (spawn_wait(pid) != 0)
         call.result = err_set(err, ERR_SYSTEM, "Try again.", "a helper process was killed");

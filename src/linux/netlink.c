@@ -14,8 +14,11 @@ int netlink_apply(int socket, const struct netlink_batch *batch)
         struct nlmsghdr header;
         struct nlmsgerr verdict;
     } reply = {0};
-    /* The kernel has answered by the time that send returns. */
-    if (send(socket, batch->bytes, batch->length, 0) < 0 ||
+    /* With an address, the kernel asks only for the sender's power, and not also for that of
+     * whoever made the socket. It has answered by the time that this returns. */
+    const struct sockaddr_nl kernel = {.nl_family = AF_NETLINK};
+    if (sendto(socket, batch->bytes, batch->length, 0, (const struct sockaddr *)&kernel,
+               sizeof kernel) < 0 ||
         recv(socket, &reply, sizeof reply, MSG_DONTWAIT) < 0)
         return -1;
     int failure = reply.header.nlmsg_type == NLMSG_ERROR ? -reply.verdict.error : EPROTO;

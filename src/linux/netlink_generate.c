@@ -14,6 +14,12 @@
  *
  * eth0 and its route are there for programs to find. No packet takes them, because the local table
  * is asked first.
+ *
+ * A member of a private network has OWN on lo, an eth0 that bridge.c makes, and these as well:
+ *
+ *   ip link set eth0 addrgenmode none up; ip route add MEMBERS dev eth0 table local
+ *   chain guard { type filter hook prerouting priority -150; iif eth0 ip daddr != MEMBERS drop }
+ *   ... ip daddr != MEMBERS tproxy ...
  */
 #include <arpa/inet.h>
 #include <libmnl/libmnl.h>
@@ -33,15 +39,18 @@
 #include <linux/rtnetlink.h>
 #include <linux/veth.h>
 
+#include "cowfold/linux/netlink.h"
 #include "cowfold/linux/tcp.h"
 #include "cowfold/spec/gateway_address.h"
 
 #define TABLE "cowfold"
 #define PRIORITY (-100)
+#define GUARD "guard"
+#define GUARD_PRIORITY (-150)
 #define BATCH_SIZE 2048
 #define LOOPBACK_INDEX 1
-#define INTERFACE_INDEX 2
-#define PEER_INDEX 3
+#define INTERFACE_INDEX NETLINK_INTERFACE_INDEX
+#define PEER_INDEX (INTERFACE_INDEX + 1)
 #define INTERFACE_MTU 1279 /* too small for IPv6, which is much of a link's cost */
 #define CREATE (NLM_F_CREATE | NLM_F_EXCL)
 
@@ -75,6 +84,7 @@ struct batch {
     uint8_t family;
     uint8_t own[sizeof(struct in6_addr)];
     size_t own_length;
+    bool member;
 };
 
 static void *checked(void *allocated)
@@ -129,7 +139,7 @@ static void add_address(struct batch *batch, unsigned index, uint16_t flags)
     batch->length += header->nlmsg_len;
 }
 
-static struct nlmsghdr *start_default_route(struct batch *batch, struct rtmsg route, uint32_t index)
+static struct nlmsghdr *start_route(struct batch *batch, struct rtmsg route, uint32_t index)
 {
     struct nlmsghdr *header = start_routing(batch, RTM_NEWROUTE, CREATE | NLM_F_ACK);
     route.rtm_family = batch->family;
@@ -156,14 +166,58 @@ static void add_interface(struct batch *batch)
     raise_link(batch, PEER_INDEX);
 }
 
+static void add_default_route(struct batch *batch)
+{
+    const struct rtmsg route = {
+        .rtm_table = RT_TABLE_MAIN, .rtm_type = RTN_UNICAST, .rtm_flags = RTNH_F_ONLINK};
+    struct nlmsghdr *header = start_route(batch, route, INTERFACE_INDEX);
+    mnl_attr_put_u32(header, RTA_GATEWAY, inet_addr(GATEWAY_HOST_ADDRESS));
+    batch->length += header->nlmsg_len;
+}
+
 static void address_interface(struct batch *batch)
 {
     add_address(batch, INTERFACE_INDEX, 0);
-    const struct rtmsg route = {
-        .rtm_table = RT_TABLE_MAIN, .rtm_type = RTN_UNICAST, .rtm_flags = RTNH_F_ONLINK};
-    struct nlmsghdr *header = start_default_route(batch, route, INTERFACE_INDEX);
-    mnl_attr_put_u32(header, RTA_GATEWAY, inet_addr(GATEWAY_HOST_ADDRESS));
+    add_default_route(batch);
+}
+
+static void add_bridge(struct batch *batch)
+{
+    struct nlmsghdr *header = start_routing(batch, RTM_NEWLINK, CREATE | NLM_F_ACK);
+    put_link(header, INTERFACE_INDEX, IFF_UP);
+    mnl_attr_put_strz(header, IFLA_IFNAME, "bridge");
+    struct nlattr *info = mnl_attr_nest_start(header, IFLA_LINKINFO);
+    mnl_attr_put_strz(header, IFLA_INFO_KIND, "bridge");
+    mnl_attr_nest_end(header, info);
     batch->length += header->nlmsg_len;
+}
+
+static void forgo_ipv6(struct batch *batch)
+{
+    struct nlmsghdr *header = start_routing(batch, RTM_NEWLINK, NLM_F_ACK);
+    put_link(header, INTERFACE_INDEX, 0);
+    struct nlattr *families = mnl_attr_nest_start(header, IFLA_AF_SPEC);
+    struct nlattr *family = mnl_attr_nest_start(header, AF_INET6);
+    mnl_attr_put_u8(header, IFLA_INET6_ADDR_GEN_MODE, IN6_ADDR_GEN_MODE_NONE);
+    mnl_attr_nest_end(header, family);
+    mnl_attr_nest_end(header, families);
+    batch->length += header->nlmsg_len;
+}
+
+static void route_to_members(struct batch *batch)
+{
+    struct nlmsghdr *header = start_routing(batch, RTM_NEWLINK, 0);
+    put_link(header, INTERFACE_INDEX, IFF_UP);
+    batch->length += header->nlmsg_len;
+    const struct rtmsg route = {.rtm_dst_len = MEMBER_RANGE_BITS,
+                                .rtm_table = RT_TABLE_LOCAL,
+                                .rtm_scope = RT_SCOPE_LINK,
+                                .rtm_type = RTN_UNICAST};
+    header = start_route(batch, route, INTERFACE_INDEX);
+    header->nlmsg_flags &= (uint16_t)~NLM_F_ACK;
+    mnl_attr_put_u32(header, RTA_DST, inet_addr(MEMBER_RANGE));
+    batch->length += header->nlmsg_len;
+    add_default_route(batch);
 }
 
 static void address_loopback(struct batch *batch)
@@ -178,7 +232,7 @@ static void route_to_loopback(struct batch *batch)
     const struct rtmsg route = {.rtm_table = v4 ? RT_TABLE_LOCAL : RT_TABLE_MAIN,
                                 .rtm_scope = RT_SCOPE_LINK,
                                 .rtm_type = v4 ? RTN_UNICAST : RTN_LOCAL};
-    struct nlmsghdr *header = start_default_route(batch, route, LOOPBACK_INDEX);
+    struct nlmsghdr *header = start_route(batch, route, LOOPBACK_INDEX);
     mnl_attr_put(header, RTA_PREFSRC, batch->own_length, batch->own);
     struct nlattr *metrics = mnl_attr_nest_start(header, RTA_METRICS);
     mnl_attr_put_strz(header, RTAX_CC_ALGO, TCP_LOOPBACK_CONGESTION);
@@ -202,14 +256,14 @@ static void add_table(struct batch *batch)
     nftnl_table_free(table);
 }
 
-static void add_chain(struct batch *batch, const struct method *method)
+static void add_chain(struct batch *batch, const struct method *method, int priority)
 {
     struct nftnl_chain *chain = checked(nftnl_chain_alloc());
     nftnl_chain_set_str(chain, NFTNL_CHAIN_TABLE, TABLE);
     nftnl_chain_set_str(chain, NFTNL_CHAIN_NAME, method->name);
     nftnl_chain_set_str(chain, NFTNL_CHAIN_TYPE, method->chain_type);
     nftnl_chain_set_u32(chain, NFTNL_CHAIN_HOOKNUM, method->hook);
-    nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, PRIORITY);
+    nftnl_chain_set_s32(chain, NFTNL_CHAIN_PRIO, priority);
     struct nlmsghdr *header = start(batch, NFT_MSG_NEWCHAIN, 0);
     nftnl_chain_nlmsg_build_payload(header, chain);
     batch->length += header->nlmsg_len;
@@ -231,12 +285,12 @@ static void compare(struct nftnl_rule *rule, uint32_t operation, const void *dat
     nftnl_expr_set(cmp, NFTNL_EXPR_CMP_DATA, data, (uint32_t)length);
 }
 
-static void require_tcp(struct nftnl_rule *rule)
+static void require(struct nftnl_rule *rule, uint32_t key, const void *data, size_t length)
 {
     struct nftnl_expr *meta = expression(rule, "meta");
-    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, NFT_META_L4PROTO);
+    nftnl_expr_set_u32(meta, NFTNL_EXPR_META_KEY, key);
     nftnl_expr_set_u32(meta, NFTNL_EXPR_META_DREG, NFT_REG_1);
-    compare(rule, NFT_CMP_EQ, &(uint8_t){IPPROTO_TCP}, 1);
+    compare(rule, NFT_CMP_EQ, data, length);
 }
 
 /* Leaves alone the destinations that start with these bytes. */
@@ -258,12 +312,40 @@ static void load(struct nftnl_rule *rule, uint32_t target, const void *data, siz
     nftnl_expr_set(immediate, NFTNL_EXPR_IMM_DATA, data, (uint32_t)length);
 }
 
+static void exempt_members(struct nftnl_rule *rule)
+{
+    const in_addr_t range = inet_addr(MEMBER_RANGE);
+    exempt(rule, true, (const uint8_t *)&range, MEMBER_RANGE_BITS / 8);
+}
+
+static void add_guard(struct batch *batch)
+{
+    const struct method guard = {
+        .name = GUARD, .chain_type = "filter", .hook = NF_INET_PRE_ROUTING};
+    add_chain(batch, &guard, GUARD_PRIORITY);
+    struct nftnl_rule *rule = checked(nftnl_rule_alloc());
+    nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
+    nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, GUARD);
+    require(rule, NFT_META_IIF, &(uint32_t){INTERFACE_INDEX}, sizeof(uint32_t));
+    exempt_members(rule);
+    struct nftnl_expr *verdict = expression(rule, "immediate");
+    nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_DREG, NFT_REG_VERDICT);
+    nftnl_expr_set_u32(verdict, NFTNL_EXPR_IMM_VERDICT, NF_DROP);
+
+    struct nlmsghdr *header = start(batch, NFT_MSG_NEWRULE, NLM_F_APPEND);
+    nftnl_rule_nlmsg_build_payload(header, rule);
+    batch->length += header->nlmsg_len;
+    nftnl_rule_free(rule);
+}
+
 static void add_rule(struct batch *batch, const struct method *method)
 {
     struct nftnl_rule *rule = checked(nftnl_rule_alloc());
     nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, TABLE);
     nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, method->name);
-    require_tcp(rule);
+    require(rule, NFT_META_L4PROTO, &(uint8_t){IPPROTO_TCP}, 1);
+    if (batch->member)
+        exempt_members(rule);
     if (batch->family == AF_INET)
         exempt(rule, true, &(uint8_t){IN_LOOPBACKNET}, 1);
     exempt(rule, batch->family == AF_INET, batch->own, batch->own_length);
@@ -286,7 +368,9 @@ static void add_ruleset(struct batch *batch, const struct method *method)
 {
     batch->length = nftnl_batch_begin(batch->bytes, 0)->nlmsg_len;
     add_table(batch);
-    add_chain(batch, method);
+    if (batch->member)
+        add_guard(batch);
+    add_chain(batch, method, PRIORITY);
     add_rule(batch, method);
     batch->length += nftnl_batch_end(batch->bytes + batch->length, 0)->nlmsg_len;
 }
@@ -301,9 +385,10 @@ static void translate(struct batch *batch)
     add_ruleset(batch, &nat);
 }
 
-static void print_batch(void (*build)(struct batch *batch), uint8_t family)
+static void print_batch(void (*build)(struct batch *batch), uint8_t family, bool member)
 {
-    struct batch batch = {.family = family, .own_length = family == AF_INET ? 4 : 16};
+    struct batch batch = {
+        .family = family, .own_length = family == AF_INET ? 4 : 16, .member = member};
     inet_pton(family, family == AF_INET ? GATEWAY_ADDRESS : GATEWAY_ADDRESS_V6, batch.own);
     build(&batch);
     printf("{%zu, \"", batch.length);
@@ -315,18 +400,18 @@ static void print_batch(void (*build)(struct batch *batch), uint8_t family)
 static void print_named(const char *name, void (*build)(struct batch *batch))
 {
     printf("const struct netlink_batch %s = ", name);
-    print_batch(build, AF_INET);
+    print_batch(build, AF_INET, false);
     printf(";\n");
 }
 
-static void print_capture(const char *name, uint8_t family)
+static void print_capture(const char *name, uint8_t family, bool member)
 {
     printf("const struct netlink_capture %s = {", name);
-    print_batch(route_to_loopback, family);
+    print_batch(route_to_loopback, family, member);
     printf(", ");
-    print_batch(divert, family);
+    print_batch(divert, family, member);
     printf(", ");
-    print_batch(translate, family);
+    print_batch(translate, family, member);
     printf("};\n");
 }
 
@@ -340,7 +425,11 @@ int main(void)
     print_named("netlink_interface", add_interface);
     print_named("netlink_interface_address", address_interface);
     print_named("netlink_loopback_address", address_loopback);
-    print_capture("netlink_capture_v4", AF_INET);
-    print_capture("netlink_capture_v6", AF_INET6);
+    print_named("netlink_bridge", add_bridge);
+    print_named("netlink_member_no_ipv6", forgo_ipv6);
+    print_named("netlink_member_routes", route_to_members);
+    print_capture("netlink_capture_member", AF_INET, true);
+    print_capture("netlink_capture_v4", AF_INET, false);
+    print_capture("netlink_capture_v6", AF_INET6, false);
     return fflush(stdout) != 0;
 }

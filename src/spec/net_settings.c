@@ -5,14 +5,20 @@
 
 #include "cowfold/base/text.h"
 #include "cowfold/spec/net_policy.h"
+#include "cowfold/spec/settings.h"
 
 #define OPTION(key, kind, field) ARG(key, kind, struct net_settings, field)
 
 const struct arg net_settings_args[] = {
     {OPTION("network", ARG_STRING, mode),
-     .choices = CHOICES("none", "allowlist", "public", "bridge"),
+     .choices = CHOICES("none", "allowlist", "public", "bridge"), .otherwise = "private-network",
+     .value = "none|allowlist|public|bridge|NAME",
      .help = "What the sandbox can reach: public unless a rule or a host directory is given, and "
-             "then allowlist. bridge means public."},
+             "then allowlist. bridge means public. A NAME means --private-network."},
+    {OPTION("private-network", ARG_STRING, private_network), .value = "NAME",
+     .help = "Join a network that `network create` has made."},
+    {OPTION("network-alias", ARG_LIST, aliases), .value = "NAME",
+     .help = "Another name by which the members of that network reach the sandbox."},
     {OPTION("allow", ARG_LIST, allow), .value = "RULE",
      .help = "Allow a HOST[:PORT], *.DOMAIN, address, CIDR, URL prefix or preset (@npm @pypi "
              "@crates @go @maven @rubygems @conda @apt @apk @github)."},
@@ -50,6 +56,55 @@ static int check_ports(const struct strv *ports, struct err *err)
     return 0;
 }
 
+/* From the narrowest, 0, to the widest; -1 for no mode. */
+static int mode_width(const char *mode)
+{
+    const char *const *modes = net_settings_args[0].choices;
+    for (int i = 0; modes[i]; i++)
+        if (strcasecmp(mode, modes[i]) == 0)
+            return text_equal(modes[i], "bridge") ? i - 1 : i;
+    return -1;
+}
+
+int net_settings_check_network(const char *name, struct err *err)
+{
+    if (strcasecmp(name, "host") == 0 || text_after(name, "container:"))
+        return err_set(err, ERR_ARGUMENT,
+                       "Reach the host with --host-port, be reached with -p, or join other "
+                       "sandboxes with `cowfold network create`.",
+                       "'%.100s' would share another's network, which no sandbox does", name);
+    if (mode_width(name) >= 0)
+        return err_set(err, ERR_ARGUMENT, "Choose another name.",
+                       "'%s' is a mode of --network, and no private network", name);
+    return settings_check_name("network", name, err);
+}
+
+static int check_membership(const struct net_settings *settings, struct err *err)
+{
+    if (settings->aliases.count && !settings->private_network)
+        return err_set(err, ERR_ARGUMENT, "Add --network NAME.",
+                       "--network-alias needs a private network");
+    if (settings->aliases.count > NET_ALIASES_MAX)
+        return err_set(err, ERR_ARGUMENT, "Give fewer.", "a sandbox has at most %d aliases",
+                       NET_ALIASES_MAX);
+    STRV_FOREACH (alias, &settings->aliases) {
+        char name[NET_NAME_SIZE];
+        if (settings_check_name("alias", alias, err) < 0)
+            return -1;
+        if (!net_name_parse(alias, strlen(alias), name) || text_ends_with(alias, ".") ||
+            net_name_is_localhost(name) || text_equal(name, NET_HOST_NAME))
+            return err_set(err, ERR_ARGUMENT, "Give a host name, such as db or db.test.",
+                           "no lookup of the alias '%s' would lead to the sandbox", alias);
+    }
+    return settings->private_network ? net_settings_check_network(settings->private_network, err)
+                                     : 0;
+}
+
+bool net_settings_connects(const struct net_settings *settings)
+{
+    return settings->private_network || (settings->mode && !text_equal(settings->mode, "none"));
+}
+
 static void close_network(struct net_settings *settings)
 {
     string_set(&settings->mode, "none");
@@ -72,7 +127,8 @@ int net_settings_resolve(struct net_settings *settings, bool has_host_dirs, stru
         string_set(&settings->mode, "public");
 
     AUTO_POLICY struct net_policy policy = {0};
-    if (net_policy_compile(settings, &policy, err) < 0 || check_ports(&settings->ports, err) < 0)
+    if (net_policy_compile(settings, &policy, err) < 0 || check_ports(&settings->ports, err) < 0 ||
+        check_membership(settings, err) < 0)
         return -1;
     if (!text_equal(settings->mode, "none"))
         return 0;
@@ -81,16 +137,6 @@ int net_settings_resolve(struct net_settings *settings, bool has_host_dirs, stru
                            "no effect");
     close_network(settings);
     return 0;
-}
-
-/* From the narrowest, 0, to the widest; -1 for no mode. */
-static int mode_width(const char *mode)
-{
-    const char *const *modes = net_settings_args[0].choices;
-    for (int i = 0; modes[i]; i++)
-        if (strcasecmp(mode, modes[i]) == 0)
-            return text_equal(modes[i], "bridge") ? i - 1 : i;
-    return -1;
 }
 
 static int check_covered(const struct net_settings *settings, const struct strv *allow,
@@ -150,6 +196,10 @@ int net_settings_narrow(struct net_settings *settings, const char *mode, const s
                        settings->mode);
     if (check_covered(settings, allow, err) < 0 || add_call_ports(settings, ports, err) < 0)
         return -1;
+    if (mode && mode_width(mode) == mode_width("none")) {
+        string_set(&settings->private_network, NULL);
+        strv_done(&settings->aliases);
+    }
     if (mode_width(mode ? mode : settings->mode) == mode_width("none")) {
         close_network(settings);
     } else if (!mode ? allow->items != NULL : mode_width(mode) == mode_width("allowlist")) {
@@ -186,6 +236,9 @@ bool net_settings_within(const struct net_settings *settings, const struct net_s
     AUTO_POLICY struct net_policy inner = {0};
     AUTO_POLICY struct net_policy outer = {0};
     struct err err;
+    if (settings->private_network &&
+        !text_equal(settings->private_network, policy->private_network))
+        return false;
     return net_policy_compile(settings, &inner, &err) == 0 &&
            net_policy_compile(policy, &outer, &err) == 0 && net_policy_within(&inner, &outer);
 }
@@ -194,6 +247,9 @@ void net_settings_describe(const struct net_settings *settings, cJSON *object)
 {
     AUTO_POLICY struct net_policy policy = {0};
     json_add_string(object, "mode", settings->mode);
+    json_add_string(object, "privateNetwork", settings->private_network);
+    if (settings->private_network)
+        json_add_strings(object, "aliases", &settings->aliases);
     if (text_equal(settings->mode, "none") ||
         net_policy_compile(settings, &policy, &(struct err){0}) < 0)
         return;

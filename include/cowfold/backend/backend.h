@@ -3,12 +3,14 @@
  * reads a sandbox's /proc or joins its namespaces.
  *
  * Every back end works within the store's id map, the keeper's cgroups and a network namespace that
- * leads only to the gateway. It may keep count of processes from outside or ask its init, and so
- * no operation hands out a pid. Between a halt and the next boot, those on processes find none. */
+ * leads only to the gateway and a private network. It may keep count of processes from outside or
+ * ask its init, and so no operation hands out a pid. Between a halt and the next boot, those on
+ * processes find none. */
 
 #include <sys/resource.h>
 
 #include "cowfold/base/worker.h"
+#include "cowfold/linux/bridge.h"
 #include "cowfold/linux/cgroup.h"
 #include "cowfold/linux/mounts.h"
 #include "cowfold/project/view.h"
@@ -26,10 +28,18 @@ struct backend_setup {
     struct rlimit open_files; /* for the workload */
 };
 
+/* A place in a private network. */
+struct backend_member {
+    struct bridge bridge; /* BRIDGE_NONE for a sandbox that is in none */
+    uint32_t port;
+    struct address address;
+};
+
 /* The network namespace, which the first boot makes and later ones keep. */
 struct backend_network {
     bool open; /* connections and lookups are brought to `sockets` */
     bool ipv6;
+    struct backend_member member;
     int sockets[GATEWAY_SOCKETS]; /* filled in, and the caller's to close */
 };
 

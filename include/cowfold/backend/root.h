@@ -11,8 +11,8 @@ struct root_hostname {
 };
 struct root_hostname root_hostname(const struct record *record);
 
-/* The lines of /etc/hosts that do not depend on the network. */
-char *root_hosts(const struct record *record);
+/* The lines of /etc/hosts that every sandbox has. Its host name stands for `own_address`. */
+char *root_hosts(const struct record *record, const char *own_address);
 
 /* The layers, the generated layer, and /proc, /sys and /dev. */
 int root_plan(const struct store *store, const struct record *record, const struct cgroup *cgroup,

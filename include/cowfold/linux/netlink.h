@@ -15,6 +15,9 @@ struct netlink_batch {
     const char *bytes;
 };
 
+/* Of eth0. It is past the links that tunnel modules put in every new namespace. */
+#define NETLINK_INTERFACE_INDEX 64
+
 /* Brings loopback up. */
 extern const struct netlink_batch netlink_loopback;
 
@@ -27,6 +30,13 @@ extern const struct netlink_batch netlink_interface;
 extern const struct netlink_batch netlink_interface_address;
 extern const struct netlink_batch netlink_loopback_address;
 
+/* Makes a bridge, which has eth0's index. */
+extern const struct netlink_batch netlink_bridge;
+/* For an eth0 that leads to one. Before it is up: keeps it from getting an IPv6 address. Once it
+ * has its address: brings it up, and routes the members' range to it. */
+extern const struct netlink_batch netlink_member_no_ipv6;
+extern const struct netlink_batch netlink_member_routes;
+
 struct netlink_capture {
     /* Routes every address of the family to loopback. The sandbox must have its address. */
     struct netlink_batch route;
@@ -38,6 +48,9 @@ struct netlink_capture {
 
 extern const struct netlink_capture netlink_capture_v4;
 extern const struct netlink_capture netlink_capture_v6;
+/* In place of the first. It leaves the members' range alone, and drops whatever arrives on eth0 for
+ * another address, so that no member can use another's gateway. */
+extern const struct netlink_capture netlink_capture_member;
 
 /* Sends the messages, and fails with the error of the first that the kernel refused. */
 int netlink_apply(int socket, const struct netlink_batch *batch);

@@ -16,6 +16,7 @@
 enum {
     GATEWAY_FD_CHANNEL = 3,
     GATEWAY_FD_JOURNAL,
+    GATEWAY_FD_ROSTER, /* of its private network, if it has one */
     GATEWAY_FD_COUNT,
 };
 

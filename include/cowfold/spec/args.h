@@ -45,6 +45,7 @@ struct arg {
     const char *value;          /* what help calls the value, such as SIZE */
     const char *fallback;       /* the default, as text */
     const char *const *choices; /* if set, the only strings allowed, in any letter case */
+    const char *otherwise;      /* as a flag: the option that takes any other string */
     const struct arg *members;
     double min, max; /* checked unless both are 0 */
     unsigned flags;

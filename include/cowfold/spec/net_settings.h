@@ -6,6 +6,7 @@
 
 #define NET_PORTS_MAX 64 /* that one sandbox publishes */
 #define NET_PUBLISH_ADDRESS "127.0.0.1"
+#define NET_ALIASES_MAX 16
 
 struct net_settings {
     char *mode; /* once resolved: none, allowlist or public */
@@ -16,6 +17,8 @@ struct net_settings {
     bool publish_all; /* sandbox_plan then adds `exposed` and the image's ports to `ports` */
     struct strv exposed;
     struct strv host_ports;
+    char *private_network; /* which it is a member of, whatever the mode */
+    struct strv aliases;
     /* A tool call's own rules do not replace the operator's: a connection must then pass both. */
     char *operator_mode; /* set only when a call gave rules */
     struct strv call_allow;
@@ -28,6 +31,12 @@ extern const struct arg net_settings_args[];
  * directory is given. */
 int net_settings_resolve(struct net_settings *settings, bool has_host_dirs, struct strv *warnings,
                          struct err *err);
+
+/* Fails unless a private network can have this name. */
+int net_settings_check_network(const char *name, struct err *err);
+
+/* Whether the sandbox needs a gateway, if only to look up the members of its network. */
+bool net_settings_connects(const struct net_settings *settings);
 
 /* Narrows resolved settings to what a tool call asks for: `mode` may be NULL, and the lists empty.
  * A call that would widen them is ERR_POLICY. */

@@ -1,6 +1,7 @@
 """Published ports and host ports."""
 
 import contextlib
+import resource
 import socket
 import urllib.request
 
@@ -74,3 +75,49 @@ def test_sandboxes_cannot_reach_each_other(cowfold):
     assert fetch(url) == b"hi\n"
     assert cowfold.sh("for place in 198.18.0.1:8080 127.0.0.1:8080 127.0.0.1:18080 "
                       "host.cowfold.internal:18080; do wget -qO- http://$place/; done; true") == ""
+
+
+ECHO_SERVER = """
+import os, resource, select, socket
+resource.setrlimit(resource.RLIMIT_NOFILE, [resource.getrlimit(resource.RLIMIT_NOFILE)[1]] * 2)
+listener = socket.create_server(("", 7000), backlog=2000)
+if os.fork():
+    os._exit(0)
+os.closerange(0, 3)
+poller, clients = select.epoll(), {}
+poller.register(listener, select.EPOLLIN)
+while True:
+    for fd, _ in poller.poll():
+        if fd == listener.fileno():
+            client, _ = listener.accept()
+            clients[client.fileno()] = client
+            poller.register(client, select.EPOLLIN)
+        elif data := clients[fd].recv(100):
+            clients[fd].send(data)
+        else:
+            clients.pop(fd).close()
+"""
+
+
+@pytest.mark.parametrize("open_files, served", [(4096, 1000), (1024, 256)])
+def test_a_port_carries_a_thousand_clients_or_all_that_leave_the_keeper_room(
+        cowfold, request, open_files, served):
+    usual = resource.getrlimit(resource.RLIMIT_NOFILE)
+    request.addfinalizer(lambda: resource.setrlimit(resource.RLIMIT_NOFILE, usual))
+    resource.setrlimit(resource.RLIMIT_NOFILE, (usual[1], usual[1]))
+    cowfold("create", "--name", "web", "-p", "17000:7000", "host", preexec_fn=lambda:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (1024, open_files)))
+    cowfold.exec("web", "python3", "-i", input=ECHO_SERVER)
+    with contextlib.ExitStack() as stack:
+        clients = {}
+        for number in range(1000):
+            with contextlib.suppress(ConnectionError):
+                client = stack.enter_context(socket.create_connection(("127.0.0.1", 17000), 60))
+                client.send(b"%d" % number)
+                clients[number] = client
+        answered = 0
+        for number, client in clients.items():
+            with contextlib.suppress(ConnectionError):
+                answered += client.recv(100) == b"%d" % number
+        assert answered == served
+        assert cowfold.exec("web", "echo still") == "still\n"
