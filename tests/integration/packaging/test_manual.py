@@ -34,7 +34,9 @@ def store_node_image(cowfold, name, script):
 
 @every_identity
 def test_the_main_page(cowfold):
-    first, second = examples("cowfold.1", "sh")
+    first, update, second = examples("cowfold.1", "sh")
+    run_script(cowfold, update)
+    assert cowfold("inspect", "dev").json()["diskLimitMb"] == 4096
     assert run_script(cowfold, first) == "42\n"
     assert run_script(cowfold, second).endswith("snapshot:prepared\nready\nready\n")
 
@@ -124,7 +126,12 @@ def test_the_network_page(cowfold, internet):
     registry = internet.web("registry.npmjs.org")
     store_node_image(cowfold, "node:20-alpine", 'wget -qO- "http://registry.npmjs.org/$1" || :')
     cowfold.env["TOKEN"] = "secret"
-    output = run_script(cowfold, *examples("cowfold-network.7", "sh"))
+    synopsis, update, private = examples("cowfold-network.7", "sh")
+    cowfold.create("--name", "dev", image="host")
+    run_script(cowfold, update)
+    assert "pypi.org" in cowfold("inspect", "dev").json()["networkPolicy"]["allow"]
+    assert "200 OK" in run_script(cowfold, private)
+    output = run_script(cowfold, synopsis)
     assert registry.paths == ["/install", "/start"]
     assert "port 3000 is at http://127.0.0.1:" in output
 
