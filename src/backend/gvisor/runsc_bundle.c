@@ -142,9 +142,9 @@ void runsc_arguments(const struct gvisor *gvisor, struct strv *arguments)
     const struct settings *settings = &gvisor->guest.native.setup.record->settings;
     STRV_ADD(arguments, "runsc", "--root=/state", "--platform=systrap", "--ignore-cgroups",
              "--overlay2=none", "--directfs=true", "--host-uds=none", "--host-fifo=none");
-    /* With no way out, the guest needs none of the host's sockets, and may make none. */
+    /* With nothing to reach, the guest needs none of the host's sockets, and may make none. */
     strv_add(arguments,
-             text_equal(settings->network.mode, "none") ? "--network=none" : "--network=host");
+             net_settings_connects(&settings->network) ? "--network=host" : "--network=none");
     /* A file that the guest remembered would keep an old mount alive, or look open for writing. */
     if (gvisor->has_host_files)
         STRV_ADD(arguments, "--file-access=shared", "--dcache=0");

@@ -152,3 +152,13 @@ def test_restoring_a_native_snapshot_stays_on_gvisor(cowfold):
     guest = server.create(runtime="gvisor")
     server.call("restore_sandbox", sandboxId=guest, snapshot="base")
     assert kernel_of(server.sh(KERNEL, sandboxId=guest)) == "gvisor"
+
+
+@as_identity("user")
+def test_a_guest_with_no_way_out_is_still_a_member_of_its_network(cowfold):
+    cowfold("network", "create", "--internal", "ci")
+    for name, runtime in [("guest", on_gvisor(cowfold)), ("native", [])]:
+        cowfold.create("--name", name, "--network", "ci", *runtime)
+        cowfold.exec(name, f"echo {name} >/tmp/index.html; httpd -h /tmp")
+    assert cowfold.exec("guest", "wget -qO- http://native/") == "native\n"
+    assert cowfold.exec("native", "wget -qO- http://guest/") == "guest\n"
