@@ -34,7 +34,7 @@ def store_node_image(cowfold, name, script):
 
 @every_identity
 def test_the_main_page(cowfold):
-    first, update, second = examples("cowfold.1", "sh")
+    first, update, second, _gvisor = examples("cowfold.1", "sh")
     run_script(cowfold, update)
     assert cowfold("inspect", "dev").json()["diskLimitMb"] == 4096
     assert run_script(cowfold, first) == "42\n"

@@ -156,8 +156,12 @@ class CreateParams(TypedDict, total=False):
     tmpfs: Items
     # The size of /dev/shm; 64 MiB unless set.
     shm_size: Size
-    # What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public.
+    # What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. A NAME means --private-network.
     network: Literal['none', 'allowlist', 'public', 'bridge']
+    # Join a network that `network create` has made.
+    private_network: Text
+    # Another name by which the members of that network reach the sandbox.
+    network_alias: Items
     # Allow a HOST[:PORT], *.DOMAIN, address, CIDR, URL prefix or preset (@npm @pypi @crates @go @maven @rubygems @conda @apt @apk @github).
     allow: Items
     # The methods that URL prefixes allow; GET,HEAD unless set.
@@ -278,8 +282,12 @@ class ForkParams(TypedDict, total=False):
     tmpfs: Items
     # The size of /dev/shm; 64 MiB unless set.
     shm_size: Size
-    # What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public.
+    # What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. A NAME means --private-network.
     network: Literal['none', 'allowlist', 'public', 'bridge']
+    # Join a network that `network create` has made.
+    private_network: Text
+    # Another name by which the members of that network reach the sandbox.
+    network_alias: Items
     # Allow a HOST[:PORT], *.DOMAIN, address, CIDR, URL prefix or preset (@npm @pypi @crates @go @maven @rubygems @conda @apt @apk @github).
     allow: Items
     # The methods that URL prefixes allow; GET,HEAD unless set.

@@ -146,8 +146,12 @@ export interface CreateParams {
   tmpfs?: List;
   /** The size of /dev/shm; 64 MiB unless set. */
   shmSize?: Size;
-  /** What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. */
+  /** What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. A NAME means --private-network. */
   network?: 'none' | 'allowlist' | 'public' | 'bridge';
+  /** Join a network that `network create` has made. */
+  privateNetwork?: string;
+  /** Another name by which the members of that network reach the sandbox. */
+  networkAlias?: List;
   /** Allow a HOST[:PORT], *.DOMAIN, address, CIDR, URL prefix or preset (@npm @pypi @crates @go @maven @rubygems @conda @apt @apk @github). */
   allow?: List;
   /** The methods that URL prefixes allow; GET,HEAD unless set. */
@@ -271,8 +275,12 @@ export interface ForkParams {
   tmpfs?: List;
   /** The size of /dev/shm; 64 MiB unless set. */
   shmSize?: Size;
-  /** What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. */
+  /** What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. A NAME means --private-network. */
   network?: 'none' | 'allowlist' | 'public' | 'bridge';
+  /** Join a network that `network create` has made. */
+  privateNetwork?: string;
+  /** Another name by which the members of that network reach the sandbox. */
+  networkAlias?: List;
   /** Allow a HOST[:PORT], *.DOMAIN, address, CIDR, URL prefix or preset (@npm @pypi @crates @go @maven @rubygems @conda @apt @apk @github). */
   allow?: List;
   /** The methods that URL prefixes allow; GET,HEAD unless set. */
