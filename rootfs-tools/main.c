@@ -59,7 +59,7 @@ static int obey(struct image_job *job, const cJSON *order, cJSON *entries, struc
     if (text_equal(action, "pull"))
         return pull_image(job, reference, entries, err);
     if (text_equal(action, "export"))
-        return export_image(job, json_get(order, "image"), STDIN_FILENO, err);
+        return export_images(job, json_get(order, "images"), STDIN_FILENO, err);
     if (import_images(job, STDIN_FILENO, mode, name, entries, err) < 0)
         return err_prefix(err, "cannot import '%s'", reference);
     return 0;

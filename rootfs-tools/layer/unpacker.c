@@ -111,6 +111,7 @@ static int obey(struct state *state, const struct unpacker_order *order, int *fd
         return read_layer(state, order, *fd, reply);
     while (state->count > 0)
         fd_close(&state->layers[--state->count]);
+    state->packed = (struct pack_counts){0};
     return 0;
 }
 

@@ -18,7 +18,10 @@ struct export
 {
     struct image_job *job;
     struct tar_writer *tar;
-    struct strv diff_ids; /* the layers are plain, so these are their digests too */
+    struct strv diff_ids; /* of one image; the layers are plain, so these are their digests too */
+    struct strv written;  /* the digest of each blob */
+    cJSON *manifests;     /* for index.json */
+    cJSON *docker_list;   /* manifest.json */
     int64_t size;
     struct pack_counts packed;
 };
@@ -35,6 +38,14 @@ static cJSON *descriptor(const char *type, const char *digest, int64_t size)
     json_add_string(object, "digest", digest);
     json_add_integer(object, "size", size);
     return object;
+}
+
+static bool is_unwritten(struct export *export, const char *digest)
+{
+    if (strv_contains(&export->written, digest))
+        return false;
+    strv_add(&export->written, digest);
+    return true;
 }
 
 static int64_t spool_tar(struct export *export, int pipe, int spool, char sum[DIGEST_SIZE],
@@ -93,12 +104,11 @@ static int add_layer(struct export *export, char *const *paths, size_t count, cJ
     for (size_t i = 0; i < count; i++)
         if (faccessat(job->store.fd, paths[i], F_OK, 0) < 0)
             return err_errno(err, "Do not remove it meanwhile.", "a layer went during the export");
-    bool is_new = !strv_contains(&export->diff_ids, digest);
     strv_add(&export->diff_ids, digest);
     json_add(layers, NULL, descriptor(MEDIA "layer.v1.tar", digest, size));
     AUTO_FREE char *name = blob_path(digest);
     AUTO_TAR_ENTRY struct archive_entry *entry = tar_new_entry(name, size);
-    return is_new ? tar_add(export->tar, entry, spool, err) : 0;
+    return is_unwritten(export, digest) ? tar_add(export->tar, entry, spool, err) : 0;
 }
 
 static int add_json(struct export *export, const char *path, const cJSON *value, struct err *err)
@@ -115,7 +125,8 @@ static cJSON *add_document(struct export *export, const char *type, const cJSON 
     char digest[DIGEST_SIZE];
     digest_of(text, strlen(text), digest);
     AUTO_FREE char *path = blob_path(digest);
-    if (tar_add_file(export->tar, path, text, strlen(text), err) < 0)
+    if (is_unwritten(export, digest) &&
+        tar_add_file(export->tar, path, text, strlen(text), err) < 0)
         return NULL;
     return descriptor(type, digest, (int64_t)strlen(text));
 }
@@ -154,36 +165,39 @@ static cJSON *make_config(const struct export *export, const cJSON *image)
     return config;
 }
 
-static int add_docker_list(struct export *export, const cJSON *manifest, const char *name,
-                           struct err *err)
+static void list_for_docker(struct export *export, const cJSON *manifest, const char *name)
 {
-    AUTO_JSON cJSON *list = json_array();
-    cJSON *item = json_add(list, NULL, json_object());
+    cJSON *item = json_add(export->docker_list, NULL, json_object());
     json_add_owned(item, "Config", blob_path(json_string(json_get(manifest, "config"), "digest")));
     json_add_string(json_add(item, "RepoTags", json_array()), NULL, name);
     cJSON *layers = json_add(item, "Layers", json_array());
     STRV_FOREACH (digest, &export->diff_ids)
         json_add_owned(layers, NULL, blob_path(digest));
-    return add_json(export, "manifest.json", list, err);
 }
 
-static int add_index(struct export *export, const cJSON *manifest, const char *name,
-                     struct err *err)
+static int add_manifest(struct export *export, const cJSON *manifest, const char *name,
+                        struct err *err)
 {
-    AUTO_JSON cJSON *layout = json_object();
-    AUTO_JSON cJSON *index = json_object();
-    json_add_string(layout, "imageLayoutVersion", "1.0.0");
-    json_add_integer(index, "schemaVersion", 2);
-    cJSON *item = json_add(json_add(index, "manifests", json_array()), NULL,
+    cJSON *item = json_add(export->manifests, NULL,
                            add_document(export, MEDIA "manifest.v1+json", manifest, err));
     if (!item)
         return -1;
     cJSON *annotations = json_add(item, "annotations", json_object());
     json_add_string(annotations, "io.containerd.image.name", name);
     json_add_string(annotations, "org.opencontainers.image.ref.name", name);
-    return add_json(export, "index.json", index, err) < 0
-               ? -1
-               : add_json(export, "oci-layout", layout, err);
+    list_for_docker(export, manifest, name);
+    return 0;
+}
+
+static int finish(struct export *export, const cJSON *index, struct err *err)
+{
+    AUTO_JSON cJSON *layout = json_object();
+    json_add_string(layout, "imageLayoutVersion", "1.0.0");
+    if (add_json(export, "index.json", index, err) < 0 ||
+        add_json(export, "oci-layout", layout, err) < 0 ||
+        add_json(export, "manifest.json", export->docker_list, err) < 0)
+        return -1;
+    return tar_finish(export->tar, err);
 }
 
 static int add_image(struct export *export, const cJSON *image, struct err *err)
@@ -204,11 +218,9 @@ static int add_image(struct export *export, const cJSON *image, struct err *err)
                       layers, err) < 0)
             return -1;
     AUTO_JSON cJSON *config = make_config(export, image);
-    if (!json_add(manifest, "config", add_document(export, MEDIA "config.v1+json", config, err)) ||
-        add_index(export, manifest, name.name, err) < 0 ||
-        add_docker_list(export, manifest, name.name, err) < 0)
+    if (!json_add(manifest, "config", add_document(export, MEDIA "config.v1+json", config, err)))
         return -1;
-    return tar_finish(export->tar, err);
+    return add_manifest(export, manifest, name.name, err);
 }
 
 static void warn(const struct export *export)
@@ -237,13 +249,26 @@ static void warn(const struct export *export)
                    packed->files);
 }
 
-int export_image(struct image_job *job, const cJSON *image, int out, struct err *err)
+int export_images(struct image_job *job, const cJSON *images, int out, struct err *err)
 {
     AUTO_TAR_WRITER struct tar_writer *tar = tar_new_writer(out, err);
-    struct export export = {.job = job, .tar = tar};
-    int result = tar ? add_image(&export, image, err) : -1;
-    if (result == 0)
-        warn(&export);
-    strv_done(&export.diff_ids);
-    return result;
+    AUTO_JSON cJSON *index = json_object();
+    AUTO_JSON cJSON *docker_list = json_array();
+    json_add_integer(index, "schemaVersion", 2);
+    struct export export = {.job = job,
+                            .tar = tar,
+                            .docker_list = docker_list,
+                            .manifests = json_add(index, "manifests", json_array())};
+    int result = tar ? 0 : -1;
+    for (const cJSON *image = images->child; image && result == 0; image = image->next) {
+        export.size = 0;
+        result = unpacker_ask(job->unpacker, UNPACKER_BEGIN, -1, err) < 0
+                     ? -1
+                     : add_image(&export, image, err);
+        if (result == 0)
+            warn(&export);
+        strv_done(&export.diff_ids);
+    }
+    strv_done(&export.written);
+    return result < 0 ? -1 : finish(&export, index, err);
 }

@@ -21,10 +21,13 @@
 #include "help.h"
 
 const struct command *const cli_families[] = {
-    run_commands,      service_commands, logs_commands,     agent_commands,
-    manage_commands,   update_commands,  copy_commands,     changes_commands,
-    snapshot_commands, volume_commands,  network_commands,  image_commands,
-    server_commands,   doctor_commands,  complete_commands, NULL,
+    run_commands,     service_commands,  logs_commands,
+    agent_commands,   list_commands,     stats_commands,
+    manage_commands,  update_commands,   copy_commands,
+    changes_commands, snapshot_commands, volume_commands,
+    network_commands, archive_commands,  image_commands,
+    prune_commands,   info_commands,     server_commands,
+    doctor_commands,  complete_commands, NULL,
 };
 
 /* Takes the one or two words of a command's name out of argv. General options may come before. */
@@ -60,8 +63,10 @@ static int explain_no_command(const char *name, bool help)
     for (const struct command *command = NULL; (command = command_next(cli_families, command));) {
         strv_add(&known, command->name);
         family |= text_after(command->name, prefix) != NULL;
+        if (command->alias && strchr(command->alias, ' '))
+            strv_add(&known, command->alias);
     }
-    if (text_equal(name, "--version") || text_equal(name, "version")) {
+    if (text_equal(name, "--version") || text_equal(name, "-v")) {
         puts("cowfold " COWFOLD_VERSION);
         return 0;
     }
@@ -168,6 +173,7 @@ int cli_main(int argc, char **argv, keeper_entry *keeper)
     int status;
     if (command) {
         AUTO_FREE void *flags = memory_new(command->flags_size);
+        invocation.name = buf_text(&name);
         invocation.flags = flags;
         status = invoke(command, &words, &invocation);
         args_done(command->flags, flags);

@@ -16,8 +16,29 @@ const struct command *command_next(const struct command *const *families,
     return NULL;
 }
 
+static const char *own_name(const char *name)
+{
+    static const char *const synonyms[][2] = {
+        {"container list", "ls"},
+        {"container remove", "rm"},
+        {"image list", "image ls"},
+        {"image remove", "image rm"},
+    };
+    static const char *const of_containers[] = {
+        "cp",      "create", "exec", "inspect", "kill",  "logs", "ls",     "port", "ps",
+        "restart", "rm",     "run",  "start",   "stats", "stop", "update", "wait"};
+    for (size_t i = 0; i < COUNT(synonyms); i++)
+        if (text_equal(name, synonyms[i][0]))
+            return synonyms[i][1];
+    for (size_t i = 0; i < COUNT(of_containers); i++)
+        if (text_equal(text_after(name, "container "), of_containers[i]))
+            return of_containers[i];
+    return name;
+}
+
 const struct command *command_find(const struct command *const *families, const char *name)
 {
+    name = own_name(name);
     const struct command *command = command_next(families, NULL);
     while (command && !text_equal(command->name, name) && !text_equal(command->alias, name))
         command = command_next(families, command);
@@ -39,6 +60,17 @@ int cli_find_sandbox(const struct invocation *invocation, const char *key, struc
                              ? NULL
                              : record_resolve(&runtime->store, key, true, err);
     return id ? record_read(&runtime->store, id, record, err) : -1;
+}
+
+int cli_list_sandboxes(const struct runtime *runtime, const struct strv *labels,
+                       struct record_list *records, struct err *err)
+{
+    if (record_list_read(&runtime->store, records, err) < 0)
+        return -1;
+    for (size_t i = records->count; i-- > 0;)
+        if (!record_has_labels(&records->items[i], labels))
+            record_list_remove(records, i);
+    return 0;
 }
 
 void cli_warn(const struct strv *warnings)

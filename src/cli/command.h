@@ -12,6 +12,7 @@ struct command;
 struct invocation {
     const struct command *const *families; /* of every command */
     keeper_entry *keeper;
+    const char *name;         /* of the command, as it was typed */
     struct settings settings; /* the configuration files, then the flags */
     void *flags;              /* the command's own struct */
     struct strv operands;
@@ -44,6 +45,8 @@ extern const struct command run_commands[];
 extern const struct command agent_commands[];
 extern const struct command service_commands[];
 extern const struct command logs_commands[];
+extern const struct command list_commands[];
+extern const struct command stats_commands[];
 extern const struct command manage_commands[];
 extern const struct command update_commands[];
 extern const struct command snapshot_commands[];
@@ -51,6 +54,9 @@ extern const struct command volume_commands[];
 extern const struct command network_commands[];
 extern const struct command copy_commands[];
 extern const struct command image_commands[];
+extern const struct command archive_commands[];
+extern const struct command prune_commands[];
+extern const struct command info_commands[];
 extern const struct command changes_commands[];
 extern const struct command server_commands[];
 extern const struct command doctor_commands[];
@@ -63,7 +69,7 @@ extern const struct command *const cli_families[];
 const struct command *command_next(const struct command *const *families,
                                    const struct command *previous);
 
-/* The command with this name or alias, or NULL. */
+/* The command with this name or alias, or with Docker's longer name for it; or NULL. */
 const struct command *command_find(const struct command *const *families, const char *name);
 
 /* Opens the runtime, and collects what has crashed. */
@@ -73,6 +79,10 @@ int cli_open_runtime(const struct invocation *invocation, struct runtime *runtim
  * name. */
 int cli_find_sandbox(const struct invocation *invocation, const char *key, struct runtime *runtime,
                      struct record *record, struct err *err);
+
+/* The records of the sandboxes that have all of `labels`, oldest first. */
+int cli_list_sandboxes(const struct runtime *runtime, const struct strv *labels,
+                       struct record_list *records, struct err *err);
 
 /* Logs each as a warning. */
 void cli_warn(const struct strv *warnings);

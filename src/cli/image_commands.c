@@ -1,93 +1,61 @@
-/* cowfold image ... */
-#include <errno.h>
-#include <fcntl.h>
-#include <stdio.h>
+/* Listing, describing and removing stored images. */
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "command.h"
-#include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
-#include "cowfold/base/uuid.h"
-#include "cowfold/client/pull.h"
 #include "cowfold/spec/reference.h"
-#include "cowfold/store/snapshot.h"
+#include "docker_view.h"
+#include "filter.h"
+#include "image.h"
 #include "output.h"
-#include "progress_bar.h"
+#include "template.h"
 
-struct fetch_flags {
+struct image_flags {
+    bool json;
     bool quiet;
-};
-
-static const struct arg fetch_args[] = {
-    {ARG("quiet", ARG_BOOL, struct fetch_flags, quiet), .letter = 'q', .help = "Show no progress."},
-    {0},
-};
-
-struct prune_flags {
     bool all;
-    bool force;
+    bool whole_ids;
+    bool digests;
+    char *format;
+    struct strv filters;
 };
 
-static const struct arg prune_args[] = {
-    {ARG("all", ARG_BOOL, struct prune_flags, all), .letter = 'a',
-     .help = "Remove named images too, unless a sandbox or a snapshot uses them."},
-    {ARG("force", ARG_BOOL, struct prune_flags, force), .letter = 'f',
-     .help = "Accepted for Docker's sake."},
+#define FLAG(key, kind, field) ARG(key, kind, struct image_flags, field)
+
+static const struct arg ls_args[] = {
+    {FLAG("json", ARG_BOOL, json), .help = "Print JSON."},
+    {FLAG("quiet", ARG_BOOL, quiet), .letter = 'q', .help = "Print only ids."},
+    {FLAG("all", ARG_BOOL, all), .letter = 'a',
+     .help = "Accepted for Docker's sake: none is hidden."},
+    {FLAG("filter", ARG_LIST, filters), .letter = 'f', .value = "KEY=VALUE",
+     .help = "By reference, dangling, label or until."},
+    {FLAG("format", ARG_STRING, format), .value = "TEMPLATE",
+     .help = "Print Docker's fields, such as {{.Repository}}:{{.Tag}}."},
+    {FLAG("digests", ARG_BOOL, digests), .help = "Show the digests of manifests."},
+    {FLAG("no-trunc", ARG_BOOL, whole_ids), .help = "Print whole ids."},
     {0},
 };
 
-static const char *title_of(const cJSON *entry)
+static const struct arg inspect_args[] = {
+    {FLAG("json", ARG_BOOL, json), .help = "Print JSON."},
+    {FLAG("format", ARG_STRING, format), .letter = 'f', .value = "TEMPLATE",
+     .help = "Print Docker's fields, such as {{.Id}}."},
+    {0},
+};
+
+static const struct filter filters[] = {
+    {"reference", FILTER_GLOB, "names", NULL},
+    {"dangling", FILTER_EQUAL, "dangling", CHOICES("true", "false")},
+    {"label", FILTER_LABEL, "labels", NULL},
+    {"until", FILTER_BEFORE, "stored", NULL},
+    {0},
+};
+
+const char *cli_image_title(const cJSON *entry)
 {
     const char *name = json_string(entry, "name");
     return name ? name : json_string(entry, "id");
-}
-
-static int fetch(const struct invocation *invocation, const char *action, int file, struct err *err)
-{
-    const struct fetch_flags *flags = invocation->flags;
-    const struct pull_request request = {.reference = invocation->operands.items[0],
-                                         .settings = &invocation->settings.pull,
-                                         .progress = flags->quiet ? NULL : progress_bar_show,
-                                         .listener = &(struct progress_bar){0}};
-    AUTO_STORE(store);
-    if (store_open(invocation->settings.general.store, &store, err) < 0)
-        return -1;
-    AUTO_JSON cJSON *entries =
-        pull_run_helper(NULL, &store, action, &request, file, invocation->operands.items[1], err);
-    const cJSON *entry;
-    cJSON_ArrayForEach (entry, entries)
-        output_line("%s", title_of(entry));
-    return entries ? 0 : -1;
-}
-
-static int pull_image(struct invocation *invocation, struct err *err)
-{
-    const char *reference = invocation->operands.items[0];
-    if (reference_path(reference) || reference_id(reference) || text_equal(reference, IMAGE_HOST) ||
-        text_after(reference, SNAPSHOT_PREFIX))
-        return err_set(err, ERR_ARGUMENT, "For a file or a directory, use `cowfold image import`.",
-                       "'%s' is not in a registry", reference);
-    /* To ask for a pull is to ask what the tag means now. */
-    string_set(&invocation->settings.pull.policy, "always");
-    return fetch(invocation, "pull", -1, err);
-}
-
-static int import_image(struct invocation *invocation, struct err *err)
-{
-    const char *path = invocation->operands.items[0];
-    if (reference_path(path) && access(path, F_OK) < 0)
-        path = reference_path(path);
-    AUTO_CLOSE int file = text_equal(path, "-") ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0)
-                                                : open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
-    if (file < 0)
-        return err_errno(err, NULL, "cannot open '%s'", path);
-    if (isatty(file))
-        return err_set(err, ERR_ARGUMENT, "Pipe one in: docker save NAME | cowfold image import -",
-                       "an archive cannot be read from a terminal");
-    return fetch(invocation, "import", file, err);
 }
 
 static cJSON *summary_of(cJSON *entry)
@@ -101,32 +69,76 @@ static cJSON *summary_of(cJSON *entry)
     return summary;
 }
 
+static bool passes(const struct store *store, const struct strv *given, const cJSON *entry,
+                   const cJSON *view)
+{
+    const char *name = json_string(entry, "name");
+    AUTO_JSON cJSON *config =
+        given->count ? image_read_config(store, json_string(entry, "id"), &(struct err){0}) : NULL;
+    AUTO_JSON cJSON *facts = json_object();
+    cJSON *names = json_add(facts, "names", json_array());
+    if (name) {
+        json_add_string(names, NULL, name);
+        json_add_string(names, NULL, docker_view_familiar(name));
+        json_add_string(names, NULL, json_string(view, "Repository"));
+    }
+    json_add_bool(facts, "dangling", !name);
+    json_add(facts, "labels", json_copy(json_get(json_get(config, "config"), "Labels")));
+    json_add_string(facts, "stored", json_string(entry, "storedAt"));
+    return filter_passes(filters, given, facts, &(struct err){0}) > 0;
+}
+
+static void print_ids(const cJSON *views)
+{
+    AUTO_STRV struct strv printed = {0};
+    const cJSON *view;
+    cJSON_ArrayForEach (view, views) {
+        if (!strv_contains(&printed, json_string(view, "ID")))
+            output_line("%s", json_string(view, "ID"));
+        strv_add(&printed, json_string(view, "ID"));
+    }
+}
+
 static int list_images(struct invocation *invocation, struct err *err)
 {
-    static const struct column columns[] = {
+    struct image_flags *flags = invocation->flags;
+    const struct column columns[] = {
         {"NAME", "name", COLUMN_TEXT},
-        {"ID", "id", COLUMN_ID},
+        {"ID", "id", flags->whole_ids ? COLUMN_TEXT : COLUMN_ID},
         {"PLATFORM", "platform", COLUMN_TEXT},
         {"SIZE", "size", COLUMN_SIZE},
+        {flags->digests ? "DIGEST" : NULL, "digest", COLUMN_TEXT},
         {0},
     };
-    const struct listing_flags *flags = invocation->flags;
     AUTO_STORE(store);
-    if (store_open(invocation->settings.general.store, &store, err) < 0)
+    AUTO_JSON cJSON *rows = json_array();
+    AUTO_JSON cJSON *views = json_array();
+    cJSON *entry;
+    STRV_FOREACH (reference, &invocation->operands)
+        strv_format(&flags->filters, "reference=%s", reference);
+    if (filter_passes(filters, &flags->filters, NULL, err) < 0 ||
+        store_open(invocation->settings.general.store, &store, err) < 0)
         return -1;
     AUTO_JSON cJSON *entries = image_list(&store, err);
     if (!entries)
         return -1;
-    AUTO_JSON cJSON *rows = json_array();
-    cJSON *entry;
-    cJSON_ArrayForEach (entry, entries)
+    cJSON_ArrayForEach (entry, entries) {
+        AUTO_JSON cJSON *view = docker_view_image_row(entry, flags->whole_ids);
+        if (!passes(&store, &flags->filters, entry, view))
+            continue;
         json_add(rows, NULL, summary_of(entry));
-    output_list(rows, columns, flags->json);
+        json_add(views, NULL, TAKE(view));
+    }
+    if (flags->quiet)
+        print_ids(views);
+    else if (template_is_given(flags->format))
+        return template_print(flags->format, views, err);
+    else
+        output_list(rows, columns, flags->json);
     return 0;
 }
 
-/* Here nothing can be pulled, so what is no name may be the start of an id, however short. */
-static cJSON *find(const struct store *store, const char *key, struct err *err)
+cJSON *cli_find_image(const struct store *store, const char *key, struct err *err)
 {
     cJSON *entry = image_find(store, key, err);
     AUTO_FREE char *id = string_format(DIGEST_PREFIX "%s", key);
@@ -135,118 +147,53 @@ static cJSON *find(const struct store *store, const char *key, struct err *err)
     return entry;
 }
 
-static int inspect_image(struct invocation *invocation, struct err *err)
+static cJSON *describe(const struct store *store, cJSON *entry, struct err *err)
 {
-    AUTO_STORE(store);
-    if (store_open(invocation->settings.general.store, &store, err) < 0)
-        return -1;
-    AUTO_JSON cJSON *entry = find(&store, invocation->operands.items[0], err);
-    if (!entry)
-        return -1;
     AUTO_FREE char *path = image_config_path(json_string(entry, "id"));
-    AUTO_JSON cJSON *config = json_read_file(store.fd, path, 16 * MIB, err);
+    AUTO_JSON cJSON *config = json_read_file(store->fd, path, 16 * MIB, err);
     if (!config)
-        return -1;
-    AUTO_JSON cJSON *shown = summary_of(entry);
+        return NULL;
+    cJSON *shown = summary_of(entry);
     json_move(shown, entry, "layers");
     json_move(shown, config, "created");
     json_move(shown, config, "config");
     json_move(shown, config, "rootfs");
     json_move(shown, config, "history");
-    output_json(shown);
-    return 0;
+    return shown;
 }
 
-/* A file is replaced only by a whole archive. */
-static int export_to_path(const struct store *store, const struct image *image, const char *path,
-                          struct err *err)
+static int inspect_images(struct invocation *invocation, struct err *err)
 {
-    struct stat status = {.st_mode = S_IFREG};
-    char unique[UUID_SIZE];
-    uuid_generate(unique);
-    if (lstat(path, &status) < 0 && errno != ENOENT)
-        return err_errno(err, NULL, "cannot write '%s'", path);
-    bool in_place = !S_ISREG(status.st_mode);
-    AUTO_FREE char *draft = in_place ? NULL : string_format("%s.%.8s", path, unique);
-    AUTO_CLOSE int file = in_place ? open(path, O_WRONLY | O_TRUNC | O_CLOEXEC | O_NOCTTY)
-                                   : open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file < 0)
-        return err_errno(err, NULL, "cannot write '%s'", path);
-    int result = pull_export(store, image, file, err);
-    if (draft && result == 0 && rename(draft, path) < 0)
-        result = err_errno(err, NULL, "cannot write '%s'", path);
-    if (draft && result < 0)
-        unlink(draft);
-    return result;
-}
-
-/* The sandbox's own variables are in its settings, not in its image, so they stay behind. */
-static int find_snapshot(const struct store *store, const char *name, struct image *image,
-                         struct err *err)
-{
-    AUTO_RECORD struct record snapshot = {0};
-    if (snapshot_read(store, name, &snapshot, err) < 0)
-        return -1;
-    const struct mount_settings *mounts = &snapshot.settings.mounts;
-    if (text_equal(snapshot.image.name, IMAGE_HOST))
-        log_line(LOG_WARNING,
-                 "'%s' uses the host image, so the archive has only what the "
-                 "sandbox wrote, and not this machine's /usr",
-                 name);
-    if (mounts->project || mounts->volumes.count || mounts->caches.count)
-        log_line(LOG_WARNING,
-                 "the archive leaves out the project, volumes and caches of '%s', "
-                 "and the changes to them",
-                 name);
-    args_copy(image_fields, &snapshot.image, image);
-    AUTO_FREE char *tagged = string_format("cowfold-snapshot:%s", name);
-    string_set(&image->name, tagged);
-    STRV_FOREACH (generation, &snapshot.sealed)
-        strv_format(&image->layers, "%s/upper", generation);
-    return 0;
-}
-
-/* What `image export` writes for `key`. */
-static int find_exportable(const struct store *store, const char *key, struct image *image,
-                           struct err *err)
-{
-    if (text_after(key, SNAPSHOT_PREFIX))
-        return find_snapshot(store, snapshot_name(key), image, err);
-    if (text_equal(key, IMAGE_HOST))
-        return err_set(err, ERR_ARGUMENT, "Export a stored image.",
-                       "the built-in image is this machine's own /usr, and cannot be exported");
-    AUTO_JSON cJSON *entry = find(store, key, err);
-    return entry ? args_apply(image_fields, entry, ARGS_FROM_RECORD, image, err) : -1;
-}
-
-static int export_image(struct invocation *invocation, struct err *err)
-{
-    const char *path = invocation->operands.items[1];
+    const struct image_flags *flags = invocation->flags;
     AUTO_STORE(store);
-    AUTO(image_done) struct image image = {0};
-    if (store_open(invocation->settings.general.store, &store, err) < 0 ||
-        find_exportable(&store, invocation->operands.items[0], &image, err) < 0)
+    AUTO_JSON cJSON *rows = json_array();
+    if (store_open(invocation->settings.general.store, &store, err) < 0)
         return -1;
-    if (!text_equal(path, "-"))
-        return export_to_path(&store, &image, path, err);
-    if (isatty(STDOUT_FILENO))
-        return err_set(err, ERR_ARGUMENT, "Name a file, or pipe it into `docker load`.",
-                       "an archive cannot be written to a terminal");
-    return pull_export(&store, &image, STDOUT_FILENO, err);
+    STRV_FOREACH (key, &invocation->operands) {
+        AUTO_JSON cJSON *entry = cli_find_image(&store, key, err);
+        if (!entry || !json_add(rows, NULL,
+                                flags->format ? docker_view_image(&store, entry, err)
+                                              : describe(&store, entry, err)))
+            return -1;
+    }
+    if (flags->format)
+        return template_print(flags->format, rows, err);
+    output_json(invocation->operands.count > 1 ? rows : rows->child);
+    return 0;
 }
 
 static int remove_entry(const struct store *store, const cJSON *entry, struct err *err)
 {
     if (image_remove(store, entry, err) < 0)
         return -1;
-    output_line("%s", title_of(entry));
+    output_line("%s", cli_image_title(entry));
     return 0;
 }
 
 /* A name goes alone; an id takes all of its names along. */
 static int remove_matching(const struct store *store, const char *key, struct err *err)
 {
-    AUTO_JSON cJSON *found = find(store, key, err);
+    AUTO_JSON cJSON *found = cli_find_image(store, key, err);
     if (!found)
         return -1;
     const char *id = json_string(found, "id");
@@ -271,80 +218,30 @@ static int remove_images(struct invocation *invocation, struct err *err)
         return -1;
     STRV_FOREACH (key, &invocation->operands)
         if (remove_matching(&store, key, err) < 0 &&
-            (!flags->force || err->code != ERR_NOT_FOUND)) {
+            !(flags->force && err->code == ERR_NOT_FOUND)) {
             log_fatal(err);
             status = 1;
         }
     return image_sweep(&store, err) < 0 ? -1 : status;
 }
 
-static int prune_images(struct invocation *invocation, struct err *err)
-{
-    const struct prune_flags *flags = invocation->flags;
-    AUTO_STORE(store);
-    AUTO_STRV struct strv in_use = {0};
-    if (store_open(invocation->settings.general.store, &store, err) < 0 ||
-        snapshot_layers_in_use(&store, &in_use, err) < 0)
-        return -1;
-    AUTO_JSON cJSON *entries = image_list(&store, err);
-    const cJSON *entry;
-    cJSON_ArrayForEach (entry, entries) {
-        AUTO_STRV struct strv layers = {0};
-        json_strings(entry, "layers", &layers);
-        bool used = layers.count && strv_contains(&in_use, layers.items[layers.count - 1]);
-        if (!used && (flags->all || !json_string(entry, "name")) &&
-            remove_entry(&store, entry, err) < 0)
-            return -1;
-    }
-    int count = entries ? image_sweep(&store, err) : -1;
-    if (count < 0)
-        return -1;
-    output_line("%d unused layer%s removed", count, count == 1 ? "" : "s");
-    return 0;
-}
+#define FLAGS(table) .flags = (table), .flags_size = sizeof(struct image_flags)
 
 const struct command image_commands[] = {
-    {.name = "image pull",
-     .alias = "pull",
-     .operands = "REFERENCE",
-     .summary = "Fetch an image from a registry.",
-     .groups = GROUP_PULL,
-     .flags = fetch_args,
-     .flags_size = sizeof(struct fetch_flags),
-     .min_operands = 1,
-     .max_operands = 1,
-     .run = pull_image},
-    {.name = "image import",
-     .alias = "image load",
-     .operands = "FILE|DIR|- [NAME]",
-     .summary = "Store the images of an OCI layout, an OCI archive or a `docker save` archive.",
-     .groups = GROUP_PULL,
-     .flags = fetch_args,
-     .flags_size = sizeof(struct fetch_flags),
-     .min_operands = 1,
-     .max_operands = 2,
-     .run = import_image},
-    {.name = "image export",
-     .alias = "image save",
-     .operands = "IMAGE FILE|-",
-     .summary = "Write an image or a snapshot as an OCI archive.",
-     .min_operands = 2,
-     .max_operands = 2,
-     .run = export_image},
     {.name = "image ls",
      .alias = "images",
+     .operands = "[NAME]",
      .summary = "List the stored images.",
-     .flags = listing_args,
-     .flags_size = sizeof(struct listing_flags),
+     FLAGS(ls_args),
+     .max_operands = 1,
      .run = list_images},
     {.name = "image inspect",
-     .operands = "IMAGE",
+     .operands = "IMAGE...",
      .summary = "Describe a stored image in JSON.",
-     .flags = listing_args,
-     .flags_size = sizeof(struct listing_flags),
+     FLAGS(inspect_args),
      .min_operands = 1,
-     .max_operands = 1,
-     .run = inspect_image},
+     .max_operands = OPERANDS_ANY,
+     .run = inspect_images},
     {.name = "image rm",
      .alias = "rmi",
      .operands = "IMAGE...",
@@ -354,10 +251,5 @@ const struct command image_commands[] = {
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .run = remove_images},
-    {.name = "image prune",
-     .summary = "Remove unnamed images, and layers that nothing needs.",
-     .flags = prune_args,
-     .flags_size = sizeof(struct prune_flags),
-     .run = prune_images},
     {0},
 };

@@ -7,8 +7,6 @@
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 
-#define COLUMNS_MAX 16
-
 const struct arg removal_args[] = {
     {ARG("force", ARG_BOOL, struct removal_flags, force), .letter = 'f',
      .help = "Say nothing of one that does not exist."},
@@ -62,6 +60,21 @@ static size_t characters(const char *text)
     return count;
 }
 
+void output_cells(const struct strv *cells, size_t count)
+{
+    if (count == 0)
+        return;
+    AUTO_FREE size_t *widths = memory_new(count * sizeof *widths);
+    for (size_t i = 0; i < cells->count; i++)
+        if (characters(cells->items[i]) > widths[i % count])
+            widths[i % count] = characters(cells->items[i]);
+    for (size_t i = 0; i < cells->count; i++) {
+        bool last = (i + 1) % count == 0;
+        int padding = last ? 0 : (int)(widths[i % count] - characters(cells->items[i])) + 3;
+        printf("%s%*s%s", cells->items[i], padding, "", last ? "\n" : "");
+    }
+}
+
 void output_list(const cJSON *rows, const struct column *columns, bool json)
 {
     if (json) {
@@ -69,24 +82,14 @@ void output_list(const cJSON *rows, const struct column *columns, bool json)
         return;
     }
     AUTO_STRV struct strv cells = {0};
-    size_t widths[COLUMNS_MAX] = {0};
     size_t count = 0;
     const cJSON *row;
     for (; columns[count].title; count++)
         strv_add(&cells, columns[count].title);
-    if (count == 0)
-        return;
     cJSON_ArrayForEach (row, rows)
         for (size_t i = 0; i < count; i++)
             strv_add_owned(&cells, cell_text(row, &columns[i]));
-    for (size_t i = 0; i < cells.count; i++)
-        if (characters(cells.items[i]) > widths[i % count])
-            widths[i % count] = characters(cells.items[i]);
-    for (size_t i = 0; i < cells.count; i++) {
-        bool last = (i + 1) % count == 0;
-        int padding = last ? 0 : (int)(widths[i % count] - characters(cells.items[i])) + 3;
-        printf("%s%*s%s", cells.items[i], padding, "", last ? "\n" : "");
-    }
+    output_cells(&cells, count);
 }
 
 void output_ignored(int64_t count)

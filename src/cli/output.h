@@ -32,6 +32,8 @@ struct column {
 
 /* Prints an array of objects as an aligned table, or as JSON. */
 void output_list(const cJSON *rows, const struct column *columns, bool json);
+/* Prints text that is already printable as a table with `count` columns. */
+void output_cells(const struct strv *cells, size_t count);
 void output_json(const cJSON *value);
 PRINTF(1) void output_line(const char *format, ...);
 

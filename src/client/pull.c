@@ -120,11 +120,11 @@ cJSON *pull_run_helper(struct task *task, const struct store *store, const char 
     return run_order(task, order, request, file, err);
 }
 
-int pull_export(const struct store *store, const struct image *image, int file, struct err *err)
+int pull_export(const struct store *store, const cJSON *images, int file, struct err *err)
 {
     const struct pull_request request = {.settings = &(struct pull_settings){0}};
     AUTO_JSON cJSON *order = make_order(store, "export", &request);
-    args_to_json(image_fields, image, json_add(order, "image", json_object()));
+    json_add(order, "images", json_copy(images));
     AUTO_JSON cJSON *outcome = run_order(NULL, order, &request, file, err);
     return outcome ? 0 : -1;
 }

@@ -1,13 +1,10 @@
 #include "disk_watch.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <string.h>
 
-#include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
-#include "cowfold/layer/tree_diff.h"
 #include "cowfold/store/reserve.h"
+#include "cowfold/store/usage.h"
 
 #define HEADROOM (64 * MIB) /* of the store's filesystem, which no sandbox may use up */
 #define SNAPSHOT_ROOM (RESERVE_SIZE + 2 * MIB)
@@ -15,7 +12,6 @@
 #define LOOK_SOONEST 10
 #define LOOK_LATEST 500
 #define MEASURE_LATEST 30000 /* someone else's deletions can hide a sandbox's growth */
-#define INODE_COST 256       /* so that empty files count */
 
 struct disk_watch {
     const struct store *store;
@@ -57,42 +53,22 @@ void disk_watch_make_room(const struct disk_watch *disk)
         reserve_spend(disk->store);
 }
 
-static int add_entry(const struct tree_entry *entry, void *context, struct err *err)
-{
-    const struct stat *status = &entry->after.status;
-    int64_t links =
-        S_ISDIR(status->st_mode) || status->st_nlink == 0 ? 1 : (int64_t)status->st_nlink;
-    (void)err;
-    /* A pinned copy of the project is not the sandbox's doing. */
-    if (text_after(entry->path, "mounts/") && text_ends_with(entry->path, "/pinned") &&
-        strchr(entry->path + 7, '/') == strrchr(entry->path, '/'))
-        return TREE_SKIP;
-    /* What lies too deep to measure could be any size. */
-    *(int64_t *)context += entry->too_deep ? GIB : INODE_COST + status->st_blocks * 512 / links;
-    return 0;
-}
-
-struct measurement {
+struct tally {
     const struct disk_watch *disk;
     int64_t used;
 };
 
 static int add_up(void *opaque, struct err *err)
 {
-    struct measurement *measurement = opaque;
-    AUTO_FREE char *path = record_path(measurement->disk->record->id, "state");
-    AUTO_CLOSE int state =
-        fd_open_beneath(measurement->disk->store->fd, path, O_PATH | O_DIRECTORY, 0);
-    if (state < 0)
-        return err_errno(err, NULL, "cannot measure the sandbox's files");
-    return tree_diff_walk(&(struct tree_stack){.layers = &state, .count = 1}, add_entry,
-                          &measurement->used, err);
+    struct tally *tally = opaque;
+    AUTO_FREE char *path = record_path(tally->disk->record->id, "state");
+    return usage_add_tree(tally->disk->store, path, USAGE_WRITTEN, &tally->used, err);
 }
 
-static cJSON *tell_sum(void *measurement)
+static cJSON *tell_sum(void *tally)
 {
     cJSON *reply = json_object();
-    json_add_integer(reply, "used", ((const struct measurement *)measurement)->used);
+    json_add_integer(reply, "used", ((const struct tally *)tally)->used);
     return reply;
 }
 
@@ -102,8 +78,7 @@ static int64_t walk(struct task *task, const struct disk_watch *disk, struct err
     AUTO_JSON cJSON *reply = NULL;
     disk->backend->operations->work(
         task, disk->backend,
-        (struct worker){add_up, tell_sum, .argument = &(struct measurement){.disk = disk}}, &reply,
-        err);
+        (struct worker){add_up, tell_sum, .argument = &(struct tally){.disk = disk}}, &reply, err);
     return json_integer(reply, "used", -1);
 }
 

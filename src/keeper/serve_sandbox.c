@@ -24,6 +24,14 @@ int serve_describe(struct connection *connection, const struct nothing *request,
     return 0;
 }
 
+int serve_measure(struct connection *connection, const struct nothing *request,
+                  struct measurement *reply, struct err *err)
+{
+    struct backend *backend = connection->keeper->backend;
+    (void)request;
+    return backend->operations->measure(connection->task, backend, reply, err);
+}
+
 int serve_end(struct connection *connection, const struct end_request *request,
               struct nothing *reply, struct err *err)
 {

@@ -132,6 +132,12 @@ const struct arg description_fields[] = {
     {0},
 };
 
+const struct arg measurement_fields[] = {
+    {ARG("cpu", ARG_INTEGER, struct measurement, cpu)},
+    {ARG("memory", ARG_INTEGER, struct measurement, memory)},
+    {0},
+};
+
 const struct arg end_request_fields[] = {
     {ARG("discard", ARG_BOOL, struct end_request, discard)},
     {ARG("if-spare", ARG_BOOL, struct end_request, if_spare)},

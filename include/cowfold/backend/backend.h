@@ -100,6 +100,8 @@ struct backend_operations {
                    const struct backend_process *process, uint16_t rows, uint16_t columns);
     /* Counts the processes beside init, no further than `most`. -1 with errno if it cannot. */
     ssize_t (*count)(struct backend *backend, size_t most);
+    int (*measure)(struct task *task, struct backend *backend, struct measurement *found,
+                   struct err *err);
     /* Pauses every process but init. Thaw after a failure too. */
     int (*freeze)(struct task *task, struct backend *backend, struct err *err);
     void (*thaw)(struct backend *backend);

@@ -34,6 +34,7 @@ cJSON *pull_run_helper(struct task *task, const struct store *store, const char 
                        const struct pull_request *request, int file, const char *name,
                        struct err *err);
 
-/* Writes an OCI archive to `file`. The image's layers may end with upper directories of overlayfs,
- * which nothing may be changing. Its name goes into the archive, if it is one. */
-int pull_export(const struct store *store, const struct image *image, int file, struct err *err);
+/* Writes an OCI archive of an array of image_fields to `file`. An image's layers may end with upper
+ * directories of overlayfs, which nothing may be changing. Its name goes into the archive, if it is
+ * one. */
+int pull_export(const struct store *store, const cJSON *images, int file, struct err *err);

@@ -160,6 +160,13 @@ struct description {
 };
 MESSAGE(description)
 
+/* Of a sandbox's processes, with no help from a cgroup. */
+struct measurement {
+    int64_t cpu; /* milliseconds since the boot */
+    int64_t memory;
+};
+MESSAGE(measurement)
+
 struct end_request {
     bool discard;  /* its files too */
     bool if_spare; /* only if it is a kept sandbox and idle; no earlier keeper has a kept one */

@@ -55,6 +55,7 @@ enum request_trait {
     ROW(restore,       "restore",       by_name,        nothing,        0, PROMPTLY, REQUEST_WORK) \
     ROW(update,        "update",        update,         nothing,        0, PROMPTLY, REQUEST_LASTS)\
     ROW(describe,      "describe",      nothing,        description,    0, AT_ONCE,  0)            \
+    ROW(measure,       "measure",       nothing,        measurement,    0, AT_ONCE,  REQUEST_LASTS)\
     /* There is no reply: the connection closes when the sandbox is gone. */                       \
     ROW(end,           "end",           end_request,    nothing,        0, AT_ONCE,  REQUEST_LASTS)
 /* clang-format on */

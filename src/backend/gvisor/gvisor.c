@@ -157,6 +157,7 @@ const struct backend_operations backend_gvisor = {
     .signal = guest_signal,
     .resize = guest_resize,
     .count = guest_count,
+    .measure = native_measure,
     .freeze = guest_freeze,
     .thaw = guest_thaw,
     .holds_memory = guest_holds_memory,

@@ -173,6 +173,7 @@ const struct backend_operations backend_native = {
     .release = native_release,
     .signal = native_signal,
     .count = native_count,
+    .measure = native_measure,
     .freeze = native_freeze,
     .thaw = native_thaw,
     .holds_memory = native_holds_memory,

@@ -57,6 +57,10 @@ ssize_t native_count(struct backend *backend, size_t most);
 int native_freeze(struct task *task, struct backend *backend, struct err *err);
 void native_thaw(struct backend *backend);
 
+/* measure.c */
+int native_measure(struct task *task, struct backend *backend, struct measurement *found,
+                   struct err *err);
+
 /* memory_state.c */
 bool native_holds_memory(struct backend *backend, const struct root_plan *plan);
 

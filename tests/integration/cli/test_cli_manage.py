@@ -50,10 +50,11 @@ def test_stats(cowfold):
     cowfold("stop", cowfold.create("--name", "stopped"))
     cowfold.exec("limited", "head -c 20000000 /dev/zero > /dev/shm/x; sleep 600 >/dev/null 2>&1 &")
     limited, free = cowfold("stats", "--json").json()
-    assert (limited["processes"], free["processes"]) == (1, 0) and "memoryBytes" not in free
+    assert (limited["processes"], free["processes"]) == (1, 0)
+    assert (limited["memoryBy"], free["memoryBy"]) == ("cgroup", "processes")
     assert 20e6 < limited["memoryBytes"] <= limited["peakMemoryBytes"] < 40e6
     rows = table(cowfold("stats").stdout)
-    assert [row["MEMORY"][-3:] for row in rows] == ["MiB", "-"]
+    assert [row["PEAK"][-3:] for row in rows] == ["MiB", "-"]
     assert cowfold("stats", "--json", "free").json() == [free]
     assert "limited" in cowfold.refuse("stats", "limted")
 

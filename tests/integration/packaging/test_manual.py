@@ -34,11 +34,12 @@ def store_node_image(cowfold, name, script):
 
 @every_identity
 def test_the_main_page(cowfold):
-    first, update, second, _gvisor = examples("cowfold.1", "sh")
+    first, update, pruning, second, _gvisor = examples("cowfold.1", "sh")
     run_script(cowfold, update)
     assert cowfold("inspect", "dev").json()["diskLimitMb"] == 4096
     assert run_script(cowfold, first) == "42\n"
     assert run_script(cowfold, second).endswith("snapshot:prepared\nready\nready\n")
+    assert run_script(cowfold, pruning).endswith("0 unused layers removed\n")
 
 
 @as_identity("root", "user")
