@@ -190,4 +190,6 @@ clean:
 -include tests/tests.mk
 -include src/packaging/packaging.mk
 -include tests/distros/distros.mk
+-include src/sdk/sdk.mk
+-include tests/sdk/sdk.mk
 -include $(shell find $(BUILD)/obj $(BUILD)/static $(BUILD)/plain -name '*.d' 2>/dev/null)

@@ -59,8 +59,8 @@ SETUP_GROUPS_fuzz := fuzz
 SETUP_GROUPS_fuzz-quick := fuzz
 SETUP_GROUPS_fuzz-programs := fuzz
 SETUP_GROUPS_deb := deb
-SETUP_GROUPS_lint := lint
-SETUP_GROUPS_bench := test bench trixie
+SETUP_GROUPS_lint := lint sdk
+SETUP_GROUPS_bench := test bench trixie sdk
 SETUP_GROUPS_bench-vm := test guest
 SETUP_FOR := $(or $(filter-out setup,$(MAKECMDGOALS)),test-vm test-fleet test-arm64 \
 	test-llhttp deb lint bench fuzz)
@@ -91,9 +91,6 @@ fixtures: $(FIXTURE_IMAGES) $(SDK_CLIENTS) $(RELEASE)
 $(FIXTURE_IMAGES): $(COWFOLD_FIXTURES)/%.tar:
 	@mkdir -p $(@D)
 	$(AS_ROOT) rootfs-tools/scripts/build-$*.sh $@
-
-$(SDK_CLIENTS): tests/clients/package-lock.json
-	cd tests/clients && npm ci --ignore-scripts --no-audit --no-fund
 
 $(RELEASE): $(COWFOLD_FIXTURES)/release-%:
 	@mkdir -p $(@D)

@@ -8,8 +8,5 @@ AGENTS := tests/agents/node_modules/.package-lock.json
 
 agents: $(AGENTS)
 
-$(AGENTS): tests/agents/package-lock.json
-	cd tests/agents && npm ci --ignore-scripts --no-audit --no-fund
-
 test-agents: programs $(AGENTS)
 	$(AS_ROOT) $(PYTHON) -m pytest tests/agents -n $(PYTEST_WORKERS) $(PYTEST_ARGS)

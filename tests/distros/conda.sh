@@ -7,7 +7,7 @@ output=$(realpath -m "$1")
 shift
 
 if ! command -v micromamba >/dev/null; then
-    echo "$0: these compilers come from conda-forge, and micromamba, which fetches them, is not" \
+    echo "$0: these tools come from conda-forge, and micromamba, which fetches them, is not" \
         "on the PATH. Debian has no package of it: install it as its own manual says." >&2
     exit 1
 fi

@@ -1,0 +1,29 @@
+# make test-sdk   both libraries, installed from their packages: against the fake, the real binary
+#                 and OpenSSH, with the agent frameworks, and the manual's examples. PYTEST_ARGS
+#                 reaches pytest. It needs Node 20 or later, and micromamba.
+
+.PHONY: test-sdk sdk-fixtures lint-typescript
+
+SETUP_GROUPS_sdk := sdk
+SETUP_GROUPS_test-sdk := test fleet distros sdk
+
+SDK_TOOLS := tests/sdk/node_modules/.package-lock.json
+# The frameworks need a newer Node than the library does.
+CONDA_node22 := nodejs=22
+
+sdk-fixtures: sdk $(SDK_TOOLS) $(TOOLS)/conda-node22/finished
+
+test-sdk: programs fixtures sdk-fixtures
+	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/sdk/sdk_*.py
+
+bench: sdk $(SDK_TOOLS)
+
+LINT_SCRIPTS := $(filter %.ts %.js,$(LINT_FILES))
+
+# Before the checks begin, so that `make lint sdk-fixtures` installs each only once.
+lint: $(if $(FILES),,$(TSC_INSTALLED) $(SDK_TOOLS))
+lint-checks: $(if $(LINT_SCRIPTS),lint-typescript)
+lint-typescript: $(TSC_INSTALLED) $(SDK_TOOLS)
+	@$(TSC) --project $(TYPESCRIPT) --strict --noEmit
+	@tests/sdk/node_modules/.bin/eslint --config tests/sdk/eslint.config.js --max-warnings 0 \
+		$(or $(LINT_SCRIPTS),src tests)
