@@ -75,7 +75,13 @@ cJSON *api_tools_describe(void)
         json_add_string(entry, "name", *name);
         json_add_string(entry, "description", tool->description);
         cJSON *schema = json_add(entry, "inputSchema", args_schema(tool->args));
-        cJSON_DeleteItemFromObjectCaseSensitive(json_get(schema, "properties"), "sandboxId");
+        cJSON *properties = json_get(schema, "properties");
+        cJSON_DeleteItemFromObjectCaseSensitive(properties, "sandboxId");
+        /* These open an input, and none of the tools here can write to it. */
+        if (text_equal(*name, "start_process")) {
+            cJSON_DeleteItemFromObjectCaseSensitive(properties, "tty");
+            cJSON_DeleteItemFromObjectCaseSensitive(properties, "stdin");
+        }
     }
     return list;
 }

@@ -2,7 +2,7 @@
 #                 and OpenSSH, with the agent frameworks, and the manual's examples. PYTEST_ARGS
 #                 reaches pytest. It needs Node 20 or later, and micromamba.
 
-.PHONY: test-sdk sdk-fixtures lint-typescript
+.PHONY: test-sdk sdk-fixtures lint-typescript lint-mypy
 
 SETUP_GROUPS_sdk := sdk
 SETUP_GROUPS_test-sdk := test fleet distros sdk
@@ -10,11 +10,16 @@ SETUP_GROUPS_test-sdk := test fleet distros sdk
 SDK_TOOLS := tests/sdk/node_modules/.package-lock.json
 # The frameworks need a newer Node than the library does.
 CONDA_node22 := nodejs=22
+# The oldest Python that the library allows, and a mypy that knows Unpack, as Debian 12's does not.
+CONDA_python39 := python=3.9 pip mypy
 
-sdk-fixtures: sdk $(SDK_TOOLS) $(TOOLS)/conda-node22/finished
+sdk-fixtures: sdk $(SDK_TOOLS) $(TOOLS)/conda-node22/finished $(TOOLS)/conda-python39/finished
 
-test-sdk: programs fixtures sdk-fixtures
+test-sdk: programs fixtures sdk-fixtures lint-mypy
 	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/sdk/sdk_*.py
+
+lint-mypy: $(TOOLS)/conda-python39/finished
+	$(<D)/bin/mypy --strict --cache-dir $(LINT)/mypy src/sdk/python/cowfold
 
 bench: sdk $(SDK_TOOLS)
 

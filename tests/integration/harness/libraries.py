@@ -13,6 +13,7 @@ PACKAGES = CHECKOUT / "build/sdk"
 TOOLS = CHECKOUT / "tests/sdk"
 NODE = shutil.which("node")
 NODE_22 = FIXTURES / "conda-node22/bin/node"
+PYTHON_39 = FIXTURES / "conda-python39/bin/python"
 
 
 def package(pattern):
@@ -37,6 +38,24 @@ def npm_project(session, frameworks=False):
         if frameworks:
             (project.parent / "node_modules").symlink_to(TOOLS / "node_modules")
     return project
+
+
+def python_project(session, oldest=False):
+    """Returns a virtual environment that has only cowfold, with the tests' scripts at its top."""
+    project = session.dir / ("venv-oldest" if oldest else "venv")
+    if not project.exists():
+        python = PYTHON_39 if oldest else "/usr/bin/python3"
+        subprocess.run([python, "-m", "venv", "--without-pip", project], check=True)
+        subprocess.run([PYTHON_39, "-m", "pip", "--isolated", "--python", project / "bin/python",
+                        "install", "--quiet", "--no-index", package("*.whl")], check=True)
+        shutil.copytree(TOOLS / "python", project, dirs_exist_ok=True)
+    return project
+
+
+def old_release():
+    """Returns the path of a cowfold that has no `api`."""
+    commit = (CHECKOUT / "tests/integration/upgrade/release").read_text().strip()
+    return str(FIXTURES / f"release-{commit}/cowfold")
 
 
 def start_program(cowfold, *argv, env=None, cwd=None, **popen):

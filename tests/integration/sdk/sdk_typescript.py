@@ -7,9 +7,8 @@ import pytest
 
 from harness import as_identity, wait_until
 from harness.fleet import Ssh
-from harness.libraries import NODE, NODE_22, npm_project, run_program, start_program
+from harness.libraries import NODE, NODE_22, npm_project, old_release, run_program, start_program
 from harness.projects import Project
-from harness.session import CHECKOUT, FIXTURES
 
 
 @pytest.fixture
@@ -38,9 +37,7 @@ def test_the_fake(cowfold, project, suite):
 
 @pytest.mark.images()
 def test_a_missing_or_old_binary(cowfold, project):
-    commit = (CHECKOUT / "tests/integration/upgrade/release").read_text().strip()
-    run_suite(cowfold, project / "connection.test.js",
-              RELEASE=str(FIXTURES / f"release-{commit}/cowfold"))
+    run_suite(cowfold, project / "connection.test.js", RELEASE=old_release())
 
 
 @as_identity("root", "user")
@@ -55,7 +52,8 @@ def test_the_real_thing(cowfold, project, suite):
 @as_identity("single")
 def test_a_limit_that_cannot_be_enforced_is_unsupported(cowfold, project):
     script = """import { createSandbox } from 'cowfold';
-        await createSandbox({ image: 'busybox', memory: '64m' }).catch((e) => console.log(e.code));"""
+        await createSandbox({ image: 'busybox', memory: '64m' })
+            .catch((e) => console.log(e.code));"""
     assert run_program(cowfold, NODE, "--input-type=module", "-e", script,
                        cwd=project) == "unsupported\n"
 

@@ -56,6 +56,7 @@ def test_the_examples_on_another_machine(machine, identity, session):
 def test_the_examples_with_a_framework(cowfold, session):
     folder = npm_project(session, frameworks=True) / "examples"
     folder.mkdir()
+    cowfold.env["OPENAI_AGENTS_DISABLE_TRACING"] = "1"  # They would be printed.
     (folder / "models.js").write_text(MODELS)
     (folder / "models.d.ts").write_text(MODEL_TYPES)
     for example, script in compile_examples(folder, WITH_MODEL, "--skipLibCheck"):

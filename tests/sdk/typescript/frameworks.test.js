@@ -45,7 +45,7 @@ for (const [framework, loop] of Object.entries(loops)) {
     ], seen), 'done');
     assert.deepEqual(seen.tools.map(({ name }) => name).sort(), [
       'edit_file', 'process_logs', 'read_file', 'run', 'start_process', 'stop_process', 'write_file']);
-    assert.doesNotMatch(JSON.stringify(seen.tools), /sandboxId|execute_command/);
+    assert.doesNotMatch(JSON.stringify(seen.tools), /sandboxId|execute_command|send_input/);
     const [, , read, run, long, , logs, , absent] = seen.results;
     assert.equal(read.content, 'echo the; exit 3');
     assert.deepEqual([run.stdout, run.exitCode], ['the\n', 3]);

@@ -89,6 +89,7 @@ test('the project changes only when the changes are applied', async (t) => {
   assert.deepEqual(changes.map(({ path }) => path), ['notes.txt']);
   assert.match(patch, /^-teh\n\+the\n/m);
   assert.equal(await fs.readFile('project/notes.txt', 'utf8'), 'teh\n');
+  assert.deepEqual((await box.sync()).conflicted, []);
   assert.deepEqual((await box.apply()).refused, []);
   assert.equal(await fs.readFile('project/notes.txt', 'utf8'), 'the\n');
 });

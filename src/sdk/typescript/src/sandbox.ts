@@ -103,6 +103,11 @@ export class Sandbox implements AsyncDisposable {
     return this.call('apply', options);
   }
 
+  /** Merges the host's edits into the sandbox's copies. */
+  sync(): Promise<api.SyncResult> {
+    return this.call('sync', {});
+  }
+
   /** Destroys the sandbox, unless it has a key: then it only lets go of it. */
   close(): Promise<void> {
     return this.#closing ??= this.call('close', {}).then(() => {}, ignoreLost).finally(this.#release);
