@@ -111,7 +111,8 @@ export function memory({ handlers = {}, files = {} }: MemoryOptions = {}): Memor
   }
 
   function launch(params: api.RunParams | api.StartParams, input?: Streams['input']): Job {
-    const { env, files } = box(params), { argv, workdir = '/workspace' } = params;
+    const { env, files } = box(params), { workdir = '/workspace' } = params;
+    const argv = params.argv === undefined ? undefined : [params.argv].flat().map(String);
     const command = params.command ?? argv?.join(' ') ?? '';
     const handler = answers.get(command) ?? answers.get(argv?.[0] ?? command.split(' ')[0])
       ?? answers.get('*') ?? { exitCode: 127, stderr: `no handler for: ${command}\n` };
