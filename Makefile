@@ -56,7 +56,7 @@ IMAGE := $(call objects,rootfs-tools/*.c rootfs-tools/*/*.c)
 GATEWAY := $(call objects,src/gateway/*.c)
 INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
 	$(wildcard src/init/*.c src/proto/init_protocol.c src/linux/privileges.c src/linux/filter.c \
-		src/base/fd.c src/base/terminal.c src/layer/tree_stream.c))
+		src/base/fd.c src/base/glob.c src/base/terminal.c src/layer/tree_stream.c))
 # The search program runs there too, but is too large to be part of init. No sanitizer is static.
 SEARCH := $(patsubst %.c,$(BUILD)/plain/%.o,$(wildcard src/search/*.c) src/spec/file_glob.c \
 	$(patsubst %,src/base/%.c,buf err fd file glob memory path strv text uuid))

@@ -49,6 +49,7 @@ extern const struct command list_commands[];
 extern const struct command stats_commands[];
 extern const struct command manage_commands[];
 extern const struct command update_commands[];
+extern const struct command report_commands[];
 extern const struct command snapshot_commands[];
 extern const struct command volume_commands[];
 extern const struct command network_commands[];

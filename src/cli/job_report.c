@@ -7,6 +7,7 @@
 #include "cowfold/base/text.h"
 #include "cowfold/client/sandbox.h"
 #include "cowfold/proto/net_journal.h"
+#include "cowfold/store/snapshot.h"
 #include "output.h"
 
 #define CHANGES_MOST 25000
@@ -19,6 +20,7 @@ void job_report_done(struct job_report *job_report)
     string_set(&job_report->workdir, NULL);
     strv_done(&job_report->lasting);
     json_release(&job_report->document);
+    artifacts_done(&job_report->artifacts);
 }
 
 static void add_image(cJSON *report, const struct store *store, const struct image *image)
@@ -41,38 +43,44 @@ static int note_lasting(const struct strv *mounts,
         AUTO_MOUNT_SPEC struct mount_spec spec = {0};
         if (parse(text, &spec, err) < 0)
             return -1;
-        if (spec.mode == MODE_RW && path_within(spec.target, SCRATCH))
+        if (spec.mode == MODE_RW)
             strv_add(lasting, spec.target);
     }
     return 0;
 }
 
-int job_report_start(struct job_report *job_report, struct runtime *runtime,
-                     const struct record *record, const struct job *job, struct err *err)
+static int begin(struct job_report *job_report, struct runtime *runtime,
+                 const struct record *record, const char *workdir, struct err *err)
 {
     static const char *const shared[] = {"sandboxId", "labels",      "memoryLimitMb", "cpuLimit",
                                          "pidsLimit", "diskLimitMb", "enforced",      "network"};
+    const struct mount_settings *mounts = &record->settings.mounts;
+    AUTO_JSON cJSON *summary = sandbox_summary(record, NULL);
+    add_image(job_report->document, &runtime->store, &record->image);
+    for (size_t i = 0; i < COUNT(shared); i++)
+        json_move(job_report->document, summary, shared[i]);
+    json_add_string(job_report->document, "privateNetwork",
+                    record->settings.network.private_network);
+    workdir = workdir ? workdir : record->settings.process.workdir;
+    job_report->workdir = path_tidy(workdir ? workdir : WORKSPACE);
+    job_report->runtime = runtime;
+    job_report->record = record;
+    if (note_lasting(&mounts->volumes, mount_spec_parse_volume, &job_report->lasting, err) < 0)
+        return -1;
+    return note_lasting(&mounts->caches, mount_spec_parse_cache, &job_report->lasting, err);
+}
+
+int job_report_start(struct job_report *job_report, struct runtime *runtime,
+                     const struct record *record, const struct job *job, struct err *err)
+{
     cJSON *report = job_report->document;
     if (!report)
         return 0;
-    json_add_string(report, "privateNetwork", record->settings.network.private_network);
-    AUTO_JSON cJSON *summary = sandbox_summary(record, NULL);
     json_add_strings(report, "command", &job->argv);
-    add_image(report, &runtime->store, &record->image);
-    for (size_t i = 0; i < COUNT(shared); i++)
-        json_move(report, summary, shared[i]);
-    if ((job_report->asked->report || job_report->asked->only_write.items) &&
-        (job_report->files = job_note_files(NULL, runtime, record->id, err)) < 0)
+    if (begin(job_report, runtime, record, job->workdir, err) < 0 ||
+        ((job_report->asked->report || job_report->asked->only_write.items) &&
+         (job_report->files = job_note_files(NULL, runtime, record->id, err)) < 0))
         return -1;
-    const struct mount_settings *mounts = &record->settings.mounts;
-    if (note_lasting(&mounts->volumes, mount_spec_parse_volume, &job_report->lasting, err) < 0 ||
-        note_lasting(&mounts->caches, mount_spec_parse_cache, &job_report->lasting, err) < 0)
-        return -1;
-    const char *workdir = job->workdir ? job->workdir : record->settings.process.workdir;
-    job_report->workdir = path_tidy(workdir ? workdir : WORKSPACE);
-    job_report->runtime = runtime;
-    job_report->id = record->id;
-    job_report->skip_ignored = record->settings.mounts.skip_ignored;
     json_add_owned(report, "startedAt", clock_iso8601(clock_wall()));
     job_report->started = clock_now();
     return 0;
@@ -138,9 +146,21 @@ static bool is_ours(const struct job_report *job_report, const cJSON *change)
 static bool is_scratch(const struct job_report *job_report, const char *path)
 {
     STRV_FOREACH (mount, &job_report->lasting)
-        if (path_within(path, mount))
+        if (path_within(mount, SCRATCH) && path_within(path, mount))
             return false;
     return path_within(path, SCRATCH);
+}
+
+/* A snapshot of its own, taken or restored, moves a sandbox's changes beneath what is compared. */
+static bool has_own_snapshot(const struct job_report *job_report)
+{
+    const struct record *record = job_report->record;
+    AUTO_RECORD struct record origin = {0};
+    if (record->snapshot)
+        snapshot_read(&job_report->runtime->store, record->snapshot, &origin, &(struct err){0});
+    AUTO_FREE char *now = strv_join(&record->sealed, " ");
+    AUTO_FREE char *then = strv_join(&origin.sealed, " ");
+    return !text_equal(now, then);
 }
 
 /* With `except`, scratch files are left out too. */
@@ -148,10 +168,12 @@ static void list_changes(const struct job_report *job_report, const struct strv 
                          struct fs_diff_reply *reply)
 {
     struct err err;
-    const struct fs_diff_request request = {CHANGES_MOST, except ? *except : (struct strv){0}};
-    if (ask_fs_diff(NULL, job_report->runtime, job_report->id, &request, &job_report->files, reply,
-                    &err) < 0)
+    const struct fs_diff_request request = {CHANGES_MOST, except ? *except : (struct strv){0},
+                                            .since_made = job_report->files < 0};
+    if (ask_fs_diff(NULL, job_report->runtime, job_report->record->id, &request,
+                    request.since_made ? NULL : &job_report->files, reply, &err) < 0)
         log_gap(&err);
+    reply->truncated |= request.since_made && has_own_snapshot(job_report);
     cJSON *changes = reply->changes;
     for (cJSON *change = changes ? changes->child : NULL, *next; change; change = next) {
         next = change->next;
@@ -174,7 +196,10 @@ static void list_unexpected(const struct job_report *job_report, struct fs_diff_
 {
     AUTO_STRV struct strv allowed = {0};
     strv_add_all(&allowed, &job_report->asked->only_write);
-    if (job_report->lasting.count == 0)
+    bool all_scratch = true;
+    STRV_FOREACH (mount, &job_report->lasting)
+        all_scratch &= !path_within(mount, SCRATCH);
+    if (all_scratch)
         strv_add(&allowed, SCRATCH);
     list_changes(job_report, &allowed, reply);
 }
@@ -182,10 +207,11 @@ static void list_unexpected(const struct job_report *job_report, struct fs_diff_
 static int apply(struct job_report *job_report, struct err *err)
 {
     const struct review_request request = {.globs = job_report->asked->apply,
-                                           .skip_ignored = job_report->skip_ignored};
+                                           .skip_ignored =
+                                               job_report->record->settings.mounts.skip_ignored};
     AUTO(apply_reply_done) struct apply_reply reply = {0};
     const cJSON *item;
-    if (ask_to_apply(NULL, job_report->runtime, job_report->id, &request, &reply, err) < 0)
+    if (ask_to_apply(NULL, job_report->runtime, job_report->record->id, &request, &reply, err) < 0)
         return err_prefix(err, "cannot apply the job's changes");
     cJSON_ArrayForEach (item, reply.refused)
         log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
@@ -205,14 +231,11 @@ static int apply(struct job_report *job_report, struct err *err)
     return 0;
 }
 
-int job_report_settle(struct job_report *job_report, const struct job_result *result,
-                      struct err *err)
+static int settle(struct job_report *job_report, const struct job_result *result, struct err *err)
 {
     const struct job_report_settings *asked = job_report->asked;
     cJSON *report = job_report->document;
     int64_t exit_code = result->exit_code;
-    if (!report)
-        return 0;
     json_add_owned(report, "finishedAt", clock_iso8601(clock_wall()));
     json_add_integer(report, "durationMs", clock_now() - job_report->started);
     json_add_integer(report, "commandExitCode", exit_code);
@@ -223,9 +246,10 @@ int job_report_settle(struct job_report *job_report, const struct job_result *re
     AUTO(kill_reply_done) struct kill_reply killed = {0};
     AUTO(description_done) struct description state = {0};
     AUTO(fs_diff_reply_done) struct fs_diff_reply unexpected = {0};
-    bool stopped =
-        ask_kill_all(NULL, job_report->runtime, job_report->id, NULL, NULL, &killed, err) == 0 &&
-        ask_describe(NULL, job_report->runtime, job_report->id, NULL, NULL, &state, err) == 0;
+    bool stopped = ask_kill_all(NULL, job_report->runtime, job_report->record->id, NULL, NULL,
+                                &killed, err) == 0 &&
+                   ask_describe(NULL, job_report->runtime, job_report->record->id, NULL, NULL,
+                                &state, err) == 0;
     add_usage(report, result, &state.usage);
     if (stopped)
         add_connections(report, state.connections, killed.denials);
@@ -244,4 +268,39 @@ int job_report_settle(struct job_report *job_report, const struct job_result *re
         return err_set(err, ERR_SYSTEM, "Run the job again, and let it finish.",
                        "nothing was applied, because the job is not known to have stopped");
     return apply(job_report, err);
+}
+
+int job_report_settle(struct job_report *job_report, const struct job_result *result,
+                      struct err *err)
+{
+    struct err later;
+    if (!job_report->document)
+        return 0;
+    int settled = settle(job_report, result, err);
+    /* Last, or what is copied into the project or a volume would look like the job's change. */
+    if (artifacts_copy(&job_report->artifacts, job_report->runtime, job_report->record,
+                       job_report->workdir, job_report->document, settled < 0 ? &later : err) == 0)
+        return settled;
+    if (settled < 0)
+        log_err(&later);
+    return -1;
+}
+
+int job_report_survey(struct job_report *job_report, struct runtime *runtime,
+                      const struct record *record, const struct history *history, struct err *err)
+{
+    cJSON *report = job_report->document;
+    AUTO(fs_diff_reply_done) struct fs_diff_reply unexpected = {0};
+    if (begin(job_report, runtime, record, record->settings.service.workdir, err) < 0)
+        return -1;
+    if (text_equal(record->settings.mounts.project_mode, "rw") && record->settings.mounts.project)
+        strv_add(&job_report->lasting, WORKSPACE);
+    add_usage(report, &history->worst, &history->usage);
+    add_connections(report, history->connections, NULL);
+    json_add_bool(report, "complete", history->whole);
+    add_changes(job_report);
+    json_add_strings(report, "unwatched", &job_report->lasting);
+    if (job_report->asked->only_write.items)
+        list_unexpected(job_report, &unexpected);
+    return job_report_judge(job_report->asked, &unexpected, report, err);
 }

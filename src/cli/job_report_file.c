@@ -39,9 +39,12 @@ int job_report_open(struct job_report *job_report, const struct job_report_setti
                     struct err *err)
 {
     job_report->asked = asked;
-    if (!asked->report && !asked->only_write.items && !asked->fail_on_denied && !asked->apply.count)
+    if (!asked->report && !asked->only_write.items && !asked->fail_on_denied &&
+        !asked->apply.count && !asked->artifacts.count)
         return 0;
     job_report->document = json_object();
+    if (artifacts_open(&job_report->artifacts, &asked->artifacts, err) < 0)
+        return -1;
     if (asked->report)
         job_report->dir = open_directory(asked->report, err);
     return asked->report && job_report->dir < 0 ? -1 : 0;
@@ -60,18 +63,24 @@ static int check_in_place(const struct job_report *job_report, const char *name,
                    job_report->asked->report);
 }
 
-int job_report_write(struct job_report *job_report, int status, const struct err *failure,
-                     struct err *err)
+cJSON *job_report_finish(struct job_report *job_report, int status, const struct err *failure)
 {
-    if (job_report->dir < 0)
-        return 0;
-    AUTO_JSON cJSON *report = json_object();
-    AUTO_BUF struct buf text = {0};
+    cJSON *report = json_object();
     json_add_integer(report, "version", REPORT_VERSION);
     json_add_integer(report, "exitCode", status);
     json_add_string(report, "error", failure ? failure->cause : NULL);
     while (job_report->document->child)
         json_move(report, job_report->document, job_report->document->child->string);
+    return report;
+}
+
+int job_report_write(struct job_report *job_report, int status, const struct err *failure,
+                     struct err *err)
+{
+    if (job_report->dir < 0)
+        return 0;
+    AUTO_JSON cJSON *report = job_report_finish(job_report, status, failure);
+    AUTO_BUF struct buf text = {0};
     AUTO_FREE char *printed = json_print_utf8(report, true);
     buf_format(&text, "%s\n", printed);
     const char *name = path_name(job_report->asked->report);

@@ -1,6 +1,7 @@
 /* Whether a job strayed. Only a whole list can show that it did not. */
 #include "cowfold/base/glob.h"
 #include "cowfold/base/log.h"
+#include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "job_report.h"
 
@@ -38,8 +39,27 @@ static int judge_changes(const struct strv *globs, const struct fs_diff_reply *u
                        strays->child->valuestring, count > 1 ? " and more" : "");
     if (!unexpected->changes || unexpected->truncated)
         return err_set(err, ERR_POLICY,
-                       "Have the job remove its deepest directories, and let it finish.",
+                       "Have the job remove its deepest directories, take no snapshot, and finish.",
                        "--only-write fails, because not all of the job's changes could be listed");
+    return 0;
+}
+
+static int judge_unwatched(const struct strv *globs, const cJSON *report, struct err *err)
+{
+    const cJSON *mount;
+    cJSON_ArrayForEach (mount, json_get(report, "unwatched")) {
+        const char *relative = path_within(mount->valuestring, WORKSPACE);
+        bool allowed = false;
+        STRV_FOREACH (glob, globs)
+            allowed |= (*glob == '/') == !relative &&
+                       glob_covers(glob, relative ? relative : mount->valuestring);
+        if (!allowed)
+            return err_set(err, ERR_POLICY,
+                           "Allow all of it with another --only-write, or mount it as an overlay.",
+                           "--only-write fails, because changes to the writable mount '%.300s' "
+                           "are not known",
+                           mount->valuestring);
+    }
     return 0;
 }
 
@@ -47,7 +67,7 @@ static int judge_changes(const struct strv *globs, const struct fs_diff_reply *u
 static int judge_connections(const cJSON *report, struct err *err)
 {
     const cJSON *denied = json_get(json_get(report, "connections"), "denied");
-    if (!denied)
+    if (!denied || (!denied->child && cJSON_IsFalse(json_get(report, "complete"))))
         return err_set(err, ERR_POLICY, "Run the job again, and let it finish.",
                        "--fail-on-denied fails, because the job's connections could not be listed");
     if (!denied->child)
@@ -62,7 +82,9 @@ int job_report_judge(const struct job_report_settings *asked,
                      const struct fs_diff_reply *unexpected, cJSON *report, struct err *err)
 {
     /* A list that the configuration gave empty has `items`, and allows nothing. */
-    if (asked->only_write.items && judge_changes(&asked->only_write, unexpected, report, err) < 0)
+    if (asked->only_write.items &&
+        (judge_changes(&asked->only_write, unexpected, report, err) < 0 ||
+         judge_unwatched(&asked->only_write, report, err) < 0))
         return -1;
     return asked->fail_on_denied ? judge_connections(report, err) : 0;
 }

@@ -21,6 +21,8 @@ const struct arg job_report_args[] = {
      .help = "Allow what a trusted run connected to, and nothing else but --allow."},
     {OPTION("apply", ARG_LIST, apply), .value = "GLOB",
      .help = "If the job succeeds, write these changes to the project on the host."},
+    {OPTION("artifact", ARG_LIST, artifacts), .value = "GLOB:DIR",
+     .help = "Copy what matches to this directory of the host, whatever the exit status."},
     {0},
 };
 

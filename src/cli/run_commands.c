@@ -142,9 +142,12 @@ static int run_detached(struct invocation *invocation, struct err *err)
     AUTO_NEW_SANDBOX(sandbox);
     struct record *record = &sandbox.record;
     bool started;
-    if (ci->report || ci->apply.count || ci->only_write.count || ci->fail_on_denied)
-        return err_set(err, ERR_ARGUMENT, "Leave out --detach.",
-                       "--report, --apply, --only-write and --fail-on-denied wait for the command");
+    if (ci->report || ci->apply.count || ci->only_write.count || ci->fail_on_denied ||
+        ci->artifacts.count)
+        return err_set(err, ERR_ARGUMENT,
+                       "Leave out --detach, or use `cowfold report` and `cowfold cp` later.",
+                       "--report, --artifact, --apply, --only-write and --fail-on-denied wait for "
+                       "the command");
     if (plan_sandbox(invocation, &runtime, !settings->run.remove || settings->run.keep, false,
                      &sandbox, err) < 0 ||
         plan_main(invocation, &runtime.store, record, err) < 0 ||

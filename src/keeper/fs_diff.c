@@ -28,6 +28,7 @@ struct listing {
     const struct shares *shares;
     int64_t limit;
     const struct strv *except;
+    bool since_made;
     const char *mount;         /* where the tree being walked is in the sandbox */
     const struct share *share; /* that tree, unless it is the root */
     const struct strv *layers; /* of that tree */
@@ -136,7 +137,7 @@ static int note_share(struct listing *listing, const struct share *share, struct
 {
     const struct shares *shares = listing->shares;
     AUTO_STRV struct strv paths = {0};
-    if (share->spec.mode == MODE_RO)
+    if (share->spec.mode == MODE_RO || (listing->since_made && !share_is_layered(share)))
         return 0;
     if (share->spec.mode == MODE_COPY)
         share_state_paths(shares, share, "pinned", &paths);
@@ -216,10 +217,29 @@ static struct change_of_file change_between(const char *then, const char *now)
     return (struct change_of_file){line + PATH_COLUMN, kind, (mode_t)(new ? new : old) & 0xffff};
 }
 
+/* Mount points and links, which a first moment would have had already. */
+static bool is_made_by_boot(const struct listing *listing, const struct change_of_file *change)
+{
+    const struct mount_list *root = &listing->plan->root;
+    if (!text_equal(change->kind, "added"))
+        return false;
+    for (size_t i = 0; i < listing->shares->count; i++)
+        if (text_equal(listing->shares->items[i].spec.target, change->path))
+            return true;
+    for (const struct mount_step *step = root->steps; step < root->steps + root->count; step++)
+        if (text_equal(step->target, change->path + 1) &&
+            (step->kind == MOUNT_HOST ||
+             (step->kind == MOUNT_LINK ? S_ISLNK(change->mode) : S_ISDIR(change->mode))))
+            return true;
+    return false;
+}
+
 static void add_change(struct listing *listing, const struct change_of_file *change, cJSON *list)
 {
     const char *relative = text_after(change->path, WORKSPACE "/");
     const char *path = relative ? relative : change->path;
+    if (listing->since_made && is_made_by_boot(listing, change))
+        return;
     STRV_FOREACH (glob, listing->except)
         if ((*glob == '/') == (*path == '/') && glob_covers(glob, path))
             return;
@@ -265,11 +285,13 @@ int fs_diff_report(const struct root_plan *plan, const struct shares *shares, in
                    struct err *err)
 {
     AUTO(listing_done)
-    struct listing listing = {plan, shares, request->limit, .except = &request->except};
+    struct listing listing = {plan, shares, request->limit, &request->except,
+                              .since_made = request->since_made};
     AUTO_BUF struct buf before = {0};
-    if (lseek(file, 0, SEEK_SET) < 0)
+    if (!request->since_made && lseek(file, 0, SEEK_SET) < 0)
         return err_errno(err, NULL, "cannot read the list of files");
-    if (file_read_fd(file, "the list of files", 2 * LISTING_MOST, &before, err) < 0 ||
+    if ((!request->since_made &&
+         file_read_fd(file, "the list of files", 2 * LISTING_MOST, &before, err) < 0) ||
         note_all(&listing, err) < 0)
         return -1;
     reply->changes = json_array();

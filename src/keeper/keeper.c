@@ -28,6 +28,7 @@
 #include "main_process.h"
 #include "serve.h"
 #include "snapshots.h"
+#include "steps.h"
 #include "unapplied.h"
 
 /* What the parts stand on, which lasts as long as the process. */
@@ -40,6 +41,7 @@ struct ground {
     int signals;
     int dir; /* the sandbox's directory, locked */
     struct keeper keeper;
+    bool noted;  /* its start, in the log of steps */
     bool failed; /* to start */
     struct err failure;
 };
@@ -211,6 +213,8 @@ static int bring_up(struct task *task, struct ground *ground, struct err *err)
     int listener = open_listener(keeper->record, err);
     if (listener < 0)
         return -1;
+    steps_note_start(keeper, !ground->start.resume);
+    ground->noted = true;
     serve_fronts(keeper, listener);
     if (tell_creator(task, ground, err) < 0 || boot_finish(task, keeper, err) < 0 ||
         tell_creator(task, ground, err) < 0)
@@ -239,6 +243,8 @@ static char *tear_down(struct ground *ground)
     struct err err;
     char *moved = NULL;
     boot_halt(NULL, keeper);
+    if (ground->noted && !lifetime_discards(keeper->lifetime))
+        steps_note_end(keeper);
     workspace_close(keeper->workspace, !lifetime_discards(keeper->lifetime));
     network_close(keeper->network);
     cgroup_done(&ground->cgroup);

@@ -5,6 +5,7 @@
 #include "connection.h"
 #include "cowfold/proto/channel.h"
 #include "interpreter.h"
+#include "steps.h"
 
 #define STOP_GRACE 2000
 #define LOOK_INTERVAL 20
@@ -122,6 +123,7 @@ int serve_run(struct connection *connection, const struct job *request, struct j
     AUTO_PROCESS struct process *process = command_start(connection, request, err);
     if (!process)
         return -1;
+    int64_t started = clock_wall();
     workspace_begin_job(keeper->workspace);
     enum outcome outcome = supervise(connection, process, clock_deadline(request->timeout));
     bool unwanted = outcome == OUTCOME_TIMED_OUT || outcome == OUTCOME_ABANDONED;
@@ -132,6 +134,7 @@ int serve_run(struct connection *connection, const struct job *request, struct j
         process_kill(task, process);
     describe_result(keeper, request, process_state(process), outcome, &before, reply);
     end_job(connection, request, &before, reply);
+    steps_note_job(keeper, request, reply, started);
     reply->retired = request->last && lifetime_retire(keeper->lifetime);
     /* The front stays attached until it has read what is left in the pipes, and hangs up. */
     if (tell_front(connection, reply, -1) == 0 && !reply->retired)

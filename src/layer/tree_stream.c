@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/glob.h"
 
 #define DRAFT_SIZE 32
 
@@ -19,6 +20,21 @@ struct place {
     int dir;
     const char *name;
     int depth;
+    struct heading *above; /* when sending */
+};
+
+/* A directory that only leads to where a match might be is not sent until there is one. */
+struct heading {
+    const char *name;
+    const struct stat *status;
+    struct heading *above;
+    bool sent;
+};
+
+enum choice {
+    CHOICE_LEFT_OUT,
+    CHOICE_ON_THE_WAY,
+    CHOICE_TAKEN,
 };
 
 static int fail(int error)
@@ -27,11 +43,30 @@ static int fail(int error)
     return -1;
 }
 
-/* The path is only for messages, so a long one may be cut. */
-static void show_path(struct tree_stream *stream, size_t kept, const char *name)
+/* A long path is cut, which is a failure only if it is to be matched. */
+static int show_path(struct tree_stream *stream, size_t kept, const char *name)
 {
     bool slash = kept > 0 && stream->path[kept - 1] != '/';
-    snprintf(stream->path + kept, sizeof stream->path - kept, "%s%s", slash ? "/" : "", name);
+    size_t room = sizeof stream->path - kept;
+    bool cut = (size_t)snprintf(stream->path + kept, room, "%s%s", slash ? "/" : "", name) >= room;
+    return cut && stream->glob ? fail(ENAMETOOLONG) : 0;
+}
+
+static void show_top(struct tree_stream *stream, const char *path)
+{
+    show_path(stream, 0, path);
+    stream->top_length = strlen(stream->path);
+}
+
+/* Of the entry that is shown. */
+static enum choice choose(const struct tree_stream *stream)
+{
+    const char *path = stream->path + stream->top_length;
+    if (!stream->glob)
+        return CHOICE_TAKEN;
+    return glob_covers(stream->glob, path)      ? CHOICE_TAKEN
+           : glob_may_enter(stream->glob, path) ? CHOICE_ON_THE_WAY
+                                                : CHOICE_LEFT_OUT;
 }
 
 static bool is_dots(const char *name)
@@ -82,10 +117,21 @@ static int send_header(const struct tree_stream *stream, const char *name,
     return fd_write_all(stream->fd, name, header.name_length);
 }
 
+/* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded. */
+static int send_headings(const struct tree_stream *stream, struct heading *heading)
+{
+    if (!heading || heading->sent)
+        return 0;
+    heading->sent = true;
+    return send_headings(stream, heading->above) < 0
+               ? -1
+               : send_header(stream, heading->name, heading->status);
+}
+
 static int send_entry(struct tree_stream *stream, const struct place *place);
 
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded. */
-static int send_directory(struct tree_stream *stream, int dir, int depth)
+static int send_directory(struct tree_stream *stream, int dir, int depth, struct heading *heading)
 {
     _Alignas(struct dirent) char records[2048];
     size_t kept = strlen(stream->path);
@@ -95,13 +141,13 @@ static int send_directory(struct tree_stream *stream, int dir, int depth)
     while ((got = fd_read_directory(dir, records, sizeof records)) > 0)
         for (struct dirent *entry = (struct dirent *)records; (char *)entry < records + got;
              entry = (struct dirent *)((char *)entry + entry->d_reclen)) {
-            show_path(stream, kept, entry->d_name);
             if (!is_dots(entry->d_name) &&
-                send_entry(stream, &(struct place){dir, entry->d_name, depth}) < 0)
+                (show_path(stream, kept, entry->d_name) < 0 ||
+                 send_entry(stream, &(struct place){dir, entry->d_name, depth, heading}) < 0))
                 return -1;
             stream->path[kept] = '\0';
         }
-    return got < 0 ? -1 : send_header(stream, "", &(struct stat){0});
+    return got < 0 ? -1 : heading->sent ? send_header(stream, "", &(struct stat){0}) : 0;
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion): the depth is bounded. */
@@ -110,20 +156,28 @@ static int send_entry(struct tree_stream *stream, const struct place *place)
     bool follow = place->depth == 0 && stream->follow;
     struct stat status;
     AUTO_CLOSE int file = -1;
+    enum choice choice = place->depth ? choose(stream) : CHOICE_TAKEN;
+    if (choice == CHOICE_LEFT_OUT)
+        return 0;
+    /* What cannot be searched has no match, as in a shell. */
+    bool searching = choice == CHOICE_ON_THE_WAY;
     if (fstatat(place->dir, place->name, &status, follow ? 0 : AT_SYMLINK_NOFOLLOW) < 0)
-        return -1;
+        return searching && (errno == EACCES || errno == ENOENT) ? 0 : -1;
+    if (searching && !S_ISDIR(status.st_mode))
+        return 0;
     if (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)) {
         /* It may have become something else meanwhile, so only the descriptor is believed. */
         file = openat(place->dir, place->name,
                       O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC | (follow ? 0 : O_NOFOLLOW));
         if (file < 0 || fstat(file, &status) < 0)
-            return -1;
+            return searching && (errno == EACCES || errno == ENOENT) ? 0 : -1;
     }
+    struct heading heading = {place->depth ? place->name : "top", &status, place->above, false};
     if ((is_special(status.st_mode) && skip(stream, place) < 0) ||
-        send_header(stream, place->depth ? place->name : "top", &status) < 0)
+        (!(searching && S_ISDIR(status.st_mode)) && send_headings(stream, &heading) < 0))
         return -1;
     if (S_ISDIR(status.st_mode))
-        return send_directory(stream, file, place->depth + 1);
+        return send_directory(stream, file, place->depth + 1, &heading);
     if (!S_ISLNK(status.st_mode))
         return S_ISREG(status.st_mode) ? send_bytes(stream, file) : 0;
     return send_chunk(stream, readlinkat(place->dir, place->name, stream->chunk, PATH_MAX));
@@ -131,8 +185,8 @@ static int send_entry(struct tree_stream *stream, const struct place *place)
 
 int tree_stream_send(struct tree_stream *stream, const char *source)
 {
-    show_path(stream, 0, source);
-    return send_entry(stream, &(struct place){AT_FDCWD, source, 0});
+    show_top(stream, source);
+    return send_entry(stream, &(struct place){AT_FDCWD, source, 0, NULL});
 }
 
 /* Receiving */
@@ -235,6 +289,7 @@ static int receive_leaf(struct tree_stream *stream, const struct tree_stream_hea
     if (make_draft(stream, header, place->dir, draft) == 0 &&
         renameat(place->dir, draft, place->dir, place->name) == 0) {
         set_time(place->dir, place->name, header);
+        stream->files++;
         return 0;
     }
     int error = errno;
@@ -256,8 +311,12 @@ static int receive_contents(struct tree_stream *stream, int dir, int depth)
     while (receive_header(stream, &header, name) == 0) {
         if (!header.mode)
             return 0;
-        show_path(stream, kept, name);
-        if (receive_entry(stream, &header, &(struct place){dir, name, depth}) < 0)
+        if (show_path(stream, kept, name) < 0)
+            return -1;
+        /* The sender has chosen already, but is not believed. */
+        if (choose(stream) < (S_ISDIR(header.mode) ? CHOICE_ON_THE_WAY : CHOICE_TAKEN))
+            return fail(EBADMSG);
+        if (receive_entry(stream, &header, &(struct place){dir, name, depth, NULL}) < 0)
             return -1;
         stream->path[kept] = '\0';
     }
@@ -320,14 +379,24 @@ int tree_stream_receive(struct tree_stream *stream, const char *source, const ch
         if (!*name || is_dots(name))
             return S_ISDIR(header.mode) ? receive_contents(stream, dir, 1) : fail(EBADMSG);
         show_path(stream, strlen(stream->path), name);
-        return receive_entry(stream, &header, &(struct place){dir, name, 0});
+        return receive_entry(stream, &header, &(struct place){dir, name, 0, NULL});
     }
     if (!*destination || (destination[strlen(destination) - 1] == '/' && !S_ISDIR(header.mode)))
         return fail(ENOENT);
     const char *name = split_last(destination, copy, &parent);
     fd_close(&dir);
     dir = open(parent, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return dir < 0 ? -1 : receive_entry(stream, &header, &(struct place){dir, name, 0});
+    return dir < 0 ? -1 : receive_entry(stream, &header, &(struct place){dir, name, 0, NULL});
+}
+
+int tree_stream_receive_into(struct tree_stream *stream, int dir, const char *destination)
+{
+    struct tree_stream_header header;
+    char unused[NAME_MAX + 1];
+    show_top(stream, destination);
+    if (receive_header(stream, &header, unused) < 0)
+        return -1;
+    return S_ISDIR(header.mode) ? receive_contents(stream, dir, 1) : fail(EBADMSG);
 }
 
 ssize_t tree_stream_unpack_file(char *data, size_t length)

@@ -213,6 +213,7 @@ const struct arg sync_reply_fields[] = {
 const struct arg fs_diff_request_fields[] = {
     {ARG("limit", ARG_INTEGER, struct fs_diff_request, limit)},
     {ARG("except", ARG_LIST, struct fs_diff_request, except)},
+    {ARG("sinceMade", ARG_BOOL, struct fs_diff_request, since_made)},
     {0},
 };
 

@@ -117,12 +117,42 @@ static void every_cut_is_noticed(void **state)
     }
 }
 
+static void only_what_the_glob_covers_is_taken(void **state)
+{
+    static const struct {
+        const char *script;
+        int error;
+    } cases[] = {
+        {"d:top d:a f:r.xml d:s.xml f:any end end end", 0},
+        {"d:top f:Makefile end", EBADMSG},
+        {"d:top l:a end", EBADMSG},
+        {"d:top d:b end end", EBADMSG},
+        {"d:top d:a f:r.sh end end", EBADMSG},
+        {"f:top", EBADMSG},
+    };
+    (void)state;
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        AUTO_BUF struct buf bytes = {0};
+        forge(&bytes, cases[i].script);
+        assert_int_equal(mkdir("got", 0700), 0);
+        AUTO_CLOSE int dir = open("got", O_PATH | O_CLOEXEC);
+        AUTO_CLOSE int fd = memfd_create("stream", MFD_CLOEXEC);
+        struct tree_stream stream = {.fd = fd, .glob = "a/*.xml"};
+        assert_int_equal(pwrite(fd, bytes.data, bytes.length, 0), bytes.length);
+        assert_int_equal(tree_stream_receive_into(&stream, dir, "got") < 0 ? errno : 0,
+                         cases[i].error);
+        assert_int_equal(stream.files, cases[i].error ? 0 : 2);
+        assert_int_equal(file_remove_tree(AT_FDCWD, "got", &(struct err){0}), 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(nothing_lands_outside),
         cmocka_unit_test(depth_and_lengths_are_bounded),
         cmocka_unit_test(every_cut_is_noticed),
+        cmocka_unit_test(only_what_the_glob_covers_is_taken),
     };
     if (!mkdtemp(scratch) || chdir(scratch) < 0 || mkdir("victim", 0700) < 0)
         return 1;

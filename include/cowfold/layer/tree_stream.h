@@ -29,6 +29,10 @@ struct tree_stream {
     bool follow;
     /* If set, is told of each socket, FIFO and device, which are left out. */
     void (*skipped)(const char *path);
+    /* If set, the top is a directory, and only what this covers in it is copied: see glob.h. */
+    const char *glob;
+    size_t top_length;   /* of the top's own part of `path` */
+    size_t files;        /* how many files and links have been received */
     char path[PATH_MAX]; /* after a failure, what was being read or written */
     char chunk[TREE_STREAM_CHUNK];
 };
@@ -40,6 +44,9 @@ int tree_stream_send(struct tree_stream *stream, const char *source);
 /* By the rules of `docker cp`: into `destination` under the last name of `source` if that is a
  * directory, and otherwise as `destination`. A `source` that ends in "/." means its contents. */
 int tree_stream_receive(struct tree_stream *stream, const char *source, const char *destination);
+
+/* Receives the contents of a directory into `dir`, whose name is `destination`. */
+int tree_stream_receive_into(struct tree_stream *stream, int dir, const char *destination);
 
 /* Replaces a stream in memory, which may be cut short, with the bytes of the one regular file that
  * it holds. Returns their number, or -1 if it holds anything else. */

@@ -255,6 +255,7 @@ MESSAGE(sync_reply)
 struct fs_diff_request {
     int64_t limit;
     struct strv except; /* globs; an absolute one covers only absolute paths */
+    bool since_made;    /* with no first moment, and so without writable binds and caches */
 };
 MESSAGE(fs_diff_request)
 

@@ -6,6 +6,7 @@
  *     state/          all that the sandbox has written: state/upper is its root's upper layer
  *     work/           overlayfs's own
  *     volumes/        its anonymous volumes
+ *     steps           see step_log.h
  *     logs/           output of its processes
  *     main            see main_state.h
  */

@@ -113,7 +113,7 @@ def test_a_refused_option_has_a_reason_and_an_alternative(cowfold):
         ("--privileged", "virtual machine"), ("--cap-add=SYS_ADMIN", "host's kernel"),
         ("--cap-add=ALL", "host's kernel"), ("--cap-add=SYS_PTRACE", "work without it"),
         ("--cap-add=WINGS", "no capability"), ("--security-opt=seccomp=unconfined", "filter"),
-        ("--ipc=host", "--shm-size"), ("--pid=host", "exec"),
+        ("--net=host", "--host-port"), ("--ipc=host", "--shm-size"), ("--pid=host", "exec"),
         ("--gpus=all", "device"), ("--link=db", "network create"), ("--dns=x", "--add-host"),
         (f"-v{cowfold.home}/docker.sock:/s", "container engine"),
         ("--ulimit=nofile=2:1", "SOFT"), ("--ulimit=nofiles=1", "nofile"),
