@@ -131,8 +131,11 @@ static int invoke(struct api_call *call, const char *name, cJSON *arguments, con
 {
     const struct tool *tool = find_tool(name);
     struct api_session *own = session_for(call, root);
-    struct tool_call inner = {
-        .task = call->task, .session = &own->session, .result = call->result, .root = root};
+    struct tool_call inner = {.task = call->task,
+                              .session = &own->session,
+                              .result = call->result,
+                              .root = root,
+                              .for_program = !fitted};
     json_add_string(arguments, "sandboxId", own->id);
     own->users++;
     int result = tool_invoke(tool, &inner, arguments, err);

@@ -161,7 +161,7 @@ static cJSON *find_or_pull(struct task *task, const struct store *store,
     if (!entry && never)
         err_hint(err, "Pull or import it first, or leave out --pull never.");
     else if (!entry && request->stored_only)
-        err_hint(err, "This server may not pull it. Use a stored image, or have the operator "
+        err_hint(err, "This server may not pull it. Use a stored image, or ask the user to "
                       "pull it or pass --allow-image.");
     bool fits =
         entry && (!settings->platform || platform_fit(platform, json_string(entry, "platform")));

@@ -4,6 +4,7 @@
 
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
+#include "cowfold/tools/briefing.h"
 #include "cowfold/tools/result.h"
 
 #define META "io.modelcontextprotocol/"
@@ -54,8 +55,10 @@ static void add_identity(cJSON *parent, const char *key)
     json_add_string(identity, "version", COWFOLD_VERSION);
 }
 
-static void add_capabilities(cJSON *result)
+static void introduce(const struct request *request)
 {
+    cJSON *result = request->result;
+    json_add_owned(result, "instructions", briefing_write(request->protocol->session.settings));
     cJSON *capabilities = json_add(result, "capabilities", json_object());
     json_add(capabilities, "tools", json_object());
     json_add(capabilities, "resources", json_object());
@@ -86,7 +89,7 @@ static int initialize(struct request *request, struct err *err)
     request->protocol->elicitation.offered =
         elicitation_is_offered(json_get(request->params, "capabilities"));
     json_add_string(request->result, "protocolVersion", version);
-    add_capabilities(request->result);
+    introduce(request);
     add_identity(request->result, "serverInfo");
     return 0;
 }
@@ -95,7 +98,7 @@ static int discover(struct request *request, struct err *err)
 {
     (void)err;
     add_versions(request->result, "supportedVersions");
-    add_capabilities(request->result);
+    introduce(request);
     allow_caching(request, LIST_LIFETIME);
     return 0;
 }
@@ -117,7 +120,7 @@ static int list_tools(struct request *request, struct err *err)
     (void)err;
     for (const struct tool *tool = NULL; (tool = tool_next(tool));)
         if (tool_is_served(tool, served(request)))
-            json_add(tools, NULL, tool_describe(tool));
+            json_add(tools, NULL, tool_describe(tool, request->protocol->session.settings));
     allow_caching(request, LIST_LIFETIME);
     return 0;
 }

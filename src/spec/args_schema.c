@@ -26,7 +26,11 @@ static cJSON *property_schema(const struct arg *arg)
 {
     cJSON *property = json_object();
     json_add_string(property, "type", type_names[arg->type]);
-    json_add_string(property, "description", arg->help);
+    /* Some clients take `default` out before a model sees the schema. */
+    json_add_owned(property, "description",
+                   arg->help && arg->fallback
+                       ? string_format("%s Default: %s", arg->help, arg->fallback)
+                       : string_copy(arg->help));
     if (arg->type == ARG_LIST)
         json_add_string(json_add(property, "items", json_object()), "type",
                         arg->flags & ARG_INTEGERS ? "integer" : "string");

@@ -155,7 +155,7 @@ static int check_covered(const struct net_settings *settings, const struct strv 
             err_set(err, ERR_POLICY, NULL, "the server's network policy does not allow '%.200s'",
                     text);
             return err_hint(err,
-                            "describe_environment lists what it allows. The operator can start "
+                            "describe_environment lists what it allows. The user can start "
                             "the server with --allow %.200s.",
                             text);
         }
@@ -191,7 +191,7 @@ int net_settings_narrow(struct net_settings *settings, const char *mode, const s
                        "unknown network '%.100s'", mode);
     if (mode && mode_width(mode) > mode_width(settings->mode))
         return err_set(err, ERR_POLICY,
-                       "Leave out `network`. The operator can widen it with --network or --allow.",
+                       "Leave out `network`. The user can widen it with --network or --allow.",
                        "the network '%s' is wider than the server's, which is %s", mode,
                        settings->mode);
     if (check_covered(settings, allow, err) < 0 || add_call_ports(settings, ports, err) < 0)

@@ -279,7 +279,7 @@ int reference_check_call(const char *reference, const struct strv *allowed, bool
     *may_pull = false;
     if (reference_path(reference))
         return err_set(err, ERR_POLICY,
-                       "Name a stored image. The operator can store one with `cowfold image "
+                       "Name a stored image. The user can store one with `cowfold image "
                        "import`.",
                        "a tool call cannot use a host path as an image");
     bool is_id = reference_id(reference);

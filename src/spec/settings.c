@@ -110,7 +110,7 @@ static const struct arg server_args[] = {
     {ARG("allow-image", ARG_LIST, struct server_settings, allow_images), .value = "PREFIX",
      .help =
          "Let calls use, and pull, images under this name. Once given, this is the whole list."},
-    {ARG("tools", ARG_STRING, struct server_settings, tools), .value = "all|core|bash|LIST",
+    {ARG("tools", ARG_STRING, struct server_settings, tools), .value = "all|coding|core|bash|LIST",
      .help = "Which tools to serve; LIST is names with commas between."},
     {ARG("allow-apply", ARG_BOOL, struct server_settings, allow_apply),
      .help = "Serve apply_changes, which writes to the project on the host."},

@@ -26,6 +26,7 @@ static const struct arg record_fields[] = {
     {ARG("unchecked", ARG_BOOL, struct record, unchecked)},
     {ARG("crashed", ARG_BOOL, struct record, crashed)},
     {ARG("as-served", ARG_BOOL, struct record, as_served)},
+    {ARG("by-call", ARG_BOOL, struct record, by_call)},
     {ARG("sealed", ARG_LIST, struct record, sealed)},
     {ARG("moving", ARG_STRING, struct record, moving)},
     {ARG("snapshot", ARG_STRING, struct record, snapshot)},

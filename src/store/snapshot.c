@@ -113,6 +113,17 @@ int snapshot_add(struct task *task, const struct store *store, const char *name,
                : write_stored(task, store, &snapshot, err);
 }
 
+int snapshot_mark_by_call(struct task *task, const struct store *store, const char *name,
+                          const char *id, struct err *err)
+{
+    AUTO_RECORD struct record snapshot = {0};
+    AUTO_CLOSE int lock = store_await_lock(task, store, "snapshots", LOCK_EX, STORE_PATIENCE, err);
+    if (lock < 0 || read_stored(store, name, &snapshot, err) < 0)
+        return -1;
+    snapshot.by_call = true;
+    return text_equal(snapshot.id, id) ? write_stored(task, store, &snapshot, err) : 0;
+}
+
 int snapshot_list(const struct store *store, struct record_list *list, struct err *err)
 {
     return record_list_read_files(store, "snapshots", "", list, err);

@@ -118,18 +118,17 @@ static int bash(struct tool_call *call, void *opaque, struct err *err)
 
 const struct tool command_tools[] = {
     {"execute_command",
-     "Run a command with /bin/sh in /workspace, and return its output and exit code when the shell "
-     "exits. Files and "
-     "background children stay for later calls. Output over 32 KiB comes back as head and tail; "
-     "process_logs pages "
-     "through its outputLog. For a server, use start_process.",
+     "Run a command with /bin/sh (not bash) in /workspace, and return its output and exit code. "
+     "Files and background children stay for later calls; variables and cd do not. Long output "
+     "comes back as head and tail; process_logs pages through its outputLog. For a server, use "
+     "start_process.",
      TOOL_CORE | TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, execute_args, sizeof(struct command_args),
      command_result, execute_command},
     {"bash",
-     "Run a bash command in a Linux sandbox that shows the user's project at /workspace, and "
-     "return its output and exit "
-     "code. Files and background children stay for later calls, until this server exits.",
-     TOOL_ALONE | TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, bash_args, sizeof(struct command_args),
-     command_result, bash},
+     "Run a command with bash, or /bin/sh if the image has none, and return its output and exit "
+     "code. Files and background children stay for later calls, until this server exits; "
+     "variables and cd do not.",
+     TOOL_ALONE | TOOL_BRIEFS | TOOL_DESTRUCTIVE | TOOL_OPEN_WORLD, bash_args,
+     sizeof(struct command_args), command_result, bash},
     {0},
 };

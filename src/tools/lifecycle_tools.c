@@ -2,7 +2,7 @@
 #include "cowfold/base/text.h"
 #include "cowfold/store/collect.h"
 #include "cowfold/tools/policy.h"
-#include "cowfold/tools/tool.h"
+#include "cowfold/tools/result.h"
 
 #define LONG_TIME (365 * 86400e3)
 
@@ -10,6 +10,7 @@ struct create_args {
     char *image;
     int64_t memory_mb;
     int64_t disk_mb;
+    double cpus;
     struct limit_settings limits;
     struct life_settings life;
     struct strv env;
@@ -26,14 +27,14 @@ static const struct arg create_args[] = {
              "snapshot:NAME."},
     {ARG("memoryLimitMb", ARG_INTEGER, struct create_args, memory_mb), .fallback = "512",
      .flags = ARG_DEFAULT_LATER, .min = 128, .max = 1e9, .help = "Memory in MiB."},
-    {ARG("cpuLimit", ARG_NUMBER, struct create_args, limits.cpus), .fallback = "1",
+    {ARG("cpuLimit", ARG_NUMBER, struct create_args, cpus), .fallback = "1",
      .flags = ARG_DEFAULT_LATER, .min = 0.2, .max = 1e9, .help = "CPU cores."},
     {ARG("env", ARG_MAP, struct create_args, env),
      .help = "Environment variables for every command."},
-    {ARG("pidsLimit", ARG_INTEGER, struct create_args, limits.pids), .min = 1, .max = 1e9,
-     .help = "Most processes and threads; usually 256."},
-    {ARG("diskLimitMb", ARG_INTEGER, struct create_args, disk_mb), .min = 1, .max = 1e9,
-     .help = "Most MiB written; usually 10240."},
+    {ARG("pidsLimit", ARG_INTEGER, struct create_args, limits.pids), .fallback = "256",
+     .flags = ARG_DEFAULT_LATER, .min = 1, .max = 1e9, .help = "Most processes and threads."},
+    {ARG("diskLimitMb", ARG_INTEGER, struct create_args, disk_mb), .fallback = "10240",
+     .flags = ARG_DEFAULT_LATER, .min = 1, .max = 1e9, .help = "Most MiB written."},
     {ARG("size", ARG_STRING, struct create_args, limits.size),
      .choices = CHOICES("small", "medium", "large"),
      .help = "1 CPU and 1 GiB, 2 and 4, or 4 and 8."},
@@ -90,6 +91,74 @@ static void move_fields(cJSON *to, cJSON *from, const struct field *fields)
             json_move(to, from, fields->name);
 }
 
+static bool has_all(const struct strv *list, const struct strv *wanted)
+{
+    STRV_FOREACH (item, wanted)
+        if (!strv_contains(list, item))
+            return false;
+    return true;
+}
+
+/* `asked` is what a new sandbox would have had. */
+static void warn_of_reuse(struct tool_call *call, const struct create_args *args,
+                          const struct settings *asked, const char *id)
+{
+    AUTO_RECORD struct record record = {0};
+    AUTO_STRV struct strv ignored = {0};
+    if (record_read(&call->session->runtime.store, id, &record, &(struct err){0}) < 0)
+        return;
+    const struct settings *own = &record.settings;
+    const struct limit_settings *limits = &args->limits;
+    bool other_memory = limits->memory && limits->memory != own->limits.memory;
+    bool other_cpus = limits->cpus > 0 && limits->cpus != own->limits.cpus;
+    const struct strv *rules =
+        own->network.operator_mode ? &own->network.call_allow : &own->network.allow;
+    bool other_rules = !text_equal(own->network.mode, "allowlist") ||
+                       !has_all(rules, &args->allow) || !has_all(&args->allow, rules);
+    const struct {
+        const char *name;
+        bool differs;
+    } checks[] = {
+        {args->memory_mb ? "memoryLimitMb" : "size's memory", other_memory},
+        {args->cpus > 0 ? "cpuLimit" : "size's CPUs", other_cpus},
+        {"pidsLimit", limits->pids && limits->pids != own->limits.pids},
+        {"diskLimitMb", limits->disk && limits->disk != own->limits.disk},
+        {"env", !has_all(&own->process.env, &args->env)},
+        {"runtime",
+         args->runtime && !settings_runtime_reaches(args->runtime, own->hardening.runtime)},
+        {"network", args->network && !text_equal(asked->network.mode, own->network.mode)},
+        {"allow", args->allow.items && other_rules},
+        {"ports", !has_all(&own->network.ports, &args->ports)},
+        {"labels", !record_has_labels(&record, &args->life.labels)},
+        {"ttlMs", args->life.ttl && args->life.ttl != own->life.ttl},
+        {"idleTimeoutMs",
+         args->life.idle_timeout && args->life.idle_timeout != own->life.idle_timeout},
+    };
+    for (size_t i = 0; i < COUNT(checks); i++)
+        if (checks[i].differs)
+            strv_add(&ignored, checks[i].name);
+    AUTO_FREE char *names = strv_join(&ignored, ", ");
+    if (ignored.count)
+        result_warn(call,
+                    "'%s' exists and keeps its settings, so this was ignored: %s. Choose another "
+                    "name, or destroy it to start afresh.",
+                    asked->life.name, names);
+}
+
+static void warn_of_overruled(struct tool_call *call, const struct create_args *args,
+                              const struct settings *settings, bool sized)
+{
+    if (args->allow.items && !text_equal(settings->network.mode, "allowlist"))
+        result_warn(call, "allow was ignored, because the network is %s and not allowlist.",
+                    settings->network.mode);
+    if (sized && args->memory_mb && args->cpus > 0)
+        result_warn(call, "size was ignored, because memoryLimitMb and cpuLimit are both given.");
+    STRV_FOREACH (label, &args->life.labels)
+        if (!strv_contains(&settings->life.labels, label))
+            result_warn(call, "The label '%.100s' was ignored, because the server sets that key.",
+                        label);
+}
+
 static int create_sandbox(struct tool_call *call, void *opaque, struct err *err)
 {
     struct create_args *args = opaque;
@@ -99,6 +168,8 @@ static int create_sandbox(struct tool_call *call, void *opaque, struct err *err)
     strv_put_all(&settings.process.call_env, &args->env);
     args->limits.memory = args->memory_mb * MIB;
     args->limits.disk = args->disk_mb * MIB;
+    args->limits.cpus = args->cpus;
+    bool sized = args->limits.size != NULL;
     if ((args->life.name && settings_check_name("sandbox", args->life.name, err) < 0) ||
         policy_choose(&settings, &args->limits, &args->life, err) < 0 ||
         policy_choose_runtime(&settings, args->runtime, err) < 0 ||
@@ -110,6 +181,10 @@ static int create_sandbox(struct tool_call *call, void *opaque, struct err *err)
     json_add_string(call->result, "status", "created");
     json_add_string(description, "workspace", WORKSPACE);
     move_fields(call->result, description, create_result);
+    if (json_bool(call->result, "reused"))
+        warn_of_reuse(call, args, &settings, json_string(call->result, "sandboxId"));
+    else
+        warn_of_overruled(call, args, &settings, sized);
     return 0;
 }
 

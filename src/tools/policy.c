@@ -41,6 +41,17 @@ struct limit_settings policy_default_limits(const struct settings *policy)
                                    .disk = USUAL_DISK};
 }
 
+struct limit_settings policy_usual_limits(const struct settings *policy)
+{
+    const struct limit_settings *given = &policy->limits;
+    struct limit_settings usual = policy_default_limits(policy);
+    usual.memory = given->memory ? given->memory : usual.memory;
+    usual.cpus = given->cpus > 0 ? given->cpus : usual.cpus;
+    usual.pids = given->pids ? given->pids : usual.pids;
+    usual.disk = given->disk ? given->disk : usual.disk;
+    return usual;
+}
+
 int64_t policy_most_sandboxes(const struct settings *policy)
 {
     return policy->server.max_sandboxes ? policy->server.max_sandboxes : MOST_SANDBOXES;
@@ -82,7 +93,7 @@ static int refuse(const char *argument, double asked, double most, const char *f
 {
     err_set(err, ERR_POLICY, NULL, "%s of %.15g is above this server's limit of %.15g", argument,
             asked, most);
-    return err_hint(err, "Ask for less, or have the operator raise %s.", flag);
+    return err_hint(err, "Use less, or ask the user to raise %s.", flag);
 }
 
 static int choose(int64_t *value, int64_t asked, int64_t most, int64_t unit, const char *argument,
@@ -124,7 +135,7 @@ int policy_choose_runtime(struct settings *settings, const char *asked, struct e
 {
     char **runtime = &settings->hardening.runtime;
     if (asked && !settings_runtime_reaches(asked, *runtime))
-        return err_set(err, ERR_POLICY, "Leave runtime out, or have the operator change --runtime.",
+        return err_set(err, ERR_POLICY, "Leave runtime out, or ask the user to change --runtime.",
                        "this server runs every sandbox under %s", settings_runtime(*runtime));
     if (asked && !settings_runtime_reaches(*runtime, asked))
         string_set(runtime, asked);
@@ -195,12 +206,7 @@ bool policy_admits(const struct settings *policy, const struct record *record)
 
 void policy_undo_updates(const struct settings *policy, struct settings *settings)
 {
-    const struct limit_settings *given = &policy->limits;
-    struct limit_settings usual = policy_default_limits(policy);
-    usual.memory = given->memory ? given->memory : usual.memory;
-    usual.cpus = given->cpus > 0 ? given->cpus : usual.cpus;
-    usual.pids = given->pids ? given->pids : usual.pids;
-    usual.disk = given->disk ? given->disk : usual.disk;
+    const struct limit_settings usual = policy_usual_limits(policy);
     update_undo(settings, &usual);
 }
 

@@ -120,7 +120,7 @@ int session_check_room(struct session *session, struct err *err)
     if (session->sandboxes.count + session->creating >= most)
         session_forget_gone(session);
     if (session->sandboxes.count + session->creating >= most)
-        return err_set(err, ERR_POLICY, "Destroy one, or have the operator raise --max-sandboxes.",
+        return err_set(err, ERR_POLICY, "Destroy one, or ask the user to raise --max-sandboxes.",
                        "this server already has its limit of %zu sandboxes", most);
     return 0;
 }

@@ -24,7 +24,7 @@ static int refuse_image(const char *reference, struct err *err)
 {
     return err_set(
         err, ERR_POLICY,
-        "Name an image that describe_environment lists, or have the operator add --allow-image.",
+        "Name an image that describe_environment lists, or ask the user to add --allow-image.",
         "the image '%.200s' is not allowed", reference);
 }
 

@@ -33,6 +33,7 @@ struct record {
     bool unchecked;           /* it was kept for having written, which may amount to no change */
     bool crashed;             /* the host went down before its files were on the disk */
     bool as_served;           /* its settings were its server's, and no call's */
+    bool by_call;             /* of a snapshot: a tool call took it, and so one may delete it */
     struct settings settings; /* GROUPS_SANDBOX, with defaults filled in */
     struct image image;
     struct strv sealed; /* earlier state/ directories, now read-only: store paths, oldest first */

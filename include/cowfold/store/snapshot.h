@@ -28,6 +28,10 @@ int snapshot_check_free(const struct store *store, const char *name, struct err 
 int snapshot_add(struct task *task, const struct store *store, const char *name,
                  const struct record *sandbox, const struct strv *sealed, struct err *err);
 
+/* Sets `by_call` in the snapshot that has just been taken of the sandbox `id`. */
+int snapshot_mark_by_call(struct task *task, const struct store *store, const char *name,
+                          const char *id, struct err *err);
+
 /* If any snapshot is not yet durable, puts the store on the disk, which can take seconds. */
 int snapshot_sync(const struct store *store, struct err *err);
 

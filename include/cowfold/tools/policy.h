@@ -10,6 +10,9 @@ const char *policy_default_image(const struct settings *policy);
 /* What a sandbox gets where neither the operator nor the call says. */
 struct limit_settings policy_default_limits(const struct settings *policy);
 
+/* What it gets where the call does not say. */
+struct limit_settings policy_usual_limits(const struct settings *policy);
+
 /* The most that a call may ask for. 0 is no ceiling. */
 struct limit_settings policy_most_limits(const struct settings *policy);
 

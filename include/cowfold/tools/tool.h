@@ -49,6 +49,7 @@ struct tool_call {
     struct session *session;
     cJSON *result;    /* an object for the handler to fill */
     const char *root; /* NULL, or where the file and command tools work instead of /workspace */
+    bool for_program; /* otherwise hints and warnings are worded for a model */
     /* NULL unless the caller asked for progress. A `total` of 0 is unknown. */
     void (*progress)(void *listener, int64_t done, int64_t total, const char *message);
     void *listener;
@@ -92,6 +93,7 @@ enum tool_trait {
     TOOL_NEEDS_APPLY = 1 << 5,     /* served only under --allow-apply */
     TOOL_ALONE = 1 << 6,           /* not part of `--tools all` */
     TOOL_WRITES_ONE_FILE = 1 << 7, /* and runs no command */
+    TOOL_BRIEFS = 1 << 8,          /* its description ends with the briefing */
     TOOL_ASKS = 1 << 12,           /* served under --ask, whatever --tools says, and only then */
 };
 
@@ -109,7 +111,7 @@ struct tool {
 #define SANDBOX_ARG(owner)                                                                         \
     {                                                                                              \
         ARG("sandboxId", ARG_STRING, owner, sandbox),                                              \
-            .help = "Id or name. Omit for the only sandbox, which is made if there is none."       \
+            .help = "Id or name. Omit for the only sandbox, made on demand."                       \
     }
 
 /* Families of tools. Each ends with a row that has no name. */
@@ -133,11 +135,12 @@ const struct tool *tool_next(const struct tool *previous);
 /* Checks the value of --tools; and says whether it and --allow-apply serve this tool. */
 int tool_check_selection(const struct server_settings *settings, struct err *err);
 bool tool_is_served(const struct tool *tool, const struct server_settings *settings);
+bool tool_is_offered(const char *name, const struct server_settings *settings);
 const struct tool *tool_find(const char *name, const struct server_settings *settings,
                              struct err *err);
 
-/* Its entry in tools/list. */
-cJSON *tool_describe(const struct tool *tool);
+/* Its entry in tools/list, with the defaults that hold under this policy. */
+cJSON *tool_describe(const struct tool *tool, const struct settings *policy);
 
 /* Validates the arguments, and runs the handler. */
 int tool_invoke(const struct tool *tool, struct tool_call *call, const cJSON *arguments,

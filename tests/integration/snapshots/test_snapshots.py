@@ -105,6 +105,25 @@ def test_random_edits_survive_the_folding_of_generations(cowfold, server):
         assert server.sh(FINGERPRINT) == seen[number]
 
 
+@every_identity
+def test_calls_delete_only_snapshots_that_calls_took(cowfold):
+    server = cowfold.mcp("--default-image", "busybox")
+    sandbox = server.create()
+    server.sh("echo kept > note")
+    image = server.call("snapshot_sandbox", name="own")["image"]
+    cowfold("snapshot", "create", sandbox, "by-hand")
+    assert "cowfold snapshot rm by-hand" in server.refuse("delete_snapshot", name="by-hand")["hint"]
+    narrow = cowfold.mcp("--network", "none")
+    assert "no snapshot" in narrow.refuse("delete_snapshot", name="own")["message"]
+    assert "no snapshot" in server.refuse("delete_snapshot", name="../format")["message"]
+    fork = server.create(image=image)
+    assert fork in server.refuse("delete_snapshot", name="own")["message"]
+    server.call("destroy_sandbox", sandboxId=fork)
+    assert cowfold.mcp().call("delete_snapshot", name=image) == {"success": True}
+    assert [each["name"] for each in cowfold("snapshot", "ls", "--json").json()] == ["by-hand"]
+    assert server.sh("cat note") == "kept\n"
+
+
 def test_calls_cannot_fill_the_store_with_snapshots(cowfold):
     options = ["--default-image", "busybox", "--max-snapshots", "3"]
     server = cowfold.mcp(*options)
