@@ -67,8 +67,10 @@ static int explain_no_command(const char *name, bool help)
     for (const struct command *command = NULL; (command = command_next(cli_families, command));) {
         strv_add(&known, command->name);
         family |= text_after(command->name, prefix) != NULL;
-        if (command->alias && strchr(command->alias, ' '))
+        if (command->alias && strchr(command->alias, ' ')) {
             strv_add(&known, command->alias);
+            family |= text_after(command->alias, prefix) != NULL;
+        }
     }
     if (text_equal(name, "--version") || text_equal(name, "-v")) {
         puts("cowfold " COWFOLD_VERSION);

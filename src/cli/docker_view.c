@@ -7,6 +7,7 @@
 #include "cowfold/base/text.h"
 #include "cowfold/spec/reference.h"
 #include "cowfold/store/main_state.h"
+#include "cowfold/store/private_network.h"
 #include "template.h"
 
 #define NEVER "0001-01-01T00:00:00Z"
@@ -138,6 +139,24 @@ static void add_mounts(cJSON *mounts, const struct strv *given, bool named)
     }
 }
 
+static void add_membership(cJSON *networks, const struct store *store, const struct record *record)
+{
+    const struct net_settings *settings = &record->settings.network;
+    AUTO(roster_done) struct roster members = {0};
+    char address[ADDRESS_TEXT_SIZE] = "";
+    if (!settings->private_network)
+        return;
+    private_network_members(store, settings->private_network, &members, &(struct err){0});
+    for (size_t i = 0; i < members.count; i++) {
+        const struct address seated = roster_address(members.items[i].number);
+        if (text_equal(members.items[i].id, record->id))
+            address_format(&seated, address);
+    }
+    cJSON *membership = json_add(networks, settings->private_network, json_object());
+    json_add_string(membership, "IPAddress", address);
+    json_add_strings(membership, "Aliases", &settings->aliases);
+}
+
 cJSON *docker_view_sandbox(const struct store *store, const struct record *record,
                            const cJSON *description)
 {
@@ -165,13 +184,14 @@ cJSON *docker_view_sandbox(const struct store *store, const struct record *recor
     json_add_integer(host, "Memory", settings->limits.memory);
     json_add_integer(host, "NanoCpus", (int64_t)(settings->limits.cpus * 1e9));
     json_add_integer(host, "PidsLimit", settings->limits.pids);
-    json_add_string(host, "NetworkMode", or_empty(settings->network.mode));
+    const char *joined = settings->network.private_network;
+    json_add_string(host, "NetworkMode", joined ? joined : or_empty(settings->network.mode));
     cJSON *mounts = json_add(view, "Mounts", json_array());
     add_mounts(mounts, &settings->mounts.volumes, false);
     add_mounts(mounts, &settings->mounts.caches, true);
     cJSON *network = json_add(view, "NetworkSettings", json_object());
     add_ports(json_add(network, "Ports", json_object()), json_get(description, "ports"));
-    json_add(network, "Networks", json_object());
+    add_membership(json_add(network, "Networks", json_object()), store, record);
     return view;
 }
 

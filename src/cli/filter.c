@@ -58,6 +58,15 @@ static bool has_label(const cJSON *labels, const char *value)
     return has && (!value[strlen(key)] || text_equal(has, value + strlen(key) + 1));
 }
 
+static int is_none(const cJSON *field, const char *value, struct err *err)
+{
+    bool wanted = text_equal(value, "true") || text_equal(value, "1");
+    if (!wanted && !text_equal(value, "false") && !text_equal(value, "0"))
+        return err_set(err, ERR_ARGUMENT, "Give true or false.", "a filter cannot be '%.100s'",
+                       value);
+    return wanted == (!field || (cJSON_IsArray(field) && !field->child));
+}
+
 static int test_one(const struct filter *filter, const cJSON *item, const char *value,
                     struct err *err)
 {
@@ -73,6 +82,8 @@ static int test_one(const struct filter *filter, const cJSON *item, const char *
         return finds(text, value, err);
     case FILTER_GLOB:
         return text && fnmatch(value, text, FNM_PATHNAME) == 0;
+    case FILTER_NONE:
+        return is_none(item, value, err);
     case FILTER_LABEL:
         return has_label(item, value);
     case FILTER_BEFORE:
@@ -89,7 +100,7 @@ static int test(const struct filter *filter, const cJSON *row, const char *value
         strv_add_array(&choices, filter->choices);
     if (choices.count && !strv_contains(&choices, value))
         return args_unknown(filter->key, value, &choices, err);
-    if (!cJSON_IsArray(field))
+    if (!cJSON_IsArray(field) || filter->test == FILTER_NONE)
         return test_one(filter, field, value, err);
     int passed = 0;
     for (const cJSON *item = field->child; item && passed == 0; item = item->next)

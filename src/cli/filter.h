@@ -9,6 +9,7 @@ enum filter_test {
     FILTER_PREFIX,  /* a string, or one of an array */
     FILTER_PATTERN, /* an extended regular expression finds something in one */
     FILTER_GLOB,
+    FILTER_NONE,   /* with true, the field is absent or an empty array; with false, it is not */
     FILTER_LABEL,  /* KEY or KEY=VALUE, in an object; the key with a "!" after it is the opposite */
     FILTER_BEFORE, /* a time from clock_iso8601 is before a date, or more than a duration ago */
 };

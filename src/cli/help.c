@@ -68,5 +68,9 @@ void help_commands(const struct command *const *families, const char *prefix)
     for (const struct command *command = NULL; (command = command_next(families, command));)
         if (text_after(command->name, prefix))
             print_entry(command->name, command->summary);
+        else if (command->alias && text_after(command->alias, prefix))
+            print_entry(command->alias, command->summary);
+    if (text_equal(prefix, "container "))
+        puts("\nThe commands on sandboxes, such as ls, run and rm, may also follow `container`.");
     puts("\n`cowfold COMMAND --help` lists a command's options, and cowfold(1) is the manual.");
 }

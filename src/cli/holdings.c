@@ -8,6 +8,7 @@
 #include "cowfold/store/collect.h"
 #include "cowfold/store/kept.h"
 #include "cowfold/store/main_state.h"
+#include "cowfold/store/private_network.h"
 #include "cowfold/store/snapshot.h"
 #include "cowfold/store/volume.h"
 #include "filter.h"
@@ -15,7 +16,6 @@
 static const struct filter filters[] = {
     {"until", FILTER_BEFORE, "createdAt", NULL},
     {"label", FILTER_LABEL, "labels", NULL},
-    {"dangling", FILTER_EQUAL, "dangling", CHOICES("true", "false")},
     {0},
 };
 
@@ -23,7 +23,7 @@ struct planner {
     const struct store *store;
     const struct prune_choice *choice;
     struct holdings *holdings;
-    /* Store paths, and the names of sandboxes and snapshots: */
+    /* Store paths, the names of sandboxes, "snapshot:NAME" and "network:NAME": */
     struct strv used;   /* by anything so far */
     struct strv needed; /* by anything that stays */
 };
@@ -95,6 +95,10 @@ static int plan_sandboxes(struct planner *planner, struct err *err)
         stand_on(planner, holding, record);
         strv_add_owned(&holding->trees, record_path(record->id, NULL));
         note_use(planner, holding, holding->name);
+        const char *network = record->settings.network.private_network;
+        AUTO_FREE char *joined = network ? string_format("network:%s", network) : NULL;
+        if (joined)
+            note_use(planner, holding, joined);
         if (record->snapshot)
             note_use(planner, holding, json_string(facts, "image"));
     }
@@ -131,7 +135,6 @@ static int plan_images(struct planner *planner, struct err *err)
         AUTO_JSON cJSON *facts = json_object();
         json_add_string(facts, "createdAt", json_string(entry, "storedAt"));
         json_add(facts, "labels", json_copy(json_get(json_get(config, "config"), "Labels")));
-        json_add_bool(facts, "dangling", !name);
         holding->entry = json_copy(entry);
         json_strings(entry, "layers", &holding->trees);
         const char *top =
@@ -161,6 +164,26 @@ static int plan_caches(struct planner *planner, struct err *err)
     return volumes ? 0 : -1;
 }
 
+static int plan_networks(struct planner *planner, struct err *err)
+{
+    AUTO_STRV struct strv names = {0};
+    if (private_network_list(planner->store, &names, err) < 0)
+        return -1;
+    STRV_FOREACH (name, &names) {
+        struct private_network network = {0};
+        if (private_network_read(planner->store, name, &network, &(struct err){0}) < 0)
+            continue;
+        struct holding *holding = add(planner, HOLDING_NETWORK, name);
+        AUTO_FREE char *joined = string_format("network:%s", name);
+        AUTO_JSON cJSON *facts = json_object();
+        json_add_owned(facts, "createdAt", clock_iso8601(network.created));
+        holding->active = strv_contains(&planner->used, joined);
+        holding->doomed =
+            !strv_contains(&planner->needed, joined) && is_chosen(planner, HOLDING_NETWORK, facts);
+    }
+    return 0;
+}
+
 int holdings_plan(const struct store *store, const struct prune_choice *choice,
                   struct holdings *holdings, struct err *err)
 {
@@ -171,7 +194,8 @@ int holdings_plan(const struct store *store, const struct prune_choice *choice,
     bool failed = filter_passes(filters, &choice->filters, NULL, err) < 0 ||
                   snapshot_layers_in_use(store, &in_use, err) < 0 ||
                   plan_sandboxes(&planner, err) < 0 || plan_snapshots(&planner, err) < 0 ||
-                  plan_images(&planner, err) < 0 || plan_caches(&planner, err) < 0;
+                  plan_images(&planner, err) < 0 || plan_caches(&planner, err) < 0 ||
+                  plan_networks(&planner, err) < 0;
     strv_done(&planner.used);
     strv_done(&planner.needed);
     return failed ? -1 : 0;
@@ -195,6 +219,7 @@ int holdings_remove(const struct store *store, const struct holding *holding, st
     int result = kind == HOLDING_SANDBOX    ? collect_stopped(NULL, store, holding->id, err)
                  : kind == HOLDING_SNAPSHOT ? snapshot_remove(store, holding->name, err)
                  : kind == HOLDING_IMAGE    ? image_remove(store, holding->entry, err)
+                 : kind == HOLDING_NETWORK  ? private_network_remove(store, holding->name, err)
                                             : volume_remove(store, holding->name, err);
     return result == 0 ? 1 : err->code == ERR_EXISTS || err->code == ERR_NOT_FOUND ? 0 : -1;
 }

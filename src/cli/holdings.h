@@ -9,6 +9,7 @@ enum holding_kind {
     HOLDING_SNAPSHOT,
     HOLDING_IMAGE,
     HOLDING_CACHE,
+    HOLDING_NETWORK,
     HOLDING_KINDS
 };
 

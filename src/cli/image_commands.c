@@ -46,7 +46,7 @@ static const struct arg inspect_args[] = {
 
 static const struct filter filters[] = {
     {"reference", FILTER_GLOB, "names", NULL},
-    {"dangling", FILTER_EQUAL, "dangling", CHOICES("true", "false")},
+    {"dangling", FILTER_NONE, "names", NULL},
     {"label", FILTER_LABEL, "labels", NULL},
     {"until", FILTER_BEFORE, "stored", NULL},
     {0},
@@ -82,7 +82,6 @@ static bool passes(const struct store *store, const struct strv *given, const cJ
         json_add_string(names, NULL, docker_view_familiar(name));
         json_add_string(names, NULL, json_string(view, "Repository"));
     }
-    json_add_bool(facts, "dangling", !name);
     json_add(facts, "labels", json_copy(json_get(json_get(config, "config"), "Labels")));
     json_add_string(facts, "stored", json_string(entry, "storedAt"));
     return filter_passes(filters, given, facts, &(struct err){0}) > 0;

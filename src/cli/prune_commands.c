@@ -67,6 +67,7 @@ static const struct kind {
     [HOLDING_SNAPSHOT] = {"snapshot", "snapshots", "Snapshots", "sealed", true},
     [HOLDING_IMAGE] = {"image", "images", "Images", "layers", true},
     [HOLDING_CACHE] = {"cache", "caches", "Local Volumes", "caches", false},
+    [HOLDING_NETWORK] = {.one = "network"},
 };
 
 /* With HOLDING_KINDS for `only`, the flags say which kinds. */
@@ -77,7 +78,8 @@ static int plan(const struct invocation *invocation, enum holding_kind only,
     struct prune_choice choice = {{[HOLDING_SANDBOX] = only != HOLDING_IMAGE,
                                    [HOLDING_SNAPSHOT] = flags->snapshots,
                                    [HOLDING_IMAGE] = only != HOLDING_SANDBOX,
-                                   [HOLDING_CACHE] = flags->volumes},
+                                   [HOLDING_CACHE] = flags->volumes,
+                                   [HOLDING_NETWORK] = only == HOLDING_KINDS},
                                   .named_images = flags->all};
     if (flags->older_than && strv_lookup(&flags->filters, "until"))
         return err_set(err, ERR_ARGUMENT, "Give one of them.",
@@ -278,7 +280,8 @@ const struct command prune_commands[] = {
      .run = prune_sandboxes},
     {.name = "prune",
      .alias = "system prune",
-     .summary = "Do both `container prune` and `image prune`.",
+     .summary =
+         "Do `container prune` and `image prune`, and remove the networks that no sandbox is on.",
      FLAGS(prune_args),
      .run = prune},
     {.name = "df",

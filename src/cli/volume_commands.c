@@ -1,16 +1,17 @@
 /* volume create, ls, inspect, rm and prune. */
-#include <string.h>
-
 #include "command.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
 #include "cowfold/store/volume.h"
+#include "filter.h"
 #include "output.h"
+#include "template.h"
 
 struct volume_flags {
     char *name;
     char *driver;
+    char *format;
     struct strv labels;
     struct strv filters;
     bool all;
@@ -21,9 +22,19 @@ struct volume_flags {
 
 #define FLAG(key, kind, field) ARG(key, kind, struct volume_flags, field)
 #define FILTER_FLAG                                                                                \
-    FLAG("filter", ARG_LIST, filters),                                                             \
-        .value = "KEY=VALUE",                                                                      \
-        .help = "Only those with name=TEXT, label=KEY[=VALUE] or dangling=true|false."
+    FLAG("filter", ARG_LIST, filters), .value = "KEY=VALUE",                                       \
+                                       .help = "By name, label, dangling or until."
+#define FORMAT_FLAG                                                                                \
+    FLAG("format", ARG_STRING, format), .value = "TEMPLATE",                                       \
+                                        .help = "Print Docker's fields, such as {{.Name}}."
+
+static const struct filter filters[] = {
+    {"name", FILTER_PATTERN, "name", NULL},
+    {"label", FILTER_LABEL, "labels", NULL},
+    {"dangling", FILTER_NONE, "sandboxes", NULL},
+    {"until", FILTER_BEFORE, "createdAt", NULL},
+    {0},
+};
 
 static const struct arg create_args[] = {
     {FLAG("name", ARG_STRING, name), .value = "NAME", .help = "Another way to give the name."},
@@ -37,8 +48,11 @@ static const struct arg ls_args[] = {
     {FILTER_FLAG, .letter = 'f'},
     {FLAG("quiet", ARG_BOOL, quiet), .letter = 'q', .help = "Print only the names."},
     {FLAG("json", ARG_BOOL, json), .help = "Print JSON."},
+    {FORMAT_FLAG},
     {0},
 };
+
+static const struct arg inspect_args[] = {{FORMAT_FLAG, .letter = 'f'}, {0}};
 
 static const struct arg prune_args[] = {
     {FLAG("all", ARG_BOOL, all), .letter = 'a',
@@ -66,43 +80,30 @@ static int create(struct invocation *invocation, struct err *err)
     return 0;
 }
 
-/* 1 if the volume passes the filter, and 0 if not. */
-static int passes(const cJSON *volume, const char *filter, struct err *err)
-{
-    const char *value;
-    if ((value = text_after(filter, "name=")))
-        return volume && strstr(json_string(volume, "name"), value);
-    if ((value = text_after(filter, "label="))) {
-        AUTO_FREE char *key = string_copy_n(value, strcspn(value, "="));
-        const char *has = json_string(json_get(volume, "labels"), key);
-        return has && (!value[strlen(key)] || text_equal(has, value + strlen(key) + 1));
-    }
-    bool dangling = text_equal(filter, "dangling=true") || text_equal(filter, "dangling=1");
-    if (dangling || text_equal(filter, "dangling=false") || text_equal(filter, "dangling=0"))
-        return dangling == (cJSON_GetArraySize(json_get(volume, "sandboxes")) == 0);
-    return err_set(err, ERR_ARGUMENT, "Use name=TEXT, label=KEY[=VALUE] or dangling=true|false.",
-                   "'%.100s' is not a filter of volumes", filter);
-}
-
-/* Those that pass every filter. */
+/* Those that pass the filters. */
 static cJSON *choose(const struct invocation *invocation, struct runtime *runtime, struct err *err)
 {
     const struct volume_flags *flags = invocation->flags;
-    AUTO_JSON cJSON *chosen = json_array();
-    const cJSON *volume;
-    STRV_FOREACH (filter, &flags->filters)
-        if (passes(NULL, filter, err) < 0)
-            return NULL;
     AUTO_JSON cJSON *all =
         cli_open_runtime(invocation, runtime, err) < 0 ? NULL : volume_list(&runtime->store, err);
-    cJSON_ArrayForEach (volume, all) {
-        bool passed = true;
-        STRV_FOREACH (filter, &flags->filters)
-            passed &= passes(volume, filter, err) > 0;
-        if (passed)
-            json_add(chosen, NULL, json_copy(volume));
+    return all && filter_rows(filters, &flags->filters, all, err) == 0 ? TAKE(all) : NULL;
+}
+
+static int print_formatted(const char *format, const cJSON *volumes, struct err *err)
+{
+    AUTO_JSON cJSON *views = json_array();
+    const cJSON *volume;
+    cJSON_ArrayForEach (volume, volumes) {
+        cJSON *view = json_add(views, NULL, json_object());
+        json_add_string(view, "Name", json_string(volume, "name"));
+        json_add_string(view, "Driver", "local");
+        json_add_string(view, "Scope", "local");
+        json_add_string(view, "Mountpoint", json_string(volume, "path"));
+        json_add_string(view, "CreatedAt", json_string(volume, "createdAt"));
+        json_add(view, "Labels", json_copy(json_get(volume, "labels")));
+        json_add(view, TEMPLATE_LABELS, json_copy(json_get(volume, "labels")));
     }
-    return all ? TAKE(chosen) : NULL;
+    return template_print(format, views, err);
 }
 
 static int ls(struct invocation *invocation, struct err *err)
@@ -118,6 +119,8 @@ static int ls(struct invocation *invocation, struct err *err)
     const cJSON *volume;
     if (!volumes)
         return -1;
+    if (!flags->quiet && template_is_given(flags->format))
+        return print_formatted(flags->format, volumes, err);
     if (!flags->quiet)
         output_list(volumes, columns, flags->json);
     else
@@ -128,6 +131,7 @@ static int ls(struct invocation *invocation, struct err *err)
 
 static int inspect(struct invocation *invocation, struct err *err)
 {
+    const struct volume_flags *flags = invocation->flags;
     AUTO_RUNTIME(runtime);
     AUTO_JSON cJSON *volumes = choose(invocation, &runtime, err);
     AUTO_JSON cJSON *rows = json_array();
@@ -139,6 +143,8 @@ static int inspect(struct invocation *invocation, struct err *err)
             return -1;
         json_add(rows, NULL, json_copy(volume));
     }
+    if (flags->format)
+        return print_formatted(flags->format, rows, err);
     output_json(rows);
     return 0;
 }
@@ -201,7 +207,7 @@ const struct command volume_commands[] = {
      .alias = "cache inspect",
      .operands = "NAME...",
      .summary = "Print the path, labels and users of volumes, as JSON.",
-     FLAGS(NULL),
+     FLAGS(inspect_args),
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .run = inspect},

@@ -56,16 +56,18 @@ def test_df_foretells_what_prune_frees(cowfold):
 def test_prune_spares_what_runs_and_what_may_hold_work(cowfold):
     project = Project(cowfold, {"src/a": "a"})
     cowfold("run", "-d", "--name", "service", "--cache", "data:/data", "busybox", "sleep", "600")
-    cowfold("stop", cowfold.create("--name", "dev"))
+    for network in ["joined", "left"]:
+        cowfold("network", "create", network)
+    cowfold("stop", cowfold.create("--name", "dev", "--network", "joined"))
     cowfold("snapshot", "create", "service", "base")
     cowfold("stop", cowfold.create("--name", "fork", image="snapshot:base"))
     finish(cowfold, "edited", "echo work > f", "--project", project)
     finish(cowfold, "overlaid", "echo work > /x/f", "-v", f"{project}/src:/x:overlay")
-    finish(cowfold, "looked", "ls", "--project", project)
+    finish(cowfold, "looked", "ls", "--project", project, "--network", "left")
     listed = cowfold("df", "-v", "--json", "-a", "--volumes", "--snapshots").json()
     assert [row["name"] for row in listed if row["prunable"]] == ["looked"]
     assert cowfold("prune", "-a", "--volumes", "--snapshots").stdout == (
-        "sandbox looked\n0 unused layers removed\n")
+        "sandbox looked\nnetwork left\n0 unused layers removed\n")
     assert names(cowfold) == ["service", "dev", "fork", "edited", "overlaid"]
 
 

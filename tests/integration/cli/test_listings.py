@@ -152,6 +152,25 @@ def test_save_and_load_several(cowfold):
     assert not list(cowfold.home.glob("none.tar*"))
 
 
+def test_networks_and_volumes(cowfold):
+    cowfold("network", "create", "ci")
+    cowfold("volume", "create", "--label", "job=1", "spare")
+    cowfold.create("--name=db", "--network=ci", "--cache=data:/data")
+    cowfold.create("--name=outsider")
+    (address,) = lines(cowfold, "inspect", "db", "-f",
+                       "{{range .NetworkSettings.Networks}}{{.IPAddress}}{{end}}")
+    assert f"inet {address}/" in cowfold.exec("db", "ip address")
+    assert lines(cowfold, "ps", "-f", "network=ci", "--format", "{{.Names}} {{.Networks}}") == [
+        "db ci"]
+    for chosen, names in [("dangling=1", ["spare 1"]), ("dangling=false", ["data "]),
+                          ("name=^d", ["data "]), ("until=1h", [])]:
+        assert lines(cowfold, "volume", "ls", "-f", chosen,
+                     '--format={{.Name}} {{.Label "job"}}') == names
+    assert "true or false" in cowfold.refuse("volume", "ls", "-f", "dangling=maybe")
+    assert lines(cowfold, "volume", "inspect", "-f", "{{.Mountpoint}}", "data") == [
+        str(cowfold.store / "caches/data")]
+
+
 def test_info_and_version(cowfold):
     number = cowfold("--version").stdout.split()[1]
     assert lines(cowfold, "version") == [f"cowfold {number}"]
@@ -160,3 +179,4 @@ def test_info_and_version(cowfold):
     assert "ContainersStopped: 1" in lines(cowfold, "info")
     assert lines(cowfold, "system", "info", "-f", "{{.DockerRootDir}} {{.Architecture}}") == [
         f"{cowfold.store} {os.uname().machine}"]
+    assert "system df" in cowfold("system", "--help").stdout
