@@ -140,6 +140,13 @@ static struct backend_process *spawn(struct task *task, struct backend *backend,
     return guest_spawn(task, backend, job, stdio, err);
 }
 
+/* The guest's kernel is part of what the sandbox costs the host. */
+static int measure(struct task *task, struct backend *backend, struct measurement *found,
+                   struct err *err)
+{
+    return native_measure_tree(task, backend, guest_of(backend)->kernel.pid, found, err);
+}
+
 const struct backend_operations backend_gvisor = {
     .create = create,
     .limits = limits,
@@ -157,7 +164,7 @@ const struct backend_operations backend_gvisor = {
     .signal = guest_signal,
     .resize = guest_resize,
     .count = guest_count,
-    .measure = native_measure,
+    .measure = measure,
     .freeze = guest_freeze,
     .thaw = guest_thaw,
     .holds_memory = guest_holds_memory,

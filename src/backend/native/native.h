@@ -60,6 +60,9 @@ void native_thaw(struct backend *backend);
 /* measure.c */
 int native_measure(struct task *task, struct backend *backend, struct measurement *found,
                    struct err *err);
+/* The same for a child of ours and its descendants. */
+int native_measure_tree(struct task *task, struct backend *backend, pid_t pid,
+                        struct measurement *found, struct err *err);
 
 /* memory_state.c */
 bool native_holds_memory(struct backend *backend, const struct root_plan *plan);

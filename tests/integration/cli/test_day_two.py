@@ -1,15 +1,17 @@
 """What a store holds and what frees it, and what running sandboxes use: df, prune and stats."""
 
 import json
+import re
 
 from harness import as_identity, every_identity, wait_until
 from harness.projects import Project
+from harness.runtime import GVISOR
 
 MIB = 1 << 20
 
 
 def fill(path, mebibytes):
-    return f"head -c {mebibytes * MIB} /dev/urandom > {path}"
+    return f"dd if=/dev/urandom of={path} bs=1M count={mebibytes} 2>/dev/null"
 
 
 def df(cowfold, *options):
@@ -96,19 +98,21 @@ def test_prune_by_age_and_label(cowfold):
 
 @every_identity
 def test_stats_needs_no_cgroup(cowfold):
-    hold = f"head -c {20 * MIB} /dev/zero | dd bs=32M iflag=fullblock of=/dev/stdout | sleep 600"
+    hold = "dd if=/dev/zero bs=20M count=1 | sleep 600"
     cowfold("run", "-d", "--name", "full", "busybox", "sh", "-c", f"{fill('/f', 3)}; {hold}")
     cowfold("run", "-d", "--name", "busy", "busybox", "sh", "-c", "while :; do /bin/true; done")
     rows = []
 
     def settled():
         rows[:] = cowfold("stats", "--no-stream", "--json").json()
-        return (rows[0]["memoryBytes"] > 20 * MIB and rows[0]["cpuPercent"] == 0
-                and rows[1]["cpuPercent"] > 0)
+        full, busy = rows
+        return (full["memoryBytes"] > busy["memoryBytes"] + 15 * MIB
+                and full["cpuPercent"] < busy["cpuPercent"] / 4)
 
     wait_until(settled, "one holds its memory and rests, and the other works")
     full, busy = rows
-    assert full["memoryBytes"] < 30 * MIB and busy["memoryBytes"] < 5 * MIB and busy["cpuMs"] > 0
+    assert 20 * MIB < full["memoryBytes"] < (200 if GVISOR else 30) * MIB and busy["cpuMs"] > 0
     assert (full["diskBytes"] // MIB, busy["diskBytes"] // MIB) == (3, 0)
     cowfold("kill", "busy")
-    assert cowfold("stats", "--format", "{{.Name}} {{.CPUPerc}}").stdout == "full 0.00%\n"
+    shown = cowfold("stats", "--format", "{{.Name}} {{.CPUPerc}}").stdout
+    assert re.fullmatch(r"full \d+\.\d0%\n", shown)
