@@ -120,8 +120,9 @@ static int refuse_without_main(const struct target *target, struct err *err)
                    "the sandbox '%s' has no main process", target->key);
 }
 
-/* Goes on after a failure, so that one bad name does not spare the rest. */
-static int for_each(const struct invocation *invocation,
+/* Goes on after a failure, so that one bad name does not spare the rest. A sandbox whose record
+ * cannot be read can still be stopped, and `ends` says that this is all that `act` does. */
+static int for_each(const struct invocation *invocation, bool ends,
                     int (*act)(const struct target *target, struct err *err), struct err *err)
 {
     const struct service_flags *flags = invocation->flags;
@@ -133,8 +134,7 @@ static int for_each(const struct invocation *invocation,
     STRV_FOREACH (key, &invocation->operands) {
         struct target target = {invocation, flags, &runtime, key, {0}};
         AUTO_FREE char *id = record_resolve(&runtime.store, key, true, err);
-        /* One whose record is damaged can still be stopped. */
-        if (id && record_read(&runtime.store, id, &target.record, err) < 0)
+        if (id && record_read(&runtime.store, id, &target.record, err) < 0 && ends)
             target.record.id = TAKE(id);
         int outcome = target.record.id ? act(&target, err) : -1;
         record_done(&target.record);
@@ -237,27 +237,27 @@ static int start(struct invocation *invocation, struct err *err)
     const struct service_flags *flags = invocation->flags;
     if (flags->attach && invocation->operands.count > 1)
         return err_set(err, ERR_ARGUMENT, "Name one sandbox.", "--attach cannot follow several");
-    return for_each(invocation, start_one, err);
+    return for_each(invocation, false, start_one, err);
 }
 
 static int stop(struct invocation *invocation, struct err *err)
 {
-    return for_each(invocation, stop_one, err);
+    return for_each(invocation, true, stop_one, err);
 }
 
 static int restart(struct invocation *invocation, struct err *err)
 {
-    return for_each(invocation, restart_one, err);
+    return for_each(invocation, false, restart_one, err);
 }
 
 static int send_signal(struct invocation *invocation, struct err *err)
 {
-    return for_each(invocation, kill_one, err);
+    return for_each(invocation, true, kill_one, err);
 }
 
 static int await(struct invocation *invocation, struct err *err)
 {
-    return for_each(invocation, wait_one, err);
+    return for_each(invocation, false, wait_one, err);
 }
 
 static int port(struct invocation *invocation, struct err *err)

@@ -243,3 +243,14 @@ def test_health_follows_the_images_check(cowfold):
     assert cowfold.exec("svc", "pidof sleep || :") == ""
     result = serve(cowfold, "sleep 600", "--no-healthcheck", "--wait", image="own", name="other")
     assert "no health check" in result.stderr
+
+
+def test_a_damaged_record_is_not_taken_for_one_with_no_main_process(cowfold):
+    sandbox = serve(cowfold, "sleep 600").stdout.strip()
+    record = cowfold.store / "sandboxes" / sandbox / "record"
+    whole = record.read_bytes()
+    record.write_text("{")
+    for command in "start", "restart", "wait":
+        assert "record" in cowfold.refuse(command, sandbox)
+    cowfold("stop", sandbox)
+    record.write_bytes(whole)
