@@ -70,7 +70,7 @@ GENERATED := $(GENERATORS:src/linux/%_generate.c=$(BUILD)/obj/%_generated.o)
 UNIT_TESTS := $(patsubst tests/unit/%.c,$(BUILD)/tests/%,$(wildcard tests/unit/test_*.c))
 PAGES := $(patsubst man/%.md,$(BUILD)/man/%,$(wildcard man/*.md))
 PROGRAMS := $(addprefix $(BUILD)/,cowfold cowfold-init cowfold-image cowfold-gateway \
-	cowfold-search cowfold-apparmor)
+	cowfold-search cowfold-apparmor cowfold-gitlab)
 
 .PHONY: all programs man manual lint-listings unit-tests demo clean
 .DELETE_ON_ERROR:
@@ -141,6 +141,9 @@ $(BUILD)/cowfold-gateway: $(GATEWAY) $(BUILD)/libcowfold.a
 	@$(LINK) $(SANITIZERS) -pie -o $@ $^ $(GATEWAY_LIBRARIES) $(CORE_LIBRARIES)
 
 $(BUILD)/cowfold-apparmor: src/packaging/apparmor.sh
+	@install -D $< $@
+
+$(BUILD)/cowfold-gitlab: src/packaging/gitlab/driver.py
 	@install -D $< $@
 
 # The helpers' modules, for unit tests to link against.

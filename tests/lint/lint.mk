@@ -20,6 +20,7 @@ lint:
 	@echo "lint: clean"
 
 lint-checks: lint-format lint-shell lint-python lint-layers lint-build lint-manual
+lint-checks: $(if $(filter %/action.yml man/cowfold-ci.7.md,$(LINT_FILES)),lint-action)
 lint-checks: $(LINT_C:%=$(LINT)/%.tidy)
 
 lint-format:
@@ -30,6 +31,18 @@ lint-shell:
 
 lint-python:
 	@$(if $(LINT_PYTHON),$(PYTHON) -m flake8 $(LINT_PYTHON))
+
+ACTION_LINT := tests/lint/action/node_modules
+
+$(ACTION_LINT)/.package-lock.json: tests/lint/action/package-lock.json
+	cd $(<D) && npm ci --silent --ignore-scripts --no-audit --no-fund
+
+.PHONY: lint-action
+lint-action: $(ACTION_LINT)/.package-lock.json
+	@mkdir -p $(LINT)
+	@sed -n '/^```yaml$$/,/^```$$/{/^```/!p}' man/cowfold-ci.7.md >$(LINT)/workflow.yml
+	@$(ACTION_LINT)/.bin/action-validator src/packaging/github/action.yml
+	@$(ACTION_LINT)/.bin/action-validator $(LINT)/workflow.yml
 
 lint-layers: $(if $(LINT_FORMATTED),programs)
 	@$(if $(LINT_FORMATTED),$(PYTHON) tests/lint/layers.py $(BUILD))

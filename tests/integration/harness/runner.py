@@ -8,6 +8,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+from . import services
 from .mcp import HANDSHAKE, McpClient
 from .waiting import SLOWDOWN, settled
 
@@ -110,7 +111,9 @@ class Cowfold(contextlib.ExitStack):
         template = session.dir / "-".join(["store", self.identity.name, *names])
         if not template.exists():
             for name in names:
-                self("image", "import", session.archive(name), name, timeout=120)
+                archive = (services.archive(session, name) if name in services.IMAGES
+                           else session.archive(name))
+                self("image", "import", archive, name, timeout=120)
             self.store.rename(template)
         # Layers are immutable, so tests can share their files.
         rest = [path for path in template.iterdir() if path.name != "layers"]

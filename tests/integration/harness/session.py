@@ -18,6 +18,13 @@ def remove_tree(path):
     subprocess.run(["rm", "-rf", "--one-file-system", "--", path], check=True)
 
 
+def make(goal, home="/nowhere", **variables):
+    """Runs a goal on the build as it stands."""
+    settings = [f"{name}={value}" for name, value in variables.items()]
+    subprocess.run(["make", "-s", "-C", CHECKOUT, "--assume-old=all", f"BUILD={BUILD}", goal,
+                    *settings], env={"PATH": os.environ["PATH"], "HOME": str(home)}, check=True)
+
+
 class Session(contextlib.ExitStack):
     """A scratch directory with copies of the programs (`bin`) and of the fixture images.
 

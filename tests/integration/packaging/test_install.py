@@ -9,14 +9,7 @@ import subprocess
 import pytest
 
 from harness import as_identity, wait_until
-from harness.session import BUILD, CHECKOUT
-
-
-def make(goal, home="/nowhere", **variables):
-    """Runs a goal on the build as it stands."""
-    settings = [f"{name}={value}" for name, value in variables.items()]
-    subprocess.run(["make", "-s", "-C", CHECKOUT, "--assume-old=all", f"BUILD={BUILD}", goal,
-                    *settings], env={"PATH": os.environ["PATH"], "HOME": str(home)}, check=True)
+from harness.session import CHECKOUT, make
 
 
 def files(root):

@@ -1,7 +1,7 @@
 """The examples of the manual and of the README do what they say.
 
-Those of cowfold-config(5) are run by test_cli_config.py, the hardened job by test_receipts.py, and
-those of cowfold-fleet(7) by fleet_*.py.
+Those of cowfold-config(5) are run by test_cli_config.py, the hardened job by test_receipts.py, the
+pipelines of cowfold-ci(7) by pipeline_*.py, and those of cowfold-fleet(7) by fleet_*.py.
 """
 
 import json
@@ -15,8 +15,7 @@ from harness.archives import busybox_layer, docker_archive, file, layer, oci_arc
 from harness.engine import Engine
 from harness.manual import examples, run_script, run_transcript
 from harness.projects import Project
-from harness.session import CHECKOUT
-from test_install import make
+from harness.session import CHECKOUT, make
 
 pytest_plugins = ["harness.network", "harness.pulling"]
 pytestmark = pytest.mark.images()
