@@ -10,13 +10,14 @@ from scenarios.files import Apply, CopyIn, CopyOut, RunJob
 from scenarios.images import Export, Import, Pull
 from scenarios.launch import CopyEtc, Create, Exec, Remove, Resume
 from scenarios.launch import Run, RunHost, RunOnline, RunShared
+from scenarios.pipelines import Detach, Found, Join, MakeNetwork, Start, Stop
 from scenarios.server import Serve, ServeTools
 from scenarios.snapshots import Prune, Restore, SnapshotBusy, SnapshotFold, SnapshotIdle
 from trials import Blow, campaign, rehearse
 
 SCENARIOS = [Run, RunHost, RunShared, RunOnline, RunJob, Create, Exec, Resume, Remove, SnapshotIdle,
              SnapshotBusy, SnapshotFold, Restore, Prune, Apply, CopyIn, CopyOut, Import, Pull,
-             Export, Serve, ServeTools]
+             Export, Serve, ServeTools, Detach, Stop, Start, MakeNetwork, Found, Join]
 
 # Given sound arguments, the kernel has no way to fail these. close lets go whatever it returns.
 INFALLIBLE = set("""arch_prctl close exit exit_group futex getegid geteuid getgid getpid getppid
@@ -37,17 +38,18 @@ ERRORS = {call: error for error, calls in {
 
 KILLS = 200  # of each
 VICTIMS = {
-    "front": [Run, Create, Exec, Remove, SnapshotIdle, Apply, Import, Serve],
-    "keeper": [Run, Create, Exec, Remove, SnapshotIdle, SnapshotBusy, Restore, Apply],
-    "init": [Run, Exec, Resume, Restore, Serve],
-    "gateway": [RunOnline],
+    "front": [Run, Create, Exec, Remove, SnapshotIdle, Apply, Import, Serve, Detach, Stop, Found],
+    "keeper": [Run, Create, Exec, Remove, SnapshotIdle, SnapshotBusy, Restore, Apply, Detach, Stop,
+               Start, Found, Join],
+    "init": [Run, Exec, Resume, Restore, Serve, Detach, Stop, Join],
+    "gateway": [RunOnline, Join],
     "image": [Import],
 }
 
 
 @pytest.fixture(autouse=True)
 def servers(request, scenario, machine):
-    if scenario is RunOnline:
+    if scenario in (RunOnline, Join):
         internet = request.getfixturevalue("internet")
         internet.web("allowed.test", https=None)
         denied = internet.web("denied.test", address=OTHER_SERVER, https=None)
@@ -69,7 +71,8 @@ def name_of(value):
     *(pytest.param(scenario, "root", marks=pytest.mark.quick) for scenario in SCENARIOS),
     (CopyEtc, "root"),  # more steps than all the others together
     # Where a user's way differs: ids are mapped by helpers, and files reached from a namespace.
-    *((scenario, "user") for scenario in [Run, RunShared, Remove, SnapshotBusy, Apply, Import]),
+    *((scenario, "user")
+      for scenario in [Run, RunShared, Remove, SnapshotBusy, Apply, Import, Join]),
 ], indirect=["identity"], ids=name_of)
 def test_every_step_fails_once(scenario, machine, identity, share, count, pytestconfig):
     reference = rehearse(scenario, machine, identity)
