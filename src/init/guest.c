@@ -1,16 +1,12 @@
 /* A guest's start, and its answers to the keeper's questions. */
 #include "guest.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/msg.h>
-#include <sys/sem.h>
-#include <sys/shm.h>
 #include <unistd.h>
 
 #define TCP_LISTEN "0A"
@@ -28,6 +24,7 @@ static int load_filter(uint32_t length)
 
 int guest_start(const struct init_setup *setup, const struct cgroups *cgroups)
 {
+    guest_memory_note();
     return relays_start() < 0 || load_filter(setup->filter_length) < 0 ? -1 : cgroups->joins[0];
 }
 
@@ -51,32 +48,6 @@ static int find_listener(const char *path, int from, int lowest)
     return lowest;
 }
 
-static bool has_entries(const char *path)
-{
-    _Alignas(struct dirent) char records[1024];
-    AUTO_CLOSE int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (dir < 0)
-        return errno != ENOENT;
-    ssize_t got = fd_read_directory(dir, records, sizeof records);
-    for (struct dirent *entry = (struct dirent *)records; (char *)entry < records + got;
-         entry = (struct dirent *)((char *)entry + entry->d_reclen))
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            return true;
-    return got < 0;
-}
-
-static bool holds_memory(void)
-{
-    struct shm_info memory = {0};
-    struct seminfo semaphores = {0};
-    struct msginfo queues = {0};
-    shmctl(0, SHM_INFO, (struct shmid_ds *)&memory);
-    semctl(0, 0, SEM_INFO, &semaphores);
-    msgctl(0, MSG_INFO, (struct msqid_ds *)&queues);
-    return memory.used_ids > 0 || semaphores.semusz > 0 || queues.msgpool > 0 ||
-           has_entries("/dev/shm") || has_entries("/dev/mqueue");
-}
-
 static int find_answer(const struct init_question *question, bool is_child, int *reply)
 {
     int32_t subject = question->subject;
@@ -88,16 +59,11 @@ static int find_answer(const struct init_question *question, bool is_child, int 
         return guest_tree_signal(subject, value);
     case ASK_COUNT:
         return guest_tree_count(value);
-    case ASK_FREEZE:
-        return guest_tree_freeze();
-    case ASK_THAW:
-        guest_tree_thaw();
-        return 0;
     case ASK_FLUSH:
         sync();
         return 0;
     case ASK_HOLDS_MEMORY:
-        return holds_memory();
+        return guest_memory_is_used();
     case ASK_RESIZE:
         return relay_resize(subject, (uint16_t)((uint32_t)value >> 16), (uint16_t)value);
     case ASK_LISTENING:

@@ -17,11 +17,13 @@ void guest_answer(const struct init_question *question, bool is_child, int *repl
 
 /* guest_tree.c. For a new child: a UTS namespace marks all that it starts. */
 int guest_mark(const struct child *child);
-/* With a mark of 0, all but init. These three return how many they found, or -1. */
+/* With a mark of 0, all but init. These two return how many they found, or -1. */
 int guest_tree_signal(int32_t mark, int signal);
 int guest_tree_count(int most);
-int guest_tree_freeze(void); /* that have yet to stop */
-void guest_tree_thaw(void);
+
+/* guest_memory.c. Whether a halt would lose files or IPC objects, made since the note. */
+void guest_memory_note(void);
+bool guest_memory_is_used(void);
 
 /* guest_relay.c. A relay carries bytes between a socket of the keeper's and something inside. */
 struct relay;

@@ -1,4 +1,4 @@
-/* Finding, signalling and pausing a guest's processes. gVisor has no cgroup namespaces, so a UTS
+/* Finding and signalling a guest's processes. gVisor has no cgroup namespaces, so a UTS
  * namespace marks a command: no workload can leave or make one. */
 #include <dirent.h>
 #include <errno.h>
@@ -8,12 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "guest.h"
 
 #define PIDS_END (1 << 16) /* gVisor's */
-
-static bool frozen[PIDS_END + 1];
 
 /* The numbered entries of a directory of /proc. */
 struct pids {
@@ -52,10 +52,10 @@ static pid_t pids_next(struct pids *pids)
 }
 
 /* The number in "uts:[NUMBER]", or -1. */
-static int32_t read_mark(pid_t process, pid_t thread)
+static int32_t read_mark(pid_t thread)
 {
-    char path[64], link[32] = "";
-    snprintf(path, sizeof path, "/proc/%d/task/%d/ns/uts", process, thread);
+    char path[32], link[32] = "";
+    snprintf(path, sizeof path, "/proc/%d/ns/uts", thread);
     if (readlink(path, link, sizeof link - 1) < 0)
         return -1;
     long long number = strtoll(link + strlen("uts:["), NULL, 10);
@@ -63,24 +63,32 @@ static int32_t read_mark(pid_t process, pid_t thread)
     return number > 0 && number <= INT32_MAX ? (int32_t)number : -1;
 }
 
-/* A process whose first thread has exited shows its namespaces only under the others. */
+static bool has_other_threads(pid_t pid)
+{
+    char path[32], text[2048];
+    snprintf(path, sizeof path, "/proc/%d/status", pid);
+    return fd_read_attribute(AT_FDCWD, path, text, sizeof text) > 0 &&
+           !strstr(text, "\nThreads:\t1\n");
+}
+
+/* A process whose first thread has exited shows its namespaces only under the others, and gVisor
+ * no longer lists those. */
 static int32_t find_mark(pid_t pid)
 {
-    char path[32];
-    int32_t mark = read_mark(pid, pid);
-    if (mark > 0)
-        return mark;
-    UNZEROED AUTO(pids_done) struct pids threads;
-    snprintf(path, sizeof path, "/proc/%d/task", pid);
-    pids_open(&threads, path);
-    for (pid_t thread; mark < 0 && (thread = pids_next(&threads));)
-        mark = read_mark(pid, thread);
+    int32_t mark = read_mark(pid);
+    for (pid_t step = 0; mark < 0 && step < PIDS_END; step++) {
+        pid_t thread = (pid + step) % PIDS_END + 1;
+        if (step % 1024 == 0 && !has_other_threads(pid))
+            break;
+        if (syscall(SYS_tgkill, pid, thread, 0) == 0)
+            mark = read_mark(thread);
+    }
     return mark;
 }
 
 int guest_mark(const struct child *child)
 {
-    int32_t mark = unshare(CLONE_NEWUTS) < 0 ? -1 : read_mark(getpid(), getpid());
+    int32_t mark = unshare(CLONE_NEWUTS) < 0 ? -1 : read_mark(getpid());
     if (mark < 0)
         return -1;
     return init_child_report(child, (struct init_report){.event = INIT_MARKED, .value = mark},
@@ -111,42 +119,4 @@ int guest_tree_count(int most)
     for (pids_open(&pids, "/proc"); count < most && pids_next(&pids);)
         count++;
     return pids.end < 0 ? -1 : count;
-}
-
-/* Its letter in /proc/<pid>/stat, which follows a name that may hold anything. */
-static int state_of(pid_t pid)
-{
-    char path[32], text[256];
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    if (fd_read_attribute(AT_FDCWD, path, text, sizeof text) < 0 && errno != ENOENT &&
-        errno != ESRCH)
-        return '?';
-    const char *name_end = strrchr(text, ')');
-    return name_end && name_end[1] ? name_end[2] : 'X';
-}
-
-/* A vfork's parent sleeps unstoppably, and changes nothing. */
-int guest_tree_freeze(void)
-{
-    UNZEROED AUTO(pids_done) struct pids pids;
-    int running = 0;
-    pids_open(&pids, "/proc");
-    for (pid_t pid; (pid = pids_next(&pids));) {
-        int state = state_of(pid);
-        if (strchr("TtX", state) || kill(pid, SIGSTOP) < 0)
-            continue;
-        running += !frozen[pid] || !strchr("DZ", state);
-        frozen[pid] = true;
-    }
-    return pids.end < 0 ? -1 : running;
-}
-
-void guest_tree_thaw(void)
-{
-    /* Children first, so that a shell with job control does not find its job stopped. */
-    for (pid_t pid = PIDS_END; pid > 1; pid--)
-        if (frozen[pid]) {
-            kill(pid, SIGCONT);
-            frozen[pid] = false;
-        }
 }

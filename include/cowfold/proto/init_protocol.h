@@ -97,8 +97,6 @@ enum init_topic {
     ASK_SIGNAL_PROCESS, /* `subject` is a pid. These two answer how many they found */
     ASK_SIGNAL_TREE,    /* `subject` is a mark, or 0 for all but init */
     ASK_COUNT,          /* no further than `value` */
-    ASK_FREEZE,         /* how many have yet to stop */
-    ASK_THAW,
     ASK_FLUSH,
     ASK_HOLDS_MEMORY,
     ASK_RESIZE, /* the terminal of the pid `subject`, to rows << 16 | columns; whether it changed */

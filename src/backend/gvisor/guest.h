@@ -9,6 +9,7 @@ struct guest {
     struct init kernel;   /* runsc: only its pid and pidfd */
     int control;          /* -1 while there is no guest, as `questions` is */
     int questions;
+    bool paused; /* init too, so questions wait */
 };
 
 static inline struct guest *guest_of(struct backend *backend)
@@ -23,6 +24,9 @@ int guest_await(struct task *task, struct backend *backend, struct err *err);
 /* Closes both sockets, at which init exits. Until the next set-up, there are no processes. */
 void guest_forget(struct backend *backend);
 
+/* Has the guest's kernel write back what it holds of the sandbox's files. */
+int guest_flush(struct task *task, struct backend *backend, struct err *err);
+
 /* Whether it has died. One that is only slow to answer has not. */
 bool guest_has_gone(struct task *task, struct backend *backend);
 
@@ -34,8 +38,6 @@ size_t guest_signal(struct task *task, struct backend *backend,
 void guest_resize(struct task *task, struct backend *backend, const struct backend_process *process,
                   uint16_t rows, uint16_t columns);
 ssize_t guest_count(struct backend *backend, size_t most);
-int guest_freeze(struct task *task, struct backend *backend, struct err *err);
-void guest_thaw(struct backend *backend);
 bool guest_holds_memory(struct backend *backend, const struct root_plan *plan);
 uint16_t guest_next_listener(struct backend *backend, uint16_t from);
 int guest_dial(struct task *task, struct backend *backend, const struct address *address,

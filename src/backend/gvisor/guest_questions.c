@@ -40,6 +40,9 @@ static int hear(struct task *task, int socket, int64_t deadline)
 static int ask(struct task *task, struct backend *backend, enum init_topic topic, int32_t subject,
                int32_t value)
 {
+    errno = EBUSY;
+    if (!task && guest_of(backend)->paused)
+        return -1;
     int64_t deadline = clock_deadline(task ? PATIENCE : BLOCKING_PATIENCE);
     AUTO_CLOSE int socket =
         pose(task, backend, (struct init_question){topic, subject, value}, deadline);
@@ -64,7 +67,8 @@ size_t guest_signal(struct task *task, struct backend *backend,
                 : process->exited   ? 0
                                     : ask(task, backend, ASK_SIGNAL_PROCESS, own->pid, signal);
     /* No limit of time may depend on the guest's good will. */
-    if (found < 0 && errno == ETIMEDOUT && (signal == SIGKILL || signal == SIGSTOP))
+    if (found < 0 && errno == ETIMEDOUT && !guest_of(backend)->paused &&
+        (signal == SIGKILL || signal == SIGSTOP))
         spawn_signal(guest_of(backend)->kernel.pidfd, SIGKILL);
     /* Silence is no proof that they are dead. */
     return found < 0 ? !has_gone() : (size_t)found;
@@ -91,36 +95,18 @@ ssize_t guest_count(struct backend *backend, size_t most)
     return count < 0 && has_gone() ? 0 : count;
 }
 
-/* Has the guest's kernel write back what it holds of the sandbox's files. */
-static int flush(struct task *task, struct backend *backend, struct err *err)
+int guest_flush(struct task *task, struct backend *backend, struct err *err)
 {
     if (ask(task, backend, ASK_FLUSH, 0, 0) < 0 && !has_gone())
         return err_errno(err, "Try again.", "gVisor would not write the sandbox's files back");
     return 0;
 }
 
-int guest_freeze(struct task *task, struct backend *backend, struct err *err)
-{
-    int64_t deadline = clock_deadline(PATIENCE);
-    for (int running; (running = ask(task, backend, ASK_FREEZE, 0, 0)) != 0;) {
-        if (running < 0 && has_gone())
-            return 0;
-        if (clock_now() > deadline || task_poll(task, NULL, 0, clock_deadline(2)) < 0)
-            return err_set(err, ERR_TIMEOUT, "Stop them, and try again.",
-                           "the sandbox's processes would not pause");
-    }
-    return flush(task, backend, err);
-}
-
-void guest_thaw(struct backend *backend)
-{
-    ask(NULL, backend, ASK_THAW, 0, 0);
-}
-
 bool guest_holds_memory(struct backend *backend, const struct root_plan *plan)
 {
+    (void)plan;
     int holds = ask(NULL, backend, ASK_HOLDS_MEMORY, 0, 0);
-    return (holds < 0 ? !has_gone() : holds) || native_holds_memory(backend, plan);
+    return holds < 0 ? !has_gone() : holds;
 }
 
 /* A guest that uses the host's TCP stack has its listeners in our network namespace. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 
 /* For runsc, its file server and the guest's kernel. */
@@ -147,6 +148,31 @@ static int measure(struct task *task, struct backend *backend, struct measuremen
     return native_measure_tree(task, backend, guest_of(backend)->kernel.pid, found, err);
 }
 
+/* Not by SIGSTOP: gVisor hangs up on a group that has one process stopped as another exits. */
+static int freeze(struct task *task, struct backend *backend, struct err *err)
+{
+    struct gvisor *gvisor = gvisor_of(backend);
+    if (has_died(task, gvisor)) {
+        stop_guest(task, gvisor);
+        return 0;
+    }
+    if (guest_flush(task, backend, err) < 0)
+        return -1;
+    gvisor->guest.paused = runsc_order(task, gvisor, "pause", err) == 0;
+    return gvisor->guest.paused ? 0 : -1;
+}
+
+static void thaw(struct backend *backend)
+{
+    struct gvisor *gvisor = gvisor_of(backend);
+    struct err err;
+    if (gvisor->guest.paused && runsc_order(NULL, gvisor, "resume", &err) < 0) {
+        log_err(&err);
+        stop_guest(NULL, gvisor);
+    }
+    gvisor->guest.paused = false;
+}
+
 const struct backend_operations backend_gvisor = {
     .create = create,
     .limits = limits,
@@ -165,8 +191,8 @@ const struct backend_operations backend_gvisor = {
     .resize = guest_resize,
     .count = guest_count,
     .measure = measure,
-    .freeze = guest_freeze,
-    .thaw = guest_thaw,
+    .freeze = freeze,
+    .thaw = thaw,
     .holds_memory = guest_holds_memory,
     .next_listener = guest_next_listener,
     .dial = guest_dial,

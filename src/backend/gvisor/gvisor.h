@@ -35,11 +35,15 @@ void runsc_arguments(const struct gvisor *gvisor, struct strv *arguments);
 /* runsc_launch.c */
 
 #define RUNSC_PROGRAM "/runsc"
+#define RUNSC_STATE "--root=/state"
+#define RUNSC_NAME "guest"
 #define RUNSC_INIT_FD 4
 
 /* How many threads of the host a guest needs, to have that many of its own. */
 int64_t runsc_threads(int64_t pids);
 /* Starts runsc, and fills the guest's kernel and control socket, after a failure too. */
 int runsc_launch(struct gvisor *gvisor, struct err *err);
+/* Runs `runsc VERB` on the guest, beside the runsc that started it. */
+int runsc_order(struct task *task, const struct gvisor *gvisor, const char *verb, struct err *err);
 /* For a start that failed: puts runsc's own words, if it had any, in the error. */
 int runsc_explain(const struct gvisor *gvisor, struct err *err);

@@ -140,7 +140,7 @@ void runsc_plan_stage(const struct gvisor *gvisor, int root, struct root_plan *s
 void runsc_arguments(const struct gvisor *gvisor, struct strv *arguments)
 {
     const struct settings *settings = &gvisor->guest.native.setup.record->settings;
-    STRV_ADD(arguments, "runsc", "--root=/state", "--platform=systrap", "--ignore-cgroups",
+    STRV_ADD(arguments, "runsc", RUNSC_STATE, "--platform=systrap", "--ignore-cgroups",
              "--overlay2=none", "--directfs=true", "--host-uds=none", "--host-fifo=none");
     /* With nothing to reach, the guest needs none of the host's sockets, and may make none. */
     strv_add(arguments,
@@ -153,5 +153,5 @@ void runsc_arguments(const struct gvisor *gvisor, struct strv *arguments)
     STRV_ADD(arguments, "run", "--bundle=/");
     strv_format(arguments, "--pass-fd=%d:%d", INIT_CONTROL_FD, INIT_CONTROL_FD);
     strv_format(arguments, "--exec-fd=%d", RUNSC_INIT_FD);
-    strv_add(arguments, "guest");
+    strv_add(arguments, RUNSC_NAME);
 }

@@ -29,6 +29,15 @@ int64_t runsc_threads(int64_t pids)
     return OWN_THREADS + THREADS_EACH * pids;
 }
 
+#define ORDER_PATIENCE 30000
+
+struct order {
+    const struct gvisor *gvisor;
+    const char *verb;
+    int null;
+    struct init process;
+};
+
 struct start {
     struct gvisor *gvisor;
     struct root_plan stage;
@@ -51,7 +60,7 @@ static void start_done(struct start *start)
     fd_close(&start->program);
 }
 
-/* From here to the exec is the child, which neither allocates nor returns. */
+/* Each child_ function runs between a clone and its exec, and allocates nothing. */
 
 static int child_join(const struct cgroup *cgroup)
 {
@@ -111,6 +120,55 @@ __attribute__((noreturn)) static void child_run(struct start *start)
         launch_fail(start->control, "close", "descriptors");
     execve(RUNSC_PROGRAM, start->arguments.items, (char *[]){NULL});
     launch_fail(INIT_CONTROL_FD, "start", "runsc");
+}
+
+__attribute__((noreturn)) static void child_order(const struct order *order)
+{
+    const char *const arguments[] = {"runsc", RUNSC_STATE, order->verb, RUNSC_NAME, NULL};
+    spawn_reset_signals();
+    if (idmap_become_root() == 0 && privileges_unbound(~PRIVILEGES_INIT) == 0 &&
+        filter_load(&filter_for_runsc[true]) == 0 &&
+        fd_arrange((int[]){order->null, order->null, order->null}, 3) == 0 &&
+        fd_close_others(NULL, 0) == 0)
+        execve(RUNSC_PROGRAM, (char **)arguments, (char *[]){NULL});
+    _exit(1);
+}
+
+/* Runs in runsc's namespaces, but for that of its pids. */
+static int clone_order(void *opaque, struct err *err)
+{
+    struct order *order = opaque;
+    struct clone_args arguments = {.flags = CLONE_PIDFD | CLONE_PARENT,
+                                   .pidfd = (uintptr_t)&order->process.pidfd};
+    long pid = setns(order->gvisor->guest.kernel.pidfd, CLONE_NEWPID) < 0
+                   ? -1
+                   : syscall(SYS_clone3, &arguments, sizeof arguments);
+    if (pid == 0)
+        child_order(order);
+    if (pid < 0)
+        return err_errno(err, NULL, "cannot make a process for runsc");
+    order->process.pid = (pid_t)pid;
+    return 0;
+}
+
+int runsc_order(struct task *task, const struct gvisor *gvisor, const char *verb, struct err *err)
+{
+    AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    struct order order = {gvisor, verb, null, INIT_NONE};
+    if (null < 0)
+        return err_errno(err, NULL, "cannot open /dev/null");
+    if (namespace_call(gvisor->guest.kernel.pidfd, CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWNET,
+                       clone_order, &order, err) < 0)
+        return -1;
+    AUTO_CLOSE int pidfd = order.process.pidfd;
+    int64_t deadline = clock_deadline(ORDER_PATIENCE);
+    /* After a cancellation too: an order that is cut short may yet be carried out. */
+    if (task_wait(task, pidfd, POLLIN, deadline) < 0 &&
+        task_wait(NULL, pidfd, POLLIN, deadline) < 0)
+        spawn_signal(pidfd, SIGKILL);
+    if (spawn_wait(order.process.pid) != 0)
+        return err_set(err, ERR_SYSTEM, "Try again.", "gVisor would not %s the sandbox", verb);
+    return 0;
 }
 
 /* Runs in the shell's user namespace. */

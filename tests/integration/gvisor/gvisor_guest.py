@@ -138,3 +138,25 @@ def test_with_no_cgroup_both_kernels_still_limit_processes(cowfold, machine):
     assert re.search(r"Max processes +178 +178 ",
                      Path(f"/proc/{parts(machine)[2]}/limits").read_text())
     assert forks_made(cowfold.exec(sandbox, fork(20), expect=None)) == 9
+
+
+@as_identity("root", "user")
+def test_a_snapshot_pauses_a_busy_guest_and_hangs_up_on_nobody(cowfold):
+    server = serve(cowfold)
+    sandbox = server.create()
+    server.call("start_process", name="writer", command="""sleep 600 &
+        while :; do i=$((i+1)); echo $i >>a; /bin/true; echo $i >>z; done""")
+    wait_until(lambda: "z" in server.sh("ls"), "it writes")
+    server.call("snapshot_sandbox", name="busy")
+    a, z = map(int, cowfold.sh("cd /workspace; tail -qn1 a z", image="snapshot:busy").split())
+    assert a - z in (0, 1)
+    wait_until(lambda: int(server.sh("tail -n1 z", sandboxId=sandbox)) > a + 5, "it goes on")
+    assert server.sh("pidof sleep")
+
+
+@pytest.mark.parametrize("make, remove", [("-M 4096", "-m"), ("-S 1", "-s"), ("-Q", "-q")])
+def test_a_snapshot_keeps_system_v_objects(cowfold, make, remove):
+    sandbox = cowfold.create(*on_gvisor(cowfold), image="host")
+    number = cowfold.exec(sandbox, f"ipcmk {make}").split()[-1]
+    cowfold("snapshot", "create", sandbox, "s")
+    cowfold.exec(sandbox, f"ipcrm {remove} {number}")
