@@ -156,7 +156,10 @@ static enum logfile_killer find_killer(const struct process *process)
     if (process->killer)
         return process->killer;
     if (process->state->lost)
-        return KILLER_SANDBOX;
+        return owner->backend->operations->oom_kills_all &&
+                       cgroup_oom_kills(owner->cgroup) > process->oom_kills
+                   ? KILLER_MEMORY
+                   : KILLER_SANDBOX;
     int64_t known =
         process->oom_kills > owner->oom_kills_blamed ? process->oom_kills : owner->oom_kills_blamed;
     if (process->state->exit_code != 128 + SIGKILL || cgroup_oom_kills(owner->cgroup) <= known)

@@ -67,6 +67,7 @@ struct backend_operations {
     /* What the cgroups must allow, for the workload to have what was asked. */
     struct cgroup_limits (*limits)(const struct limit_settings *asked);
     bool pids_are_fixed; /* from a boot to its halt */
+    bool oom_kills_all;  /* one kill for memory ends every process */
 
     /* A boot has two halves, so that the caller can prepare the shares while the root is built.
      * After a failure of either, halt. */

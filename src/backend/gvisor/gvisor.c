@@ -177,6 +177,7 @@ const struct backend_operations backend_gvisor = {
     .create = create,
     .limits = limits,
     .pids_are_fixed = true,
+    .oom_kills_all = true,
     .begin_boot = begin_boot,
     .finish_boot = finish_boot,
     .unmount = native_unmount,

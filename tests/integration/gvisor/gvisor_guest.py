@@ -96,7 +96,8 @@ def test_the_next_call_works_after_it_runs_out_of_memory(limited, machine):
 
     later = server.call("execute_command", command="cat file /tmp/note; echo more >other")
     assert (later["stdout"], later["oomKilled"]) == ("new\nkept\n", False)
-    assert server.call("process_logs", name="idle")["exitCode"] == KILLED
+    idle = server.call("process_logs", name="idle")
+    assert idle["exitCode"] == KILLED and "memory" in idle["killed"]
     assert changes(limited, sandbox) == {"file": "modified", "other": "added"}
 
 
