@@ -1,6 +1,7 @@
 """`--runtime gvisor`, beside Docker with the same runsc and beside the native runtime."""
 
 import time
+from functools import partial
 
 from harness.engine import Engine
 from measure import command, timed
@@ -17,7 +18,7 @@ def compare_runs(bench, cowfold, engine, options):
     docker = ["/usr/bin/docker", "-H", engine.host, "run", "--rm", "--runtime"]
     for title, stack, network in [("a network", "host", []),
                                   ("no network", "none", ["--network", "none"])]:
-        bench.compare(f"Start, run `sh -c true`, exit, with {title}", rounds=30, pause=0.1, contenders={
+        bench.compare(f"Run `sh -c true` with {title}", rounds=30, pause=0.1, contenders={
             "cowfold run --runtime gvisor":
                 command(cowfold.binary, "run", *options, *network, *job, env=cowfold.env),
             "docker run --runtime runsc": command(*docker, f"runsc-{stack}", *network, *job),
@@ -44,8 +45,8 @@ def compare_work(bench, peers):
     for title, script, rounds in [("Run `true` in a live sandbox", "true", 50),
                                   ("Copy and delete Python's library", FILE_WORK, 10)]:
         bench.compare(title, rounds=rounds, pause=0.02, contenders={
-            name: lambda name=name, script=script: timed(peers[name].execute, sandboxes[name], script)
-            for name in peers})
+            name: partial(timed, peer.execute, sandboxes[name], script)
+            for name, peer in peers.items()})
     for name, peer in peers.items():
         peer.destroy(sandboxes[name])
 
