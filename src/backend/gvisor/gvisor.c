@@ -109,6 +109,7 @@ static int finish_boot(struct task *task, struct backend *backend, struct shares
         native_finish_boot(task, backend, shares, err) < 0)
         return -1;
     gvisor->has_host_files = shares->count > 0;
+    write_turn_note_shares(gvisor, shares);
     /* The guest's own filesystem would cover it. */
     if (shares->count > 0 && native_holds_memory(backend, &gvisor->plan))
         return refuse("a volume or a cache inside /dev or a --tmpfs", err);
@@ -133,12 +134,16 @@ static struct backend_process *spawn(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err)
 {
     struct gvisor *gvisor = gvisor_of(backend);
+    AUTO_CLOSE int turn = write_turn_take(task, gvisor, job);
     if (backend->ended >= 0 && has_died(task, gvisor)) {
         stop_guest(task, gvisor);
         if (start_guest(task, gvisor, err) < 0)
             return NULL;
     }
-    return guest_spawn(task, backend, job, stdio, err);
+    struct backend_process *process = guest_spawn(task, backend, job, stdio, err);
+    if (process)
+        ((struct native_process *)process)->lock = fd_take(&turn);
+    return process;
 }
 
 /* The guest's kernel is part of what the sandbox costs the host. */

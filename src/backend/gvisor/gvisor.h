@@ -13,6 +13,7 @@ struct gvisor {
     struct guest guest;
     struct root_plan plan; /* the steps in the shell's root */
     char *program;
+    struct strv binds;   /* the writable ones: each one's place inside, and then on the host */
     bool has_host_files; /* so the guest may remember nothing about any file */
     int64_t oom_kills;   /* before this guest started */
     int complaints;      /* runsc's standard error, or -1 */
@@ -47,3 +48,9 @@ int runsc_launch(struct gvisor *gvisor, struct err *err);
 int runsc_order(struct task *task, const struct gvisor *gvisor, const char *verb, struct err *err);
 /* For a start that failed: puts runsc's own words, if it had any, in the error. */
 int runsc_explain(const struct gvisor *gvisor, struct err *err);
+
+/* write_turn.c */
+
+void write_turn_note_shares(struct gvisor *gvisor, const struct shares *shares);
+/* A lock to hold while the job runs, or -1 if it needs none or has waited too long. */
+int write_turn_take(struct task *task, const struct gvisor *gvisor, const struct job *job);

@@ -67,7 +67,8 @@ struct backend_process *native_spawn_on(struct task *task, const struct native *
         return NULL;
     }
     struct native_process *process = memory_new(sizeof *process);
-    *process = (struct native_process){{.events = fd_take(&ours), .terminal = -1}, .marker = -1};
+    *process = (struct native_process){
+        {.events = fd_take(&ours), .terminal = -1}, .marker = -1, .lock = -1};
     return &process->state;
 }
 
@@ -119,8 +120,10 @@ void native_update(struct backend_process *process)
             report = (struct init_report){.event = INIT_EXITED, .value = SIGKILL};
         take_report(own, &report, &fd);
     }
-    if (process->exited)
+    if (process->exited) {
         fd_close(&process->events);
+        fd_close(&own->lock);
+    }
 }
 
 void native_release(struct backend_process *process)
@@ -128,5 +131,6 @@ void native_release(struct backend_process *process)
     fd_close(&process->events);
     fd_close(&process->terminal);
     fd_close(&((struct native_process *)process)->marker);
+    fd_close(&((struct native_process *)process)->lock);
     free(process);
 }

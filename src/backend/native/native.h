@@ -21,6 +21,7 @@ struct native_process {
     int marker;                   /* its cgroup namespace */
     bool in_guest;
     int32_t mark; /* which a guest has in place of a marker */
+    int lock;     /* which is held until it exits, or -1 */
 };
 
 static inline struct native *native_of(struct backend *backend)

@@ -1,5 +1,7 @@
 """What holds gVisor in, what its limits mean, and what is left when it dies."""
 
+import contextlib
+import fcntl
 import os
 import re
 import signal
@@ -33,6 +35,12 @@ def parts(machine):
     found = {word: process.pid for process in machine.processes()
              for word in process.argv[:1] if word.startswith("runsc")}
     return [found[name] for name in ("runsc", "runsc-gofer", "runsc-sandbox")]
+
+
+def times_open(pid, path):
+    with contextlib.suppress(FileNotFoundError):
+        return sum(os.readlink(fd) == str(path) for fd in Path(f"/proc/{pid}/fd").iterdir())
+    return times_open(pid, path)
 
 
 @every_identity
@@ -119,6 +127,23 @@ def test_a_command_cannot_signal_init(cowfold):
     server.sh("sleep 600 &")
     assert server.sh("for name in TERM KILL STOP; do kill -$name 1; done; echo sent") == "sent\n"
     assert server.sh("pidof sleep")
+
+
+@as_identity("root", "user")
+def test_guests_that_bind_one_directory_take_turns_to_write(cowfold):
+    project = Project(cowfold, {"a": "one\n"})
+    server = serve(cowfold, "--project", project, "--project-mode", "rw")
+    server.create()
+    other = os.open(project.path, os.O_RDONLY)
+    fcntl.flock(other, fcntl.LOCK_EX)
+    call = server.begin("write_file", path="a", content="three\n", append=True)
+    (keeper,) = cowfold.machine.processes("cowfold-keeper")
+    wait_until(lambda: times_open(keeper.pid, project.path) > 0, "it waits for its turn")
+    project.write({"a": "two\n"})
+    os.close(other)
+    assert "error" not in server.result(call)
+    assert (project / "a").read_text() == "two\nthree\n"
+    wait_until(lambda: times_open(keeper.pid, project.path) == 0, "it has given the turn up")
 
 
 def test_a_guest_that_will_not_kill_a_command_is_ended(cowfold, machine):
