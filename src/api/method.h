@@ -16,10 +16,10 @@ struct method {
     const char *name;
     int (*run)(struct api_call *call, void *args, struct err *err);
     unsigned traits;
+    unsigned groups; /* of the settings that it takes too */
     const struct arg *args;
     size_t args_size;
     const struct field *result; /* NULL if it is empty */
-    unsigned groups;            /* of the settings that it takes too */
 };
 
 #define TAKES(table, type) .args = (table), .args_size = sizeof(type)

@@ -33,9 +33,9 @@ struct command {
     unsigned groups; /* of settings; GROUP_GENERAL is implied */
     /* It runs a command in a sandbox: options end where that begins, and our failures exit 125. */
     bool runs_command;
+    bool keeps_command; /* for later: options end at its second operand, where that begins */
     /* If set, it rewrites the flags and operands as typed, before anything reads them. */
     int (*expand)(cJSON *options, struct strv *operands, struct err *err);
-    bool keeps_command; /* for later: options end at its second operand, where that begins */
     /* Returns the exit status, or -1. */
     int (*run)(struct invocation *invocation, struct err *err);
 };

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
-from target import Case
+from target import Case, until
 
 
 class Connection(Case):
@@ -41,3 +41,9 @@ class Connection(Case):
             os.kill(int(Path("pid").read_text()), signal.SIGKILL)
             running.result()
         assert self.script(script).run("true").ok
+
+    def test_cowfold_is_let_go_when_it_has_no_sandbox_and_only_then(self):
+        kept = self.script("exec cowfold api")
+        self.script("echo $$ >idle; exec cowfold api").close()
+        until(lambda: not Path("/proc", Path("idle").read_text().strip()).exists())
+        assert kept.run("true").ok

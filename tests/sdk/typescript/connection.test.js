@@ -1,12 +1,13 @@
 // A command that is not a current cowfold.
 
 import assert from 'node:assert/strict';
+import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { test } from 'node:test';
 
 import { createSandbox } from 'cowfold';
 
-import { fails } from './target.js';
+import { fails, until } from './target.js';
 
 const script = (text) => createSandbox({ image: 'host', command: ['sh', '-c', text] });
 
@@ -38,4 +39,13 @@ test('a cowfold that dies fails its calls, and the next sandbox gets a new one',
   const next = await start();
   assert.ok((await next.run('true')).ok);
   await next.close();
+});
+
+test('cowfold is let go when it has no sandbox, and only then', async () => {
+  const kept = await script('exec cowfold api'), box = await script('echo $$ >idle; exec cowfold api');
+  const pid = Number(await readFile('idle', 'utf8'));
+  await box.close();
+  await until(() => !existsSync(`/proc/${pid}`));
+  assert.ok((await kept.run('true')).ok);
+  await kept.close();
 });

@@ -150,6 +150,7 @@ class Connection implements Provider {
   hold(): () => void {
     let held = true;
     this.#holds++;
+    this.#review();
     return () => {
       if (held) this.#holds--;
       held = false;
