@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/store/logfile.h"
 #include "service.h"
@@ -13,6 +14,7 @@
 
 struct logs_flags {
     bool follow;
+    bool timestamps;
     char *tail;
 };
 
@@ -21,6 +23,8 @@ static const struct arg logs_args[] = {
      .help = "Go on until the process exits."},
     {ARG("tail", ARG_STRING, struct logs_flags, tail), .letter = 'n', .value = "N|all",
      .help = "Start this many lines before the end."},
+    {ARG("timestamps", ARG_BOOL, struct logs_flags, timestamps), .letter = 't',
+     .help = "Accepted for Docker's sake, with a warning: a log holds no times."},
     {0},
 };
 
@@ -72,6 +76,8 @@ static int logs(struct invocation *invocation, struct err *err)
     int64_t cursor = 0;
     if (cli_find_sandbox(invocation, invocation->operands.items[0], &runtime, &record, err) < 0)
         return -1;
+    if (flags->timestamps)
+        log_line(LOG_WARNING, "--timestamps has no effect: a log holds no times");
     AUTO_CLOSE int log = logfile_open(&runtime.store, record.id, name ? name : LOGFILE_MAIN, err);
     if (log < 0 && !name && err->code == ERR_NOT_FOUND) {
         /* One that is yet to be started has printed nothing. */

@@ -378,7 +378,7 @@ static void print_table(const struct strv *lines)
 {
     AUTO_STRV struct strv cells = {0};
     size_t count = 1;
-    for (const char *tab = lines->items[0]; (tab = strchr(tab, '\t')); tab++)
+    for (const char *tab = lines->count ? lines->items[0] : ""; (tab = strchr(tab, '\t')); tab++)
         count++;
     STRV_FOREACH (line, lines)
         for (size_t i = 0, at = 0; i < count; i++) {

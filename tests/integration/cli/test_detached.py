@@ -178,6 +178,8 @@ def test_tail(cowfold):
     whole = "1\n2\n3\n\nlast"
     for tail, text in [(0, ""), (1, "last"), (3, "3\n\nlast"), (9, whole), ("all", whole)]:
         assert cowfold("logs", "--tail", tail, "svc").stdout == text
+    timed = cowfold("logs", "-t", "svc")
+    assert timed.stdout == whole and "no effect" in timed.stderr
     assert "--tail" in cowfold.refuse("logs", "-n", "few", "svc")
 
 
