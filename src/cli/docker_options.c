@@ -182,6 +182,8 @@ static const struct {
      "-d --wait --network NAME --name SERVICE`: see cowfold-ci(7)."},
     {"swarm service stack node context", "it has no daemon, here or elsewhere",
      "Run cowfold on other machines through SSH or Slurm: see cowfold-fleet(7)."},
+    {"connect disconnect", "a sandbox's network is chosen when it is made",
+     "Give --network NAME to `cowfold run` or `cowfold create`."},
     {"events", "it has no daemon to send them",
      "Use `cowfold wait`, `cowfold logs -f`, or `run -d --wait`."},
     {"attach", "a detached command's output goes to its log",
@@ -199,6 +201,7 @@ static const struct {
 int docker_command_check(const char *name, struct err *err)
 {
     const char *subcommand = text_after(name, "container ");
+    subcommand = subcommand ? subcommand : text_after(name, "network ");
     AUTO_FREE char *word = string_copy_n(name, strcspn(name, " "));
     for (size_t i = 0; i < COUNT(commands); i++) {
         AUTO_STRV struct strv names = {0};

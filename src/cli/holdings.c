@@ -170,13 +170,11 @@ static int plan_networks(struct planner *planner, struct err *err)
     if (private_network_list(planner->store, &names, err) < 0)
         return -1;
     STRV_FOREACH (name, &names) {
-        struct private_network network = {0};
-        if (private_network_read(planner->store, name, &network, &(struct err){0}) < 0)
+        AUTO_JSON cJSON *facts = private_network_describe(planner->store, name, &(struct err){0});
+        if (!facts)
             continue;
         struct holding *holding = add(planner, HOLDING_NETWORK, name);
         AUTO_FREE char *joined = string_format("network:%s", name);
-        AUTO_JSON cJSON *facts = json_object();
-        json_add_owned(facts, "createdAt", clock_iso8601(network.created));
         holding->active = strv_contains(&planner->used, joined);
         holding->doomed =
             !strv_contains(&planner->needed, joined) && is_chosen(planner, HOLDING_NETWORK, facts);

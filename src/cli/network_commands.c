@@ -2,11 +2,14 @@
 #include "command.h"
 #include "cowfold/base/log.h"
 #include "cowfold/store/private_network.h"
+#include "filter.h"
 #include "output.h"
+#include "template.h"
 
 struct create_flags {
     bool internal;
     char *driver;
+    struct strv labels;
 };
 
 static const struct arg create_args[] = {
@@ -14,16 +17,38 @@ static const struct arg create_args[] = {
      .help = "Let its members reach nothing but each other."},
     {ARG("driver", ARG_STRING, struct create_flags, driver), .letter = 'd',
      .choices = CHOICES("bridge"), .help = "As in Docker. There is no other kind."},
+    {ARG("label", ARG_LIST, struct create_flags, labels), .value = "KEY=VALUE",
+     .help = "Attach a label."},
     {0},
 };
 
-struct rm_flags {
-    bool force;
+struct show_flags {
+    struct strv filters;
+    char *format;
+    bool quiet;
+    bool json;
 };
 
-static const struct arg rm_args[] = {
-    {ARG("force", ARG_BOOL, struct rm_flags, force), .letter = 'f',
-     .help = "Do not fail for a network that does not exist."},
+#define FLAG(key, kind, field) ARG(key, kind, struct show_flags, field)
+#define FORMAT_FLAG                                                                                \
+    FLAG("format", ARG_STRING, format), .value = "TEMPLATE",                                       \
+                                        .help = "Print Docker's fields, such as {{.Name}}."
+
+static const struct arg ls_args[] = {
+    {FLAG("filter", ARG_LIST, filters), .letter = 'f', .value = "KEY=VALUE",
+     .help = "By name, label or until."},
+    {FLAG("quiet", ARG_BOOL, quiet), .letter = 'q', .help = "Print only the names."},
+    {FLAG("json", ARG_BOOL, json), .help = "Print JSON."},
+    {FORMAT_FLAG},
+    {0},
+};
+
+static const struct arg inspect_args[] = {{FORMAT_FLAG, .letter = 'f'}, {0}};
+
+static const struct filter filters[] = {
+    {"name", FILTER_PATTERN, "name", NULL},
+    {"label", FILTER_LABEL, "labels", NULL},
+    {"until", FILTER_BEFORE, "createdAt", NULL},
     {0},
 };
 
@@ -33,7 +58,7 @@ static int create(struct invocation *invocation, struct err *err)
     const char *name = invocation->operands.items[0];
     AUTO_STORE(store);
     if (store_open(invocation->settings.general.store, &store, err) < 0 ||
-        private_network_create(&store, name, flags->internal, err) < 0)
+        private_network_create(&store, name, flags->internal, &flags->labels, err) < 0)
         return -1;
     output_line("%s", name);
     return 0;
@@ -41,15 +66,11 @@ static int create(struct invocation *invocation, struct err *err)
 
 static int describe(const struct store *store, const char *name, cJSON *rows, struct err *err)
 {
-    struct private_network network = {0};
     AUTO(roster_done) struct roster members = {0};
-    if (private_network_read(store, name, &network, err) < 0 ||
-        private_network_members(store, name, &members, err) < 0)
+    AUTO_JSON cJSON *network = private_network_describe(store, name, err);
+    if (!network || private_network_members(store, name, &members, err) < 0)
         return -1;
-    cJSON *row = json_add(rows, NULL, json_object());
-    json_add_string(row, "name", name);
-    json_add_bool(row, "internal", network.internal);
-    json_add_owned(row, "createdAt", clock_iso8601(network.created));
+    cJSON *row = json_add(rows, NULL, TAKE(network));
     json_add_integer(row, "running", (int64_t)members.count);
     cJSON *list = json_add(row, "members", json_array());
     for (size_t i = 0; i < members.count; i++) {
@@ -65,6 +86,25 @@ static int describe(const struct store *store, const char *name, cJSON *rows, st
     return 0;
 }
 
+static int print_formatted(const char *format, const cJSON *rows, struct err *err)
+{
+    AUTO_JSON cJSON *views = json_array();
+    const cJSON *row;
+    cJSON_ArrayForEach (row, rows) {
+        cJSON *view = json_add(views, NULL, json_object());
+        json_add_string(view, "ID", json_string(row, "name"));
+        json_add_string(view, "Id", json_string(row, "name"));
+        json_add_string(view, "Name", json_string(row, "name"));
+        json_add_string(view, "Driver", "bridge");
+        json_add_string(view, "Scope", "local");
+        json_add_bool(view, "Internal", json_bool(row, "internal"));
+        json_add_string(view, "CreatedAt", json_string(row, "createdAt"));
+        json_add(view, "Labels", json_copy(json_get(row, "labels")));
+        json_add(view, TEMPLATE_LABELS, json_copy(json_get(row, "labels")));
+    }
+    return template_print(format, views, err);
+}
+
 static int ls(struct invocation *invocation, struct err *err)
 {
     static const struct column columns[] = {
@@ -74,7 +114,8 @@ static int ls(struct invocation *invocation, struct err *err)
         {"CREATED", "createdAt", COLUMN_TEXT},
         {0},
     };
-    const struct listing_flags *flags = invocation->flags;
+    const struct show_flags *flags = invocation->flags;
+    const cJSON *row;
     AUTO_STORE(store);
     AUTO_STRV struct strv names = {0};
     AUTO_JSON cJSON *rows = json_array();
@@ -84,24 +125,35 @@ static int ls(struct invocation *invocation, struct err *err)
     STRV_FOREACH (name, &names)
         if (describe(&store, name, rows, err) < 0 && err->code != ERR_NOT_FOUND)
             log_line(LOG_WARNING, "%s. %s", err->cause, err->hint);
-    output_list(rows, columns, flags->json);
+    if (filter_rows(filters, &flags->filters, rows, err) < 0)
+        return -1;
+    if (!flags->quiet && template_is_given(flags->format))
+        return print_formatted(flags->format, rows, err);
+    if (!flags->quiet)
+        output_list(rows, columns, flags->json);
+    else
+        cJSON_ArrayForEach (row, rows)
+            output_line("%s", json_string(row, "name"));
     return 0;
 }
 
 static int inspect(struct invocation *invocation, struct err *err)
 {
+    const struct show_flags *flags = invocation->flags;
     AUTO_STORE(store);
     AUTO_JSON cJSON *rows = json_array();
     if (store_open(invocation->settings.general.store, &store, err) < 0 ||
         describe(&store, invocation->operands.items[0], rows, err) < 0)
         return -1;
+    if (template_is_given(flags->format))
+        return print_formatted(flags->format, rows, err);
     output_json(rows->child);
     return 0;
 }
 
 static int rm(struct invocation *invocation, struct err *err)
 {
-    const struct rm_flags *flags = invocation->flags;
+    const struct removal_flags *flags = invocation->flags;
     AUTO_STORE(store);
     int status = 0;
     if (store_open(invocation->settings.general.store, &store, err) < 0)
@@ -127,12 +179,14 @@ const struct command network_commands[] = {
     {.name = "network ls",
      .alias = "network list",
      .summary = "List private networks.",
-     .flags = listing_args,
-     .flags_size = sizeof(struct listing_flags),
+     .flags = ls_args,
+     .flags_size = sizeof(struct show_flags),
      .run = ls},
     {.name = "network inspect",
      .operands = "NAME",
      .summary = "Print a network's running members, with their names and addresses, as JSON.",
+     .flags = inspect_args,
+     .flags_size = sizeof(struct show_flags),
      .min_operands = 1,
      .max_operands = 1,
      .run = inspect},
@@ -140,8 +194,8 @@ const struct command network_commands[] = {
      .alias = "network remove",
      .operands = "NAME...",
      .summary = "Remove networks that have no running member.",
-     .flags = rm_args,
-     .flags_size = sizeof(struct rm_flags),
+     .flags = removal_args,
+     .flags_size = sizeof(struct removal_flags),
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .run = rm},

@@ -75,11 +75,12 @@ static int plan(const struct invocation *invocation, enum holding_kind only,
                 struct runtime *runtime, struct holdings *holdings, struct err *err)
 {
     const struct prune_flags *flags = invocation->flags;
-    struct prune_choice choice = {{[HOLDING_SANDBOX] = only != HOLDING_IMAGE,
+    bool all = only == HOLDING_KINDS;
+    struct prune_choice choice = {{[HOLDING_SANDBOX] = all || only == HOLDING_SANDBOX,
                                    [HOLDING_SNAPSHOT] = flags->snapshots,
-                                   [HOLDING_IMAGE] = only != HOLDING_SANDBOX,
+                                   [HOLDING_IMAGE] = all || only == HOLDING_IMAGE,
                                    [HOLDING_CACHE] = flags->volumes,
-                                   [HOLDING_NETWORK] = only == HOLDING_KINDS},
+                                   [HOLDING_NETWORK] = all || only == HOLDING_NETWORK},
                                   .named_images = flags->all};
     if (flags->older_than && strv_lookup(&flags->filters, "until"))
         return err_set(err, ERR_ARGUMENT, "Give one of them.",
@@ -242,7 +243,7 @@ static int prune_kind(const struct invocation *invocation, enum holding_kind onl
     if (plan(invocation, only, &runtime, &holdings, err) < 0 ||
         remove_doomed(&runtime.store, &holdings, flags->dry_run, only == HOLDING_KINDS, err) < 0)
         return -1;
-    if (flags->dry_run || only == HOLDING_SANDBOX)
+    if (flags->dry_run || only == HOLDING_SANDBOX || only == HOLDING_NETWORK)
         return 0;
     int count = image_sweep(&runtime.store, err);
     if (count < 0)
@@ -266,6 +267,11 @@ static int prune_sandboxes(struct invocation *invocation, struct err *err)
     return prune_kind(invocation, HOLDING_SANDBOX, err);
 }
 
+static int prune_networks(struct invocation *invocation, struct err *err)
+{
+    return prune_kind(invocation, HOLDING_NETWORK, err);
+}
+
 #define FLAGS(table) .flags = (table), .flags_size = sizeof(struct prune_flags)
 
 const struct command prune_commands[] = {
@@ -278,6 +284,10 @@ const struct command prune_commands[] = {
          "Remove the sandboxes whose main process has exited, unless they changed a project.",
      FLAGS(sandbox_args),
      .run = prune_sandboxes},
+    {.name = "network prune",
+     .summary = "Remove the networks that no sandbox is on, running or stopped.",
+     FLAGS(sandbox_args),
+     .run = prune_networks},
     {.name = "prune",
      .alias = "system prune",
      .summary =

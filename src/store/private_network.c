@@ -12,6 +12,7 @@
 #define NETWORKS "networks"
 #define DEFINITION ".json"
 #define ROSTER ".roster"
+#define DEFINITION_MAX (64 * KIB)
 #define LEAVING_MS 5000
 
 static char *path_of(const char *name, const char *suffix)
@@ -39,7 +40,7 @@ int private_network_open_roster(const struct store *store, const char *name, str
 }
 
 int private_network_create(const struct store *store, const char *name, bool internal,
-                           struct err *err)
+                           const struct strv *labels, struct err *err)
 {
     AUTO_CLOSE int lock =
         net_settings_check_network(name, err) < 0 ? -1 : lock_networks(store, err);
@@ -53,7 +54,17 @@ int private_network_create(const struct store *store, const char *name, bool int
     AUTO_JSON cJSON *definition = json_object();
     json_add_integer(definition, "created", clock_wall());
     json_add_bool(definition, "internal", internal);
+    cJSON *pairs = json_add(definition, "labels", json_object());
+    STRV_FOREACH (label, labels) {
+        AUTO_FREE char *key = string_copy_n(label, strcspn(label, "="));
+        const char *value = strchr(label, '=');
+        cJSON_DeleteItemFromObjectCaseSensitive(pairs, key);
+        json_add_string(pairs, key, value ? value + 1 : "");
+    }
     AUTO_FREE char *text = json_print(definition);
+    if (strlen(text) >= DEFINITION_MAX)
+        return err_set(err, ERR_ARGUMENT, "Give fewer or shorter ones.",
+                       "a network's labels must be less than 64 KiB");
     /* A crash must not leave it empty, which could not say that it is internal. */
     return store_replace(NULL, store, path, text, strlen(text), internal, err);
 }
@@ -67,22 +78,47 @@ static int refuse_absent(const char *name, struct err *err)
                     name);
 }
 
-int private_network_read(const struct store *store, const char *name,
-                         struct private_network *network, struct err *err)
+static cJSON *read_definition(const struct store *store, const char *name, struct err *err)
 {
     AUTO_FREE char *path = path_of(name, DEFINITION);
     AUTO_BUF struct buf text = {0};
     if (net_settings_check_network(name, err) < 0)
-        return -1;
-    if (file_read(store->fd, path, KIB, &text, err) < 0)
-        return err->code == ERR_NOT_FOUND ? refuse_absent(name, err) : -1;
+        return NULL;
+    if (file_read(store->fd, path, DEFINITION_MAX, &text, err) < 0) {
+        if (err->code == ERR_NOT_FOUND)
+            refuse_absent(name, err);
+        return NULL;
+    }
     AUTO_JSON cJSON *definition = json_parse_own(buf_text(&text), text.length, err);
-    if (!cJSON_IsBool(json_get(definition, "internal")))
-        return err_set(err, ERR_SYSTEM, "Remove it with `cowfold network rm`, and make it again.",
-                       "the record of the network '%s' is damaged", name);
-    *network = (struct private_network){json_integer(definition, "created", 0),
-                                        json_bool(definition, "internal")};
+    if (cJSON_IsBool(json_get(definition, "internal")))
+        return TAKE(definition);
+    err_set(err, ERR_SYSTEM, "Remove it with `cowfold network rm`, and make it again.",
+            "the record of the network '%s' is damaged", name);
+    return NULL;
+}
+
+int private_network_read(const struct store *store, const char *name,
+                         struct private_network *network, struct err *err)
+{
+    AUTO_JSON cJSON *definition = read_definition(store, name, err);
+    if (!definition)
+        return -1;
+    network->internal = json_bool(definition, "internal");
     return 0;
+}
+
+cJSON *private_network_describe(const struct store *store, const char *name, struct err *err)
+{
+    AUTO_JSON cJSON *definition = read_definition(store, name, err);
+    const cJSON *labels = json_get(definition, "labels");
+    if (!definition)
+        return NULL;
+    cJSON *row = json_object();
+    json_add_string(row, "name", name);
+    json_add_bool(row, "internal", json_bool(definition, "internal"));
+    json_add_owned(row, "createdAt", clock_iso8601(json_integer(definition, "created", 0)));
+    json_add(row, "labels", cJSON_IsObject(labels) ? json_copy(labels) : json_object());
+    return row;
 }
 
 int private_network_list(const struct store *store, struct strv *names, struct err *err)

@@ -12,14 +12,15 @@
 #include "cowfold/store/store.h"
 
 struct private_network {
-    int64_t created; /* wall clock */
-    bool internal;   /* its members have no way out */
+    bool internal; /* its members have no way out */
 };
 
 int private_network_create(const struct store *store, const char *name, bool internal,
-                           struct err *err);
+                           const struct strv *labels, struct err *err);
 int private_network_read(const struct store *store, const char *name,
                          struct private_network *network, struct err *err);
+/* An object with its name, internal, createdAt and labels. */
+cJSON *private_network_describe(const struct store *store, const char *name, struct err *err);
 /* Adds the names, in order. */
 int private_network_list(const struct store *store, struct strv *names, struct err *err);
 /* Fails with ERR_EXISTS while it has a running member. */

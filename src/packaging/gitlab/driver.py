@@ -145,7 +145,8 @@ def prepare(job: Job, given: argparse.Namespace) -> None:
     if not image and not given.default_image:
         raise JobError("the job names no image. Give it `image:`, or the runner --default-image.")
     cleanup(job, given)  # the runner tries this stage three times
-    cowfold("network", "create", job.name)
+    for kind in "network", "volume":
+        cowfold(kind, "create", "--label", f"cowfold-gitlab={job.name}", job.name)
     builds = ["--cache", f"{job.name}:/builds"]
     host = f"[{job.server.hostname}]" if ":" in str(job.server.hostname) else job.server.hostname
     cowfold("create", *job.member("helper"), *builds, "--cache", f"{job.cache}:/cache", "--allow",

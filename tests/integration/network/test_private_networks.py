@@ -222,6 +222,21 @@ def test_networks_are_listed_and_removed(cowfold):
     assert not list(cowfold.store.glob("networks/*"))
 
 
+def test_networks_are_chosen_and_pruned_as_in_docker(cowfold):
+    for name, job in [("a", "1"), ("b", "1"), ("c", "2")]:
+        cowfold("network", "create", "--label", "job=0", "--label", f"job={job}", name)
+    cowfold("stop", cowfold.create("--net", "b", "--net-alias", "db"))
+    assert cowfold("network", "ls", "-q", "-f", "label=job=1").stdout == "a\nb\n"
+    assert cowfold("network", "ls", "--filter=name=^c$",
+                   '--format={{.Name}} {{.Driver}} {{.Label "job"}}').stdout == "c bridge 2\n"
+    assert cowfold("network", "inspect", "-f", "{{.Internal}}", "a").stdout == "false\n"
+    assert cowfold("network", "prune", "-f", "--filter", "label=job=1").stdout == "a\n"
+    assert cowfold("network", "prune").stdout == "c\n"
+    assert cowfold("network", "ls", "-q").stdout == "b\n" and cowfold("images", "-q").stdout
+    assert "--network NAME" in cowfold.refuse("network", "connect", "b", "box", expect=2)
+    assert "64 KiB" in cowfold.refuse("network", "create", "--label", "a=" + "b" * 70000, "big")
+
+
 def test_bad_names_are_refused(cowfold, ci):
     for name in "../x", "", "None", "public", "host", "a" * 64:
         cowfold.refuse("network", "create", name)

@@ -181,6 +181,14 @@ def test_whose_fault_a_failure_is(cowfold):
     assert "git_info" in job.call("prepare", expect=SYSTEM_FAILURE)
 
 
+def test_what_a_dead_runner_left_can_be_pruned_and_the_cache_stays(cowfold):
+    Job(cowfold).call("prepare", *STORED)
+    cowfold("gc", "--label", "cowfold-gitlab=" + cowfold("network", "ls", "-q").stdout.strip())
+    cowfold("volume", "prune", "-a", "--filter", "label=cowfold-gitlab")
+    (kept,) = cowfold("volume", "ls", "-q").stdout.split()
+    assert kept.endswith("-cache-7")
+
+
 def test_a_cancelled_job_still_runs_its_after_script(cowfold):
     job = Job(cowfold)
     job.call("prepare", *STORED)
