@@ -108,8 +108,11 @@ static void add_ports(cJSON *ports, const cJSON *published)
 {
     const cJSON *entry;
     cJSON_ArrayForEach (entry, published) {
-        AUTO_FREE char *key = string_format("%d/tcp", (int)json_integer(entry, "port", 0));
-        const char *address = or_empty(text_after(json_string(entry, "url"), "http://"));
+        const char *udp = text_after(json_string(entry, "url"), "udp://");
+        AUTO_FREE char *key =
+            string_format("%d/%s", (int)json_integer(entry, "port", 0), udp ? "udp" : "tcp");
+        const char *address =
+            udp ? udp : or_empty(text_after(json_string(entry, "url"), "http://"));
         const char *colon = strrchr(address, ':');
         size_t bracket = *address == '[';
         if (!colon)

@@ -275,11 +275,13 @@ static int port(struct invocation *invocation, struct err *err)
         return call_not_responding(record.id, err);
     cJSON_ArrayForEach (entry, ports) {
         AUTO_FREE char *number = string_format("%d", (int)json_integer(entry, "port", 0));
-        const char *address = text_after(json_string(entry, "url"), "http://");
+        const char *udp = text_after(json_string(entry, "url"), "udp://");
+        const char *address = udp ? udp : text_after(json_string(entry, "url"), "http://");
+        const char *protocol = udp ? "/udp" : "/tcp";
         const char *rest = wanted ? text_after(wanted, number) : NULL;
         if (!wanted)
-            output_line("%s/tcp -> %s", number, address);
-        if (rest && (!*rest || text_equal(rest, "/tcp"))) {
+            output_line("%s%s -> %s", number, protocol, address);
+        if (rest && text_equal(*rest ? rest : "/tcp", protocol)) {
             output_line("%s", address);
             found = true;
         }

@@ -108,12 +108,12 @@ static void check_toolchains(struct new_sandbox *sandbox)
     mount_settings_drop_toolchains(mounts);
 }
 
-static bool is_published(const struct strv *ports, uint16_t port)
+static bool is_published(const struct strv *ports, const struct net_publish *one)
 {
     struct net_publish publish;
     STRV_FOREACH (text, ports)
-        if (net_publish_parse(text, &publish, &(struct err){0}) == 0 && port >= publish.port &&
-            port < publish.port + publish.count)
+        if (net_publish_parse(text, &publish, &(struct err){0}) == 0 && publish.udp == one->udp &&
+            one->port >= publish.port && one->port < publish.port + publish.count)
             return true;
     return false;
 }
@@ -124,6 +124,8 @@ static int publish_exposed(const struct store *store, struct new_sandbox *sandbo
     struct net_settings *network = &sandbox->record.settings.network;
     AUTO_STRV struct strv exposed = {0};
     const cJSON *item;
+    bool native =
+        text_equal(settings_runtime(sandbox->record.settings.hardening.runtime), "native");
     if (!network->publish_all)
         return 0;
     AUTO_JSON cJSON *config = image_read_config(store, sandbox->record.image.id, err);
@@ -137,9 +139,11 @@ static int publish_exposed(const struct store *store, struct new_sandbox *sandbo
                        "more than %d ports are exposed", NET_PORTS_MAX);
     STRV_FOREACH (text, &exposed) {
         struct net_publish publish;
-        if (strchr(text, ':') || net_publish_parse(text, &publish, &(struct err){0}) < 0)
-            strv_format(&sandbox->warnings, "-P passes over '%.100s', which is no TCP port.", text);
-        else if (publish.count > 1 || !is_published(&network->ports, publish.port))
+        if (strchr(text, ':') || net_publish_parse(text, &publish, &(struct err){0}) < 0 ||
+            (publish.udp && !native))
+            strv_format(&sandbox->warnings, "-P passes over '%.100s', which cannot be published.",
+                        text);
+        else if (publish.count > 1 || !is_published(&network->ports, &publish))
             strv_add(&network->ports, text);
     }
     return 0;

@@ -6,6 +6,7 @@
 
 #include "cowfold/base/fd.h"
 #include "cowfold/linux/tcp.h"
+#include "cowfold/linux/udp.h"
 #include "network_state.h"
 
 #define VISITORS_MAX 4096
@@ -22,9 +23,10 @@ struct visit {
 char *network_port_url(const struct published_port *port)
 {
     const char *address = address_format(&port->address, (char[ADDRESS_TEXT_SIZE]){0});
+    const char *scheme = port->udp ? "udp" : "http";
     return address_is_v4(&port->address)
-               ? string_format("http://%s:%u", address, port->host_port)
-               : string_format("http://[%s]:%u", address, port->host_port);
+               ? string_format("%s://%s:%u", scheme, address, port->host_port)
+               : string_format("%s://[%s]:%u", scheme, address, port->host_port);
 }
 
 static bool connect_inside(struct task *task, struct visit *visit, const char *text)
@@ -68,7 +70,7 @@ static void serve_port(struct task *task, void *opaque)
     struct published_port *port = opaque;
     struct network *network = port->network;
     for (int visitor; (visitor = task_accept(task, port->listener)) >= 0;) {
-        if (network->visitors >= most_visitors()) {
+        if (network->visitors >= network->visitors_most) {
             tcp_abort(visitor);
             fd_close(&visitor);
         } else {
@@ -86,7 +88,8 @@ static struct published_port *find_port(struct network *network, const struct ne
 {
     for (struct published_port *each = network->ports; each < network->ports + network->port_count;
          each++)
-        if (each->port == one->port && address_equal(&each->address, &one->address) &&
+        if (each->port == one->port && each->udp == one->udp &&
+            address_equal(&each->address, &one->address) &&
             (!one->host_port ||
              (each->host_port >= one->host_port && each->host_port <= one->last_host_port)))
             return each;
@@ -98,11 +101,12 @@ static int bind_port(struct network *network, const struct net_publish *one, str
     if (network->port_count == NET_PORTS_MAX)
         return err_set(err, ERR_POLICY, "Use a port that is already published.",
                        "a sandbox publishes at most %d ports", NET_PORTS_MAX);
-    struct published_port made = {network, -1, one->host_port, one->port, one->address};
+    struct published_port made = {network, -1, one->host_port, one->port, one->address, one->udp};
+    int (*take)(const struct address *, uint16_t) = one->udp ? udp_listen : tcp_listen;
     struct sockaddr_storage bound;
-    AUTO_CLOSE int listener = tcp_listen(&one->address, made.host_port);
+    AUTO_CLOSE int listener = take(&one->address, made.host_port);
     while (listener < 0 && errno == EADDRINUSE && made.host_port < one->last_host_port)
-        listener = tcp_listen(&one->address, ++made.host_port);
+        listener = take(&one->address, ++made.host_port);
     if (listener < 0 ||
         getsockname(listener, (struct sockaddr *)&bound, &(socklen_t){sizeof bound}) < 0)
         return err_errno(err,
@@ -138,8 +142,10 @@ int network_bind_ports(struct network *network, struct err *err)
 
 void network_serve_ports(struct network *network, struct loop *loop)
 {
+    network->visitors_most = most_visitors();
     for (size_t i = 0; i < network->port_count; i++)
-        task_start(loop, serve_port, &network->ports[i]);
+        task_start(loop, network->ports[i].udp ? network_serve_udp : serve_port,
+                   &network->ports[i]);
 }
 
 char *network_publish(struct task *task, struct network *network, int port, struct err *err)

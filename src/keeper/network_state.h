@@ -12,6 +12,7 @@ struct published_port {
     uint16_t host_port;
     uint16_t port;
     struct address address;
+    bool udp;
 };
 
 struct network {
@@ -42,6 +43,7 @@ struct network {
     struct published_port ports[NET_PORTS_MAX];
     size_t port_count;
     size_t visitors; /* connections to those */
+    size_t visitors_most;
 };
 
 /* network_gateway.c */
@@ -67,3 +69,8 @@ void network_leave(struct network *network);
 int network_bind_ports(struct network *network, struct err *err);
 void network_serve_ports(struct network *network, struct loop *loop);
 char *network_port_url(const struct published_port *port);
+
+/* network_udp.c */
+
+/* A task, for a published UDP port. */
+void network_serve_udp(struct task *task, void *published);

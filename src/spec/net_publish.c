@@ -40,16 +40,15 @@ int net_publish_parse(const char *text, struct net_publish *publish, struct err 
 {
     AUTO_FREE char *copy = string_copy_n(text, strcspn(text, "/"));
     const char *protocol = text + strlen(copy);
-    if (*protocol && strcasecmp(protocol, "/tcp") != 0)
-        return err_set(err, ERR_UNSUPPORTED,
-                       "Only TCP is published on the host. Sandboxes on one --network reach each "
-                       "other by UDP too.",
+    bool udp = strcasecmp(protocol, "/udp") == 0;
+    if (*protocol && !udp && strcasecmp(protocol, "/tcp") != 0)
+        return err_set(err, ERR_UNSUPPORTED, "The protocols are /tcp and /udp.",
                        "cannot publish '%.100s'", text);
     char *address = copy;
     char *inside = take_last(&address);
     char *outside = take_last(&address);
     uint16_t last = 0;
-    *publish = (struct net_publish){0};
+    *publish = (struct net_publish){.udp = udp};
     bool valid = parse_address(address, &publish->address) &&
                  parse_range(inside, &publish->port, &last) &&
                  (!outside || !*outside || text_equal(outside, "0") ||

@@ -30,7 +30,7 @@ const struct arg net_settings_args[] = {
     {OPTION("publish", ARG_LIST, ports), .letter = 'p', .value = "[[ADDRESS:]HOSTPORT:]PORT",
      .help = "Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS."},
     {OPTION("publish-all", ARG_BOOL, publish_all), .letter = 'P',
-     .help = "Publish each TCP port that the image exposes, on a free port."},
+     .help = "Publish each port that the image exposes, on a free port."},
     {OPTION("expose", ARG_LIST, exposed), .value = "PORT", .flags = ARG_ADDS,
      .help = "Count this port among those that the image exposes."},
     {OPTION("host-port", ARG_LIST, host_ports), .value = "PORT",
@@ -178,6 +178,8 @@ static int add_call_ports(struct net_settings *settings, const struct strv *port
             return err_set(
                 err, ERR_POLICY, "Give only the sandbox's port, and use the URL in the result.",
                 "a tool call cannot choose the host's port or address, as '%.100s' does", text);
+        if (publish.udp)
+            return err_set(err, ERR_POLICY, "Leave out /udp.", "a tool call publishes only TCP");
         strv_add(&settings->ports, text);
     }
     return check_ports(&settings->ports, err);

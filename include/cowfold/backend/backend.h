@@ -114,6 +114,8 @@ struct backend_operations {
     /* A non-blocking socket that has begun to connect inside the sandbox, or -1. */
     int (*dial)(struct task *task, struct backend *backend, const struct address *address,
                 uint16_t port);
+    /* The same for UDP. NULL in a back end that refuses to publish such a port. */
+    int (*dial_udp)(struct backend *backend, const struct address *address, uint16_t port);
 
     /* As worker_call, with power over the sandbox's files and the store's descriptor kept. */
     int (*work)(struct task *task, struct backend *backend, struct worker worker, cJSON **reply,

@@ -60,6 +60,7 @@ struct net_publish {
     uint16_t last_host_port;
     uint16_t port;
     size_t count;
+    bool udp;
 };
 
 int net_publish_parse(const char *text, struct net_publish *publish, struct err *err);

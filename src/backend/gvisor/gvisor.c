@@ -45,6 +45,13 @@ static int check_settings(const struct settings *settings, struct err *err)
 {
     if (settings->hardening.allow_setuid)
         return refuse("--allow-setuid", err);
+    STRV_FOREACH (text, &settings->network.ports) {
+        struct net_publish publish;
+        if (net_publish_parse(text, &publish, err) < 0)
+            return -1;
+        if (publish.udp)
+            return refuse("a published UDP port", err);
+    }
     STRV_FOREACH (text, &settings->system.tmpfs) {
         AUTO_TMPFS_SPEC struct tmpfs_spec spec = {0};
         if (tmpfs_spec_parse(text, &spec, err) < 0)

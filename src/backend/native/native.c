@@ -179,6 +179,7 @@ const struct backend_operations backend_native = {
     .holds_memory = native_holds_memory,
     .next_listener = native_next_listener,
     .dial = native_dial,
+    .dial_udp = native_dial_udp,
     .work = native_work,
     .remove_tree = native_remove_tree,
 };

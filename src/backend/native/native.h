@@ -70,6 +70,7 @@ bool native_holds_memory(struct backend *backend, const struct root_plan *plan);
 
 /* ports.c */
 uint16_t native_next_listener(struct backend *backend, uint16_t from);
+int native_dial_udp(struct backend *backend, const struct address *address, uint16_t port);
 int native_dial(struct task *task, struct backend *backend, const struct address *address,
                 uint16_t port);
 

@@ -7,6 +7,7 @@
 #include "cowfold/base/text.h"
 #include "cowfold/linux/namespace.h"
 #include "cowfold/linux/tcp.h"
+#include "cowfold/linux/udp.h"
 #include "native.h"
 
 #define TCP_LISTEN "0A"
@@ -40,27 +41,37 @@ uint16_t native_next_listener(struct backend *backend, uint16_t from)
 
 struct dialling {
     const struct address *address;
+    int (*make)(const struct address *address);
     int socket;
 };
 
 static int open_inside(void *opaque, struct err *err)
 {
     struct dialling *dialling = opaque;
-    dialling->socket = tcp_socket(dialling->address);
+    dialling->socket = dialling->make(dialling->address);
     return dialling->socket < 0 ? err_errno(err, NULL, "cannot make a socket in the sandbox") : 0;
+}
+
+static int dial(struct backend *backend, struct dialling dialling, uint16_t port)
+{
+    const struct init *init = &native_of(backend)->init;
+    /* Until init has reported in, it may still be in the host's network. */
+    if (init->proc < 0 ||
+        namespace_call(init->pidfd, CLONE_NEWUSER | CLONE_NEWNET, open_inside, &dialling,
+                       &(struct err){0}) < 0 ||
+        tcp_connect_start(dialling.socket, dialling.address, port) < 0)
+        fd_close(&dialling.socket);
+    return dialling.socket;
 }
 
 int native_dial(struct task *task, struct backend *backend, const struct address *address,
                 uint16_t port)
 {
-    const struct init *init = &native_of(backend)->init;
-    struct dialling dialling = {address, -1};
     (void)task;
-    /* Until init has reported in, it may still be in the host's network. */
-    if (init->proc < 0 ||
-        namespace_call(init->pidfd, CLONE_NEWUSER | CLONE_NEWNET, open_inside, &dialling,
-                       &(struct err){0}) < 0 ||
-        tcp_connect_start(dialling.socket, address, port) < 0)
-        fd_close(&dialling.socket);
-    return dialling.socket;
+    return dial(backend, (struct dialling){address, tcp_socket, -1}, port);
+}
+
+int native_dial_udp(struct backend *backend, const struct address *address, uint16_t port)
+{
+    return dial(backend, (struct dialling){address, udp_socket, -1}, port);
 }

@@ -1,5 +1,6 @@
 """The options that a command line written for Docker has: those that work, and the refusals."""
 
+import contextlib
 import resource
 import socket
 import urllib.request
@@ -85,19 +86,59 @@ def test_the_forms_of_publish(cowfold):
         socket.create_connection(("127.0.0.9", 9001))
 
 
+UDP_SERVER = """
+import socket
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("0.0.0.0", 5300))
+print("ready", flush=True)
+while True:
+    data, peer = server.recvfrom(65535)
+    server.sendto(data.upper(), peer)
+"""
+
+
+@both_kinds
+def test_a_udp_port_answers_each_client_from_the_address_that_it_used(cowfold):
+    box = cowfold.create("--network", "none", "-p", "0.0.0.0:5353:5300/udp", "-p",
+                         "[::]:5353:5300/udp", "-p", "5353:5300", image="host")
+    assert cowfold("port", box, "5300/udp").stdout == "0.0.0.0:5353\n[::]:5353\n"
+    assert cowfold("port", box, "5300").stdout == "127.0.0.1:5353\n"
+    assert "5300/udp" in cowfold("inspect", "-f", "{{json .NetworkSettings.Ports}}", box).stdout
+    assert "in use" in cowfold.refuse("create", "-p", "5353:1/udp", "host")
+    server = cowfold.spawn("exec", box, "python3", "-c", UDP_SERVER)
+    assert server.stdout.readline() == b"ready\n"
+    with contextlib.ExitStack() as stack:
+        def connect(address):
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            client = stack.enter_context(socket.socket(family, socket.SOCK_DGRAM))
+            client.settimeout(30)
+            client.connect((address, 5353))
+            return client
+
+        first, second, third = map(connect, ["127.0.0.1", "127.0.0.9", "::1"])
+        messages = {first: b"", second: b"two", third: b"x" * 60000}
+        for client, message in messages.items():
+            client.send(message)
+        assert all(client.recv(65535) == message.upper() for client, message in messages.items())
+        for client in [*(connect("127.0.0.1") for _ in range(140)), second]:
+            client.send(b"more")
+            assert client.recv(9) == b"MORE"
+
+
 def test_an_image_chooses_no_port_or_address_of_the_host(cowfold):
     exposed = dict.fromkeys(["80/tcp", "81", "53/udp", "0.0.0.0:2222:22"], {})
     archive = oci_archive(cowfold.home / "web.tar", [busybox_layer()],
                           config={"ExposedPorts": exposed})
     cowfold("image", "import", archive, "web")
     ports = published(cowfold, cowfold.create("-P", "-p8081:81", "--expose", "82", image="web"))
-    assert sorted(port for port, _ in ports) == [80, 81, 82]
-    assert all(url.startswith("http://127.0.0.1:") for _, url in ports)
+    assert sorted(port for port, _ in ports) == [53, 80, 81, 82]
+    assert all("://127.0.0.1:" in url for _, url in ports)
     assert published(cowfold, cowfold.create("--expose", "82", image="web")) == []
 
 
 def test_a_tool_call_chooses_no_address(cowfold, server):
     assert "address" in server.refuse("create_sandbox", ports=["0.0.0.0::80"])["message"]
+    assert "TCP" in server.refuse("create_sandbox", ports=["53/udp"])["message"]
 
 
 def test_force_on_removals(cowfold):
@@ -118,7 +159,7 @@ def test_a_refused_option_has_a_reason_and_an_alternative(cowfold):
         (f"-v{cowfold.home}/docker.sock:/s", "container engine"),
         ("--ulimit=nofile=2:1", "SOFT"), ("--ulimit=nofiles=1", "nofile"),
         ("--group-add=absent", "/etc/group"), ("--group-add=1:2", "one name"),
-        ("-p53:53/udp", "TCP"), ("-p1-3:1-2", "equally long"), ("-p1000-2000", "at most"),
+        ("-p53:53/sctp", "/udp"), ("-p1-3:1-2", "equally long"), ("-p1000-2000", "at most"),
         ("-p203.0.113.9:80:80", "address that the host has"),
     ]:
         assert words in cowfold.refuse("run", option, "busybox", "true", expect=125), option

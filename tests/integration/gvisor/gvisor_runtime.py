@@ -85,6 +85,7 @@ def test_a_runsc_that_a_sandbox_could_write_is_never_run(cowfold, machine):
 
 @pytest.mark.parametrize("options, name", [
     (["--allow-setuid"], "--allow-setuid"),
+    (["-p", "53/udp"], "UDP port"),
     (["--tmpfs", "/a:size=10%"], "percentage"),
     (["--tmpfs", "/a:nr_inodes=10"], "nr_inodes"),
     (["--tmpfs", "/a", "--cache", "c:/a/cache"], "inside /dev or a --tmpfs"),

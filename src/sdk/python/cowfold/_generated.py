@@ -170,7 +170,7 @@ class CreateParams(TypedDict, total=False):
     inject_header: Items
     # Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS.
     publish: Items
-    # Publish each TCP port that the image exposes, on a free port.
+    # Publish each port that the image exposes, on a free port.
     publish_all: bool
     # Count this port among those that the image exposes.
     expose: Items
@@ -296,7 +296,7 @@ class ForkParams(TypedDict, total=False):
     inject_header: Items
     # Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS.
     publish: Items
-    # Publish each TCP port that the image exposes, on a free port.
+    # Publish each port that the image exposes, on a free port.
     publish_all: bool
     # Count this port among those that the image exposes.
     expose: Items

@@ -160,7 +160,7 @@ export interface CreateParams {
   injectHeader?: List;
   /** Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS. */
   publish?: List;
-  /** Publish each TCP port that the image exposes, on a free port. */
+  /** Publish each port that the image exposes, on a free port. */
   publishAll?: boolean;
   /** Count this port among those that the image exposes. */
   expose?: List;
@@ -289,7 +289,7 @@ export interface ForkParams {
   injectHeader?: List;
   /** Publish a port of the sandbox, or a range, on the host's loopback or on ADDRESS. */
   publish?: List;
-  /** Publish each TCP port that the image exposes, on a free port. */
+  /** Publish each port that the image exposes, on a free port. */
   publishAll?: boolean;
   /** Count this port among those that the image exposes. */
   expose?: List;
