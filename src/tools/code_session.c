@@ -8,14 +8,14 @@
 
 #define SESSION_NAME_MOST 50
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare. */
 #define EMBED(name, path)                                                                          \
     __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n.byte 0\n.popsection");        \
     extern const char name[] __attribute__((visibility("hidden")))
+/* NOLINTEND(bugprone-macro-parentheses) */
 
-/* NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name to declare. */
 EMBED(python_driver, "src/tools/drivers/session.py");
 EMBED(javascript_driver, "src/tools/drivers/session.js");
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* A driver goes in a variable, so that neither a file nor a long line in `ps` is left of it. */
 #define PYTHON_START                                                                               \

@@ -174,7 +174,9 @@ static int list_files(struct tool_call *call, void *opaque, struct err *err)
         return -1;
     AUTO_FREE char *path = files_check_path(args->path, err);
     AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
-    bool ended = id && run_listing(call, id, args, path, &capture, err) == 0;
+    if (!id)
+        return -1;
+    bool ended = run_listing(call, id, args, path, &capture, err) == 0;
     if (!ended && !walk_overran(&capture))
         return -1;
     bool whole =
@@ -243,6 +245,8 @@ static int search_files(struct tool_call *call, void *opaque, struct err *err)
         return -1;
     AUTO_FREE char *path = files_check_path(args->path, err);
     AUTO_FREE char *id = path ? session_sandbox(call, args->sandbox, err) : NULL;
+    if (!id)
+        return -1;
     const struct walk_order order = {.path = path,
                                      .flags = skips(args) |
                                               (args->ignore_case ? SEARCH_IGNORE_CASE : 0U),
@@ -251,7 +255,7 @@ static int search_files(struct tool_call *call, void *opaque, struct err *err)
                                      .context = args->context,
                                      .pattern = args->pattern,
                                      .globs = &globs};
-    bool ended = id && walk_run(call, id, &order, &capture, err) == 0;
+    bool ended = walk_run(call, id, &order, &capture, err) == 0;
     if (!ended && !walk_overran(&capture))
         return -1;
     if (!ended)
