@@ -91,7 +91,8 @@ static cJSON *reconnect(const struct making *making, struct err *err)
 static int inherit(const struct record *source, struct settings *settings, struct err *err)
 {
     AUTO_JSON cJSON *inherited = settings_to_json(&source->settings, GROUPS_SANDBOX);
-    const char *const dropped[] = {"name", "publish", source->enforced.pids ? "" : "pids-limit"};
+    const char *const dropped[] = {"name", "network-alias", "publish",
+                                   source->enforced.pids ? "" : "pids-limit"};
     for (size_t i = 0; i < COUNT(dropped); i++)
         cJSON_DeleteItemFromObjectCaseSensitive(inherited, dropped[i]);
     return settings_apply(settings, GROUPS_SANDBOX, inherited, ARGS_FROM_CALL, err);

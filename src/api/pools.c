@@ -99,7 +99,7 @@ static void tend(struct task *task, void *opaque)
 /* A sandbox that was made early must not differ from a new one. */
 static int check_options(const cJSON *options, struct err *err)
 {
-    static const char *const barred[] = {"key", "name", "ttl", "idleTimeout"};
+    static const char *const barred[] = {"key", "name", "networkAlias", "ttl", "idleTimeout"};
     const char *found =
         text_equal(json_string(options, "projectMode"), "copy") ? "projectMode copy" : NULL;
     if (options && !cJSON_IsObject(options))

@@ -222,3 +222,13 @@ def test_any_parameters_get_one_response(wire):
         wire.line(line)
         assert wire.read()["error"]["data"]["code"] == "invalid_argument"
     assert wire.sh("echo alive") == "alive\n"
+
+
+def test_no_copy_answers_to_the_alias_of_a_sandbox(cowfold, wire):
+    cowfold("network", "create", "net")
+    options = {"image": "busybox", "network": "net", "networkAlias": "alias-of-db"}
+    first = wire.call("create", **options)["result"]["id"]
+    fork = wire.call("fork", sandbox=first)["result"]["id"]
+    assert "alias-of-db" in cowfold("inspect", first).stdout
+    assert "alias-of-db" not in cowfold("inspect", fork).stdout
+    assert wire.code("pool", size=1, options=options) == "invalid_argument"
