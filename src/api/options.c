@@ -34,6 +34,16 @@ char *options_name(const struct arg *option)
     return buf_take(&name);
 }
 
+/* As on the command line, a value that is none of the choices may be another option's. */
+static const char *key_for(const struct arg *option, const char *value)
+{
+    AUTO_STRV struct strv choices = {0};
+    if (!option->otherwise || !value)
+        return option->name;
+    strv_add_array(&choices, option->choices);
+    return strv_contains(&choices, value) ? option->name : option->otherwise;
+}
+
 int options_take(const struct method *method, cJSON *params, cJSON *options, struct err *err)
 {
     AUTO_STRV struct strv known = {0};
@@ -48,7 +58,10 @@ int options_take(const struct method *method, cJSON *params, cJSON *options, str
         if (text_equal(json_string(params, name), ""))
             return err_set(err, ERR_ARGUMENT, "Give it a value, or leave it out.",
                            "the option %s is empty", name);
-        json_add(options, option->name, cJSON_DetachItemFromObjectCaseSensitive(params, name));
+        const char *key = key_for(option, json_string(params, name));
+        if (json_get(options, key) && json_get(params, name))
+            return err_set(err, ERR_ARGUMENT, "Leave one out.", "two options give %s", name);
+        json_add(options, key, cJSON_DetachItemFromObjectCaseSensitive(params, name));
     }
     cJSON_ArrayForEach (member, params)
         if (!args_find(method->args, member->string))

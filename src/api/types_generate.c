@@ -92,6 +92,10 @@ static void print_param(const struct generator *out, const char *key, const stru
                            : arg->type == ARG_JSON && arg->value
                                ? string_copy(arg->value)
                                : string_copy(arg_types[arg->type][out->python]);
+    if (arg->otherwise) {
+        AUTO_FREE char *choices = TAKE(type);
+        type = string_format(out->python ? "Union[%s, str]" : "%s | (string & {})", choices);
+    }
     if (out->python)
         printf("    # %s\n    %s: %s\n", arg->help, name, type);
     else

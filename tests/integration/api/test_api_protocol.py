@@ -232,3 +232,5 @@ def test_no_copy_answers_to_the_alias_of_a_sandbox(cowfold, wire):
     assert "alias-of-db" in cowfold("inspect", first).stdout
     assert "alias-of-db" not in cowfold("inspect", fork).stdout
     assert wire.code("pool", size=1, options=options) == "invalid_argument"
+    assert wire.code("create", privateNetwork="other", **options) == "invalid_argument"
+    assert wire.code("create", image="busybox", network="nnoe") == "not_found"

@@ -157,7 +157,7 @@ class CreateParams(TypedDict, total=False):
     # The size of /dev/shm; 64 MiB unless set.
     shm_size: Size
     # What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. A NAME means --private-network.
-    network: Literal['none', 'allowlist', 'public', 'bridge']
+    network: Union[Literal['none', 'allowlist', 'public', 'bridge'], str]
     # Join a network that `network create` has made.
     private_network: Text
     # Another name by which the members of that network reach the sandbox.
@@ -283,7 +283,7 @@ class ForkParams(TypedDict, total=False):
     # The size of /dev/shm; 64 MiB unless set.
     shm_size: Size
     # What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. A NAME means --private-network.
-    network: Literal['none', 'allowlist', 'public', 'bridge']
+    network: Union[Literal['none', 'allowlist', 'public', 'bridge'], str]
     # Join a network that `network create` has made.
     private_network: Text
     # Another name by which the members of that network reach the sandbox.

@@ -147,7 +147,7 @@ export interface CreateParams {
   /** The size of /dev/shm; 64 MiB unless set. */
   shmSize?: Size;
   /** What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. A NAME means --private-network. */
-  network?: 'none' | 'allowlist' | 'public' | 'bridge';
+  network?: 'none' | 'allowlist' | 'public' | 'bridge' | (string & {});
   /** Join a network that `network create` has made. */
   privateNetwork?: string;
   /** Another name by which the members of that network reach the sandbox. */
@@ -276,7 +276,7 @@ export interface ForkParams {
   /** The size of /dev/shm; 64 MiB unless set. */
   shmSize?: Size;
   /** What the sandbox can reach: public unless a rule or a host directory is given, and then allowlist. bridge means public. A NAME means --private-network. */
-  network?: 'none' | 'allowlist' | 'public' | 'bridge';
+  network?: 'none' | 'allowlist' | 'public' | 'bridge' | (string & {});
   /** Join a network that `network create` has made. */
   privateNetwork?: string;
   /** Another name by which the members of that network reach the sandbox. */
