@@ -48,11 +48,17 @@ static bool mounts(const struct record *record, const char *name)
     return false;
 }
 
+/* Or its last change, where the C library or the filesystem cannot tell. */
 static int64_t birth(const struct store *store, const char *path)
 {
-    struct statx status = {0};
-    statx(store->fd, path, AT_SYMLINK_NOFOLLOW, STATX_BTIME | STATX_MTIME, &status);
-    return (status.stx_mask & STATX_BTIME ? status.stx_btime : status.stx_mtime).tv_sec * 1000;
+#ifdef STATX_BTIME
+    struct statx more;
+    if (statx(store->fd, path, AT_SYMLINK_NOFOLLOW, STATX_BTIME, &more) == 0 &&
+        (more.stx_mask & STATX_BTIME))
+        return more.stx_btime.tv_sec * 1000;
+#endif
+    struct stat status;
+    return path_status(store->fd, path, &status) < 0 ? 0 : (int64_t)status.st_ctime * 1000;
 }
 
 static int describe(const struct store *store, const struct record_list *records, const char *name,

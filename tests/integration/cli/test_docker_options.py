@@ -9,6 +9,7 @@ import pytest
 
 from harness import as_identity
 from harness.archives import busybox_layer, oci_archive
+from harness.runtime import GVISOR
 
 both_kinds = as_identity("root", "user")
 
@@ -20,9 +21,9 @@ def published(cowfold, box):
 def test_options_that_ask_for_what_a_sandbox_has(cowfold):
     result = cowfold("run", "--init", "-q", "--net=none", "--allow-setuid", "--security-opt",
                      "no-new-privileges:true", "--privileged=false", "--restart", "no", "-a",
-                     "stdin", "busybox", "sh", "-c", "cat; grep NoNewPrivs /proc/self/status",
+                     "stdin", "host", "sh", "-c", "cat; setpriv -d 2>&1 | grep no_new",
                      input="in\n")
-    assert (result.stdout, result.stderr) == ("in\nNoNewPrivs:\t1\n", "")
+    assert (result.stdout, result.stderr) == ("in\nno_new_privs: 1\n", "")
     assert "no daemon" in cowfold("run", "--restart=always", "busybox", "true").stderr
     described = cowfold("inspect", cowfold.create("-l", "job=7", "--net", "none")).json()
     assert (described["labels"], described["network"]) == ({"job": "7"}, "none")
@@ -41,8 +42,8 @@ def test_cidfile(cowfold):
 def test_ulimit_and_group_add_hold_for_every_command(cowfold):
     box = cowfold.create("--ulimit", "nofile=100:200", "--ulimit", "core=0", "--group-add", "4321",
                          "--group-add", "root")
-    script = "ulimit -Sn; ulimit -Hn; ulimit -Hc; id -G"
-    assert cowfold.exec(box, script, "-u", "5:5") == "100\n200\n0\n5 0 4321\n"
+    script = "ulimit -Sn; ulimit -Hn; ulimit -Hc; id -G | xargs -n1 | sort -n"
+    assert cowfold.exec(box, script, "-u", "5:5") == "100\n200\n0\n0\n5\n4321\n"
     own = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     result = cowfold("run", "--ulimit", "nofile=-1", "busybox", "sh", "-c", "ulimit -Hn")
     assert result.stdout == f"{own}\n" and "lowered" in result.stderr
@@ -131,7 +132,7 @@ def test_an_image_chooses_no_port_or_address_of_the_host(cowfold):
                           config={"ExposedPorts": exposed})
     cowfold("image", "import", archive, "web")
     ports = published(cowfold, cowfold.create("-P", "-p8081:81", "--expose", "82", image="web"))
-    assert sorted(port for port, _ in ports) == [53, 80, 81, 82]
+    assert sorted(port for port, _ in ports) == [53] * (not GVISOR) + [80, 81, 82]
     assert all("://127.0.0.1:" in url for _, url in ports)
     assert published(cowfold, cowfold.create("--expose", "82", image="web")) == []
 

@@ -91,9 +91,10 @@ def test_mount(cowfold):
     (cowfold.home / "a,b:c").mkdir()
     (cowfold.home / "a,b:c/file").touch()
     script = "ls /b; touch /b/x 2>/dev/null || echo ro; stat -c %a /t; " \
-             "grep -c ' /t .*size=2048k' /proc/mounts"
+             "head -c 3000000 /dev/zero >/t/big || echo full"
     assert cowfold.sh(script, "--mount", 'type=bind,"source=a,b:c",target=/b,readonly', "--mount",
-                      "type=tmpfs,dst=/t,tmpfs-size=2m,tmpfs-mode=700") == "file\nro\n700\n1\n"
+                      "type=tmpfs,dst=/t,tmpfs-size=2m,tmpfs-mode=700") \
+        == "file\nro\n700\nfull\n"
     for value, cause in [
         ("type=bind,src=./absent,dst=/m", "No such file"), ("type=bind,dst=/m", "needs a source"),
         ("src=./x,dst=/m", "type=bind"), ("src=x", "target"), ("dst=/m:ro", "colon"),
