@@ -108,6 +108,7 @@ def test_what_the_model_is_shown(cowfold, internet, machine, agent):
     served = cowfold.mcp("--project", project).tools()
     offered = " ".join(model.tools)
     assert isinstance(model, OpenAICoder) or [name for name in served if name not in offered] == []
+    assert "Your edits stay inside the sandbox" in json.dumps(model.request)
 
     # It parses, so the client has cut nothing out of it.
     result = json.JSONDecoder().raw_decode(build, build.index("{"))[0]
