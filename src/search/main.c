@@ -235,14 +235,6 @@ static int run(char **argv, struct walk *walk, struct err *err)
     return walk_path(walk, strtol(argv[SEARCH_DEPTH], NULL, 10), err);
 }
 
-/* A static glibc asks this at start-up, for libraries that we never load. Its own aborts unless
- * /proc/self/exe is an absolute path, which on gVisor it is not for a descriptor of the host. */
-const char *_dl_get_origin(void);
-const char *_dl_get_origin(void)
-{
-    return "/";
-}
-
 int main(int argc, char **argv)
 {
     static struct walk walk;
