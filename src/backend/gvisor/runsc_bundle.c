@@ -141,7 +141,11 @@ void runsc_arguments(const struct gvisor *gvisor, struct strv *arguments)
 {
     const struct settings *settings = &gvisor->guest.native.setup.record->settings;
     STRV_ADD(arguments, "runsc", RUNSC_STATE, "--platform=systrap", "--ignore-cgroups",
-             "--overlay2=none", "--directfs=true", "--host-uds=none", "--host-fifo=none");
+             "--overlay2=none", "--host-uds=none", "--host-fifo=none");
+    /* Only the file server may touch files. Linux keeps a mount point from being removed or
+     * replaced only by those in its mount namespace, and our mounts guard the host's files. The
+     * guest's kernel then gets a user namespace, which needs no second id if it is "rootless". */
+    STRV_ADD(arguments, "--directfs=false", "--rootless");
     /* With nothing to reach, the guest needs none of the host's sockets, and may make none. */
     strv_add(arguments,
              net_settings_connects(&settings->network) ? "--network=host" : "--network=none");

@@ -146,6 +146,20 @@ def test_guests_that_bind_one_directory_take_turns_to_write(cowfold):
     wait_until(lambda: times_open(keeper.pid, project.path) == 0, "it has given the turn up")
 
 
+@every_identity
+@pytest.mark.parametrize("network", ["none", "public"])
+def test_what_a_mount_guards_cannot_be_removed_or_replaced(cowfold, network):
+    project = Project(cowfold, {"a": ""}).commit()
+    project.write({".env": "SECRET"})
+    state = "cat .env .git/config; ls -A . .git .git/hooks"
+    before = project.sh(state)
+    cowfold.sh("""for path in .env .git/config .git/hooks .git; do
+            echo planted >new; mv -T new $path; rm -f new; mv $path moved; unlink $path
+        done; rm -rf moved""", *on_gvisor(cowfold), "--network", network,
+               "--project", project, "--project-mode", "rw")
+    assert project.sh(state) == before
+
+
 def test_a_guest_that_will_not_kill_a_command_is_ended(cowfold, machine):
     server = serve(cowfold)
     server.sh("echo kept >file")
