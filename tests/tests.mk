@@ -178,7 +178,8 @@ $(GVISOR):
 	tests/setup/fetch-trixie.sh $@ runsc /usr/bin/runsc
 
 test-gvisor: all fixtures $(GVISOR)
-	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/gvisor/gvisor_*.py
+	$(AS_ROOT) COWFOLD_SLOWDOWN=3 $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) \
+		tests/integration/gvisor/gvisor_*.py
 	$(ON_GVISOR) COWFOLD_TEST_SAMPLE=1 $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) $(PYTEST_FILES)
 
 test-gvisor-all: all fixtures $(GVISOR)
