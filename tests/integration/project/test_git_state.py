@@ -204,6 +204,7 @@ def test_the_sandboxs_settings_start_no_program_when_its_commits_are_read(cowfol
     cowfold.exec(sandbox, f"""set -e; {GIT} commit -q --allow-empty -m inside
         git config filter.f.clean 'sed d'; git config filter.f.required true
         echo 'a filter=f' > .git/info/attributes; echo two > a; touch -d 2001-01-01 b
+        touch -d 2037-01-01 a  # so git never trusts its times, however long these commands take
         git hash-object a | grep -q e69de29; git update-index --cacheinfo 100644,$(
             git hash-object -w a),a; {GIT} commit -qm emptied""")
     # Had the filter run, git would have found the file equal to its commit.
