@@ -144,6 +144,11 @@ static bool is_text(const struct buf *content)
            text_is_utf8(buf_text(content), content->length);
 }
 
+bool git_patch_is_binary(const struct git_blob *before, const struct git_blob *after)
+{
+    return !is_text(&before->content) || !is_text(&after->content);
+}
+
 int git_patch_add(struct buf *out, const char *path, const struct git_blob *before,
                   const struct git_blob *after, size_t digits, struct err *err)
 {
@@ -161,7 +166,7 @@ int git_patch_add(struct buf *out, const char *path, const struct git_blob *befo
     add_header(out, path, before->mode, after->mode);
     if (same)
         return 0;
-    if (!is_text(old) || !is_text(new))
+    if (git_patch_is_binary(before, after))
         return add_binary(out, before, after, digits, err);
     add_side(out, "--- ", "a/", path, before);
     add_side(out, "+++ ", "b/", path, after);

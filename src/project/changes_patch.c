@@ -13,6 +13,16 @@
 
 #define FILE_MAX (64 * MIB)
 
+/* Each round takes only the room that is left, so a screenshot never crowds out source code. */
+enum {
+    ROUND_TEXT,
+    ROUND_BINARY,
+    ROUND_IGNORED,
+    ROUNDS
+};
+
+static const char put_off[] = "it is binary";
+
 static bool is_blob(mode_t mode)
 {
     return S_ISREG(mode) || S_ISLNK(mode);
@@ -78,7 +88,7 @@ static const char *obstacle(const struct change *change, int64_t room)
 
 /* Returns the reason if it adds nothing. */
 static const char *describe(const struct change *change, int64_t room, size_t digits,
-                            struct buf *text, struct err *why)
+                            bool text_only, struct buf *text, struct err *why)
 {
     const char *reason = obstacle(change, room);
     if (reason)
@@ -91,7 +101,9 @@ static const char *describe(const struct change *change, int64_t room, size_t di
         buf_truncate(&after.content, 0);
         buf_add(&after.content, buf_text(&change->merge), change->merge.length);
     }
-    if (!loaded || git_patch_add(text, change->path, &before, &after, digits, why) < 0)
+    if (loaded && text_only && git_patch_is_binary(&before, &after))
+        reason = put_off;
+    else if (!loaded || git_patch_add(text, change->path, &before, &after, digits, why) < 0)
         reason = why->cause;
     else if (text->length == 0)
         reason = change->merges ? "the host has this change already"
@@ -107,15 +119,19 @@ int changes_patch(const struct changes *changes, int fd, int64_t limit, cJSON *o
                   struct err *err)
 {
     size_t digits = git_view_hash_length(changes->shares);
-    /* In two rounds, so that what git ignores takes only the room that is left. */
-    for (size_t i = 0; i < 2 * changes->count; i++) {
-        bool second = i >= changes->count;
-        const struct change *change = changes->items[second ? i - changes->count : i];
-        if (!change->chosen || !changes_is_listed(change) || change->ignored != second)
+    AUTO_FREE bool *done = memory_new((changes->count + 1) * sizeof *done);
+    for (size_t i = 0; i < ROUNDS * changes->count; i++) {
+        size_t round = i / changes->count, at = i % changes->count;
+        const struct change *change = changes->items[at];
+        if (done[at] || !change->chosen || !changes_is_listed(change) ||
+            change->ignored != (round == ROUND_IGNORED))
             continue;
         struct err why;
         AUTO_BUF struct buf text = {0};
-        const char *reason = describe(change, limit, digits, &text, &why);
+        const char *reason = describe(change, limit, digits, round == ROUND_TEXT, &text, &why);
+        if (reason == put_off)
+            continue;
+        done[at] = true;
         if (reason) {
             cJSON *item = json_add(omitted, NULL, json_object());
             json_add_string(item, "path", change->path);

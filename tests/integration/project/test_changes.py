@@ -188,3 +188,15 @@ def test_the_tools_list_and_apply_only_as_the_operator_allows(cowfold):
     result = server.call("apply_changes", paths=["a", ".mcp.json"])
     assert (result["applied"], result["refused"][0]["path"]) == (["a"], ".mcp.json")
     assert set(project.tree()) == {"a"}
+
+
+def test_pictures_do_not_crowd_code_out_of_a_patch(cowfold):
+    project = Project(cowfold, {"code": "old\n", "dir": b"\0", "file/a": b"\0"})
+    server = cowfold.mcp("--project", project, "--default-image", "busybox")
+    server.sh("head -c 180000 /dev/zero > a.png; seq 9000 > code; "
+              "rm -r dir file; mkdir dir; echo a > dir/a; echo b > file")
+    listed = server.call("list_changes", patch=True)
+    assert "+9000\n" in listed["patch"]
+    assert [item["path"] for item in listed["omitted"]] == ["a.png"]
+    project.sh("git apply", input=listed["patch"].encode())
+    assert [(project / name).read_text() for name in ("dir/a", "file")] == ["a\n", "b\n"]
