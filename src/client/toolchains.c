@@ -270,6 +270,12 @@ static int take_directory(struct search *search, const char *given)
         return 0;
     bool present = is_in_image(real) || (project && path_within(real, project));
     int taken = take_install(search, given, real);
+    /* The same commands would run without it, but with other packages. */
+    if (taken == 0 && !present && has(real, "../pyvenv.cfg"))
+        strv_format(search->warnings,
+                    "the Python virtual environment of '%s' is not a toolchain, and needs a mount: "
+                    "see YOUR OWN TOOLCHAINS in cowfold(1)",
+                    given);
     if (taken == 0 && (!present || text_equal(real, "/usr/local/bin")))
         taken = take_programs(search, real);
     if (taken < 0 || (!taken && !present))

@@ -179,3 +179,16 @@ def test_a_server_shows_them_to_the_host_image_alone(cowfold, node):
     cowfold.create("--toolchains", "--name", "tooled", image="host")
     assert server.sh("node", sandboxId="tooled") == "node 22\n"
     assert "tooled" not in str(cowfold.mcp().call("list_sandboxes"))
+
+
+@pytest.mark.parametrize("python", ["/usr/bin/python3", "../../.pyenv/versions/3/python"])
+def test_a_virtual_environment_is_not_left_out_in_silence(cowfold, python):
+    install(cowfold, {"env/pyvenv.cfg": "home = /usr/bin\n", "env/bin/python": Link(python),
+                      ".pyenv/versions/3/python": script('exec /usr/bin/python3 "$@"')})
+    put_on_path(cowfold, "env/bin")
+    env = cowfold.home / "env"
+    warning = f"virtual environment of '{env}/bin' is not a toolchain"
+    assert warning in inside(cowfold, "true").stderr
+    assert warning in cowfold("mcp-config", "cursor", "--toolchains").stderr
+    mounted = inside(cowfold, f"{env}/bin/python -c 'print(42)'", "-v", f"{env}:{env}:overlay")
+    assert mounted.stdout == "42\n"
