@@ -207,8 +207,7 @@ int net_rules_add(struct net_rules *rules, const char *text, struct err *err)
     if (is_loopback(&rule)) {
         free(rule.path);
         return err_set(err, ERR_ARGUMENT,
-                       "For a port of the host, use --host-port PORT and connect to " NET_HOST_NAME
-                       ".",
+                       "For a port of the host, allow " NET_HOST_NAME ":PORT and connect to that.",
                        "bad network rule '%.200s': a sandbox's localhost is always its own", text);
     }
     append(rules, &rule);

@@ -16,6 +16,7 @@ static const struct {
     {"`cowfold snapshot ls`", "describe_environment", "describe_environment"},
     {"`apply --branch`", "apply_changes", "the `branch` of apply_changes"},
     {"with --branch", "apply_changes", "with the `branch` of apply_changes"},
+    {"--allow RULE (such as --allow @npm) or --network public", "request_access", "request_access"},
 };
 
 static bool is_for_a_person(const char *text)

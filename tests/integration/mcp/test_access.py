@@ -245,3 +245,11 @@ def test_kept_work_is_resumed_without_its_updates(cowfold, shaped):
     assert cowfold.mcp(*options).sh("cat a") == "work\n"
     assert rules(cowfold, sandbox) == []
     assert cowfold("inspect", sandbox).json()["memoryLimitMb"] == 512
+
+
+def test_advice_names_what_an_agent_can_ask_for(cowfold):
+    server = cowfold.mcp("--default-image", "busybox", "--ask", "--project", Project(cowfold, {}))
+    (closed,) = [each for each in server.call("create_sandbox")["warnings"] if "allow-list" in each]
+    assert "request_access" in closed and "--" not in closed
+    hint = server.refuse("request_access", allow=["localhost:8000"])["hint"]
+    assert "host.cowfold.internal:PORT" in hint and "--" not in hint

@@ -301,7 +301,7 @@ def test_an_empty_list_denies_everything(cowfold, internet, tmp_path):
     ("--allow", "", "bad network rule"),
     ("--allow", "*", "--network public"),
     ("--allow", "@nmp", "@npm"),
-    ("--allow", "localhost:80", "--host-port"),
+    ("--allow", "localhost:80", "allow host.cowfold.internal:PORT"),
     ("--allow", "a.test/path", "scheme"),
     ("--allow-methods", "GET;POST", "not an HTTP method"),
     ("--host-port", "70000", "65535"),
