@@ -23,7 +23,7 @@ struct planner {
     const struct store *store;
     const struct prune_choice *choice;
     struct holdings *holdings;
-    /* Store paths, the names of sandboxes, "snapshot:NAME" and "network:NAME": */
+    /* The ids of images, the names of sandboxes, "snapshot:NAME" and "network:NAME": */
     struct strv used;   /* by anything so far */
     struct strv needed; /* by anything that stays */
 };
@@ -53,8 +53,8 @@ static void stand_on(struct planner *planner, struct holding *holding, const str
 {
     strv_add_all(&holding->trees, &record->image.layers);
     strv_add_all(&holding->trees, &record->sealed);
-    STRV_FOREACH (tree, &holding->trees)
-        note_use(planner, holding, tree);
+    if (record->image.id)
+        note_use(planner, holding, record->image.id);
 }
 
 static bool has_written_to_overlays(const struct store *store, const struct record *record)
@@ -137,10 +137,8 @@ static int plan_images(struct planner *planner, struct err *err)
         json_add(facts, "labels", json_copy(json_get(json_get(config, "config"), "Labels")));
         holding->entry = json_copy(entry);
         json_strings(entry, "layers", &holding->trees);
-        const char *top =
-            holding->trees.count ? holding->trees.items[holding->trees.count - 1] : "";
-        holding->active = strv_contains(&planner->used, top);
-        holding->doomed = !strv_contains(&planner->needed, top) &&
+        holding->active = strv_contains(&planner->used, id);
+        holding->doomed = !strv_contains(&planner->needed, id) &&
                           (!name || planner->choice->named_images) &&
                           is_chosen(planner, HOLDING_IMAGE, facts);
     }

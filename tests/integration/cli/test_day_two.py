@@ -4,6 +4,7 @@ import json
 import re
 
 from harness import as_identity, every_identity, wait_until
+from harness.archives import busybox_layer, docker_archive, file, layer
 from harness.projects import Project
 from harness.runtime import GVISOR
 
@@ -71,6 +72,18 @@ def test_prune_spares_what_runs_and_what_may_hold_work(cowfold):
     assert cowfold("prune", "-a", "--volumes", "--snapshots").stdout == (
         "sandbox looked\nnetwork left\n0 unused layers removed\n")
     assert names(cowfold) == ["service", "dev", "fork", "edited", "overlaid"]
+
+
+def test_an_image_is_not_in_use_for_sharing_layers_with_one_that_is(cowfold, tmp_path):
+    base, more = [busybox_layer()], [busybox_layer(), layer(file("app"))]
+    for name, layers in [("base", base), ("app", more), ("twin", more)]:
+        archive = docker_archive(tmp_path / name, layers, config={"Env": [f"IMAGE={name}"]})
+        cowfold("image", "import", archive, name)
+    cowfold("stop", cowfold.create("--name", "dev", image="app"))
+    assert df(cowfold)["images"]["active"] == 1
+    cowfold("prune", "-a")
+    assert cowfold("images", "--format", "{{.Repository}}").stdout == "app\n"
+    cowfold.exec("dev", "test -f /app")
 
 
 def age(path, key, value):
