@@ -1,7 +1,10 @@
 /* network create, ls, inspect and rm. */
 #include "command.h"
 #include "cowfold/base/log.h"
+#include "cowfold/base/text.h"
+#include "cowfold/spec/gateway_address.h"
 #include "cowfold/store/private_network.h"
+#include "cowfold/store/record.h"
 #include "filter.h"
 #include "output.h"
 #include "template.h"
@@ -86,7 +89,26 @@ static int describe(const struct store *store, const char *name, cJSON *rows, st
     return 0;
 }
 
-static int print_formatted(const char *format, const cJSON *rows, struct err *err)
+static cJSON *members_as_docker(const struct store *store, const cJSON *row)
+{
+    cJSON *views = json_object();
+    const cJSON *member;
+    cJSON_ArrayForEach (member, json_get(row, "members")) {
+        const char *id = json_string(member, "sandboxId");
+        AUTO_RECORD struct record record = {0};
+        if (record_read(store, id, &record, &(struct err){0}) < 0)
+            continue;
+        const char *name = record.settings.life.name;
+        cJSON *view = json_add(views, id, json_object());
+        json_add_string(view, "Name", name ? name : id);
+        json_add_owned(view, "IPv4Address",
+                       string_format("%s/%d", json_string(member, "address"), MEMBER_RANGE_BITS));
+    }
+    return views;
+}
+
+static int print_formatted(const struct store *store, const char *format, const cJSON *rows,
+                           struct err *err)
 {
     AUTO_JSON cJSON *views = json_array();
     const cJSON *row;
@@ -99,6 +121,7 @@ static int print_formatted(const char *format, const cJSON *rows, struct err *er
         json_add_string(view, "Scope", "local");
         json_add_bool(view, "Internal", json_bool(row, "internal"));
         json_add_string(view, "CreatedAt", json_string(row, "createdAt"));
+        json_add(view, "Containers", members_as_docker(store, row));
         json_add(view, "Labels", json_copy(json_get(row, "labels")));
         json_add(view, TEMPLATE_LABELS, json_copy(json_get(row, "labels")));
     }
@@ -128,7 +151,7 @@ static int ls(struct invocation *invocation, struct err *err)
     if (filter_rows(filters, &flags->filters, rows, err) < 0)
         return -1;
     if (!flags->quiet && template_is_given(flags->format))
-        return print_formatted(flags->format, rows, err);
+        return print_formatted(&store, flags->format, rows, err);
     if (!flags->quiet)
         output_list(rows, columns, flags->json);
     else
@@ -146,7 +169,7 @@ static int inspect(struct invocation *invocation, struct err *err)
         describe(&store, invocation->operands.items[0], rows, err) < 0)
         return -1;
     if (template_is_given(flags->format))
-        return print_formatted(flags->format, rows, err);
+        return print_formatted(&store, flags->format, rows, err);
     output_json(rows->child);
     return 0;
 }

@@ -96,7 +96,8 @@ static cJSON *member(const struct reader *reader, const cJSON *object, const cha
         return NULL;
     }
     cJSON_ArrayForEach (each, object)
-        strv_add(&known, each->string);
+        if (!text_equal(each->string, TEMPLATE_LABELS))
+            strv_add(&known, each->string);
     args_unknown("field", name, &known, reader->err);
     return NULL;
 }

@@ -237,6 +237,18 @@ def test_networks_are_chosen_and_pruned_as_in_docker(cowfold):
     assert "64 KiB" in cowfold.refuse("network", "create", "--label", "a=" + "b" * 70000, "big")
 
 
+def test_a_template_lists_the_members(cowfold, ci):
+    def shown(template):
+        return cowfold("network", "inspect", "-f", template, "ci").stdout
+
+    assert shown("{{len .Containers}}") == "0\n"
+    member(cowfold, "db", "--network-alias", "other")
+    (seat,) = cowfold("network", "inspect", "ci").json()["members"]
+    assert shown("{{range $id, $c := .Containers}}{{$id}} {{.Name}} {{$c.IPv4Address}}{{end}}") == (
+        f"{seat['sandboxId']} db {seat['address']}/16\n")
+    assert "-labels" not in cowfold.refuse("network", "inspect", "-f", "{{.Nothing}}", "ci")
+
+
 def test_bad_names_are_refused(cowfold, ci):
     for name in "../x", "", "None", "public", "host", "a" * 64:
         cowfold.refuse("network", "create", name)
