@@ -135,7 +135,9 @@ int saved_image_open(struct image_job *job, int fd, struct saved_image *saved, s
     if (!saved->is_directory && list_members(saved, err) < 0)
         return -1;
     if (!saved_image_has(saved, "manifest.json") && !saved_image_has(saved, "index.json"))
-        return err_set(err, ERR_ARGUMENT, KINDS_HINT,
+        return err_set(err, ERR_ARGUMENT,
+                       KINDS_HINT " A tar of a root filesystem, as from `docker export`, is not an "
+                                  "image until Docker or Podman has imported and saved it.",
                        "it has neither manifest.json nor index.json, so it is truncated or not a "
                        "saved image");
     return 0;

@@ -59,6 +59,9 @@ int cli_find_sandbox(const struct invocation *invocation, const char *key, struc
     AUTO_FREE char *id = cli_open_runtime(invocation, runtime, err) < 0
                              ? NULL
                              : record_resolve(&runtime->store, key, true, err);
+    if (!id && err->code == ERR_NOT_FOUND)
+        err_hint(err, "`cowfold ls` lists them. A foreground `run` removes its sandbox, unless it "
+                      "is given --keep.");
     return id ? record_read(&runtime->store, id, record, err) : -1;
 }
 

@@ -27,6 +27,8 @@
     .reason = "a sandbox gets no device of the host, since a driver is a way into the kernel",     \
     .remedy = "Run that step on the host, or in a virtual machine."
 #define BY_CPUS .reason = "CPU time is limited in one way only", .remedy = "Use --cpus N."
+#define NO_TIMES                                                                                   \
+    .command = "logs", .reason = "a log holds no times", .remedy = "Use --tail N for its end."
 
 struct docker_option {
     struct arg arg;
@@ -37,6 +39,7 @@ struct docker_option {
     const char *reason;
     const char *remedy;
     bool on_exec;
+    const char *command; /* the only one that knows it, in place of those that make a sandbox */
 };
 
 static int translate_security(const char *value, struct strv *ours, struct err *err)
@@ -139,13 +142,17 @@ static const struct docker_option options[] = {
     {VALUED("cpu-quota"), BY_CPUS},
     {VALUED("cpuset-cpus"), .reason = "a sandbox has the processors of its caller",
      .remedy = "Use --cpus N, or start cowfold under `taskset -c LIST`."},
+    {VALUED("since"), NO_TIMES},
+    {VALUED("until"), NO_TIMES},
 };
 
 const struct arg *docker_option_find(const struct command *command, const char *name, char letter)
 {
     for (const struct docker_option *each = options; each < options + COUNT(options); each++)
         if ((name ? text_equal(name, each->arg.name) : letter == each->arg.letter) &&
-            (command->groups & (each->on_exec ? GROUP_PROCESS : GROUP_HARDENING)))
+            (each->command
+                 ? text_equal(each->command, command->name)
+                 : (command->groups & (each->on_exec ? GROUP_PROCESS : GROUP_HARDENING)) != 0))
             return &each->arg;
     return NULL;
 }
@@ -190,6 +197,16 @@ static const struct {
      "Follow that with `cowfold logs -f`, or start a shell with `cowfold exec -it`."},
     {"commit", "it saves a sandbox's files as a snapshot",
      "Use `cowfold snapshot create SANDBOX NAME`, and run the image snapshot:NAME."},
+    {"build buildx builder", "it does not read Dockerfiles",
+     "Build the image with Docker, Podman or Buildah, and `cowfold load` its archive. Or run the "
+     "steps in a sandbox, and keep the result with `cowfold snapshot create`."},
+    {"tag", "an image gets its name when it is stored",
+     "Store a copy under the new name: `cowfold save IMAGE | cowfold image import - NAME`."},
+    {"push", "it only reads from registries",
+     "Write an archive with `cowfold save -o FILE IMAGE`, and push that with `skopeo copy`."},
+    {"import export", "it takes and gives whole images, and no tar of a root filesystem",
+     "Use `cowfold image import` or `cowfold image export`. For a sandbox's files, use `cowfold "
+     "cp` or `cowfold snapshot create`."},
     {"pause unpause", "it does not freeze sandboxes on request",
      "Use `cowfold kill -s STOP` and `-s CONT`, or `cowfold stop`."},
     {"top", "a sandbox's processes are seen from inside it",
@@ -202,6 +219,7 @@ int docker_command_check(const char *name, struct err *err)
 {
     const char *subcommand = text_after(name, "container ");
     subcommand = subcommand ? subcommand : text_after(name, "network ");
+    subcommand = subcommand ? subcommand : text_after(name, "image ");
     AUTO_FREE char *word = string_copy_n(name, strcspn(name, " "));
     for (size_t i = 0; i < COUNT(commands); i++) {
         AUTO_STRV struct strv names = {0};

@@ -166,6 +166,7 @@ def test_damaged_archives_are_refused_whole(cowfold, tmp_path):
     good = oci(NOISE)
     cases = [
         (b"", "not a tar"), (b"hello" * 999, "not a tar"), (HELLO, "not a saved image"),
+        (HELLO, "root filesystem"),
         (good[:len(good) // 2], "truncated"), (gzip.compress(good)[:-99], "truncated"),
         (good.replace(NOISE[2000:2020], bytes(20)), "wrong digest"),
         (good.replace(b'"os": "linux"', b'"os": "linuz"'), "configuration has the wrong digest"),
@@ -185,7 +186,7 @@ def test_damaged_archives_are_refused_whole(cowfold, tmp_path):
         (tmp_path / "bad").write_bytes(data)
         assert message in refused(cowfold, "image", "import", tmp_path / "bad", "app"), message
     cowfold("image", "import", "-", "app", input=good)
-    assert "wrong digest" in refused(cowfold, "image", "import", "-", "other", input=cases[5][0])
+    assert "wrong digest" in refused(cowfold, "image", "import", "-", "other", input=cases[6][0])
 
 
 def test_a_directory_cannot_name_files_outside_it(cowfold, tmp_path):
