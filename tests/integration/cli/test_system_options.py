@@ -131,7 +131,9 @@ def test_a_volume_in_dockers_manner_gets_the_remedy(cowfold, machine):
     machine.write_etc("tool/shown", "public")
     assert "Add :ro" in message("/etc/tool/shown:/x")
     assert ":ro" not in message("/etc/group:/x")
-    assert "--cache NAME:DEST" in message("pgdata:/data")
+    (cowfold.home / "config.json").write_text(json.dumps({"volume": ["pgdata:/data"]}))
+    assert "--cache NAME:DEST" in cowfold.refuse("run", "--config", "config.json", "busybox",
+                                                 "true", expect=125)
 
 
 def test_gits_settings_are_joined(cowfold):
