@@ -171,6 +171,9 @@ static void become(const struct child *child, const struct user *user)
             identity = &root;
         else if (limit_processes(setup->process_limit) < 0 || init_stand_in(identity) < 0)
             init_child_fail(child, STEP_CONFINE);
+        /* gVisor has no ambient capabilities, so only root could keep any. */
+        if (init_is_guest(setup) && identity->uid != 0)
+            kept = 0;
     }
     /* Before the capabilities go: without no_new_privs, loading a filter takes one. */
     if (is_command && filter_add(&filter_for_command[setup->filter_traits % FILTER_VARIANTS]) < 0)

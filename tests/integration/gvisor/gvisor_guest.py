@@ -160,6 +160,17 @@ def test_what_a_mount_guards_cannot_be_removed_or_replaced(cowfold, network):
     assert project.sh(state) == before
 
 
+def test_a_volumes_owner_may_have_the_number_of_an_images_user(cowfold):
+    maker = cowfold.create()
+    cowfold.exec(maker, """echo node:x:1001:1001::/node:/bin/sh >>/etc/passwd
+        mkdir /node; chown 1001 /node""")
+    cowfold("snapshot", "create", maker, "node")
+    data = Project(cowfold, owner=1001)
+    assert cowfold.sh("touch /data/new; id -un", *on_gvisor(cowfold), "-u", "1001",
+                      "-v", f"{data}:/data", image="snapshot:node") == "node\n"
+    assert (data / "new").stat().st_uid == 1001
+
+
 def test_a_guest_that_will_not_kill_a_command_is_ended(cowfold, machine):
     server = serve(cowfold)
     server.sh("echo kept >file")
