@@ -129,7 +129,7 @@ static int claim_new(struct ground *ground, struct err *err)
 {
     plan_cgroups(ground);
     ground->dir = record_create(&ground->store, &ground->record, err);
-    return ground->dir < 0 ? -1 : record_claim_name(&ground->store, &ground->record, err);
+    return ground->dir < 0 ? -1 : 0;
 }
 
 /* A server that resumes a kept sandbox becomes its owner here, under the lock, so only one can. */

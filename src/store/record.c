@@ -98,22 +98,6 @@ int record_write(const struct store *store, const struct record *record, struct 
     return file_replace(store->fd, path, text, strlen(text), record->persistent, err);
 }
 
-int record_create(const struct store *store, const struct record *record, struct err *err)
-{
-    /* Held until the directory is locked and described, so that it is never taken for a stray. */
-    AUTO_CLOSE int parent = store_lock(store, "sandboxes", LOCK_SH, err);
-    AUTO_FREE char *path = record_path(record->id, NULL);
-    if (parent < 0)
-        return -1;
-    if (mkdirat(store->fd, path, 0700) < 0)
-        return err_errno(err, NULL, "cannot make a sandbox in the store '%s'", store->path);
-    AUTO_CLOSE int dir = store_lock(store, path, LOCK_EX, err);
-    if (dir >= 0 && record_write(store, record, err) == 0)
-        return fd_take(&dir);
-    unlinkat(store->fd, path, AT_REMOVEDIR);
-    return -1;
-}
-
 int record_retire(const struct store *store, struct record *record)
 {
     AUTO_FREE char *id = string_format(".%s", record->id);
@@ -271,24 +255,42 @@ char *record_resolve(const struct store *store, const char *key, bool prefixes, 
     return NULL;
 }
 
-int record_claim_name(const struct store *store, const struct record *record, struct err *err)
+/* Returns the lock on the names. */
+static int claim_name(const struct store *store, const char *name, const char *id, struct err *err)
 {
-    const char *name = record->settings.life.name;
-    if (!name)
-        return 0;
     AUTO_CLOSE int lock = store_lock(store, "names", LOCK_EX, err);
     AUTO_FREE char *holder = NULL;
     if (lock < 0 || find_holder(store, name, &holder, err) < 0)
         return -1;
-    if (holder && !text_equal(holder, record->id))
+    if (holder)
         return err_set(err, ERR_EXISTS, "Choose another name, or remove that sandbox.",
                        "the name '%s' is taken", name);
-    if (holder)
-        return 0;
     unlinkat(lock, name, 0);
-    if (symlinkat(record->id, lock, name) < 0)
+    if (symlinkat(id, lock, name) < 0)
         return err_errno(err, NULL, "cannot record the name '%s'", name);
-    return 0;
+    return fd_take(&lock);
+}
+
+int record_create(const struct store *store, const struct record *record, struct err *err)
+{
+    const char *name = record->settings.life.name;
+    /* Held until the directory is locked and described, so that it is never taken for a stray. */
+    AUTO_CLOSE int parent = store_lock(store, "sandboxes", LOCK_SH, err);
+    AUTO_FREE char *path = record_path(record->id, NULL);
+    if (parent < 0)
+        return -1;
+    if (mkdirat(store->fd, path, 0700) < 0)
+        return err_errno(err, NULL, "cannot make a sandbox in the store '%s'", store->path);
+    AUTO_CLOSE int dir = store_lock(store, path, LOCK_EX, err);
+    AUTO_CLOSE int names = -1;
+    /* The name first, or a kill could leave a sandbox that is listed under a name which does not
+     * lead to it. Whoever then finds the name taken has waited for the record. */
+    if (dir >= 0 && (!name || (names = claim_name(store, name, record->id, err)) >= 0) &&
+        record_write(store, record, err) == 0)
+        return fd_take(&dir);
+    if (unlinkat(store->fd, path, AT_REMOVEDIR) == 0 && names >= 0)
+        unlinkat(names, name, 0);
+    return -1;
 }
 
 void record_drop_name(const struct store *store, struct record *record)

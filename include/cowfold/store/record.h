@@ -65,7 +65,8 @@ static inline bool record_has_lifeline(const struct record *record)
 /* "sandboxes/<id>", followed by "/<leaf>" unless that is NULL. */
 char *record_path(const char *id, const char *leaf);
 
-/* Makes the directory with its record, and returns the descriptor that holds its lock. */
+/* Makes the directory with its record, and returns the descriptor that holds its lock. Fails with
+ * ERR_EXISTS if another sandbox has the name. */
 int record_create(const struct store *store, const struct record *record, struct err *err);
 
 /* Puts a dot before the id. No list or name then leads to the sandbox, but a collector still finds
@@ -102,9 +103,6 @@ bool record_is_running(const struct store *store, const char *id);
 
 /* Finds the id for an id, a name or, with `prefixes`, the start of one id. */
 char *record_resolve(const struct store *store, const char *key, bool prefixes, struct err *err);
-
-/* Takes the record's name, failing with ERR_EXISTS if another sandbox has it. */
-int record_claim_name(const struct store *store, const struct record *record, struct err *err);
 
 /* Takes its name, if it has one, from a sandbox that stays. The caller writes the record. */
 void record_drop_name(const struct store *store, struct record *record);
