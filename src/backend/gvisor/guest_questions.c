@@ -120,6 +120,8 @@ uint16_t guest_next_listener(struct backend *backend, uint16_t from)
 int guest_dial(struct task *task, struct backend *backend, const struct address *address,
                uint16_t port)
 {
+    if (net_settings_connects(&native_of(backend)->setup.record->settings.network))
+        return native_dial(task, backend, address, port);
     int64_t deadline = clock_deadline(PATIENCE);
     const struct init_question question = {ASK_DIAL, address_is_v4(address) ? AF_INET : AF_INET6,
                                            port};
