@@ -66,6 +66,13 @@ static const struct arg logs_args[] = {
     {0},
 };
 
+static const struct arg wait_args[] = {
+    NAME_ROW,
+    ROW("timeout", ARG_DURATION, job.timeout, .min = 1, .max = DURATION_MOST,
+        .help = "Give up after this long, and leave it running."),
+    {0},
+};
+
 static const struct arg send_args[] = {
     NAME_ROW, ROW("eof", ARG_BOOL, eof, .help = "End its input afterwards."), {0}};
 static const struct arg resize_args[] = {NAME_ROW, SIZE_ROWS(ARG_REQUIRED), {0}};
@@ -191,19 +198,34 @@ static int await_port(struct api_call *call, const struct port_request *request,
     return result;
 }
 
-static int explain_no_port(struct api_call *call, const struct port_request *request,
-                           struct err *err)
+/* It asks again and again, because a cancellation interrupts none of the waits of a start. */
+static int await_server(struct api_call *call, const struct job *job, int64_t patience,
+                        struct err *err)
 {
+    const struct port_request request = {job->name, job->port, LOOK_INTERVAL};
     AUTO_LOGFILE_PAGE struct logfile_page page = {0};
-    if (read_log(call, request->name, -LAST_WORDS, LAST_WORDS, 0, &page, err) < 0)
-        return -1;
+    int64_t deadline = clock_deadline(patience);
+    do {
+        if (api_call_check(call, err) < 0 || await_port(call, &request, err) < 0)
+            return -1;
+        if (json_get(call->result, "url"))
+            return 0;
+        if (read_log(call, job->name, -LAST_WORDS, LAST_WORDS, 0, &page, err) < 0)
+            return -1;
+    } while (page.running && clock_now() < deadline);
     if (page.running)
         return err_set(err, ERR_TIMEOUT, "Read its logs, or stop it.",
                        "'%s' is running, but nothing listens on port %d. Its latest output:\n%s",
-                       request->name, (int)request->port, buf_text(&page.data));
+                       job->name, (int)job->port, buf_text(&page.data));
     return err_set(err, ERR_SYSTEM, "Fix the cause, and start it again.",
                    "'%s' exited with code %d before port %d listened. Its last output:\n%s",
-                   request->name, page.exit_code, (int)request->port, buf_text(&page.data));
+                   job->name, page.exit_code, (int)job->port, buf_text(&page.data));
+}
+
+static int stop_process(struct api_call *call, const struct job *job, struct err *err)
+{
+    return ask_stop_process(call->task, &call->api->runtime, call->record.id,
+                            &(struct by_name){job->name}, NULL, NULL, err);
 }
 
 static int start(struct api_call *call, void *opaque, struct err *err)
@@ -214,14 +236,18 @@ static int start(struct api_call *call, void *opaque, struct err *err)
     uuid_generate(unique);
     if (!job->name)
         job->name = string_format("process-%.8s", unique);
-    const struct port_request request = {job->name, job->port, job->timeout};
+    int64_t patience = job->timeout;
     job->timeout = 0;
-    if (choose_argv(args, err) < 0 ||
-        background_start(call->task, &call->api->runtime, call->record.id, job, err) < 0 ||
-        (job->port && await_port(call, &request, err) < 0))
+    call->shielded = true;
+    if (choose_argv(args, err) < 0 || api_call_check(call, err) < 0 ||
+        background_start(call->task, &call->api->runtime, call->record.id, job, err) < 0)
         return -1;
     json_add_string(call->result, "name", job->name);
-    return job->port && !json_get(call->result, "url") ? explain_no_port(call, &request, err) : 0;
+    int result = job->port ? await_server(call, job, patience, err) : 0;
+    /* The client would never learn the name, so could not stop the process itself. */
+    if (call->cancelled)
+        return stop_process(call, job, err) < 0 ? -1 : api_call_check(call, err);
+    return result;
 }
 
 /* A keeper waits only for a process that it is told of, and any may be the one to listen. */
@@ -298,11 +324,15 @@ static int await_exit(struct api_call *call, void *opaque, struct err *err)
 {
     const struct process_args *args = opaque;
     AUTO_LOGFILE_PAGE struct logfile_page page = {0};
-    while (read_log(call, args->job.name, 0, 0, NO_DEADLINE, &page, err) == 0) {
+    int64_t deadline = args->job.timeout ? clock_deadline(args->job.timeout) : NO_DEADLINE;
+    while (read_log(call, args->job.name, 0, 0, deadline, &page, err) == 0) {
         if (!page.running) {
             json_add_integer(call->result, "exitCode", page.exit_code);
             return 0;
         }
+        if (args->job.timeout && clock_now() >= deadline)
+            return err_set(err, ERR_TIMEOUT, "Wait longer, or stop it.", "'%s' is still running",
+                           args->job.name);
         /* Output ends the wait too, and there may be no end of it. */
         task_poll(call->task, NULL, 0, clock_deadline(LOOK_INTERVAL));
     }
@@ -312,10 +342,7 @@ static int await_exit(struct api_call *call, void *opaque, struct err *err)
 static int stop(struct api_call *call, void *opaque, struct err *err)
 {
     const struct process_args *args = opaque;
-    if (ask_stop_process(call->task, &call->api->runtime, call->record.id,
-                         &(struct by_name){args->job.name}, NULL, NULL, err) < 0)
-        return -1;
-    return await_exit(call, opaque, err);
+    return stop_process(call, &args->job, err) < 0 ? -1 : await_exit(call, opaque, err);
 }
 
 #define ON_PROCESS(table) METHOD_ON_SANDBOX, TAKES(table, struct process_args)
@@ -326,7 +353,7 @@ const struct method process_methods[] = {
     {"logs", logs, ON_PROCESS(logs_args), .result = logs_result},
     {"send", send_input, ON_PROCESS(send_args)},
     {"resize", resize, ON_PROCESS(resize_args)},
-    {"wait", await_exit, ON_PROCESS(name_args), .result = exit_result},
+    {"wait", await_exit, ON_PROCESS(wait_args), .result = exit_result},
     {"stop", stop, ON_PROCESS(name_args), .result = exit_result},
     {"preview", preview, ON_PROCESS(preview_args), .result = preview_result},
     {0},

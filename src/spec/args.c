@@ -78,6 +78,9 @@ static bool parse_whole(enum arg_type type, const char *text, int64_t *whole)
     double number;
     if (type == ARG_SIZE)
         return text_parse_size(text, whole);
+    /* JSON writes a tiny number, such as what is left of a deadline, with an exponent. */
+    if (type == ARG_DURATION && parse_number(text, &number) && number > 0 && number < .001)
+        text = "1ms";
     if (type == ARG_DURATION)
         return text_parse_duration(text, whole);
     if (text_parse_integer(text, whole))

@@ -45,6 +45,8 @@ class Commands(Case):
         for options in {"stdin": 7}, {"workdir": object()}, {"env": {"A": "\udcff"}}:
             with self.fails("invalid_argument"):
                 box.run("cat", **options)
+        with self.fails("invalid_argument", "of the type bytes"):
+            box.run(b"cat")
 
     def test_output_can_be_streamed_and_no_character_is_cut(self):
         box, seen = self.sandbox(), {"stdout": "", "stderr": ""}
@@ -58,6 +60,7 @@ class Commands(Case):
         box = self.sandbox()
         got = box.run("sleep 600", timeout=.05)
         assert (got.ok, got.exit_code, got.timed_out) == (False, 124, True)
+        assert box.run("sleep 600", timeout=1e-05).timed_out
         with ThreadPoolExecutor() as threads, self.fails("cancelled"):
             reading = threads.submit(list, stream := box.stream("sleep 600"))
             box.run("true")
@@ -82,7 +85,9 @@ class Commands(Case):
         assert box.process("long").logs().running
         with self.fails("exists"):
             box.start("true", name="long")
-        assert long.stop().exit_code == 143
+        with self.fails("timeout", "'long' is still running"):
+            long.wait(timeout=.05)
+        assert long.stop().exit_code == long.wait(timeout="1m").exit_code == 143
         with self.fails("not_found"):
             box.process("absent").logs()
 
@@ -126,6 +131,8 @@ class Files(Case):
         files = self.sandbox().files
         files.write("file", "old")
         self.assertRaises(ZeroDivisionError, files.write, "file", broken())
+        with self.fails("invalid_argument"):
+            files.write("file", {"key": "value"})
         assert files.read_text("file") == "old"
 
     def test_a_folder_goes_in_and_comes_out_the_same(self):
@@ -147,6 +154,11 @@ class Files(Case):
             files.upload(source / "absent", "x")
         with self.fails("not_found"):
             files.download("absent", to / "x")
+        with self.fails("invalid_argument", "to the directory"):
+            files.upload(to / "one", "dir/")
+        with self.fails("invalid_argument", "to the directory"):
+            files.download("/tmp/one", f"{to}/dir/")
+        assert files.upload(source, "dir/") == files.download("dir", f"{to}/dir/") == []
 
     def test_a_download_writes_through_no_link_of_this_machine(self):
         files, to, outside = self.sandbox().files, folder(), folder()

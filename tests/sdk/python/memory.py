@@ -25,6 +25,10 @@ class Fake(Case):
         with self.fails("unsupported", "cannot block"):
             box.run("b")
 
+    def test_an_answer_of_the_wrong_type_is_named(self):
+        with self.fails("invalid_argument", "gave a dict"):
+            self.sandbox(provider=Memory({"a": {"exit_code": 1}})).run("a")
+
     def test_what_it_cannot_imitate_is_unsupported(self):
         box = self.sandbox()
         for call in box.diff, box.apply, lambda: box.git.clone("https://example.test/a.git"):

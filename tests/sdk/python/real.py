@@ -72,6 +72,21 @@ class Real(Case):
 
         asyncio.run(main())
 
+    def test_a_cancelled_start_leaves_no_process(self):
+        async def main():
+            async with AsyncSandbox(key="starts", **SETTINGS) as box:
+                for port in None, 8000:
+                    starting = asyncio.ensure_future(box.start(["sleep", "600"], port=port))
+                    await asyncio.sleep(0)
+                    # This holds up the loop, so an answer that has come is not read in time.
+                    until(lambda: sleeps(other))
+                    starting.cancel()
+                    await asyncio.wait([starting])
+                    assert starting.cancelled() and not sleeps(other)
+
+        other = self.sandbox(key="starts")
+        asyncio.run(main())
+
     def test_a_terminal_takes_input_and_changes_size(self):
         shell = self.sandbox().start('stty size; read name; stty size; echo "hi $name"',
                                      tty=True, rows=10, columns=40)

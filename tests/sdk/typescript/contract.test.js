@@ -60,6 +60,7 @@ test('a timeout is a result, and a cancellation an error', async (t) => {
   const box = await sandbox(t);
   const { ok, exitCode, timedOut } = await box.run('sleep 600', { timeout: '50ms' });
   assert.deepEqual([ok, exitCode, timedOut], [false, 124, true]);
+  assert.ok((await box.run('sleep 600', { timeout: 1e-7 })).timedOut);
   const stop = new AbortController(), run = box.run('sleep 600', { signal: stop.signal });
   await box.run('true');
   stop.abort();
@@ -121,6 +122,10 @@ test('a folder goes in and comes out the same', async (t) => {
   assert.equal((await fs.stat(`${to}/one`)).size, 700_001);
   await fails(files.upload(`${from}/absent`, 'x'), 'not_found');
   await fails(files.download('absent', `${to}/x`), 'not_found');
+  await fails(files.upload(`${to}/one`, 'dir/'), 'invalid_argument', /to the directory/);
+  await fails(files.download('/tmp/one', `${to}/dir/`), 'invalid_argument', /to the directory/);
+  await files.upload(from, 'dir/');
+  await files.download('dir', `${to}/dir/`);
 });
 
 test('a download writes through no link of this machine', async (t) => {
@@ -144,7 +149,9 @@ test('a background process has logs, and can be stopped', async (t) => {
   const long = await box.start(['sleep', '600'], { name: 'long' });
   assert.equal((await box.process('long').logs()).running, true);
   await fails(box.start('true', { name: 'long' }), 'exists');
+  await fails(long.wait({ timeout: '50ms' }), 'timeout', /'long' is still running/);
   assert.equal((await long.stop()).exitCode, 143);
+  assert.equal((await long.wait({ timeout: '1m' })).exitCode, 143);
   await fails(box.process('absent').logs(), 'not_found');
 });
 

@@ -19,6 +19,16 @@ test("the options are the command line's, and a wrong one is refused", async (t)
   await fails(createSandbox({ ...settings, memroy: '64m' }), 'invalid_argument', /memroy/);
   await fails(createSandbox({ ...settings, memory: 'much' }), 'invalid_argument', /much/);
   await fails(box.run('true', { timeoutMs: 5 }), 'invalid_argument', /timeoutMs/);
+  await fails(box.run('true', { timeout: NaN }), 'invalid_argument', /'timeout' is NaN/);
+});
+
+test('a cancelled start leaves no process', async (t) => {
+  const box = await sandbox(t), stop = new AbortController();
+  const starting = box.start('sleep 600', { port: 8000, signal: stop.signal });
+  await until(() => sleeps(box));
+  stop.abort();
+  await fails(starting, 'cancelled');
+  assert.equal(await sleeps(box), false);
 });
 
 test('output arrives while the command runs, and leaving the loop kills it', async (t) => {

@@ -59,14 +59,19 @@ os.register_at_fork(after_in_child=_after_fork)
 
 def wire_line(message: Json) -> bytes:
     def simplify(value: Any) -> object:
-        return dict(value) if isinstance(value, Mapping) else os.fspath(value)
+        if isinstance(value, Mapping):
+            return dict(value)
+        if isinstance(value, os.PathLike):
+            return os.fsdecode(value)
+        raise TypeError(f"it is of the type {type(value).__name__}")
 
     try:
         return json.dumps({"jsonrpc": "2.0", **message}, default=simplify, ensure_ascii=False,
                           allow_nan=False).encode() + b"\n"
     except (TypeError, ValueError) as error:
         raise CowfoldError("invalid_argument", f"an option cannot be sent: {error}",
-                           "Give UTF-8 text, a path, a number, a list or a dict.") from None
+                           "Give UTF-8 text, a path, a number, a list or a dict. "
+                           "A duration is a number of seconds.") from None
 
 
 def _error(error: Json) -> CowfoldError:
@@ -136,8 +141,8 @@ class Connection:
         except (Exception, asyncio.CancelledError):
             self._notify("cancel", id)
             await pending.over.wait()
-            if method in ("create", "fork", "take") and pending.result:
-                await self.call("close", {"sandbox": pending.result["id"]})
+            if pending.result:
+                await self._undo(method, params, pending.result)
             raise
         finally:
             if feeder:
@@ -147,6 +152,16 @@ class Connection:
         if pending.error:
             raise pending.error
         return pending.result
+
+    async def _undo(self, method: str, params: Json, result: Json) -> None:
+        """The call finished as it was cancelled, so nobody will get what it made."""
+        with contextlib.suppress(CowfoldError):  # The cancellation is what the caller must see.
+            if method in ("create", "fork", "take"):
+                await self.call("close", {"sandbox": result["id"]})
+            elif method == "start":
+                await self.call("stop", {"sandbox": params["sandbox"], "name": result["name"]})
+            elif method == "pool":
+                await self.call("drain", {"pool": result["pool"]})
 
     def hold(self) -> Callable[[], None]:
         self._holds.add(token := object())

@@ -445,6 +445,8 @@ class ResizeParams(TypedDict, total=False):
 
 class WaitParams(TypedDict, total=False):
     """The options of wait."""
+    # Give up after this long, and leave it running.
+    timeout: Duration
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,13 @@ def on_host() -> Iterator[None]:
                            "Check that path on this program's machine.") from error
 
 
+def check_destination(path: str, is_folder: bool) -> None:
+    """Whoever ends a path with a slash does not expect to find a file under that very name."""
+    if path.endswith("/") and not is_folder:
+        raise CowfoldError("invalid_argument", f"cannot copy a file to the directory {path!r}",
+                           "End the path with the name that the file is to have.")
+
+
 async def walk(root: str, skipped: list[str]) -> Source:
     """Yields a tree, depth first. Only `root` itself is followed if it is a link."""
     paths = [""]
@@ -52,7 +59,7 @@ class HostTree:
     """Writes a tree that a sandbox chose. It never opens what is there, so it follows no link."""
 
     def __init__(self, root: str) -> None:
-        self._root = os.path.abspath(root)
+        self._given, self._root = root, os.path.abspath(root)
         self._directories: set[str] = set()  # Known not to be links. Nothing is written elsewhere.
         self._file: Optional[BinaryIO] = None
         self._draft = self._path = ""
@@ -83,6 +90,7 @@ class HostTree:
         path = self._path = os.path.normpath(os.path.join(self._root, name))
         parent = os.path.dirname(path)
         if not name:
+            check_destination(self._given, entry["type"] == "directory")
             os.makedirs(parent, exist_ok=True)
         elif parent not in self._directories:
             raise CowfoldError("denied", f"{name!r} is no safe name here",

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import os
+import stat
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Optional, Protocol
 
 from . import _generated as api
 from ._generated import Text
-from ._host import HostTree, on_host, walk
+from ._host import HostTree, check_destination, on_host, walk
 from ._provider import Json, Sink, Source, decode
 from ._streams import AsyncStream, Collector, Input, pieces
 
@@ -64,6 +65,7 @@ class AsyncFiles:
         """Copies in a file or folder of this machine. Returns the special files left out."""
         skipped: list[str] = []
         with on_host():
+            check_destination(os.fspath(path), stat.S_ISDIR(os.stat(source).st_mode))
             await self._call("upload", {**options, "path": path}, walk(os.fspath(source), skipped))
         return skipped
 
@@ -122,8 +124,9 @@ class AsyncProcess:
     async def resize(self, *, rows: int, columns: int) -> None:
         await self._call("resize", {"rows": rows, "columns": columns})
 
-    async def wait(self) -> api.WaitResult:
-        return decode(api.WaitResult, await self._call("wait", {}))
+    async def wait(self, **options: Unpack[api.WaitParams]) -> api.WaitResult:
+        """Waits for it to end. After `timeout` the call fails, and the process goes on."""
+        return decode(api.WaitResult, await self._call("wait", options))
 
     async def stop(self) -> api.WaitResult:
         return decode(api.WaitResult, await self._call("stop", {}))

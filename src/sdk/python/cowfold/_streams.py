@@ -6,7 +6,7 @@ import contextlib
 import functools
 import io
 import threading
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, Optional, TypeVar, Union
 
@@ -48,7 +48,8 @@ async def pieces(content: Input) -> Source:
     if isinstance(content, AsyncIterable):
         async for data in content:
             yield _piece(data)
-    elif isinstance(content, (str, bytes, bytearray, memoryview)) \
+    # A dict is refused: looping over it would write its keys, and lose its values.
+    elif isinstance(content, (str, bytes, bytearray, memoryview, Mapping)) \
             or not isinstance(content, Iterable):
         yield _piece(content)
     else:

@@ -68,6 +68,8 @@ class _Box:
 
 
 def _seconds(duration: object) -> float:
+    if isinstance(duration, (int, float)):
+        return duration
     units = {"ms": .001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
     return sum(float(count) * units[unit]
                for count, unit in re.findall(r"([\d.]+)([a-z]*)", str(duration).lower()))
@@ -212,6 +214,10 @@ class Memory:
                           params.get("workdir", "/workspace"), await _collect(source), box.files)
         answer = answer(request) if callable(answer) else answer
         answer = await answer if inspect.isawaitable(answer) else answer
+        if not isinstance(answer, (Reply, str, bytes, type(None))):
+            raise CowfoldError("invalid_argument",
+                               f"the handler for {command!r} gave a {type(answer).__name__}",
+                               "Give a Reply, text, bytes or None.")
         return answer if isinstance(answer, Reply) else Reply(answer or b"")
 
     async def _run(self, box: _Box, params: Json, source: Source, sink: Sink) -> Json:
@@ -252,6 +258,11 @@ class Memory:
                 job.stdin = None
         if method == "stop":
             job.task.cancel()
+        if method == "wait" and "timeout" in params:
+            await asyncio.wait([job.task], timeout=_seconds(params["timeout"]))
+            if not job.task.done():
+                raise CowfoldError("timeout", f"'{params['name']}' is still running",
+                                   "Wait longer, or stop it.")
         if not (method in ("wait", "stop") or params.get("follow") or job.task.done()):
             return {"running": True, "cursor": 0, "skippedBytes": 0}
         reply = await job.reply()

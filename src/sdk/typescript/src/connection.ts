@@ -49,6 +49,14 @@ export function connect<T extends ConnectOptions>(
   return [connection, rest];
 }
 
+/** JSON would turn NaN into null, so a timeout or a limit that was miscalculated would be none. */
+function checkNumber(name: string, value: unknown): unknown {
+  if (typeof value === 'bigint') return String(value);
+  if (typeof value !== 'number' || Number.isFinite(value)) return value;
+  throw new CowfoldError('invalid_argument', `'${name}' is ${value}`,
+    'Give a finite number, or leave the option out.');
+}
+
 class Connection implements Provider {
   readonly #key: string;
   readonly #child: ChildProcessWithoutNullStreams;
@@ -159,7 +167,7 @@ class Connection implements Provider {
   }
 
   #send(message: object): void {
-    this.#child.stdin.write(`${JSON.stringify({ jsonrpc: '2.0', ...message })}\n`);
+    this.#child.stdin.write(`${JSON.stringify({ jsonrpc: '2.0', ...message }, checkNumber)}\n`);
   }
 
   #track(id: number, pending: Pending): void {

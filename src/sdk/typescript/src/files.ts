@@ -1,5 +1,7 @@
+import { stat } from 'node:fs/promises';
+
 import type { DownloadResult, StatResult } from './generated.js';
-import { HostTree, onHost, walk } from './host.js';
+import { checkDestination, HostTree, onHost, walk } from './host.js';
 import type { Call, Options } from './provider.js';
 import { type Input, pieces, type Streamed, streamed } from './streams.js';
 
@@ -47,6 +49,7 @@ export class Files {
     from: string, path: string, options: Options<'upload', 'path'> = {},
   ): Promise<{ skipped: string[] }> {
     const skipped: string[] = [];
+    checkDestination(path, (await onHost(stat(from))).isDirectory());
     await onHost(this.#call('upload', { ...options, path }, { input: walk(from, skipped) }));
     return { skipped };
   }

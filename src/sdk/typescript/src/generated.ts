@@ -479,6 +479,8 @@ export interface WaitParams {
   sandbox: string;
   /** The process. */
   name: string;
+  /** Give up after this long, and leave it running. */
+  timeout?: Duration;
 }
 
 export interface WaitResult {

@@ -22,6 +22,13 @@ export function onHost<T>(work: Promise<T>): Promise<T> {
   });
 }
 
+/** Whoever ends a path with a slash does not expect to find a file under that very name. */
+export function checkDestination(path: string, isFolder: boolean): void {
+  if (!String(path).endsWith('/') || isFolder) return;
+  throw new CowfoldError('invalid_argument', `cannot copy a file to the directory '${path}'`,
+    'End the path with the name that the file is to have.');
+}
+
 /** Yields a tree, parents first. Only `root` itself is followed if it is a link. */
 export async function* walk(root: string, skipped: string[], path = ''): AsyncGenerator<Piece> {
   const source = join(root, path);
@@ -45,12 +52,14 @@ export async function* walk(root: string, skipped: string[], path = ''): AsyncGe
 
 /** Writes a tree that a sandbox chose. It never opens what is there, so it follows no link. */
 export class HostTree {
+  readonly #given: string;
   readonly #root: string;
   /** Those known to be directories and not links. Nothing is written anywhere else. */
   readonly #directories = new Set<string>();
   #file?: { handle: fs.FileHandle; draft: string; path: string };
 
   constructor(root: string) {
+    this.#given = root;
     this.#root = resolve(root);
   }
 
@@ -79,7 +88,10 @@ export class HostTree {
       throw new CowfoldError('denied', `${JSON.stringify(entry.path)} is no safe name here`,
         'Rename it in the sandbox.');
     }
-    if (!entry.path) await fs.mkdir(dirname(path), { recursive: true });
+    if (!entry.path) {
+      checkDestination(this.#given, entry.type === 'directory');
+      await fs.mkdir(dirname(path), { recursive: true });
+    }
     const draft = join(dirname(path), `.cowfold-${randomUUID()}`);
     if (entry.type === 'file') {
       this.#file = { handle: await fs.open(draft, 'wx', entry.mode & 0o777), draft, path };

@@ -50,8 +50,9 @@ interface Box {
 type Table = { [M in Method]?: (params: Params<M>, streams: Streams) => unknown };
 
 const UNITS: Record<string, number> = { ms: 1, s: 1e3, m: 6e4, h: 36e5, d: 864e5 };
-const milliseconds = (duration: string | number): number =>
-  [...String(duration).toLowerCase().matchAll(/([\d.]+)([a-z]+)?/g)]
+const milliseconds = (duration: string | number): number => typeof duration === 'number'
+  ? duration * 1000
+  : [...duration.toLowerCase().matchAll(/([\d.]+)([a-z]+)?/g)]
     .reduce((sum, [, count, unit = 's']) => sum + Number(count) * UNITS[unit], 0);
 
 const pairs = (given: object = {}): Record<string, string> => Array.isArray(given)
@@ -190,7 +191,16 @@ export function memory({ handlers = {}, files = {} }: MemoryOptions = {}): Memor
       stdin[params.eof ? 'end' : 'write']({ bytes });
     },
     resize: job,
-    wait: async (params, { signal }) => ({ exitCode: (await until(job(params).done, signal)).exitCode }),
+    async wait(params, { signal }) {
+      let timer: NodeJS.Timeout | undefined;
+      const { done } = job(params), late = new Promise<never>((_, reject) => {
+        if (!params.timeout) return;
+        timer = setTimeout(reject, milliseconds(params.timeout),
+          new CowfoldError('timeout', `'${params.name}' is still running`, 'Wait longer, or stop it.'));
+      });
+      const reply = await until(Promise.race([done, late]), signal).finally(() => clearTimeout(timer));
+      return { exitCode: reply.exitCode };
+    },
     stop(params) {
       job(params).stop.abort();
       return table.wait?.(params, {});

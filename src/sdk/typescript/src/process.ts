@@ -1,5 +1,5 @@
 import type { LogsResult, StopResult, WaitResult } from './generated.js';
-import type { Call, Cancellable, Options } from './provider.js';
+import type { Call, Options } from './provider.js';
 import { type Input, pieces, type Streamed, streamed } from './streams.js';
 
 /** A process in the background. It runs until it exits, is stopped, or its sandbox ends. */
@@ -30,7 +30,8 @@ export class Process {
     await this.#call('resize', { ...size, name: this.name });
   }
 
-  wait(options: Cancellable = {}): Promise<WaitResult> {
+  /** Waits for it to end. After `timeout` the call fails, and the process goes on. */
+  wait(options: Options<'wait', 'name'> = {}): Promise<WaitResult> {
     return this.#call('wait', { ...options, name: this.name });
   }
 
