@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #define TCP_LISTEN "0A"
+#define CLOSE_BATCH 100 /* gVisor's */
 
 static int load_filter(uint32_t length)
 {
@@ -26,6 +27,14 @@ int guest_start(const struct init_setup *setup, const struct cgroups *cgroups)
 {
     guest_memory_note();
     return relays_start() < 0 || load_filter(setup->filter_length) < 0 ? -1 : cgroups->joins[0];
+}
+
+/* gVisor tells its file server of closed files only when it has a batch of them. Where it may
+ * remember no file, each look at one adds to the batch. */
+void guest_push_closes(void)
+{
+    for (int looks = 0; looks < CLOSE_BATCH; looks++)
+        faccessat(AT_FDCWD, "/etc/hostname", F_OK, 0);
 }
 
 static int find_listener(const char *path, int from, int lowest)
@@ -61,6 +70,9 @@ static int find_answer(const struct init_question *question, bool is_child, int 
         return guest_tree_count(value);
     case ASK_FLUSH:
         sync();
+        return 0;
+    case ASK_CLOSE_FILES:
+        guest_push_closes();
         return 0;
     case ASK_HOLDS_MEMORY:
         return guest_memory_is_used();

@@ -1,4 +1,4 @@
-/* Carrying terminals and connections between the keeper's sockets and a guest's own kernel. Nothing
+/* Carrying terminals, output and connections between the host and a guest's own kernel. Nothing
  * here waits: a relay holds one buffer for each direction, and reads only into an empty one. */
 #include <errno.h>
 #include <fcntl.h>
@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <time.h>
 
 #include "cowfold/base/terminal.h"
@@ -15,6 +16,7 @@
 
 #define BUFFER_SIZE 32768
 #define LAST_READS 256 /* enough for all that a terminal can hold */
+#define OUTPUT_PATH "/dev/.cowfold-output"
 
 enum side {
     OUTSIDE,
@@ -34,11 +36,13 @@ struct relay {
         CONNECTING,
         CONNECTION,
         TERMINAL,
+        OUTPUT,
     } kind;
     int fds[2];
     /* While a terminal's leader lives. The peer keeps the terminal open until it has its own. */
     pid_t leader;
     int peer;
+    size_t owed; /* of the output of a leader that has exited */
     bool mid_line;
     int64_t last_end; /* the interval in which the end of input was last typed */
     struct flow flows[2];
@@ -54,14 +58,23 @@ int relays_start(void)
     return relays == MAP_FAILED ? -1 : 0;
 }
 
+static size_t count_connections(void)
+{
+    size_t count = 0;
+    for (const struct relay *relay = relays; relay < relays + relays_end; relay++)
+        count += relay->kind != UNUSED && relay->kind != OUTPUT;
+    return count;
+}
+
 static struct relay *add(int kind, int *outside, int *inside)
 {
     struct relay *relay = relays;
     while (relay < relays + relays_end && relay->kind != UNUSED)
         relay++;
     errno = EMFILE;
-    if (relay == relays + RELAYS_MAX || fd_set_nonblocking(*outside) < 0 ||
-        fd_set_nonblocking(*inside) < 0)
+    if (relay == relays + RELAYS_MAX ||
+        (kind != OUTPUT && count_connections() == CONNECTIONS_MAX) ||
+        fd_set_nonblocking(*outside) < 0 || fd_set_nonblocking(*inside) < 0)
         return NULL;
     relays_end += relay == relays + relays_end;
     relay->kind = kind;
@@ -69,6 +82,7 @@ static struct relay *add(int kind, int *outside, int *inside)
     relay->fds[INSIDE] = fd_take(inside);
     relay->leader = 0;
     relay->peer = -1;
+    relay->owed = 0;
     relay->mid_line = false;
     for (struct flow *flow = relay->flows; flow < relay->flows + 2; flow++) {
         flow->start = flow->end = 0;
@@ -80,7 +94,7 @@ static struct relay *add(int kind, int *outside, int *inside)
 static void finish(struct relay *relay)
 {
     /* Linux does this when a master closes, and gVisor does not. */
-    if (relay->leader > 0 && kill(relay->leader, SIGHUP) == 0)
+    if (relay->kind == TERMINAL && relay->leader > 0 && kill(relay->leader, SIGHUP) == 0)
         kill(relay->leader, SIGCONT);
     fd_close(&relay->fds[OUTSIDE]);
     fd_close(&relay->fds[INSIDE]);
@@ -112,7 +126,9 @@ static bool move(struct relay *relay, enum side from)
     /* Init has no handler, so a SIGPIPE is discarded. */
     ssize_t written = write(to, flow->buffer + flow->start, flow->end - flow->start);
     flow->ended = written < 0 && errno != EAGAIN;
-    flow->start += written > 0 ? (size_t)written : 0;
+    size_t moved = written > 0 ? (size_t)written : 0;
+    flow->start += moved;
+    relay->owed -= moved < relay->owed ? moved : relay->owed;
     return flow->start == flow->end;
 }
 
@@ -137,6 +153,27 @@ struct relay *relay_open_terminal(int socket, int *master)
     return relay;
 }
 
+/* gVisor cuts a blocking write to a pipe of the host's short, which many programs do not notice,
+ * and sends no SIGPIPE. This is a FIFO because only its owner could open a pipe as /dev/stdout. */
+struct relay *relay_open_output(int *stream)
+{
+    unlink(OUTPUT_PATH);
+    if (mkfifo(OUTPUT_PATH, 0) < 0)
+        return NULL;
+    const int flags = O_NONBLOCK | O_NOFOLLOW | O_NOCTTY | O_CLOEXEC;
+    AUTO_CLOSE int inside = open(OUTPUT_PATH, O_RDONLY | flags);
+    AUTO_CLOSE int theirs = inside < 0 ? -1 : open(OUTPUT_PATH, O_WRONLY | flags);
+    if (theirs < 0 || unlink(OUTPUT_PATH) < 0 || fchmod(theirs, 0666) < 0 ||
+        fcntl(theirs, F_SETFL, 0) < 0)
+        return NULL;
+    struct relay *relay = add(OUTPUT, stream, &inside);
+    if (!relay)
+        return NULL;
+    relay->flows[OUTSIDE].ended = true;
+    *stream = fd_take(&theirs);
+    return relay;
+}
+
 void relay_set_leader(struct relay *relay, pid_t leader)
 {
     relay->leader = leader;
@@ -144,8 +181,31 @@ void relay_set_leader(struct relay *relay, pid_t leader)
         finish(relay);
 }
 
+static void note_owed(struct relay *relay)
+{
+    const struct flow *flow = &relay->flows[INSIDE];
+    int waiting = 0;
+    ioctl(relay->fds[INSIDE], FIONREAD, &waiting);
+    relay->owed = (size_t)waiting + flow->end - flow->start;
+    while (relay->owed > 0 && move(relay, INSIDE))
+        continue;
+    if (flow->ended)
+        finish(relay);
+}
+
+bool relay_owes_output(pid_t pid)
+{
+    for (const struct relay *relay = relays; relay < relays + relays_end; relay++)
+        if (relay->kind == OUTPUT && relay->leader == pid && relay->owed > 0)
+            return true;
+    return false;
+}
+
 void relay_note_exit(pid_t pid)
 {
+    for (struct relay *each = relays; each < relays + relays_end; each++)
+        if (each->kind == OUTPUT && each->leader == pid)
+            note_owed(each);
     struct relay *relay = find_terminal(pid);
     if (!relay)
         return;
@@ -217,14 +277,15 @@ static void wait_for(const struct relay *relay, struct pollfd waits[2])
         if (flow->ended)
             continue;
         /* See relay_note_exit. */
-        if (flow->start < flow->end || (from == INSIDE && relay->leader && !has_room(relay)))
+        bool keeps_room = relay->kind == TERMINAL && from == INSIDE && relay->leader;
+        if (flow->start < flow->end || (keeps_room && !has_room(relay)))
             events[!from] |= POLLOUT;
         else
             events[from] |= POLLIN;
     }
-    /* A hang-up is reported unasked. That of the keeper's socket matters to any terminal. */
+    /* A hang-up is reported unasked. That of the host's side matters to any terminal or output. */
     for (int side = OUTSIDE; side <= INSIDE; side++) {
-        bool watched = events[side] || (side == OUTSIDE && relay->kind == TERMINAL);
+        bool watched = events[side] || (side == OUTSIDE && relay->kind >= TERMINAL);
         waits[side] = (struct pollfd){watched ? relay->fds[side] : -1, events[side], 0};
     }
 }
@@ -249,8 +310,9 @@ static void step(struct relay *relay, const struct pollfd waits[2])
         if ((waits[from].revents & ~POLLOUT) || (waits[!from].revents & ~POLLIN))
             move(relay, (enum side)from);
     const struct flow *flows = relay->flows;
-    if (relay->kind == TERMINAL ? flows[INSIDE].ended || (waits[OUTSIDE].revents & POLLHUP)
-                                : flows[INSIDE].ended && flows[OUTSIDE].ended)
+    if (relay->kind >= TERMINAL
+            ? flows[INSIDE].ended || (waits[OUTSIDE].revents & (POLLHUP | POLLERR))
+            : flows[INSIDE].ended && flows[OUTSIDE].ended)
         finish(relay);
 }
 

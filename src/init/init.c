@@ -11,6 +11,7 @@
 #include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -21,16 +22,23 @@
 #define WAITS 4                  /* beside the relays' */
 #define FAILED_STATUS (125 << 8) /* as wait gives an exit code */
 
+/* A child whose exit has not been reported. */
+struct account {
+    pid_t pid;
+    int report;
+    uint32_t flags;
+    bool exited;
+    int status;
+    long resident;
+};
+
 struct state {
     struct init_setup setup;
     struct cgroups cgroups;
     int questions; /* to a guest, or -1 */
     char *strings;
     char **slots;
-    struct {
-        pid_t pid;
-        int report;
-    } children[CHILDREN_MAX];
+    struct account children[CHILDREN_MAX];
     size_t child_count;
 };
 
@@ -46,37 +54,71 @@ static void report(int socket, enum init_event event, int value, long resident)
         shutdown(socket, SHUT_WR);
 }
 
+static bool is_pipe(int fd)
+{
+    struct stat status;
+    return fstat(fd, &status) == 0 && S_ISFIFO(status.st_mode);
+}
+
+/* After a failure too, the caller must give each relay its leader. */
+static int open_relays(struct child *child, struct relay *relays[3])
+{
+    uint32_t flags = child->spawn->flags;
+    int *stdio = child->stdio;
+    if (flags & INIT_TERMINAL)
+        return (relays[0] = relay_open_terminal(stdio[0], &child->master)) ? 0 : -1;
+    if (flags & INIT_FILE_HELPER)
+        return 0;
+    if (is_pipe(stdio[1]) && !(relays[1] = relay_open_output(&stdio[1])))
+        return -1;
+    if (flags & INIT_ONE_OUTPUT)
+        return dup3(stdio[1], stdio[2], O_CLOEXEC);
+    return is_pipe(stdio[2]) && !(relays[2] = relay_open_output(&stdio[2])) ? -1 : 0;
+}
+
 static pid_t fork_child(struct state *state, struct child *child)
 {
-    struct relay *relay = NULL;
+    struct relay *relays[3] = {0};
     if (state->child_count == CHILDREN_MAX) {
         errno = EAGAIN;
         return -1;
     }
-    if (init_is_guest(&state->setup) && (child->spawn->flags & INIT_TERMINAL) &&
-        !(relay = relay_open_terminal(child->stdio[0], &child->master)))
-        return -1;
-    pid_t pid = init_fork(&state->cgroups, NULL);
-    if (relay && pid != 0)
-        relay_set_leader(relay, pid);
+    bool ready = !init_is_guest(&state->setup) || open_relays(child, relays) >= 0;
+    pid_t pid = ready ? init_fork(&state->cgroups, NULL) : -1;
+    for (size_t i = 0; i < COUNT(relays) && pid != 0; i++)
+        if (relays[i])
+            relay_set_leader(relays[i], pid);
     return pid;
 }
 
 static bool is_child(const struct state *state, pid_t pid)
 {
     for (size_t i = 0; i < state->child_count; i++)
-        if (state->children[i].pid == pid)
+        if (state->children[i].pid == pid && !state->children[i].exited)
             return true;
     return false;
 }
 
-static bool answer_one(const struct state *state)
+/* A child whose output waits for a reader would, on the host's kernel, still be there to kill. */
+static void note_kill(struct state *state, const struct init_question *question)
+{
+    bool all = question->topic == ASK_SIGNAL_TREE && question->subject == 0;
+    if (question->value != SIGKILL || !(all || question->topic == ASK_SIGNAL_PROCESS))
+        return;
+    for (struct account *child = state->children; child < state->children + state->child_count;
+         child++)
+        if (child->exited && (all || child->pid == question->subject))
+            child->status = SIGKILL;
+}
+
+static bool answer_one(struct state *state)
 {
     struct init_question question;
     AUTO_CLOSE int reply = -1;
     ssize_t got = fd_receive(state->questions, &question, sizeof question, &reply, 1);
     if (got != sizeof question)
         return got < 0 && errno == EAGAIN;
+    note_kill(state, &question);
     guest_answer(&question, is_child(state, question.subject), &reply);
     return true;
 }
@@ -111,8 +153,8 @@ static bool spawn_one(struct state *state)
         fd_close(&child.report);
     } else {
         report(child.report, INIT_STARTED, pid, 0);
-        state->children[state->child_count].pid = pid;
-        state->children[state->child_count++].report = child.report;
+        state->children[state->child_count++] =
+            (struct account){.pid = pid, .report = child.report, .flags = spawn.flags};
     }
     for (size_t i = 0; i < COUNT(child.stdio); i++)
         fd_close(&child.stdio[i]);
@@ -128,7 +170,8 @@ static void reap(struct state *state, int signals)
         return;
     for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &usage)) > 0;)
         for (size_t i = 0; i < state->child_count; i++) {
-            if (state->children[i].pid != pid)
+            struct account *child = &state->children[i];
+            if (child->pid != pid || child->exited)
                 continue;
             /* A child that asked to be traced by its parent stops for us, and we trace nothing. */
             if (WIFSTOPPED(status)) {
@@ -136,11 +179,26 @@ static void reap(struct state *state, int signals)
                 break;
             }
             relay_note_exit(pid);
-            report(state->children[i].report, INIT_EXITED, status, usage.ru_maxrss);
-            fd_close(&state->children[i].report);
-            state->children[i] = state->children[--state->child_count];
+            child->exited = true;
+            child->status = status;
+            child->resident = usage.ru_maxrss;
             break;
         }
+}
+
+/* The keeper takes it that all of a child's output is in the pipe by then. */
+static void report_exits(struct state *state)
+{
+    for (size_t i = state->child_count; i-- > 0;) {
+        struct account *child = &state->children[i];
+        if (!child->exited || (child->status != SIGKILL && relay_owes_output(child->pid)))
+            continue;
+        if (child->flags & INIT_CLOSE_FILES)
+            guest_push_closes();
+        report(child->report, INIT_EXITED, child->status, child->resident);
+        fd_close(&child->report);
+        *child = state->children[--state->child_count];
+    }
 }
 
 /* Now, so that it is no write of a command's, and comes before the root is made read-only. A user
@@ -209,7 +267,10 @@ int main(void)
             listener = -1;
         if (fds[0].revents)
             reap(&state, signals);
+        report_exits(&state);
         if ((fds[1].revents && !spawn_one(&state)) || (fds[3].revents && !answer_one(&state)))
             return 0;
+        if (fds[3].revents)
+            report_exits(&state);
     }
 }

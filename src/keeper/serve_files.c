@@ -41,6 +41,8 @@ static int hand_over(struct handover handover, struct err *err)
         const struct worker worker = {handover.run, tell_reply, &handover,
                                       .keep = {connection->fds[0], project ? project->mount : -1},
                                       .client = connection->socket};
+        if (handover.type == &request_sync && keeper->backend->operations->close_files)
+            keeper->backend->operations->close_files(connection->task, keeper->backend);
         keeper->backend->operations->work(connection->task, keeper->backend, worker, &reply, err);
     }
     processes_unlock_gate(keeper->processes);

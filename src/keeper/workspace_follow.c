@@ -98,7 +98,10 @@ int workspace_work(struct task *task, struct workspace *workspace,
                                   .keep = {shares->watch.fd, shares->watch.claims,
                                            project ? project->mount : -1,
                                            repository ? repository->mount : -1}};
-    int result = workspace->backend->operations->work(task, workspace->backend, worker, reply, err);
+    struct backend *backend = workspace->backend;
+    if (backend->operations->close_files)
+        backend->operations->close_files(task, backend);
+    int result = backend->operations->work(task, backend, worker, reply, err);
     watch_adopt(&shares->watch, json_get(*reply, "watch"));
     task_notify(&workspace->spawned);
     if (result < 0)

@@ -117,6 +117,9 @@ struct backend_operations {
     /* The same for UDP. NULL in a back end that refuses to publish such a port. */
     int (*dial_udp)(struct backend *backend, const struct address *address, uint16_t port);
 
+    /* Before a use of `view`: has the host close the files that the sandbox has closed, which would
+     * look as if they were being written. NULL where that is always so at once. */
+    void (*close_files)(struct task *task, struct backend *backend);
     /* As worker_call, with power over the sandbox's files and the store's descriptor kept. */
     int (*work)(struct task *task, struct backend *backend, struct worker worker, cJSON **reply,
                 struct err *err);

@@ -46,8 +46,10 @@ enum init_spawn_flag {
     INIT_TERMINAL = 1 << 1,
     INIT_MAKE_WORKDIR = 1 << 2,
     INIT_WORKDIR_IN_WORKSPACE = 1 << 3,
-    INIT_STAND_IN = 1 << 4, /* the user is root under another number, and so owns the shares */
-    INIT_ANNOUNCE = 1 << 5, /* report INIT_FOUND */
+    INIT_STAND_IN = 1 << 4,    /* the user is root under another number, and so owns the shares */
+    INIT_ANNOUNCE = 1 << 5,    /* report INIT_FOUND */
+    INIT_ONE_OUTPUT = 1 << 6,  /* stdout and stderr are one pipe, which a guest cannot tell */
+    INIT_CLOSE_FILES = 1 << 7, /* as ASK_CLOSE_FILES, before the exit is reported */
 };
 
 /* Carries the report socket, stdin, stdout and stderr. Followed by `size` bytes of NUL-terminated
@@ -98,6 +100,7 @@ enum init_topic {
     ASK_SIGNAL_TREE,    /* `subject` is a mark, or 0 for all but init */
     ASK_COUNT,          /* no further than `value` */
     ASK_FLUSH,
+    ASK_CLOSE_FILES, /* on the host, those that the guest has closed */
     ASK_HOLDS_MEMORY,
     ASK_RESIZE, /* the terminal of the pid `subject`, to rows << 16 | columns; whether it changed */
     ASK_LISTENING, /* the lowest port that does, from `value` on; or 0 */

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/linux/filter.h"
@@ -66,8 +67,16 @@ void guest_forget(struct backend *backend)
     fd_close(&guest_of(backend)->questions);
 }
 
+static bool is_one_file(int one, int other)
+{
+    struct stat first, second;
+    return fstat(one, &first) == 0 && fstat(other, &second) == 0 && first.st_dev == second.st_dev &&
+           first.st_ino == second.st_ino;
+}
+
 struct backend_process *guest_spawn(struct task *task, struct backend *backend,
-                                    const struct job *job, const int stdio[3], struct err *err)
+                                    const struct job *job, uint32_t flags, const int stdio[3],
+                                    struct err *err)
 {
     AUTO_CLOSE int terminal = -1;
     AUTO_CLOSE int theirs = -1;
@@ -77,9 +86,10 @@ struct backend_process *guest_spawn(struct task *task, struct backend *backend,
         err_errno(err, NULL, "cannot make a socket for the terminal");
         return NULL;
     }
+    flags |= is_one_file(stdio[1], stdio[2]) ? INIT_ONE_OUTPUT : 0U;
     const int streams[] = {job->terminal ? theirs : stdio[0], stdio[1], stdio[2]};
-    struct backend_process *process =
-        native_spawn_on(task, native_of(backend), guest_of(backend)->control, job, streams, err);
+    struct backend_process *process = native_spawn_on(
+        task, native_of(backend), guest_of(backend)->control, job, flags, streams, err);
     if (!process)
         return NULL;
     ((struct native_process *)process)->in_guest = true;

@@ -32,11 +32,13 @@ bool guest_has_gone(struct task *task, struct backend *backend);
 
 /* Operations of the back end. A process is updated and released as a native one is. */
 struct backend_process *guest_spawn(struct task *task, struct backend *backend,
-                                    const struct job *job, const int stdio[3], struct err *err);
+                                    const struct job *job, uint32_t flags, const int stdio[3],
+                                    struct err *err);
 size_t guest_signal(struct task *task, struct backend *backend,
                     const struct backend_process *process, int signal, bool tree);
 void guest_resize(struct task *task, struct backend *backend, const struct backend_process *process,
                   uint16_t rows, uint16_t columns);
+void guest_close_files(struct task *task, struct backend *backend);
 ssize_t guest_count(struct backend *backend, size_t most);
 bool guest_holds_memory(struct backend *backend, const struct root_plan *plan);
 uint16_t guest_next_listener(struct backend *backend, uint16_t from);

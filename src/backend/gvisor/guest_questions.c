@@ -66,6 +66,9 @@ size_t guest_signal(struct task *task, struct backend *backend,
                 : tree && own->mark ? ask(task, backend, ASK_SIGNAL_TREE, own->mark, signal)
                 : process->exited   ? 0
                                     : ask(task, backend, ASK_SIGNAL_PROCESS, own->pid, signal);
+    /* Its exit may be waiting for a reader of its output, and then it is in no tree. */
+    if (found >= 0 && process && tree && signal == SIGKILL && !process->exited)
+        ask(task, backend, ASK_SIGNAL_PROCESS, own->pid, signal);
     /* No limit of time may depend on the guest's good will. */
     if (found < 0 && errno == ETIMEDOUT && !guest_of(backend)->paused &&
         (signal == SIGKILL || signal == SIGSTOP))
@@ -100,6 +103,12 @@ int guest_flush(struct task *task, struct backend *backend, struct err *err)
     if (ask(task, backend, ASK_FLUSH, 0, 0) < 0 && !has_gone())
         return err_errno(err, "Try again.", "gVisor would not write the sandbox's files back");
     return 0;
+}
+
+void guest_close_files(struct task *task, struct backend *backend)
+{
+    if (!guest_of(backend)->paused)
+        ask(task, backend, ASK_CLOSE_FILES, 0, 0);
 }
 
 bool guest_holds_memory(struct backend *backend, const struct root_plan *plan)

@@ -147,7 +147,9 @@ static struct backend_process *spawn(struct task *task, struct backend *backend,
         if (start_guest(task, gvisor, err) < 0)
             return NULL;
     }
-    struct backend_process *process = guest_spawn(task, backend, job, stdio, err);
+    /* The host could not run a program that it still has open for writing. */
+    uint32_t flags = gvisor->binds.count > 0 ? INIT_CLOSE_FILES : 0U;
+    struct backend_process *process = guest_spawn(task, backend, job, flags, stdio, err);
     if (process)
         ((struct native_process *)process)->lock = fd_take(&turn);
     return process;
@@ -209,6 +211,7 @@ const struct backend_operations backend_gvisor = {
     .holds_memory = guest_holds_memory,
     .next_listener = guest_next_listener,
     .dial = guest_dial,
+    .close_files = guest_close_files,
     .work = native_work,
     .remove_tree = native_remove_tree,
 };

@@ -9,8 +9,8 @@
 #include "cowfold/base/spawn.h"
 #include "native.h"
 
-static int pack(const struct native *native, const struct job *job, struct buf *message,
-                struct err *err)
+static int pack(const struct native *native, const struct job *job, uint32_t flags,
+                struct buf *message, struct err *err)
 {
     AUTO_STRV struct strv strings = {0};
     STRV_ADD(&strings, job->user, job->workdir);
@@ -21,7 +21,7 @@ static int pack(const struct native *native, const struct job *job, struct buf *
         .flags = (job->file_helper ? INIT_FILE_HELPER : 0U) | (job->terminal ? INIT_TERMINAL : 0U) |
                  (job->workdir_in_workspace ? INIT_WORKDIR_IN_WORKSPACE : 0U) |
                  (job->make_workdir ? INIT_MAKE_WORKDIR : 0U) | (stands_in ? INIT_STAND_IN : 0U) |
-                 (job->announce ? INIT_ANNOUNCE : 0U),
+                 (job->announce ? INIT_ANNOUNCE : 0U) | flags,
         .argument_count = (uint32_t)job->argv.count,
         .variable_count = (uint32_t)job->env.count,
         .rows = (uint16_t)job->rows,
@@ -50,12 +50,13 @@ static int send_spawn(struct task *task, int control, const struct buf *message,
 }
 
 struct backend_process *native_spawn_on(struct task *task, const struct native *native, int control,
-                                        const struct job *job, const int stdio[3], struct err *err)
+                                        const struct job *job, uint32_t flags, const int stdio[3],
+                                        struct err *err)
 {
     AUTO_BUF struct buf message = {0};
     AUTO_CLOSE int ours = -1;
     AUTO_CLOSE int theirs = -1;
-    if (pack(native, job, &message, err) < 0)
+    if (pack(native, job, flags, &message, err) < 0)
         return NULL;
     if (fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &ours, &theirs) < 0 ||
         send_spawn(task, control, &message, (int[]){theirs, stdio[0], stdio[1], stdio[2]}) < 0) {
@@ -76,7 +77,7 @@ struct backend_process *native_spawn(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err)
 {
     const struct native *native = native_of(backend);
-    return native_spawn_on(task, native, native->init.control, job, stdio, err);
+    return native_spawn_on(task, native, native->init.control, job, 0, stdio, err);
 }
 
 static void take_report(struct native_process *process, const struct init_report *report, int *fd)

@@ -45,9 +45,10 @@ int native_remove_tree(struct backend *backend, const char *path, struct err *er
 /* init_client.c */
 struct backend_process *native_spawn(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err);
-/* The same, by the init at the other end of `control`. */
+/* The same, by the init at the other end of `control`, with more of init_spawn_flag. */
 struct backend_process *native_spawn_on(struct task *task, const struct native *native, int control,
-                                        const struct job *job, const int stdio[3], struct err *err);
+                                        const struct job *job, uint32_t flags, const int stdio[3],
+                                        struct err *err);
 void native_update(struct backend_process *process);
 void native_release(struct backend_process *process);
 

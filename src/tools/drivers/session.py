@@ -78,15 +78,6 @@ class Figures:
                 self.add(data)
 
 
-class Output(io.BufferedWriter):
-    """Unbuffered. Python's own drops the rest of a short write, which gVisor makes."""
-
-    def write(self, data: Any) -> int:
-        length = super().write(data)
-        self.flush()
-        return length
-
-
 class Session:
     def __init__(self) -> None:
         self.names = vars(sys.modules["__main__"])
@@ -162,10 +153,6 @@ def serve() -> None:
     requests, answers, pid = open(os.dup(0), "rb"), os.dup(1), os.getpid()
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
-    for name in "stdout", "stderr":
-        old = getattr(sys, name)
-        output = Output(io.FileIO(old.fileno(), "w", closefd=False))
-        setattr(sys, name, io.TextIOWrapper(output, old.encoding, old.errors, write_through=True))
     session = Session()
     signal.signal(signal.SIGINT, session.interrupt)
     sys.meta_path.insert(0, session.figures)
