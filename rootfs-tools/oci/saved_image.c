@@ -11,6 +11,7 @@
 
 #include "../layer/tar.h"
 #include "../layer/unpack.h"
+#include "cowfold/base/array.h"
 #include "cowfold/base/fd.h"
 #include "install.h"
 
@@ -115,7 +116,7 @@ static int list_members(struct saved_image *saved, struct err *err)
                            "the archive has more members than the limit of %d", MEMBERS_MAX);
         add_member(saved, entry, archive_filter_bytes(tar, 0));
     }
-    qsort(saved->members, saved->count, sizeof *saved->members, compare_paths);
+    array_sort(saved->members, saved->count, sizeof *saved->members, compare_paths);
     return 0;
 }
 
@@ -184,7 +185,7 @@ int saved_image_find(const struct saved_image *saved, const char *path, struct e
     struct saved_image_member key = {.path = clean};
     for (int links = 0; key.path && links <= LINKS_MAX; links++) {
         const struct saved_image_member *member =
-            bsearch(&key, saved->members, saved->count, sizeof key, compare_paths);
+            array_search(&key, saved->members, saved->count, sizeof key, compare_paths);
         if (member && !member->target) {
             *extent =
                 (struct extent){fcntl(saved->fd, F_DUPFD_CLOEXEC, 0), member->offset, member->size};

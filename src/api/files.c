@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/text.h"
 #include "flow.h"
 #include "method.h"
@@ -205,8 +206,7 @@ static cJSON *parse_listing(const struct buf *listing)
     cJSON **entries = (cJSON **)found.data;
     size_t count = found.length / sizeof(void *);
     cJSON *sorted = json_array();
-    if (count)
-        qsort(entries, count, sizeof(void *), by_name);
+    array_sort(entries, count, sizeof(void *), by_name);
     for (size_t i = 0; i < count; i++)
         json_add(sorted, NULL, entries[i]);
     return sorted;

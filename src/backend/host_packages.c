@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
@@ -57,7 +58,7 @@ static int compare_digest(const void *digest, const void *sum)
 static void note_digest(struct matching *matching, const char *digest)
 {
     char **sums = matching->sums.items;
-    char **found = bsearch(digest, sums, matching->sums.count, sizeof *sums, compare_digest);
+    char **found = array_search(digest, sums, matching->sums.count, sizeof *sums, compare_digest);
     while (found && found > sums && compare_digest(digest, found - 1) == 0)
         found--;
     for (; found && *found && compare_digest(digest, found) == 0; found++)

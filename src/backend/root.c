@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
@@ -65,7 +66,7 @@ static int plan_each_tmpfs(struct mount_list *root, const struct strv *texts,
     for (size_t i = 0; i < texts->count && result == 0; i++)
         result = tmpfs_spec_parse(texts->items[i], &specs[i], err);
     if (result == 0)
-        qsort(specs, texts->count, sizeof *specs, by_destination);
+        array_sort(specs, texts->count, sizeof *specs, by_destination);
     for (struct tmpfs_spec *spec = specs; spec < specs + texts->count; spec++) {
         if (text_equal(spec->target, shared->target)) {
             strv_add_all(&shared->options, &spec->options);

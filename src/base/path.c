@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
 
@@ -76,8 +77,7 @@ static int compare_items(const void *left, const void *right)
 void path_sort(struct strv *paths, bool outermost)
 {
     struct strv kept = {0};
-    if (paths->count > 1)
-        qsort(paths->items, paths->count, sizeof *paths->items, compare_items);
+    array_sort(paths->items, paths->count, sizeof *paths->items, compare_items);
     STRV_FOREACH (path, paths) {
         const char *rest = kept.count ? path_within(path, kept.items[kept.count - 1]) : NULL;
         if (!rest || (*rest && !outermost))

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/buf.h"
 
 void strv_done(struct strv *list)
@@ -85,13 +86,12 @@ static int compare(const void *left, const void *right)
 
 void strv_sort(struct strv *list)
 {
-    if (list->count > 1)
-        qsort(list->items, list->count, sizeof *list->items, compare);
+    array_sort(list->items, list->count, sizeof *list->items, compare);
 }
 
 bool strv_contains_sorted(const struct strv *list, const char *text)
 {
-    return list->count && bsearch(&text, list->items, list->count, sizeof *list->items, compare);
+    return array_search(&text, list->items, list->count, sizeof *list->items, compare);
 }
 
 char *strv_join(const struct strv *list, const char *separator)

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
@@ -173,8 +174,7 @@ static int note_all(struct listing *listing, struct err *err)
     for (size_t i = 0; i < shares->count; i++)
         if (note_share(listing, &shares->items[i], err) < 0)
             return -1;
-    if (listing->lines.count > 1)
-        qsort(listing->lines.items, listing->lines.count, sizeof(char *), by_path);
+    array_sort(listing->lines.items, listing->lines.count, sizeof(char *), by_path);
     return 0;
 }
 

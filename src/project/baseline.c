@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
@@ -66,8 +67,8 @@ static const struct item *find_item(struct baseline *baseline, uint64_t hash)
         return NULL;
     }
     if (baseline->lookups == PASSES_BEFORE_SORTING)
-        qsort(items, count, sizeof *items, compare_items);
-    return bsearch(&(struct item){hash, 0}, items, count, sizeof *items, compare_items);
+        array_sort(items, count, sizeof *items, compare_items);
+    return array_search(&(struct item){hash, 0}, items, count, sizeof *items, compare_items);
 }
 
 void baseline_done(struct baseline *baseline)

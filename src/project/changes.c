@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/inotify.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
@@ -61,9 +62,8 @@ static int compare_with_change(const void *path, const void *item)
 
 const struct change *changes_find(const struct changes *changes, const char *path)
 {
-    struct change **found = changes->count ? bsearch(path, changes->items, changes->count,
-                                                     sizeof(void *), compare_with_change)
-                                           : NULL;
+    struct change **found =
+        array_search(path, changes->items, changes->count, sizeof(void *), compare_with_change);
     return found ? *found : NULL;
 }
 

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
@@ -87,7 +88,7 @@ int share_plan(struct shares *shares, struct err *err)
     }
     STRV_FOREACH (path, &mounts->toolchains.shown)
         add_toolchain(shares, path);
-    qsort(shares->items, shares->count, sizeof(struct share), compare_targets);
+    array_sort(shares->items, shares->count, sizeof(struct share), compare_targets);
     return 0;
 }
 

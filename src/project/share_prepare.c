@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "changes.h"
+#include "cowfold/base/array.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
@@ -47,8 +48,7 @@ static bool is_hidden(const char *path, mode_t mode, void *opaque)
     const struct pinning *pinning = opaque;
     const struct strv *hidden = pinning->hidden;
     return S_ISSOCK(mode) || hide_judge(&pinning->rules, path, S_ISDIR(mode)) ||
-           (hidden->count &&
-            bsearch(path, hidden->items, hidden->count, sizeof path, compare_path));
+           array_search(path, hidden->items, hidden->count, sizeof path, compare_path);
 }
 
 /* The copy appears by rename, after its host index. */

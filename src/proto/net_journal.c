@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
@@ -91,7 +92,7 @@ static void find(const struct net_entry *entries, bool allowed, uint64_t mark, s
         if (sequence > mark)
             all->items[all->count++] = (struct found){sequence, &entries[i], allowed};
     }
-    qsort(all->items, all->count, sizeof *all->items, by_sequence);
+    array_sort(all->items, all->count, sizeof *all->items, by_sequence);
 }
 
 static void add_field(cJSON *object, const char *key, const char *field, size_t size, bool always)

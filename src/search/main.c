@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
@@ -122,8 +123,7 @@ static int read_entries(struct walk *walk, int dir, struct strv *entries, struct
             if (text_after(entry->d_name, ".git"))
                 strv_add(git_names, entry->d_name);
         }
-    if (entries->count > 0)
-        qsort(entries->items, entries->count, sizeof *entries->items, by_name);
+    array_sort(entries->items, entries->count, sizeof *entries->items, by_name);
     return (int)got;
 }
 

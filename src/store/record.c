@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/text.h"
@@ -152,7 +153,7 @@ int record_list_read_files(const struct store *store, const char *dir, const cha
             record_read_file(store, path, &list->items[list->count], &(struct err){0}) == 0)
             list->count++;
     }
-    qsort(list->items, list->count, sizeof *list->items, compare_age);
+    array_sort(list->items, list->count, sizeof *list->items, compare_age);
     return 0;
 }
 

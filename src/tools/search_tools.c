@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/text.h"
 #include "cowfold/spec/file_glob.h"
 #include "cowfold/tools/result.h"
@@ -141,10 +142,10 @@ static void add_entry(cJSON *list, const char *dir, const struct entry *entry)
 static size_t choose_entries(struct entry *entries, size_t total, const char *dir)
 {
     size_t count = 0;
-    qsort(entries, total, sizeof *entries, by_depth);
+    array_sort(entries, total, sizeof *entries, by_depth);
     for (size_t bytes = 0; count < total && count < LIST_MOST && bytes < LIST_NAMES_MOST; count++)
         bytes += strlen(dir) + strlen(entries[count].path);
-    qsort(entries, count, sizeof *entries, by_path);
+    array_sort(entries, count, sizeof *entries, by_path);
     return count;
 }
 

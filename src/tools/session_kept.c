@@ -2,6 +2,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/store/collect.h"
@@ -63,7 +64,7 @@ static int list_kept(const struct tool_call *call, struct record_list *kept, str
     for (size_t i = kept->count; i-- > 0;)
         if (!kept->items[i].kept || !session_shares_project(session, &kept->items[i]))
             record_list_remove(kept, i);
-    qsort(kept->items, kept->count, sizeof *kept->items, latest_first);
+    array_sort(kept->items, kept->count, sizeof *kept->items, latest_first);
     return 0;
 }
 
