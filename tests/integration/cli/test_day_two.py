@@ -120,7 +120,7 @@ def test_stats_needs_no_cgroup(cowfold):
         rows[:] = cowfold("stats", "--no-stream", "--json").json()
         full, busy = rows
         return (full["memoryBytes"] > busy["memoryBytes"] + 15 * MIB
-                and full["cpuPercent"] < busy["cpuPercent"] / 4)
+                and full["cpuPercent"] < busy["cpuPercent"] / 4 and full["diskBytes"] >= 3 * MIB)
 
     wait_until(settled, "one holds its memory and rests, and the other works")
     full, busy = rows
