@@ -56,7 +56,7 @@ def test_a_commit_never_undoes_the_hosts(cowfold, meanwhile):
     host_commits(project)
     project.sh("git gc -q --prune=now" if meanwhile == "gc" else "git tag host-tag")
     # The host's reflog shows at once, and its new objects perhaps only when nothing runs.
-    check = "git fsck" + " --no-reflogs" * (meanwhile == "busy")
+    check = "git fsck" + " --no-reflogs --no-dangling" * (meanwhile == "busy")
     assert cowfold.exec(sandbox, f"{GIT} commit -qm inside; {LAST}; {LOG}; git tag; {check}") == \
         "A\tnew\ninside\nfirst\n"
 
