@@ -12,6 +12,7 @@
 #include "cowfold/base/text.h"
 #include "cowfold/spec/platform.h"
 #include "cowfold/spec/reference.h"
+#include "oci/commit.h"
 #include "oci/export.h"
 #include "oci/import.h"
 #include "registry/pull.h"
@@ -58,6 +59,8 @@ static int obey(struct image_job *job, const cJSON *order, cJSON *entries, struc
         return -1;
     if (text_equal(action, "pull"))
         return pull_image(job, reference, entries, err);
+    if (text_equal(action, "commit"))
+        return commit_image(job, order, entries, err);
     if (text_equal(action, "export"))
         return export_images(job, json_get(order, "images"), STDIN_FILENO, err);
     if (import_images(job, STDIN_FILENO, mode, name, entries, err) < 0)

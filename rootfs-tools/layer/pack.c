@@ -111,6 +111,8 @@ static int add_member(struct packer *packer, int dir, const char *name, const ch
     archive_entry_copy_stat(entry, status);
     archive_entry_unset_atime(entry);
     archive_entry_unset_ctime(entry);
+    if (packer->pack->epoch && status->st_mtim.tv_sec >= *packer->pack->epoch)
+        archive_entry_set_mtime(entry, *packer->pack->epoch, 0);
     archive_entry_copy_pathname(entry, path);
     if (S_ISLNK(status->st_mode)) {
         ssize_t length = readlinkat(dir, name, packer->scratch, PATH_MAX);

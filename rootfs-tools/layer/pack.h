@@ -27,6 +27,7 @@ struct pack {
     size_t count;
     size_t fold; /* how many of the highest go into the tar, as overlayfs would merge them */
     struct pack_counts *counts;
+    const int64_t *epoch; /* if not NULL, takes the place of every later time */
 };
 
 int pack_layer(const struct pack *pack, int out, struct err *err);

@@ -92,9 +92,11 @@ static int read_layer(struct state *state, const struct unpacker_order *order, i
     return length < 0 ? -1 : reply->bytes > order->bytes_left ? unpack_too_large(&reply->err) : 0;
 }
 
-static int pack_top(struct state *state, size_t fold, int out, struct unpacker_reply *reply)
+static int pack_top(struct state *state, const struct unpacker_order *order, int out,
+                    struct unpacker_reply *reply)
 {
-    const struct pack pack = {state->layers, state->count, fold, &state->packed};
+    const struct pack pack = {state->layers, state->count, order->fold, &state->packed,
+                              order->clamps ? &order->epoch : NULL};
     int result = pack_layer(&pack, out, &reply->err);
     reply->packed = state->packed;
     return result;
@@ -106,7 +108,7 @@ static int obey(struct state *state, const struct unpacker_order *order, int *fd
     if (order->verb == UNPACKER_STACK)
         return push_layer(state, fd, &reply->err);
     if (order->verb == UNPACKER_PACK)
-        return pack_top(state, order->fold, *fd, reply);
+        return pack_top(state, order, *fd, reply);
     if (order->verb != UNPACKER_BEGIN)
         return read_layer(state, order, *fd, reply);
     while (state->count > 0)

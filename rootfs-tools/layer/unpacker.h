@@ -23,6 +23,8 @@ struct unpacker_order {
     int64_t expansion_limit; /* in bytes */
     int64_t files_left;
     size_t fold;
+    bool clamps; /* times to `epoch` */
+    int64_t epoch;
 };
 
 struct unpacker_reply {

@@ -10,6 +10,7 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/spec/platform.h"
 #include "install.h"
+#include "original.h"
 #include "saved_image.h"
 
 #define IMAGES_MAX 256
@@ -30,7 +31,9 @@ struct import {
     struct listed images[IMAGES_MAX];
     size_t count;
     const struct manifest *current;
+    bool keeps_blobs;
     char sent[DIGEST_SIZE]; /* the digest of the layer last sent */
+    const char *sent_type;  /* and its type, if it was copied to be kept */
 };
 
 static void listed_done(struct listed *listed)
@@ -85,6 +88,12 @@ static int send_layer(void *source, size_t layer, int pipe, struct err *err)
         return err_set(err, ERR_ARGUMENT, DAMAGED_HINT,
                        "it has the wrong size for its digest: %lld bytes, not %lld",
                        (long long)extent.size, (long long)blob->size);
+    import->sent_type = import->keeps_blobs ? original_media_type(fd, extent.offset) : NULL;
+    AUTO_CLOSE int copy = import->sent_type ? original_draft(import->job, err) : -1;
+    if (import->sent_type && copy < 0)
+        return -1;
+    /* A plain tar's digest is its diff id, which the unpacker checks. */
+    bool hashes = *blob->digest || (copy >= 0 && !text_equal(import->sent_type, MEDIA_TAR));
     for (int64_t left = extent.size; left > 0;) {
         ssize_t got = pread(fd, chunk, (size_t)(left < CHUNK_SIZE ? left : CHUNK_SIZE),
                             extent.offset + extent.size - left);
@@ -92,20 +101,31 @@ static int send_layer(void *source, size_t layer, int pipe, struct err *err)
             return got < 0 ? err_errno(err, NULL, "cannot read it")
                            : err_set(err, ERR_ARGUMENT, DAMAGED_HINT, "it is truncated");
         left -= got;
-        if (*blob->digest)
+        if (copy >= 0 && fd_write_all(copy, chunk, (size_t)got) < 0)
+            return err_errno(err, NULL, "cannot write it to the store");
+        if (hashes)
             digest_add(&digest, chunk, (size_t)got);
         fd_write_all(pipe, chunk, (size_t)got);
         events_add_progress(&import->job->events, got, got);
     }
-    digest_finish(&digest, import->sent);
+    if (hashes)
+        digest_finish(&digest, import->sent);
+    else
+        memcpy(import->sent, import->current->diff_ids.items[layer], DIGEST_SIZE);
     return 0;
 }
 
 static int verify_layer(void *source, size_t layer, struct err *err)
 {
     const struct import *import = source;
-    const char *expected = import->current->layers[layer].digest;
-    return *expected ? digest_check("it", expected, import->sent, err) : 0;
+    struct blob *blob = &import->current->layers[layer];
+    if (*blob->digest && digest_check("it", blob->digest, import->sent, err) < 0)
+        return -1;
+    if (!import->sent_type)
+        return 0;
+    memcpy(blob->digest, import->sent, DIGEST_SIZE);
+    blob->media_type = import->sent_type;
+    return original_stage(import->job, blob->digest, err);
 }
 
 static struct listed *add_listed(struct import *import, cJSON *description, struct err *err)
@@ -317,6 +337,7 @@ int import_images(struct image_job *job, int fd, enum import_mode mode, const ch
     AUTO(import_release) struct import *import = memory_new(sizeof *import);
     AUTO_REFERENCE struct reference given = {0};
     import->job = job;
+    import->keeps_blobs = mode == IMPORT_ALL;
     import->saved.fd = -1;
     import->documents = (struct documents){.read = read_blob,
                                            .has = has_blob,

@@ -15,6 +15,7 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/uuid.h"
 #include "cowfold/store/image.h"
+#include "original.h"
 
 #define SIZE_XATTR "user.cowfold.size" /* on a layer's root, which no sandbox sees */
 #define EXPANSION_ALLOWANCE (512 * MIB)
@@ -48,6 +49,12 @@ static int open_layer(const struct image_job *job, const char *name)
 {
     int fd = fd_open_beneath(job->layers, name, O_DIRECTORY, 0);
     return fd >= 0 ? fd : fd_open_beneath(job->staging, name, O_DIRECTORY, 0);
+}
+
+void install_set_size(const struct image_job *job, const char *name, int64_t size)
+{
+    AUTO_CLOSE int fd = open_layer(job, name);
+    fsetxattr(fd, SIZE_XATTR, &size, sizeof size, 0);
 }
 
 static size_t first_missing(const struct staging *staging)
@@ -139,8 +146,7 @@ static int stage_layer(struct staging *staging, size_t index, struct err *err)
     staging->sum.files += reply.files;
     staging->sum.squashed += reply.squashed;
     staging->sum.xattrs_dropped += reply.xattrs_dropped;
-    AUTO_CLOSE int fd = open_layer(staging->job, staging->chain.items[index]);
-    fsetxattr(fd, SIZE_XATTR, &reply.bytes, sizeof reply.bytes, 0);
+    install_set_size(staging->job, staging->chain.items[index], reply.bytes);
     return 0;
 }
 
@@ -269,20 +275,17 @@ static cJSON *make_entry(const struct image_job *job, const struct manifest *man
     return entry;
 }
 
-int install_commit(struct image_job *job, const struct manifest *manifest, cJSON *entries,
-                   struct err *err)
+int install_record(struct image_job *job, const struct manifest *manifest, const struct strv *chain,
+                   cJSON *entries, struct err *err)
 {
-    AUTO_STRV struct strv chain = {0};
     char id[DIGEST_SIZE];
-    chain_ids(manifest, &chain);
     digest_of(manifest->config.data, manifest->config.length, id);
     AUTO_FREE char *path = image_config_path(id);
-    if (store_layers(job, &chain, err) < 0 ||
-        (faccessat(job->store.fd, path, F_OK, 0) < 0 &&
-         store_replace(NULL, &job->store, path, manifest->config.data, manifest->config.length,
-                       true, err) < 0))
+    if (faccessat(job->store.fd, path, F_OK, 0) < 0 &&
+        store_replace(NULL, &job->store, path, manifest->config.data, manifest->config.length, true,
+                      err) < 0)
         return -1;
-    AUTO_JSON cJSON *unnamed = make_entry(job, manifest, id, &chain);
+    AUTO_JSON cJSON *unnamed = make_entry(job, manifest, id, chain);
     for (size_t i = 0; i == 0 || i < manifest->names.count; i++) {
         cJSON *entry = json_add(entries, NULL, json_copy(unnamed));
         json_add_string(entry, "name", manifest->names.count ? manifest->names.items[i] : NULL);
@@ -290,4 +293,31 @@ int install_commit(struct image_job *job, const struct manifest *manifest, cJSON
             return -1;
     }
     return 0;
+}
+
+static int note_originals(const struct image_job *job, const struct manifest *manifest,
+                          const struct strv *chain, struct err *err)
+{
+    for (size_t i = 0; i < chain->count; i++) {
+        const struct blob *blob = &manifest->layers[i];
+        if (!*blob->digest)
+            continue;
+        AUTO_FREE char *layer = string_format("layers/%s", chain->items[i]);
+        AUTO_JSON cJSON *note = original_descriptor(blob->media_type, blob->digest, blob->size);
+        json_add_string(note, "diffId", blob->media_type ? manifest->diff_ids.items[i] : NULL);
+        if ((blob->media_type && original_keep(job, layer, blob->digest, err) < 0) ||
+            original_note(job, layer, note, manifest->source, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int install_commit(struct image_job *job, const struct manifest *manifest, cJSON *entries,
+                   struct err *err)
+{
+    AUTO_STRV struct strv chain = {0};
+    chain_ids(manifest, &chain);
+    if (store_layers(job, &chain, err) < 0 || note_originals(job, manifest, &chain, err) < 0)
+        return -1;
+    return install_record(job, manifest, &chain, entries, err);
 }

@@ -28,3 +28,10 @@ int install_stage(struct image_job *job, const struct manifest *manifest,
 /* Stores what was staged, and adds to `entries` one for each name, or one without a name. */
 int install_commit(struct image_job *job, const struct manifest *manifest, cJSON *entries,
                    struct err *err);
+
+/* The last part of that, for layers that are on the disk under these names in layers/. */
+int install_record(struct image_job *job, const struct manifest *manifest, const struct strv *chain,
+                   cJSON *entries, struct err *err);
+
+/* Notes the size of the layer with this name, for the entries of its images. */
+void install_set_size(const struct image_job *job, const char *name, int64_t size);

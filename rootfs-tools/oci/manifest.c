@@ -41,6 +41,7 @@ void manifest_done(struct manifest *manifest)
         free(manifest->layers[i].path);
     free(manifest->layers);
     free(manifest->platform);
+    free(manifest->source);
     strv_done(&manifest->names);
     strv_done(&manifest->diff_ids);
     buf_done(&manifest->config);

@@ -11,12 +11,14 @@ struct blob {
     char digest[DIGEST_SIZE]; /* "" in a `docker save` archive, which has only `path` */
     char *path;
     int64_t size;
+    const char *media_type; /* of a layer that has been read and verified: see original.h */
 };
 
 /* An image that is not stored yet. */
 struct manifest {
     struct strv names;        /* normalised */
     char digest[DIGEST_SIZE]; /* of what a registry gave for its name, or "" */
+    char *source;             /* REGISTRY/REPOSITORY, if it is pulled */
     struct buf config;
     char *platform;
     struct strv diff_ids;

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "../oci/install.h"
+#include "../oci/original.h"
 #include "cowfold/base/fd.h"
 
 #define WORKERS 4
@@ -141,6 +142,9 @@ static int verify_layer(void *source, size_t layer, struct err *err)
     struct download *download = all->layers[layer].original;
     if (wait_beyond(download, INT64_MAX, err) < 0)
         return -1;
+    /* A blob that is named twice was fetched once, so only that size was checked. */
+    if (download->length == all->manifest->layers[layer].size)
+        all->manifest->layers[layer].media_type = original_media_type(download->fd, 0);
     if (download->last_use == layer)
         fd_close(&download->fd);
     return 0;

@@ -14,6 +14,7 @@ static int pull_from(struct image_job *job, const struct reference *reference, c
     AUTO_REGISTRY(registry);
     AUTO_MANIFEST struct manifest manifest = {0};
     strv_add(&manifest.names, reference->name);
+    manifest.source = string_format("%s/%s", reference->registry, reference->repository);
     if (registry_open(&registry, job, reference, mirror, err) < 0 ||
         registry_resolve(&registry, &manifest, err) < 0 ||
         image_job_check_platform(job, manifest.platform, err) < 0 ||

@@ -129,6 +129,18 @@ int pull_export(const struct store *store, const cJSON *images, int file, struct
     return outcome ? 0 : -1;
 }
 
+cJSON *pull_commit(struct task *task, const struct store *store,
+                   const struct commit_request *request, struct err *err)
+{
+    const struct pull_request plain = {.settings = &(struct pull_settings){0}};
+    AUTO_JSON cJSON *order = make_order(store, "commit", &plain);
+    json_add(order, "config", json_copy(request->config));
+    json_add_strings(order, "layers", request->layers);
+    json_add_strings(order, "names", request->names);
+    json_add_integer(order, "epoch", request->epoch);
+    return run_order(task, order, &plain, -1, err);
+}
+
 /* PATH[:WHICH], where WHICH picks one image of several. A path that exists is taken whole. */
 static cJSON *load_path(struct task *task, const struct store *store,
                         const struct pull_request *request, struct err *err)

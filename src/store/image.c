@@ -38,6 +38,12 @@ char *image_config_path(const char *id)
     return string_format("blobs/%s", id + strlen(DIGEST_PREFIX));
 }
 
+char *image_originals_path(const char *layer)
+{
+    const char *name = text_after(layer, "layers/");
+    return name ? string_format("originals/%s", name) : NULL;
+}
+
 cJSON *image_read_config(const struct store *store, const char *id, struct err *err)
 {
     if (!reference_is_digest(id))
@@ -168,6 +174,23 @@ int image_add(const struct store *store, const cJSON *entry, struct err *err)
     if (named)
         unlinkat(store->fd, unnamed, 0);
     return store_sync_directory(store, "images", err);
+}
+
+int image_tag(const struct store *store, const cJSON *entry, const char *name, struct err *err)
+{
+    AUTO_REFERENCE struct reference own = {0};
+    AUTO_REFERENCE struct reference wanted = {0};
+    AUTO_JSON cJSON *copy = json_copy(entry);
+    if (reference_parse_name(name, &wanted, err) < 0)
+        return -1;
+    /* A manifest's digest says something only of the repository that it came from. */
+    if (reference_parse(entry_key(entry), &own, &(struct err){0}) < 0 ||
+        !text_equal(own.registry, wanted.registry) ||
+        !text_equal(own.repository, wanted.repository))
+        cJSON_DeleteItemFromObjectCaseSensitive(copy, "digest");
+    cJSON_DeleteItemFromObjectCaseSensitive(copy, "name");
+    json_add_string(copy, "name", wanted.name);
+    return image_add(store, copy, err);
 }
 
 int image_remove(const struct store *store, const cJSON *entry, struct err *err)

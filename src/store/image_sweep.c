@@ -27,6 +27,20 @@ static int discard_unneeded(const struct store *store, const char *parent,
     return count && store_sync_directory(store, parent, err) < 0 ? -1 : count;
 }
 
+/* The store has no such directory until it has a note to put there. */
+static int discard_originals(const struct store *store, const struct strv *layers, struct err *err)
+{
+    AUTO_STRV struct strv needed = {0};
+    STRV_FOREACH (layer, layers) {
+        AUTO_FREE char *path = image_originals_path(layer);
+        STRV_ADD(&needed, path);
+    }
+    strv_sort(&needed);
+    if (faccessat(store->fd, "originals", F_OK, 0) < 0 && errno == ENOENT)
+        return 0;
+    return discard_unneeded(store, "originals", &needed, err);
+}
+
 static int discard_unused(const struct store *store, struct err *err)
 {
     AUTO_CLOSE int no_pulls = store_await_lock(NULL, store, "layers", LOCK_EX, STORE_BRIEFLY, err);
@@ -45,7 +59,8 @@ static int discard_unused(const struct store *store, struct err *err)
         strv_add_owned(&needed, image_config_path(json_string(entry, "id")));
     }
     strv_sort(&needed);
-    if (discard_unneeded(store, "blobs", &needed, err) < 0)
+    if (discard_unneeded(store, "blobs", &needed, err) < 0 ||
+        discard_originals(store, &needed, err) < 0)
         return -1;
     return discard_unneeded(store, "layers", &needed, err);
 }

@@ -155,7 +155,7 @@ static void check_export(const int *layers, size_t top, const struct buf *shown)
     /* Through a link, a directory can get a name that no layer may hold. */
     if (strstr(buf_text(shown), TAR_WHITEOUT))
         return;
-    const struct pack pack = {layers, top + 1, 1, &(struct pack_counts){0}};
+    const struct pack pack = {layers, top + 1, 1, &(struct pack_counts){0}, NULL};
     REQUIRE(pack_layer(&pack, packed, &err) == 0);
     REQUIRE(lseek(packed, 0, SEEK_SET) == 0 && file_read_fd(packed, "", GIB, &tar, &err) == 0);
     AUTO_CLOSE int root = unpack(&tar, "again", layers, top, GIB);

@@ -38,3 +38,16 @@ cJSON *pull_run_helper(struct task *task, const struct store *store, const char 
  * directories of overlayfs, which nothing may be changing. Its name goes into the archive, if it is
  * one. */
 int pull_export(const struct store *store, const cJSON *images, int file, struct err *err);
+
+struct commit_request {
+    const cJSON *config; /* whole, but that its rootfs lists only the diff ids of the base */
+    /* Paths under layers/, lowest first: the base's, and then upper directories of overlayfs that
+     * will never change. They are used in place, and are read only by their first commit. */
+    const struct strv *layers;
+    const struct strv *names;
+    int64_t epoch; /* no time in a new layer's tar is later; or -1 */
+};
+
+/* Stores an image, and returns an array of its entries. The caller has called image_hold. */
+cJSON *pull_commit(struct task *task, const struct store *store,
+                   const struct commit_request *request, struct err *err);

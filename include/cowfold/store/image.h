@@ -3,7 +3,8 @@
  *   images/<name>       an entry: `struct image` as JSON, with its size and manifest digest. An
  *                       image without a name has an entry under its id
  *   blobs/<id>          its configuration, byte for byte
- *   layers/<chain id>/  one unpacked layer
+ *   layers/<chain id>/  one unpacked layer; one that was built here has a name of another kind
+ *   originals/<same>/   the blobs that it came from: see rootfs-tools/oci/original.h
  *
  * An entry appears only when all that it names is on the disk. Whoever adds, reads or chooses
  * layers has called image_hold first. */
@@ -48,11 +49,17 @@ cJSON *image_list(const struct store *store, struct err *err);
 /* Adds an entry, replacing the one of the same name. */
 int image_add(const struct store *store, const cJSON *entry, struct err *err);
 
+/* Gives an entry's image another name. The caller has held the layers since it found the entry. */
+int image_tag(const struct store *store, const cJSON *entry, const char *name, struct err *err);
+
 /* Removes an entry. Its layers stay until image_sweep. */
 int image_remove(const struct store *store, const cJSON *entry, struct err *err);
 
 /* The path in the store of the configuration with this id. */
 char *image_config_path(const char *id);
+
+/* The path in the store of a layer's originals, or NULL for a path that is not in layers/. */
+char *image_originals_path(const char *layer);
 
 /* The configuration of the image with this id. It is empty for IMAGE_HOST, and for an image that
  * has been removed. */

@@ -116,10 +116,11 @@ class Cowfold(contextlib.ExitStack):
                 self("image", "import", archive, name, timeout=120)
             self.store.rename(template)
         # Layers are immutable, so tests can share their files.
-        rest = [path for path in template.iterdir() if path.name != "layers"]
+        shared = [path for path in template.iterdir() if path.name in ("layers", "originals")]
+        rest = [path for path in template.iterdir() if path not in shared]
         self.store.mkdir(template.stat().st_mode)
         os.chown(self.store, self.identity.uid, self.identity.uid)
-        subprocess.run(["cp", "-a", "--link", template / "layers", self.store], check=True)
+        subprocess.run(["cp", "-a", "--link", *shared, self.store], check=True)
         subprocess.run(["cp", "-a", *rest, self.store], check=True)
 
     def sandbox_dirs(self):

@@ -1,0 +1,49 @@
+/* What the store knows of the blobs that an unpacked layer came from, so that it can leave under
+ * the same digest. For layers/NAME, originals/NAME/ holds:
+ *
+ *   HEX.json   a note: {"mediaType", "digest", "size", "diffId", "sources"}. Each source is a
+ *              REGISTRY/REPOSITORY that had the blob, and is true if only a public address may
+ *              be asked for it
+ *   HEX        the blob, if it is kept
+ *   recipe     {"diffId", "epoch"}, of a layer that was built here: packing it gives that tar again
+ *
+ * A note is made only of a blob that was seen to hold the layer, never on a manifest's word. One
+ * that is lost or damaged costs only the digest. `layer` is always a path in the store. */
+#pragma once
+
+#include "../image_job.h"
+#include "manifest.h"
+
+#define MEDIA_PREFIX "application/vnd.oci.image."
+#define MEDIA_MANIFEST MEDIA_PREFIX "manifest.v1+json"
+#define MEDIA_CONFIG MEDIA_PREFIX "config.v1+json"
+#define MEDIA_TAR MEDIA_PREFIX "layer.v1.tar"
+
+/* The type of a layer that starts at `offset`, going by its bytes. NULL if OCI has none for it. */
+const char *original_media_type(int fd, int64_t offset);
+
+cJSON *original_descriptor(const char *type, const char *digest, int64_t size);
+
+/* An array of the layer's notes, with those that have a source first. */
+cJSON *original_list(const struct image_job *job, const char *layer);
+
+/* Notes `blob`, which is a descriptor with a "diffId", and adds `source` unless that is NULL. If it
+ * has no "diffId" it is unverified, and can only add its source to a note that is there. */
+int original_note(const struct image_job *job, const char *layer, const cJSON *blob,
+                  const char *source, struct err *err);
+
+/* Makes an empty file, to be named by original_stage once its digest has been checked. */
+int original_draft(const struct image_job *job, struct err *err);
+int original_stage(const struct image_job *job, const char *digest, struct err *err);
+
+/* Keeps the staged blob of this digest for the layer, if one is staged. */
+int original_keep(const struct image_job *job, const char *layer, const char *digest,
+                  struct err *err);
+
+/* The kept blob of a note, or -1. */
+int original_open(const struct image_job *job, const char *layer, const cJSON *note);
+
+/* NULL unless the layer was built here. */
+cJSON *original_recipe(const struct image_job *job, const char *layer);
+int original_set_recipe(const struct image_job *job, const char *layer, const char *diff_id,
+                        int64_t epoch, struct err *err);
