@@ -9,6 +9,7 @@
 #include "cowfold/base/fd.h"
 
 #define INTERVAL 100
+#define TRANSFER_DELAY 200 /* most blobs are through by then */
 
 static void emit(const cJSON *event)
 {
@@ -24,6 +25,7 @@ static void emit_progress(struct events *events)
     events->next_due = clock_now() + INTERVAL;
     AUTO_JSON cJSON *event = json_object();
     json_add_string(event, "progress", events->title);
+    json_add_string(event, "verb", events->verb);
     json_add_integer(event, "fetched", events->progress.fetched);
     json_add_integer(event, "unpacked", events->progress.unpacked);
     json_add_integer(event, "total", events->progress.total);
@@ -32,13 +34,43 @@ static void emit_progress(struct events *events)
         fd_write_all(events->shared, &events->progress, sizeof events->progress);
 }
 
-void events_begin_progress(struct events *events, const char *title, int64_t total, int64_t delay)
+static void begin(struct events *events, const char *title, const char *verb, int64_t total,
+                  int64_t delay)
 {
     pthread_mutex_lock(&events->lock);
     string_set(&events->title, title);
+    events->verb = verb;
     events->progress = (struct progress){.total = total};
     events->next_due = clock_now() + delay;
     emit_progress(events);
+    pthread_mutex_unlock(&events->lock);
+}
+
+void events_begin_progress(struct events *events, const char *title, int64_t total, int64_t delay)
+{
+    begin(events, title, NULL, total, delay);
+}
+
+void events_begin_transfer(struct events *events, const char *title, const char *verb,
+                           int64_t total)
+{
+    begin(events, title, verb, total, TRANSFER_DELAY);
+}
+
+void events_set_done(struct events *events, int64_t bytes)
+{
+    pthread_mutex_lock(&events->lock);
+    events->progress.fetched = bytes;
+    emit_progress(events);
+    pthread_mutex_unlock(&events->lock);
+}
+
+void events_step(struct events *events, const char *text)
+{
+    AUTO_JSON cJSON *event = json_object();
+    json_add_string(event, "step", text);
+    pthread_mutex_lock(&events->lock);
+    emit(event);
     pthread_mutex_unlock(&events->lock);
 }
 

@@ -5,6 +5,7 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <unistd.h>
 
@@ -133,5 +134,13 @@ int image_job_spool(const struct image_job *job, struct err *err)
     AUTO_CLOSE int fd = openat(job->staging, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0 || unlinkat(job->staging, name, 0) < 0)
         return err_errno(err, NULL, "cannot make a file in the store '%s'", job->store.path);
+    return fd_take(&fd);
+}
+
+int image_job_spool_text(const struct image_job *job, const char *text, struct err *err)
+{
+    AUTO_CLOSE int fd = image_job_spool(job, err);
+    if (fd >= 0 && fd_write_all(fd, text, strlen(text)) < 0)
+        return err_errno(err, NULL, "cannot write to the store '%s'", job->store.path);
     return fd_take(&fd);
 }

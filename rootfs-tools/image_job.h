@@ -38,3 +38,4 @@ int image_job_check_platform(const struct image_job *job, const char *platform, 
 
 /* A file on the store's disk that has no name. */
 int image_job_spool(const struct image_job *job, struct err *err);
+int image_job_spool_text(const struct image_job *job, const char *text, struct err *err);

@@ -1,5 +1,5 @@
-/* cowfold-image: the helper that pulls, imports and exports images, so that cowfold itself starts
- * without the libraries for HTTP, TLS and archives. src/client/pull.c is the other end. */
+/* cowfold-image: the helper that pulls, pushes, imports and exports images, so that cowfold itself
+ * starts without the libraries for HTTP, TLS and archives. src/client/pull.c is the other end. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -15,7 +15,9 @@
 #include "oci/commit.h"
 #include "oci/export.h"
 #include "oci/import.h"
+#include "registry/account.h"
 #include "registry/pull.h"
+#include "registry/push.h"
 
 #define ORDER_FD 3
 
@@ -43,7 +45,7 @@ static int configure(struct image_job *job, const cJSON *order, struct err *err)
                    &job->settings, err) < 0)
         return -1;
     job->platform = platform_parse(job->settings.platform, err);
-    return job->platform ? store_open(json_string(order, "store"), &job->store, err) : -1;
+    return job->platform ? 0 : -1;
 }
 
 static int obey(struct image_job *job, const cJSON *order, cJSON *entries, struct err *err)
@@ -55,10 +57,18 @@ static int obey(struct image_job *job, const cJSON *order, cJSON *entries, struc
     enum import_mode mode = text_equal(action, "import") ? IMPORT_ALL : IMPORT_ONE;
     if (mode == IMPORT_ALL && name && reference_parse_name(name, &checked, err) < 0)
         return -1;
-    if (image_job_prepare(job, err) < 0)
+    if (text_equal(action, "login"))
+        return account_login(job, reference, json_string(order, "user"),
+                             json_string(order, "password"), entries, err);
+    if (text_equal(action, "logout"))
+        return account_logout(job, reference, entries, err);
+    if (store_open(json_string(order, "store"), &job->store, err) < 0 ||
+        image_job_prepare(job, err) < 0)
         return -1;
     if (text_equal(action, "pull"))
         return pull_image(job, reference, entries, err);
+    if (text_equal(action, "push"))
+        return push_image(job, json_get(order, "image"), reference, entries, err);
     if (text_equal(action, "commit"))
         return commit_image(job, order, entries, err);
     if (text_equal(action, "export"))

@@ -3,7 +3,7 @@
  *
  *   HEX.json   a note: {"mediaType", "digest", "size", "diffId", "sources"}. Each source is a
  *              REGISTRY/REPOSITORY that had the blob, and is true if only a public address may
- *              be asked for it
+ *              be asked for it. With "repacked", it is no original, but what a push made
  *   HEX        the blob, if it is kept
  *   recipe     {"diffId", "epoch"}, of a layer that was built here: packing it gives that tar again
  *

@@ -29,9 +29,7 @@ static char *copy_unless_empty(const char *text)
     return text && *text ? string_copy(text) : NULL;
 }
 
-/* A key is HOST, HOST/NAMESPACE, or a URL whose path means nothing. Returns it with a last slash.
- */
-static char *normal_key(const char *key)
+char *credentials_normal_key(const char *key)
 {
     const char *scheme_end = strstr(key, "://");
     const char *host = scheme_end ? scheme_end + 3 : key;
@@ -44,16 +42,16 @@ static char *normal_key(const char *key)
                          text_ends_with(path, "/") ? "" : "/");
 }
 
-static const cJSON *longest_match(const cJSON *object, const char *registry, const char *repository)
+cJSON *credentials_match(const cJSON *object, const char *registry, const char *repository)
 {
     AUTO_FREE char *wanted = string_format("%s/%s/", registry, repository);
-    const cJSON *best = NULL;
-    const cJSON *member;
+    cJSON *best = NULL;
+    cJSON *member;
     size_t best_length = 0;
     if (!cJSON_IsObject(object))
         return NULL;
     cJSON_ArrayForEach (member, object) {
-        AUTO_FREE char *key = normal_key(member->string);
+        AUTO_FREE char *key = credentials_normal_key(member->string);
         if (strlen(key) > best_length && strncasecmp(wanted, key, strlen(key)) == 0) {
             best = member;
             best_length = strlen(key);
@@ -75,24 +73,47 @@ static int read_entry(const cJSON *entry, struct credentials *found, struct err 
     const char *colon =
         text_base64_decode(&pair, encoded, strlen(encoded)) ? strchr(buf_text(&pair), ':') : NULL;
     if (!colon)
-        return err_set(err, ERR_ARGUMENT, "Log in again with `docker login` or `podman login`.",
+        return err_set(err, ERR_ARGUMENT, "Log in again with `cowfold login`.",
                        "its \"auth\" is not USER:PASSWORD in base64");
     found->user = string_copy_n(pair.data, (size_t)(colon - pair.data));
-    /* `echo USER:PASSWORD | base64` leaves a line break, which no password has. */
-    found->password = string_copy_n(colon + 1, strcspn(colon + 1, "\r\n"));
+    /* `echo USER:PASSWORD | base64` leaves a line break, in which no password ends. */
+    size_t length = strlen(colon + 1);
+    while (length > 0 && strchr("\r\n", colon[length]))
+        length--;
+    found->password = string_copy_n(colon + 1, length);
     return 0;
 }
 
-/* Returns the helper's exit status. */
-static int run_helper(const struct image_job *job, const char *program, const char *server,
-                      struct buf *output, struct err *err)
+const char *credentials_server(const char *registry)
 {
+    return text_equal(registry, REFERENCE_HUB) ? HUB_SERVER : registry;
+}
+
+const char *credentials_helper(const cJSON *file, const char *registry, const char *repository)
+{
+    const char *helper = cJSON_GetStringValue(
+        credentials_match(json_get(file, "credHelpers"), registry, repository));
+    if (!helper)
+        helper = json_string(file, "credsStore");
+    return helper && *helper ? helper : NULL;
+}
+
+int credentials_run_helper(const struct image_job *job, const char *helper, const char *verb,
+                           const char *input, struct buf *output, struct err *err)
+{
+    AUTO_FREE char *program = string_format(HELPER_PREFIX "%s", helper);
     AUTO_CLOSE int question = -1, asking = -1, answer = -1, answering = -1;
+    if (strchr(helper, '/'))
+        return err_set(err, ERR_ARGUMENT, "Mend the file of credentials.",
+                       "'%.100s' is not the name of a helper", helper);
     if (fd_pipe(&question, &asking) < 0 || fd_pipe(&answer, &answering) < 0 ||
-        fd_set_nonblocking(answer) < 0 || fd_write_all(asking, server, strlen(server)) < 0)
+        fd_set_nonblocking(answer) < 0 || fd_set_nonblocking(asking) < 0)
         return err_errno(err, NULL, "cannot make a pipe");
+    if (write(asking, input, strlen(input)) != (ssize_t)strlen(input))
+        return err_set(err, ERR_ARGUMENT, "Check the password.", "the login is too long for %.100s",
+                       program);
     fd_close(&asking);
-    pid_t pid = spawn_program((const char *const[]){program, "get", NULL}, NULL,
+    pid_t pid = spawn_program((const char *const[]){program, verb, NULL}, NULL,
                               (int[]){question, answering, -1}, 3, err);
     if (pid < 0)
         return -1;
@@ -111,12 +132,10 @@ static int run_helper(const struct image_job *job, const char *program, const ch
 static int ask_helper(const struct image_job *job, const char *helper, const char *registry,
                       struct credentials *found, struct err *err)
 {
-    AUTO_FREE char *program = string_format("docker-credential-%s", helper);
+    AUTO_FREE char *program = string_format(HELPER_PREFIX "%s", helper);
     AUTO_BUF struct buf output = {0};
-    if (strchr(helper, '/'))
-        return err_set(err, ERR_ARGUMENT, NULL, "'%.100s' is not the name of a helper", helper);
-    int status = run_helper(
-        job, program, text_equal(registry, REFERENCE_HUB) ? HUB_SERVER : registry, &output, err);
+    int status =
+        credentials_run_helper(job, helper, "get", credentials_server(registry), &output, err);
     if (status < 0 || (status == 1 && strcasestr(buf_text(&output), "not found")))
         return status < 0 ? -1 : 0;
     AUTO_JSON cJSON *answer = json_parse(buf_text(&output), output.length, err);
@@ -141,45 +160,53 @@ static bool are_usable(const struct credentials *credentials)
 static int search_file(struct image_job *job, const char *path, const char *registry,
                        const char *repository, struct credentials *found, struct err *err)
 {
-    AUTO_JSON cJSON *file = json_read_file(AT_FDCWD, path, 4 * MIB, err);
+    AUTO_JSON cJSON *file = json_read_file(AT_FDCWD, path, CREDENTIALS_SIZE_MAX, err);
     if (!file)
         return -1;
-    const char *helper =
-        cJSON_GetStringValue(longest_match(json_get(file, "credHelpers"), registry, repository));
-    if (!helper)
-        helper = json_string(file, "credsStore");
-    if (helper && *helper && ask_helper(job, helper, registry, found, err) < 0)
+    const char *helper = credentials_helper(file, registry, repository);
+    if (helper && ask_helper(job, helper, registry, found, err) < 0)
         events_log(&job->events, LOG_WARNING, "no credentials from the helper: %s", err->cause);
     if (are_usable(found))
         return 0;
     credentials_done(found);
     found->origin = string_copy(path);
-    if (read_entry(longest_match(json_get(file, "auths"), registry, repository), found, err) < 0)
+    if (read_entry(credentials_match(json_get(file, "auths"), registry, repository), found, err) <
+        0)
         return err_prefix(err, "'%s' has a damaged entry for %s", path, registry);
     return 0;
+}
+
+char *credentials_docker_file(void)
+{
+    return transport_user_path("DOCKER_CONFIG", ".docker", "config.json");
+}
+
+void credentials_files(const struct image_job *job, struct strv *paths)
+{
+    AUTO_FREE char *runtime = transport_user_path("XDG_RUNTIME_DIR", NULL, "containers/auth.json");
+    AUTO_FREE char *config =
+        transport_user_path("XDG_CONFIG_HOME", ".config", "containers/auth.json");
+    AUTO_FREE char *docker = credentials_docker_file();
+    STRV_ADD(paths, job->settings.auth_file);
+    if (!job->settings.auth_file) {
+        STRV_ADD(paths, getenv("REGISTRY_AUTH_FILE"));
+        /* MCP clients do not pass XDG_RUNTIME_DIR on. */
+        if (runtime)
+            strv_add(paths, runtime);
+        else if (geteuid() != 0)
+            strv_format(paths, "/run/user/%u/containers/auth.json", geteuid());
+        else
+            strv_add(paths, "/run/containers/0/auth.json");
+        STRV_ADD(paths, config);
+        STRV_ADD(paths, docker);
+    }
 }
 
 int credentials_find(struct image_job *job, const char *registry, const char *repository,
                      struct credentials *credentials, struct err *err)
 {
     AUTO_STRV struct strv paths = {0};
-    AUTO_FREE char *runtime = transport_user_path("XDG_RUNTIME_DIR", NULL, "containers/auth.json");
-    AUTO_FREE char *config =
-        transport_user_path("XDG_CONFIG_HOME", ".config", "containers/auth.json");
-    AUTO_FREE char *docker = transport_user_path("DOCKER_CONFIG", ".docker", "config.json");
-    STRV_ADD(&paths, job->settings.auth_file);
-    if (!job->settings.auth_file) {
-        STRV_ADD(&paths, getenv("REGISTRY_AUTH_FILE"));
-        /* MCP clients do not pass XDG_RUNTIME_DIR on. */
-        if (runtime)
-            strv_add(&paths, runtime);
-        else if (geteuid() != 0)
-            strv_format(&paths, "/run/user/%u/containers/auth.json", geteuid());
-        else
-            strv_add(&paths, "/run/containers/0/auth.json");
-        STRV_ADD(&paths, config);
-        STRV_ADD(&paths, docker);
-    }
+    credentials_files(job, &paths);
     STRV_FOREACH (path, &paths) {
         bool failed = search_file(job, path, registry, repository, credentials, err) < 0;
         if (failed && job->settings.auth_file)

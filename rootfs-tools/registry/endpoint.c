@@ -15,6 +15,15 @@
 #define PAUSE_MAX 60000
 #define PAUSE_STEP 20
 
+const char *endpoint_mirror(const char *setting, const char *registry)
+{
+    size_t length = strcspn(setting, "=/");
+    if (setting[length] != '=')
+        return text_equal(registry, REFERENCE_HUB) ? setting : NULL;
+    bool matches = length == strlen(registry) && strncasecmp(setting, registry, length) == 0;
+    return matches ? setting + length + 1 : NULL;
+}
+
 int endpoint_open(struct endpoint *endpoint, struct image_job *job,
                   const struct reference *reference, const char *mirror, struct err *err)
 {
@@ -109,7 +118,7 @@ enum http_outcome endpoint_request(struct endpoint *endpoint, CURL *curl, struct
         struct http_request request = *wanted;
         strv_add_all(&headers, &wanted->headers);
         STRV_ADD(&headers, has_left ? NULL : secret);
-        request.is_anonymous = has_left && !endpoint_owns(endpoint, url);
+        request.is_anonymous = (has_left || wanted->is_anonymous) && !endpoint_owns(endpoint, url);
         request.headers = headers;
         request.url = url;
         enum http_outcome outcome = exchange(endpoint, curl, &request, is_verified, response, err);
@@ -158,10 +167,10 @@ int endpoint_explain(const struct http_url *url, const struct http_response *res
     if (response->status != 429)
         return err_set(err, ERR_SYSTEM, "Try again later, and check that it is a registry.",
                        "%s answers with HTTP status %ld", url->authority, response->status);
-    err_set(err, ERR_SYSTEM, "Wait, log in with `docker login`, or use a --registry-mirror.",
+    err_set(err, ERR_SYSTEM, "Wait, log in with `cowfold login`, or use a --registry-mirror.",
             "the rate limit of %s is reached (HTTP 429)", url->authority);
     if (retry_after(response) > 0)
-        err_hint(err, "Wait %lld seconds, log in with `docker login`, or use a --registry-mirror.",
+        err_hint(err, "Wait %lld seconds, log in with `cowfold login`, or use a --registry-mirror.",
                  (long long)retry_after(response));
     return -1;
 }

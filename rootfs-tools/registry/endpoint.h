@@ -23,6 +23,9 @@ struct backoff {
     int failures;
 };
 
+/* The URL in [REGISTRY=]URL, if that is a mirror of this registry. */
+const char *endpoint_mirror(const char *setting, const char *registry);
+
 /* `mirror` is a URL, or NULL for the reference's own registry. */
 int endpoint_open(struct endpoint *endpoint, struct image_job *job,
                   const struct reference *reference, const char *mirror, struct err *err);

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "cowfold/base/clock.h"
 #include "cowfold/base/text.h"
@@ -19,6 +20,7 @@ struct exchange {
     struct http_response *response;
     struct err *err;
     size_t headers_size;
+    int64_t sent;
     bool explained;
     bool body_is_cut;
 };
@@ -156,6 +158,38 @@ static size_t on_body(char *data, size_t size, size_t length, void *opaque)
     return exchange->body_is_cut ? 0 : length;
 }
 
+static size_t on_send(char *data, size_t size, size_t length, void *opaque)
+{
+    struct exchange *exchange = opaque;
+    const struct http_body *body = exchange->request->body;
+    int64_t left = body->size - exchange->sent;
+    (void)size;
+    if (left == 0)
+        return 0;
+    ssize_t got =
+        pread(body->fd, data, (int64_t)length < left ? length : (size_t)left, exchange->sent);
+    if (got <= 0) {
+        errno = got == 0 ? EIO : errno;
+        exchange->explained = true;
+        err_errno(exchange->err, NULL, "cannot read a blob in the store");
+        return CURL_READFUNC_ABORT;
+    }
+    exchange->sent += got;
+    if (body->on_sent)
+        body->on_sent(body->listener, exchange->sent);
+    return (size_t)got;
+}
+
+/* libcurl starts again by itself if a connection that it reused turns out to be closed. */
+static int on_rewind(void *opaque, curl_off_t offset, int origin)
+{
+    struct exchange *exchange = opaque;
+    if (origin != SEEK_SET || offset != 0)
+        return CURL_SEEKFUNC_FAIL;
+    exchange->sent = 0;
+    return CURL_SEEKFUNC_OK;
+}
+
 static int on_tick(void *opaque, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
 {
     const struct exchange *exchange = opaque;
@@ -219,6 +253,25 @@ static void set_times(CURL *curl, const struct http_request *request)
 #endif
 }
 
+static void set_method(struct exchange *exchange)
+{
+    CURL *curl = exchange->curl;
+    const struct http_request *request = exchange->request;
+    if (request->post)
+        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->post);
+    if (text_equal(request->method, "HEAD"))
+        curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
+    if (!request->body)
+        return;
+    curl_easy_setopt(curl, CURLOPT_UPLOAD, 1L);
+    curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
+    curl_easy_setopt(curl, CURLOPT_INFILESIZE_LARGE, (curl_off_t)request->body->size);
+    curl_easy_setopt(curl, CURLOPT_READFUNCTION, on_send);
+    curl_easy_setopt(curl, CURLOPT_READDATA, exchange);
+    curl_easy_setopt(curl, CURLOPT_SEEKFUNCTION, on_rewind);
+    curl_easy_setopt(curl, CURLOPT_SEEKDATA, exchange);
+}
+
 static void set_options(struct exchange *exchange)
 {
     CURL *curl = exchange->curl;
@@ -232,8 +285,6 @@ static void set_options(struct exchange *exchange)
     curl_easy_setopt(curl, CURLOPT_PROXY, request->proxy ? request->proxy : "");
     curl_easy_setopt(curl, CURLOPT_NOPROXY, "");
     curl_easy_setopt(curl, CURLOPT_SUPPRESS_CONNECT_HEADERS, 1L);
-    if (request->post)
-        curl_easy_setopt(curl, CURLOPT_POSTFIELDS, request->post);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_HEADERDATA, exchange);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
@@ -243,6 +294,7 @@ static void set_options(struct exchange *exchange)
     curl_easy_setopt(curl, CURLOPT_XFERINFODATA, exchange);
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, on_socket);
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, exchange);
+    set_method(exchange);
     set_tls(curl, request);
     set_times(curl, request);
 }

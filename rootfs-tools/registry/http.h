@@ -35,6 +35,14 @@ struct http_response {
 typedef int http_sink(void *receiver, const struct http_response *response, const char *data,
                       size_t length, struct err *err);
 
+/* The first `size` bytes of a file. */
+struct http_body {
+    int fd;
+    int64_t size;
+    void (*on_sent)(void *listener, int64_t so_far); /* may be NULL */
+    void *listener;
+};
+
 struct http_request {
     const struct http_url *url;
     const char *unix_socket;
@@ -46,6 +54,8 @@ struct http_request {
     bool may_idle; /* a long silence is no failure */
     struct strv headers;
     const char *post;
+    const char *method; /* HEAD, or one that has a `body`; NULL for GET, or with `post` */
+    const struct http_body *body;
     int64_t deadline; /* or 0 */
     const atomic_bool *stop;
     http_sink *sink;

@@ -9,6 +9,14 @@ void login_done(struct login *login)
     challenge_done(&login->challenge);
     credentials_done(&login->credentials);
     string_set(&login->header, NULL);
+    string_set(&login->also_reads, NULL);
+}
+
+void login_also_read(struct login *login, const char *repository)
+{
+    if (repository && login->challenge.realm && !text_equal(login->also_reads, repository))
+        string_set(&login->header, NULL);
+    string_set(&login->also_reads, repository);
 }
 
 char *login_header(struct login *login)
@@ -41,7 +49,13 @@ static int refuse(const struct login *login, const struct endpoint *endpoint, bo
 {
     const char *host = account_host(endpoint);
     const char *origin = login->credentials.origin;
-    if (!origin)
+    if (login->purpose == LOGIN_TO_VERIFY)
+        return err_set(err, ERR_ARGUMENT,
+                       "Check both. Some registries want a token as the password.",
+                       "%s rejects the user name or password", host);
+    if (!origin && login->purpose == LOGIN_TO_PUSH)
+        err_set(err, ERR_NOT_FOUND, NULL, "%s denies access: a push needs a login", host);
+    else if (!origin)
         err_set(err, ERR_NOT_FOUND, NULL,
                 "%s denies access: the repository does not exist, or needs a login", host);
     else if (blames_password)
@@ -50,10 +64,9 @@ static int refuse(const struct login *login, const struct endpoint *endpoint, bo
     else
         err_set(err, ERR_NOT_FOUND, NULL,
                 "%s denies access: the repository does not exist, or the login from '%s' may not "
-                "read it",
-                host, origin);
-    return err_hint(err, "Check the name, and log in with `docker login %s` or `podman login`.",
-                    host);
+                "%s it",
+                host, origin, login->purpose == LOGIN_TO_PUSH ? "write to" : "read");
+    return err_hint(err, "Check the name, and log in with `cowfold login %s`.", host);
 }
 
 int login_explain(struct login *login, const struct endpoint *endpoint, struct err *err)
@@ -82,14 +95,18 @@ static int take_token(struct login *login, const struct http_url *service,
     return 0;
 }
 
-/* The scope is our own: some challenges have none, and none may ask for more than reading. */
+/* The scope is our own: some challenges have none, and none may ask for more than we need. */
 static void add_token_fields(const struct login *login, const struct endpoint *endpoint,
                              struct buf *fields)
 {
     const char *path = strstr(strstr(endpoint->base.text, "://") + 3, "/v2/") + strlen("/v2/");
-    AUTO_FREE char *scope = string_format("repository:%.*s:pull", (int)strlen(path) - 1, path);
+    AUTO_FREE char *scope = string_format("repository:%.*s:pull%s", (int)strlen(path) - 1, path,
+                                          login->purpose == LOGIN_TO_PUSH ? ",push" : "");
+    AUTO_FREE char *other =
+        login->also_reads ? string_format("repository:%s:pull", login->also_reads) : NULL;
     http_add_field(fields, "service", login->challenge.service);
-    http_add_field(fields, "scope", scope);
+    http_add_field(fields, "scope", login->purpose == LOGIN_TO_VERIFY ? NULL : scope);
+    http_add_field(fields, "scope", other);
     if (login->credentials.identity_token) {
         http_add_field(fields, "grant_type", "refresh_token");
         http_add_field(fields, "client_id", "cowfold");

@@ -6,7 +6,15 @@
 #include "credentials.h"
 #include "endpoint.h"
 
+enum login_purpose {
+    LOGIN_TO_PULL,
+    LOGIN_TO_PUSH,
+    LOGIN_TO_VERIFY, /* the credentials that it was given, for no repository */
+};
+
 struct login {
+    enum login_purpose purpose;
+    char *also_reads; /* another repository, to mount from */
     pthread_mutex_t lock;
     struct challenge challenge;
     bool searched; /* for credentials */
@@ -15,6 +23,9 @@ struct login {
 };
 
 void login_done(struct login *login);
+
+/* Has tokens cover reading that repository too, or with NULL no longer. For a lone thread. */
+void login_also_read(struct login *login, const char *repository);
 
 /* A copy of the header to send now, or NULL. */
 char *login_header(struct login *login);

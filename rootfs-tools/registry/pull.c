@@ -23,22 +23,12 @@ static int pull_from(struct image_job *job, const struct reference *reference, c
     return install_commit(job, &manifest, entries, err);
 }
 
-/* The URL in [REGISTRY=]URL, if that is a mirror of this registry. */
-static const char *mirror_of(const char *setting, const char *registry)
-{
-    size_t length = strcspn(setting, "=/");
-    if (setting[length] != '=')
-        return text_equal(registry, REFERENCE_HUB) ? setting : NULL;
-    bool matches = length == strlen(registry) && strncasecmp(setting, registry, length) == 0;
-    return matches ? setting + length + 1 : NULL;
-}
-
 static int pull_natively(struct image_job *job, const struct reference *reference, cJSON *entries,
                          struct err *err)
 {
     int64_t patience = job->deadline - clock_now();
     STRV_FOREACH (setting, &job->settings.mirrors) {
-        const char *mirror = mirror_of(setting, reference->registry);
+        const char *mirror = endpoint_mirror(setting, reference->registry);
         if (!mirror)
             continue;
         if (pull_from(job, reference, mirror, entries, err) == 0)
@@ -82,8 +72,6 @@ int pull_image(struct image_job *job, const char *text, cJSON *entries, struct e
         return err_prefix(err, "cannot pull %s", reference.name);
     if (json_add(entries, NULL, find_stored(job, reference.name, asked_at)))
         return 0;
-    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-        return err_set(err, ERR_SYSTEM, NULL, "cannot start libcurl");
     int result = pull_natively(job, &reference, entries, err);
     /* An engine is no way around a limit or a policy. */
     if (result < 0 && job->settings.docker_fallback && err->code != ERR_POLICY)

@@ -39,6 +39,9 @@ enum verdict {
 int registry_open(struct registry *registry, struct image_job *job,
                   const struct reference *reference, const char *mirror, struct err *err)
 {
+    /* No other thread is running yet, and a second call only counts. */
+    if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        return err_set(err, ERR_SYSTEM, NULL, "cannot start libcurl");
     registry->curl = http_new();
     return endpoint_open(&registry->endpoint, job, reference, mirror, err);
 }

@@ -8,7 +8,6 @@
 
 #include "command.h"
 #include "cowfold/base/fd.h"
-#include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/uuid.h"
 #include "cowfold/client/pull.h"
@@ -16,6 +15,7 @@
 #include "cowfold/store/snapshot.h"
 #include "docker_view.h"
 #include "image.h"
+#include "outgoing_image.h"
 #include "output.h"
 #include "progress_bar.h"
 
@@ -118,8 +118,8 @@ static int load(struct invocation *invocation, struct err *err)
 }
 
 /* A file is replaced only by a whole archive. */
-static int export_to_path(const struct store *store, const cJSON *images, const char *path,
-                          struct err *err)
+static int export_to_path(const struct store *store, const struct pull_request *request,
+                          const cJSON *images, const char *path, struct err *err)
 {
     struct stat status = {.st_mode = S_IFREG};
     char unique[UUID_SIZE];
@@ -132,7 +132,7 @@ static int export_to_path(const struct store *store, const cJSON *images, const 
                                    : open(draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
     if (file < 0)
         return err_errno(err, NULL, "cannot write '%s'", path);
-    int result = pull_export(store, images, file, err);
+    int result = pull_export(store, request, images, file, err);
     if (draft && result == 0 && rename(draft, path) < 0)
         result = err_errno(err, NULL, "cannot write '%s'", path);
     if (draft && result < 0)
@@ -140,63 +140,24 @@ static int export_to_path(const struct store *store, const cJSON *images, const 
     return result;
 }
 
-/* The sandbox's own variables are in its settings, not in its image, so they stay behind. */
-static int find_snapshot(const struct store *store, const char *name, struct image *image,
-                         struct err *err)
-{
-    AUTO_RECORD struct record snapshot = {0};
-    if (snapshot_read(store, name, &snapshot, err) < 0)
-        return -1;
-    const struct mount_settings *mounts = &snapshot.settings.mounts;
-    if (text_equal(snapshot.image.name, IMAGE_HOST))
-        log_line(LOG_WARNING,
-                 "'%s' uses the host image, so the archive has only what the "
-                 "sandbox wrote, and not this machine's /usr",
-                 name);
-    if (mounts->project || mounts->volumes.count || mounts->caches.count)
-        log_line(LOG_WARNING,
-                 "the archive leaves out the project, volumes and caches of '%s', "
-                 "and the changes to them",
-                 name);
-    args_copy(image_fields, &snapshot.image, image);
-    AUTO_FREE char *tagged = string_format("cowfold-snapshot:%s", name);
-    string_set(&image->name, tagged);
-    STRV_FOREACH (generation, &snapshot.sealed)
-        strv_format(&image->layers, "%s/upper", generation);
-    return 0;
-}
-
-/* What `image export` writes for `key`. */
-static int find_exportable(const struct store *store, const char *key, struct image *image,
-                           struct err *err)
-{
-    if (text_after(key, SNAPSHOT_PREFIX))
-        return find_snapshot(store, snapshot_name(key), image, err);
-    if (text_equal(key, IMAGE_HOST))
-        return err_set(err, ERR_ARGUMENT, "Export a stored image.",
-                       "the built-in image is this machine's own /usr, and cannot be exported");
-    AUTO_JSON cJSON *entry = cli_find_image(store, key, err);
-    return entry ? args_apply(image_fields, entry, ARGS_FROM_RECORD, image, err) : -1;
-}
-
 static int export_to(const struct invocation *invocation, const char *path, struct err *err)
 {
+    const struct pull_request request = {.settings = &invocation->settings.pull,
+                                         .progress = progress_bar_show,
+                                         .listener = &(struct progress_bar){0}};
     AUTO_STORE(store);
     AUTO_JSON cJSON *images = json_array();
     if (store_open(invocation->settings.general.store, &store, err) < 0)
         return -1;
-    STRV_FOREACH (key, &invocation->operands) {
-        AUTO(image_done) struct image image = {0};
-        if (find_exportable(&store, key, &image, err) < 0)
+    STRV_FOREACH (key, &invocation->operands)
+        if (!json_add(images, NULL, outgoing_image_find(&store, key, err)))
             return -1;
-        args_to_json(image_fields, &image, json_add(images, NULL, json_object()));
-    }
     if (!text_equal(path, "-"))
-        return export_to_path(&store, images, path, err);
+        return export_to_path(&store, &request, images, path, err);
     if (isatty(STDOUT_FILENO))
         return err_set(err, ERR_ARGUMENT, "Name a file, or pipe it into `docker load`.",
                        "an archive cannot be written to a terminal");
-    return pull_export(&store, images, STDOUT_FILENO, err);
+    return pull_export(&store, &request, images, STDOUT_FILENO, err);
 }
 
 static int export_image(struct invocation *invocation, struct err *err)
@@ -237,6 +198,7 @@ const struct command archive_commands[] = {
     {.name = "image export",
      .operands = "IMAGE FILE|-",
      .summary = "Write an image or a snapshot as an OCI archive.",
+     .groups = GROUP_PULL,
      .min_operands = 2,
      .max_operands = 2,
      .run = export_image},
@@ -254,6 +216,7 @@ const struct command archive_commands[] = {
      .operands = "IMAGE...",
      .summary = "Write images as one archive, as `docker save` does. But `image save IMAGE FILE` "
                 "is `image export`.",
+     .groups = GROUP_PULL,
      .flags = save_args,
      .flags_size = sizeof(struct archive_flags),
      .min_operands = 1,

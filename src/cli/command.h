@@ -56,6 +56,7 @@ extern const struct command network_commands[];
 extern const struct command copy_commands[];
 extern const struct command image_commands[];
 extern const struct command archive_commands[];
+extern const struct command registry_commands[];
 extern const struct command prune_commands[];
 extern const struct command info_commands[];
 extern const struct command changes_commands[];

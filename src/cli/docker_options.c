@@ -200,10 +200,6 @@ static const struct {
     {"build buildx builder", "it does not read Dockerfiles",
      "Build the image with Docker, Podman or Buildah, and `cowfold load` its archive. Or run the "
      "steps in a sandbox, and keep the result with `cowfold snapshot create`."},
-    {"tag", "an image gets its name when it is stored",
-     "Store a copy under the new name: `cowfold save IMAGE | cowfold image import - NAME`."},
-    {"push", "it only reads from registries",
-     "Write an archive with `cowfold save -o FILE IMAGE`, and push that with `skopeo copy`."},
     {"import export", "it takes and gives whole images, and no tar of a root filesystem",
      "Use `cowfold image import` or `cowfold image export`. For a sandbox's files, use `cowfold "
      "cp` or `cowfold snapshot create`."},
@@ -211,8 +207,6 @@ static const struct {
      "Use `cowfold kill -s STOP` and `-s CONT`, or `cowfold stop`."},
     {"top", "a sandbox's processes are seen from inside it",
      "Use `cowfold exec SANDBOX ps`, or `cowfold stats`."},
-    {"login logout", "it reads the credentials that other tools have stored",
-     "Use `skopeo login` or `docker login`, or give --auth-file: see cowfold-image(1)."},
 };
 
 int docker_command_check(const char *name, struct err *err)

@@ -1,10 +1,12 @@
-/* Listing, describing and removing stored images. */
+/* Listing, describing, naming and removing stored images. */
 #include <string.h>
 
 #include "command.h"
+#include "cowfold/base/fd.h"
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/spec/reference.h"
+#include "cowfold/store/snapshot.h"
 #include "docker_view.h"
 #include "filter.h"
 #include "image.h"
@@ -181,6 +183,22 @@ static int inspect_images(struct invocation *invocation, struct err *err)
     return 0;
 }
 
+static int tag_image(struct invocation *invocation, struct err *err)
+{
+    const char *key = invocation->operands.items[0];
+    AUTO_STORE(store);
+    if (text_equal(key, IMAGE_HOST) || text_after(key, SNAPSHOT_PREFIX))
+        return err_set(
+            err, ERR_ARGUMENT,
+            "Make one of a snapshot: `cowfold save snapshot:NAME | cowfold image import - NAME`.",
+            "'%.400s' is not a stored image", key);
+    if (store_open(invocation->settings.general.store, &store, err) < 0)
+        return -1;
+    AUTO_CLOSE int hold = image_hold(NULL, &store, err);
+    AUTO_JSON cJSON *entry = hold < 0 ? NULL : cli_find_image(&store, key, err);
+    return entry ? image_tag(&store, entry, invocation->operands.items[1], err) : -1;
+}
+
 static int remove_entry(const struct store *store, const cJSON *entry, struct err *err)
 {
     if (image_remove(store, entry, err) < 0)
@@ -241,6 +259,13 @@ const struct command image_commands[] = {
      .min_operands = 1,
      .max_operands = OPERANDS_ANY,
      .run = inspect_images},
+    {.name = "image tag",
+     .alias = "tag",
+     .operands = "IMAGE NAME",
+     .summary = "Give a stored image another name.",
+     .min_operands = 2,
+     .max_operands = 2,
+     .run = tag_image},
     {.name = "image rm",
      .alias = "rmi",
      .operands = "IMAGE...",

@@ -11,7 +11,6 @@
 
 #define LINE_INTERVAL 2000
 #define BAR_WIDTH 30
-#define ERASE_BARS "\r\033[3A\033[J"
 
 /* Cut to the terminal's width, because a line that wrapped could not be erased. */
 static void add_row(struct buf *out, const char *text, int columns)
@@ -30,39 +29,47 @@ static void add_bar(struct buf *out, const char *label, int64_t done, int64_t to
     add_row(out, row, columns);
 }
 
-static void show(struct progress_bar *bars, const char *title, int64_t fetched, int64_t unpacked,
-                 int64_t total)
+static void erase(struct progress_bar *bars, struct buf *out)
 {
-    AUTO_BUF struct buf out = {0};
-    AUTO_FREE char *printable = text_printable(title);
-    struct winsize window;
-    if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 && !text_equal(getenv("TERM"), "dumb")) {
-        int columns = window.ws_col ? window.ws_col : 80;
-        buf_add_string(&out, bars->has_bars ? ERASE_BARS : "");
-        add_row(&out, printable, columns);
-        add_bar(&out, "fetched", fetched, total, columns);
-        add_bar(&out, "unpacked", unpacked, total, columns);
-        bars->has_bars = true;
-    } else if (clock_now() >= bars->next_line) {
-        AUTO_FREE char *part = text_size(fetched);
-        AUTO_FREE char *whole = text_size(total);
-        buf_add_string(&out, printable);
-        if (total > 0)
-            buf_format(&out, ": %s of %s fetched, %d%% unpacked", part, whole,
-                       (int)(unpacked * 100 / total));
-        buf_add_char(&out, '\n');
-        bars->next_line = clock_now() + LINE_INTERVAL;
-    }
-    fd_write_all(STDERR_FILENO, out.data, out.length);
+    if (bars->rows)
+        buf_format(out, "\r\033[%dA\033[J", bars->rows);
+    bars->rows = 0;
 }
 
-void progress_bar_show(void *opaque, const struct pull_progress *progress)
+static void show(struct progress_bar *bars, const struct pull_progress *progress, struct buf *out)
 {
-    struct progress_bar *bars = opaque;
-    if (progress) {
-        show(bars, progress->title, progress->fetched, progress->unpacked, progress->total);
-    } else if (bars->has_bars) {
-        fd_write_all(STDERR_FILENO, ERASE_BARS, strlen(ERASE_BARS));
-        bars->has_bars = false;
+    AUTO_FREE char *title = text_printable(progress->title);
+    const char *verb = progress->verb ? progress->verb : "fetched";
+    int64_t total = progress->total;
+    struct winsize window;
+    if (progress->is_step) {
+        buf_format(out, "%s\n", title);
+    } else if (ioctl(STDERR_FILENO, TIOCGWINSZ, &window) == 0 &&
+               !text_equal(getenv("TERM"), "dumb")) {
+        int columns = window.ws_col ? window.ws_col : 80;
+        add_row(out, title, columns);
+        add_bar(out, verb, progress->fetched, total, columns);
+        if (!progress->verb)
+            add_bar(out, "unpacked", progress->unpacked, total, columns);
+        bars->rows = progress->verb ? 2 : 3;
+    } else if (clock_now() >= bars->next_line) {
+        AUTO_FREE char *part = text_size(progress->fetched);
+        AUTO_FREE char *whole = text_size(total);
+        buf_add_string(out, title);
+        if (total > 0)
+            buf_format(out, ": %s of %s %s", part, whole, verb);
+        if (total > 0 && !progress->verb)
+            buf_format(out, ", %d%% unpacked", (int)(progress->unpacked * 100 / total));
+        buf_add_char(out, '\n');
+        bars->next_line = clock_now() + LINE_INTERVAL;
     }
+}
+
+void progress_bar_show(void *bars, const struct pull_progress *progress)
+{
+    AUTO_BUF struct buf out = {0};
+    erase(bars, &out);
+    if (progress)
+        show(bars, progress, &out);
+    fd_write_all(STDERR_FILENO, out.data, out.length);
 }

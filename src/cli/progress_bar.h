@@ -1,11 +1,11 @@
 #pragma once
-/* The progress of a pull on stderr: bars on a terminal, and plain lines anywhere else. */
+/* The progress of a pull or a push on stderr: bars on a terminal, and plain lines anywhere else. */
 
 #include "cowfold/client/pull.h"
 
 /* The zero value has shown nothing yet. */
 struct progress_bar {
-    bool has_bars;
+    int rows;          /* on the screen */
     int64_t next_line; /* when another plain line is due */
 };
 

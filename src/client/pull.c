@@ -31,7 +31,7 @@ static cJSON *make_order(const struct store *store, const char *action,
 {
     cJSON *order = json_object();
     json_add_string(order, "action", action);
-    json_add_string(order, "store", store->path);
+    json_add_string(order, "store", store ? store->path : NULL);
     json_add_string(order, "reference", request->reference);
     json_add_integer(order, "parent", getpid());
     json_add_integer(order, "patience", request->patience);
@@ -48,9 +48,13 @@ static void tell(const struct pull_request *request, const struct pull_progress 
 
 static void show_event(const struct pull_request *request, const cJSON *event)
 {
-    const struct pull_progress progress = {
-        json_string(event, "progress"), json_integer(event, "fetched", 0),
-        json_integer(event, "unpacked", 0), json_integer(event, "total", 0)};
+    const char *step = json_string(event, "step");
+    const struct pull_progress progress = {.title = step ? step : json_string(event, "progress"),
+                                           .fetched = json_integer(event, "fetched", 0),
+                                           .unpacked = json_integer(event, "unpacked", 0),
+                                           .total = json_integer(event, "total", 0),
+                                           .verb = json_string(event, "verb"),
+                                           .is_step = step};
     tell(request, progress.title ? &progress : NULL);
     if (json_string(event, "log"))
         log_line((enum log_level)json_integer(event, "level", LOG_WARNING), "%s",
@@ -120,13 +124,30 @@ cJSON *pull_run_helper(struct task *task, const struct store *store, const char 
     return run_order(task, order, request, file, err);
 }
 
-int pull_export(const struct store *store, const cJSON *images, int file, struct err *err)
+int pull_export(const struct store *store, const struct pull_request *request, const cJSON *images,
+                int file, struct err *err)
 {
-    const struct pull_request request = {.settings = &(struct pull_settings){0}};
-    AUTO_JSON cJSON *order = make_order(store, "export", &request);
+    AUTO_JSON cJSON *order = make_order(store, "export", request);
     json_add(order, "images", json_copy(images));
-    AUTO_JSON cJSON *outcome = run_order(NULL, order, &request, file, err);
+    AUTO_JSON cJSON *outcome = run_order(NULL, order, request, file, err);
     return outcome ? 0 : -1;
+}
+
+cJSON *pull_push(const struct store *store, const struct pull_request *request, const cJSON *image,
+                 struct err *err)
+{
+    AUTO_JSON cJSON *order = make_order(store, "push", request);
+    json_add(order, "image", json_copy(image));
+    return run_order(NULL, order, request, -1, err);
+}
+
+cJSON *pull_login(const struct pull_request *request, const char *user, const char *password,
+                  struct err *err)
+{
+    AUTO_JSON cJSON *order = make_order(NULL, user ? "login" : "logout", request);
+    json_add_string(order, "user", user);
+    json_add_string(order, "password", password);
+    return run_order(NULL, order, request, -1, err);
 }
 
 cJSON *pull_commit(struct task *task, const struct store *store,

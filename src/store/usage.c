@@ -7,6 +7,7 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/text.h"
 #include "cowfold/layer/tree_diff.h"
+#include "cowfold/store/image.h"
 
 #define INODE_COST 256 /* so that empty files count */
 
@@ -53,9 +54,13 @@ static int add_each(void *opaque, struct err *err)
 {
     const struct survey *survey = opaque;
     int64_t *size = survey->sizes;
-    STRV_FOREACH (path, survey->paths)
-        if (usage_add_tree(survey->store, path, survey->scope, size++, err) < 0)
+    STRV_FOREACH (path, survey->paths) {
+        AUTO_FREE char *originals = image_originals_path(path);
+        if (usage_add_tree(survey->store, path, survey->scope, size, err) < 0 ||
+            (originals && usage_add_tree(survey->store, originals, survey->scope, size, err) < 0))
             return -1;
+        size++;
+    }
     return 0;
 }
 

@@ -1,4 +1,5 @@
-/* Getting an image for a front: from the store, or through cowfold-image. */
+/* Getting an image for a front, from the store or through cowfold-image; and that helper's other
+ * services. */
 #pragma once
 
 #include "cowfold/base/task.h"
@@ -10,6 +11,8 @@ struct pull_progress {
     int64_t fetched; /* in bytes */
     int64_t unpacked;
     int64_t total;
+    const char *verb; /* if set, what `fetched` counts, such as "sent"; nothing is unpacked */
+    bool is_step;     /* the title tells of something that is done, and is all there is */
 };
 
 struct pull_request {
@@ -37,7 +40,17 @@ cJSON *pull_run_helper(struct task *task, const struct store *store, const char 
 /* Writes an OCI archive of an array of image_fields to `file`. An image's layers may end with upper
  * directories of overlayfs, which nothing may be changing. Its name goes into the archive, if it is
  * one. */
-int pull_export(const struct store *store, const cJSON *images, int file, struct err *err);
+int pull_export(const struct store *store, const struct pull_request *request, const cJSON *images,
+                int file, struct err *err);
+
+/* Sends one such image to the request's reference. Returns [{"name": "REPOSITORY@DIGEST"}]. */
+cJSON *pull_push(const struct store *store, const struct pull_request *request, const cJSON *image,
+                 struct err *err);
+
+/* Logs in to the registry that is the request's reference or, with no user, out. Returns an array
+ * of the places that changed: see rootfs-tools/registry/account.h. */
+cJSON *pull_login(const struct pull_request *request, const char *user, const char *password,
+                  struct err *err);
 
 struct commit_request {
     const cJSON *config; /* whole, but that its rootfs lists only the diff ids of the base */

@@ -4,6 +4,7 @@
  *   format            the version, and the id map that owns every layer
  *   blobs/, images/   manifests and configurations by digest; names to digests
  *   layers/           unpacked image layers, immutable
+ *   originals/        what each layer came from: see image.h
  *   sandboxes/<id>/   see record.h
  *   names/<name>      a link whose text is a sandbox's id
  *   sealed/, snapshots/   see snapshot.h

@@ -14,6 +14,7 @@ enum usage_scope {
 int usage_add_tree(const struct store *store, const char *path, enum usage_scope scope,
                    int64_t *used, struct err *err);
 
-/* The size of each of `paths`, whichever ids own their files. The caller frees the array. */
+/* The size of each of `paths`, whichever ids own their files. A layer's includes its originals.
+ * The caller frees the array. */
 int64_t *usage_measure(const struct store *store, const struct strv *paths, enum usage_scope scope,
                        struct err *err);

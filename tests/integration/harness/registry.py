@@ -73,7 +73,7 @@ class Registry(contextlib.ExitStack):
         self.config = {
             "version": "0.1", "log": {"level": "error", "accesslog": {"disabled": True}},
             "storage": {"filesystem": {"rootdirectory": str(self.dir)}},
-            "http": {"addr": address, "secret": "x", **(
+            "http": {"addr": address, "secret": "x", "relativeurls": True, **(
                 {"tls": {"certificate": str(tls[0]), "key": str(tls[1])}} if tls else {})},
             **extra}
 
@@ -111,8 +111,10 @@ class Registry(contextlib.ExitStack):
     def forward(self, request):
         """Answers a Request as the registry does."""
         headers = {key: ", ".join(request.headers.get_all(key))
-                   for key in ("Accept", "Range") if request.headers[key]}
-        return self.request("GET", request.path, None, headers)
+                   for key in ("Accept", "Range", "Content-Type") if request.headers[key]}
+        query = urllib.parse.urlsplit(request.target).query
+        return self.request(request.method, request.path + (query and "?" + query),
+                            request.body or None, headers)
 
     def request(self, method, path, body, headers):
         with contextlib.closing(http.client.HTTPConnection(self.address)) as connection:
@@ -120,7 +122,7 @@ class Registry(contextlib.ExitStack):
             response = connection.getresponse()
             return Reply(response.status, response.read(), {
                 key: value for key, value in response.getheaders()
-                if key.startswith(("Content-", "Docker-"))})
+                if key.startswith(("Content-", "Docker-", "Location"))})
 
     def _store(self, repository, kind, data):
         """Writes a blob where the server keeps it, which is far quicker than an upload."""
@@ -156,7 +158,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.wfile.write(piece)
         self.close_connection = not whole or int(headers["Content-Length"]) != len(reply.body)
 
-    do_GET = do_POST = do_CONNECT = serve
+    do_GET = do_HEAD = do_PUT = do_POST = do_CONNECT = serve
 
     def log_message(self, *_):
         pass

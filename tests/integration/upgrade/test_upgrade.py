@@ -14,6 +14,7 @@ import pytest
 
 from harness import as_identity, wait_until
 from harness.projects import Project, apply, changes
+from harness.registry import Registry
 from harness.session import FIXTURES
 from harness.terminal import shell
 
@@ -124,6 +125,18 @@ def test_a_store_opens_whole(cowfold, machine, project, before_upgrade):
 
     cowfold("snapshot", "restore", "dev", "first")
     assert cowfold.exec("dev", "cat edited") == "first\n"
+
+
+def test_an_image_of_the_release_exports_and_pushes(cowfold, machine, before_upgrade):
+    with before_upgrade:
+        listing = cowfold.sh("ls /bin")
+    with Registry(machine) as registry:
+        cowfold("tag", "busybox", f"{registry.address}/old")
+        cowfold("push", f"{registry.address}/old")
+        cowfold("image", "export", "busybox", "old.tar")
+        cowfold("rmi", "busybox", f"{registry.address}/old")
+        for image in f"{registry.address}/old", "oci-archive:old.tar":
+            assert cowfold.sh("ls /bin", image=image) == listing
 
 
 @pytest.mark.parametrize("mode", ["overlay", "copy"])
