@@ -51,7 +51,7 @@ with_musl = -nostdlib $(MUSL)/rcrt1.o $(MUSL)/crti.o $(1) $(MUSL)/libc.a -lgcc $
 
 objects = $(patsubst %.c,$(BUILD)/obj/%.o,$(filter-out %_generate.c,$(wildcard $(1))))
 CORE := $(call objects,$(patsubst %,src/%/*.c,base spec linux layer git store proto project backend \
-	backend/native backend/gvisor keeper client tools rpc mcp api cli))
+	backend/native backend/gvisor keeper client build tools rpc mcp api cli))
 IMAGE := $(call objects,rootfs-tools/*.c rootfs-tools/*/*.c)
 GATEWAY := $(call objects,src/gateway/*.c)
 INIT := $(patsubst %.c,$(BUILD)/static/%.o, \

@@ -6,6 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include "add/add.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
@@ -65,6 +66,8 @@ static int obey(struct image_job *job, const cJSON *order, cJSON *entries, struc
     if (store_open(json_string(order, "store"), &job->store, err) < 0 ||
         image_job_prepare(job, err) < 0)
         return -1;
+    if (text_equal(action, "unpack"))
+        return add_unpack(job, STDIN_FILENO, name, entries, err);
     if (text_equal(action, "pull"))
         return pull_image(job, reference, entries, err);
     if (text_equal(action, "push"))
@@ -88,6 +91,8 @@ static void allow_descriptors(void)
 
 int main(int argc, char **argv)
 {
+    if (argc == 3 && text_equal(argv[1], "--fetch"))
+        return add_fetch(argv[2]);
     if (argc != 2 || !text_equal(argv[1], "--order")) {
         fputs("cowfold-image is run by cowfold. Use `cowfold image`: see cowfold-image(1).\n",
               stderr);

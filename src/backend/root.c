@@ -195,7 +195,6 @@ static int plan_filesystems(struct mount_list *root, const struct system_setting
     STRV_ADD(&shared.options, "nr_inodes", "16k", "size");
     strv_format(&shared.options, "%" PRId64,
                 settings->shm_size ? settings->shm_size : SHARED_MEMORY_USUAL);
-    mounts_dir(root, "tmp", 01777);
     if (plan_each_tmpfs(root, &settings->tmpfs, &shared, err) < 0)
         return -1;
     plan_dev(root, &shared);
@@ -259,7 +258,8 @@ static int plan_scaffold(const struct store *store, const struct record *record,
     mounts_file(scaffold, "etc/hostname", hostname);
     mounts_link(scaffold, "etc/mtab", "../proc/self/mounts");
     /* Who that user is, is known only inside. */
-    mounts_dir(scaffold, &WORKSPACE[1], *root_default_user(record) ? 0777 : 0755);
+    if (!record->step_output)
+        mounts_dir(scaffold, &WORKSPACE[1], *root_default_user(record) ? 0777 : 0755);
     if (apt)
         mounts_parents(scaffold, "/" APT_SETTINGS "/");
     /* apt cannot switch to its own user where there is only one id. */
@@ -288,6 +288,8 @@ int root_plan(const struct store *store, const struct record *record, const stru
     plan->work = record_path(record->id, "work");
     plan->stage = record_path(record->id, NULL);
     plan->durable = record->persistent;
+    if (!record->step_output)
+        mounts_dir(&plan->root, "tmp", 01777);
     if (plan_scaffold(store, record, &plan->scaffold, err) < 0 ||
         (text_equal(record->image.id, IMAGE_HOST) && root_host_plan(store, plan, err) < 0) ||
         plan_filesystems(&plan->root, &record->settings.system, err) < 0 ||

@@ -21,29 +21,12 @@
 #include "help.h"
 
 const struct command *const cli_families[] = {
-    run_commands,
-    service_commands,
-    logs_commands,
-    agent_commands,
-    list_commands,
-    stats_commands,
-    manage_commands,
-    update_commands,
-    copy_commands,
-    changes_commands,
-    report_commands,
-    snapshot_commands,
-    volume_commands,
-    network_commands,
-    archive_commands,
-    image_commands,
-    registry_commands,
-    prune_commands,
-    info_commands,
-    server_commands,
-    doctor_commands,
-    complete_commands,
-    NULL,
+    run_commands,    service_commands,  logs_commands,     agent_commands,
+    list_commands,   stats_commands,    manage_commands,   update_commands,
+    copy_commands,   changes_commands,  report_commands,   snapshot_commands,
+    volume_commands, network_commands,  build_commands,    archive_commands,
+    image_commands,  registry_commands, prune_commands,    info_commands,
+    server_commands, doctor_commands,   complete_commands, NULL,
 };
 
 /* Takes the one or two words of a command's name out of argv. General options may come before. */

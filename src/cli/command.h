@@ -55,6 +55,7 @@ extern const struct command volume_commands[];
 extern const struct command network_commands[];
 extern const struct command copy_commands[];
 extern const struct command image_commands[];
+extern const struct command build_commands[];
 extern const struct command archive_commands[];
 extern const struct command registry_commands[];
 extern const struct command prune_commands[];

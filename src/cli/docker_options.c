@@ -142,6 +142,16 @@ static const struct docker_option options[] = {
     {VALUED("cpu-quota"), BY_CPUS},
     {VALUED("cpuset-cpus"), .reason = "a sandbox has the processors of its caller",
      .remedy = "Use --cpus N, or start cowfold under `taskset -c LIST`."},
+    {SWITCH("rm"), .command = "build", .harmless = ANY},
+    {SWITCH("force-rm"), .command = "build", .harmless = ANY},
+    {SWITCH("load"), .command = "build", .harmless = ANY},
+    {VALUED("progress"), .command = "build", .harmless = CHOICES("auto", "plain"),
+     .reason = "progress is always plain lines, which -q turns off"},
+    {VALUED("cache-from"), .command = "build", .reason = "the only cache is the store's"},
+    {SWITCH("push"), .command = "build", .harmless = CHOICES("false"),
+     .reason = "a build only stores its image", .remedy = "Follow it with `cowfold push NAME`."},
+    {VALUED("ssh"), .command = "build", .reason = "no socket of the host is given to a step",
+     .remedy = "Give a key with --secret, or a token with --inject-header."},
     {VALUED("since"), NO_TIMES},
     {VALUED("until"), NO_TIMES},
 };
@@ -197,9 +207,7 @@ static const struct {
      "Follow that with `cowfold logs -f`, or start a shell with `cowfold exec -it`."},
     {"commit", "it saves a sandbox's files as a snapshot",
      "Use `cowfold snapshot create SANDBOX NAME`, and run the image snapshot:NAME."},
-    {"build buildx builder", "it does not read Dockerfiles",
-     "Build the image with Docker, Podman or Buildah, and `cowfold load` its archive. Or run the "
-     "steps in a sandbox, and keep the result with `cowfold snapshot create`."},
+    {"buildx", "it has one builder, for this machine's platform", "Use `cowfold build`."},
     {"import export", "it takes and gives whole images, and no tar of a root filesystem",
      "Use `cowfold image import` or `cowfold image export`. For a sandbox's files, use `cowfold "
      "cp` or `cowfold snapshot create`."},

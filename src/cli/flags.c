@@ -104,6 +104,8 @@ static int add_option(struct parser *parser, const struct arg *arg, const char *
                       struct err *err)
 {
     AUTO_STRV struct strv ours = {0}; /* a name and a value, or nothing */
+    if (!value && arg->bare && !(*parser->word && is_choice(arg, *parser->word)))
+        value = arg->bare;
     if (!value)
         value = arg->type == ARG_BOOL ? "true" : *parser->word ? *parser->word++ : NULL;
     if (!value)

@@ -5,6 +5,7 @@
 
 #include "cowfold/base/text.h"
 #include "cowfold/client/sandbox.h"
+#include "cowfold/store/build_cache.h"
 #include "cowfold/store/collect.h"
 #include "cowfold/store/kept.h"
 #include "cowfold/store/main_state.h"
@@ -145,6 +146,20 @@ static int plan_images(struct planner *planner, struct err *err)
     return entries ? 0 : -1;
 }
 
+static int plan_build_steps(struct planner *planner, struct err *err)
+{
+    AUTO_JSON cJSON *steps = build_cache_list(planner->store, err);
+    const cJSON *step;
+    cJSON_ArrayForEach (step, steps) {
+        AUTO_FREE char *name = string_format("%.12s", json_string(step, "key"));
+        struct holding *holding = add(planner, HOLDING_BUILD_STEP, name);
+        holding->id = string_copy(json_string(step, "key"));
+        holding->doomed = is_chosen(planner, HOLDING_BUILD_STEP, step);
+        STRV_ADD(&holding->trees, json_string(step, "layer"));
+    }
+    return steps ? 0 : -1;
+}
+
 static int plan_caches(struct planner *planner, struct err *err)
 {
     AUTO_JSON cJSON *volumes = volume_list(planner->store, err);
@@ -190,8 +205,8 @@ int holdings_plan(const struct store *store, const struct prune_choice *choice,
     bool failed = filter_passes(filters, &choice->filters, NULL, err) < 0 ||
                   snapshot_layers_in_use(store, &in_use, err) < 0 ||
                   plan_sandboxes(&planner, err) < 0 || plan_snapshots(&planner, err) < 0 ||
-                  plan_images(&planner, err) < 0 || plan_caches(&planner, err) < 0 ||
-                  plan_networks(&planner, err) < 0;
+                  plan_images(&planner, err) < 0 || plan_build_steps(&planner, err) < 0 ||
+                  plan_caches(&planner, err) < 0 || plan_networks(&planner, err) < 0;
     strv_done(&planner.used);
     strv_done(&planner.needed);
     return failed ? -1 : 0;
@@ -212,10 +227,11 @@ void holdings_done(struct holdings *holdings)
 int holdings_remove(const struct store *store, const struct holding *holding, struct err *err)
 {
     enum holding_kind kind = holding->kind;
-    int result = kind == HOLDING_SANDBOX    ? collect_stopped(NULL, store, holding->id, err)
-                 : kind == HOLDING_SNAPSHOT ? snapshot_remove(store, holding->name, err)
-                 : kind == HOLDING_IMAGE    ? image_remove(store, holding->entry, err)
-                 : kind == HOLDING_NETWORK  ? private_network_remove(store, holding->name, err)
-                                            : volume_remove(store, holding->name, err);
+    int result = kind == HOLDING_SANDBOX      ? collect_stopped(NULL, store, holding->id, err)
+                 : kind == HOLDING_SNAPSHOT   ? snapshot_remove(store, holding->name, err)
+                 : kind == HOLDING_IMAGE      ? image_remove(store, holding->entry, err)
+                 : kind == HOLDING_BUILD_STEP ? build_cache_remove(store, holding->id, err)
+                 : kind == HOLDING_NETWORK    ? private_network_remove(store, holding->name, err)
+                                              : volume_remove(store, holding->name, err);
     return result == 0 ? 1 : err->code == ERR_EXISTS || err->code == ERR_NOT_FOUND ? 0 : -1;
 }

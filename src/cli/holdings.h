@@ -8,6 +8,7 @@ enum holding_kind {
     HOLDING_SANDBOX,
     HOLDING_SNAPSHOT,
     HOLDING_IMAGE,
+    HOLDING_BUILD_STEP,
     HOLDING_CACHE,
     HOLDING_NETWORK,
     HOLDING_KINDS
@@ -16,7 +17,7 @@ enum holding_kind {
 struct holding {
     enum holding_kind kind;
     char *name;        /* or its id, if it has none */
-    char *id;          /* of a sandbox */
+    char *id;          /* of a sandbox, or the key of a build step */
     cJSON *entry;      /* of an image */
     struct strv trees; /* the store paths that it stands on, its own last */
     bool active;       /* it runs, or something uses it */

@@ -45,6 +45,12 @@ struct prune_flags {
 static const struct arg prune_args[] = {ALL_FLAG, KIND_FLAGS, AGE_FLAGS, REMOVAL_FLAGS, {0}};
 static const struct arg image_args[] = {ALL_FLAG, AGE_FLAGS, REMOVAL_FLAGS, {0}};
 static const struct arg sandbox_args[] = {AGE_FLAGS, REMOVAL_FLAGS, {0}};
+static const struct arg builder_args[] = {
+    {FLAG("all", ARG_BOOL, all), .letter = 'a', .help = "Accepted for Docker's sake."},
+    AGE_FLAGS,
+    REMOVAL_FLAGS,
+    {0},
+};
 static const struct arg df_args[] = {
     {FLAG("verbose", ARG_BOOL, verbose), .letter = 'v', .help = "List each thing by itself."},
     {FLAG("json", ARG_BOOL, json), .help = "Print JSON."},
@@ -66,6 +72,7 @@ static const struct kind {
     [HOLDING_SANDBOX] = {"sandbox", "sandboxes", "Containers", "sandboxes", false},
     [HOLDING_SNAPSHOT] = {"snapshot", "snapshots", "Snapshots", "sealed", true},
     [HOLDING_IMAGE] = {"image", "images", "Images", "layers", true},
+    [HOLDING_BUILD_STEP] = {"step", "build cache", "Build Cache", "layers", true},
     [HOLDING_CACHE] = {"cache", "caches", "Local Volumes", "caches", false},
     [HOLDING_NETWORK] = {.one = "network"},
 };
@@ -79,6 +86,7 @@ static int plan(const struct invocation *invocation, enum holding_kind only,
     struct prune_choice choice = {{[HOLDING_SANDBOX] = all || only == HOLDING_SANDBOX,
                                    [HOLDING_SNAPSHOT] = flags->snapshots,
                                    [HOLDING_IMAGE] = all || only == HOLDING_IMAGE,
+                                   [HOLDING_BUILD_STEP] = all || only == HOLDING_BUILD_STEP,
                                    [HOLDING_CACHE] = flags->volumes,
                                    [HOLDING_NETWORK] = all || only == HOLDING_NETWORK},
                                   .named_images = flags->all};
@@ -107,12 +115,30 @@ static void trees_done(struct trees *trees)
     strv_done(&trees->freed);
 }
 
+/* Sorted: the layers that count as the build cache's, since no image has them. */
+static void find_cached_layers(const struct holdings *holdings, struct strv *layers)
+{
+    AUTO_STRV struct strv of_images = {0};
+    for (size_t i = 0; i < holdings->count; i++)
+        if (holdings->items[i].kind == HOLDING_IMAGE)
+            strv_add_all(&of_images, &holdings->items[i].trees);
+    strv_sort(&of_images);
+    for (size_t i = 0; i < holdings->count; i++)
+        STRV_FOREACH (tree, &holdings->items[i].trees)
+            if (holdings->items[i].kind == HOLDING_BUILD_STEP &&
+                !strv_contains_sorted(&of_images, tree))
+                strv_add(layers, tree);
+    strv_sort(layers);
+}
+
 static int find_trees(const struct store *store, const struct holdings *holdings,
                       const struct kind *kind, struct trees *trees, struct err *err)
 {
     AUTO_STRV struct strv names = {0};
     AUTO_STRV struct strv kept = {0};
     AUTO_STRV struct strv doomed = {0};
+    AUTO_STRV struct strv cached = {0};
+    find_cached_layers(holdings, &cached);
     if (file_list(store->fd, kind->dir, &names, err) < 0 && err->number != ENOENT)
         return -1;
     for (size_t i = 0; i < holdings->count; i++)
@@ -120,6 +146,8 @@ static int find_trees(const struct store *store, const struct holdings *holdings
     strv_sort(&kept);
     STRV_FOREACH (name, &names) {
         AUTO_FREE char *path = string_format("%s/%s", kind->dir, name);
+        if (strv_contains_sorted(&cached, path) != (kind == &kinds[HOLDING_BUILD_STEP]))
+            continue;
         strv_add(&trees->all, path);
         if (!strv_contains_sorted(&kept, path) && (kind->shared || strv_contains(&doomed, path)))
             strv_add(&trees->freed, path);
@@ -182,7 +210,7 @@ static cJSON *as_docker(const cJSON *row, const struct kind *kind)
 static int df(struct invocation *invocation, struct err *err)
 {
     static const enum holding_kind order[] = {HOLDING_IMAGE, HOLDING_SNAPSHOT, HOLDING_CACHE,
-                                              HOLDING_SANDBOX};
+                                              HOLDING_SANDBOX, HOLDING_BUILD_STEP};
     static const struct column summary[] = {
         {"TYPE", "type", COLUMN_TEXT},
         {"TOTAL", "count", COLUMN_TEXT},
@@ -267,6 +295,11 @@ static int prune_sandboxes(struct invocation *invocation, struct err *err)
     return prune_kind(invocation, HOLDING_SANDBOX, err);
 }
 
+static int prune_build_cache(struct invocation *invocation, struct err *err)
+{
+    return prune_kind(invocation, HOLDING_BUILD_STEP, err);
+}
+
 static int prune_networks(struct invocation *invocation, struct err *err)
 {
     return prune_kind(invocation, HOLDING_NETWORK, err);
@@ -288,10 +321,13 @@ const struct command prune_commands[] = {
      .summary = "Remove the networks that no sandbox is on, running or stopped.",
      FLAGS(sandbox_args),
      .run = prune_networks},
+    {.name = "builder prune",
+     .summary = "Empty the build cache, or remove the steps that have not been used for a time.",
+     FLAGS(builder_args),
+     .run = prune_build_cache},
     {.name = "prune",
      .alias = "system prune",
-     .summary =
-         "Do `container prune` and `image prune`, and remove the networks that no sandbox is on.",
+     .summary = "Do `container prune`, `image prune`, `builder prune` and `network prune`.",
      FLAGS(prune_args),
      .run = prune},
     {.name = "df",

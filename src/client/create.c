@@ -85,6 +85,7 @@ static int take_order(struct runtime *runtime, const struct sandbox_order *order
     struct record *record = &sandbox->record;
     const char *name = order->settings->life.name;
     string_set(&record->server, order->server);
+    string_set(&record->step_output, order->step_output);
     record->persistent = order->persistent;
     record->keeps_work = order->keeps_work && !order->persistent &&
                          mount_settings_holds_changes(&order->settings->mounts);
@@ -154,8 +155,11 @@ int sandbox_plan(struct task *task, struct runtime *runtime, const struct sandbo
 {
     /* Limits come first: a refusal should not follow a long pull, and on cgroup v2 we must still be
      * alone in our cgroup. */
-    if (take_order(runtime, order, sandbox, err) < 0 ||
-        choose_image(task, &runtime->store, &order->image, sandbox, err) < 0)
+    if (take_order(runtime, order, sandbox, err) < 0)
+        return -1;
+    if (order->ready)
+        args_copy(image_fields, order->ready, &sandbox->record.image);
+    else if (choose_image(task, &runtime->store, &order->image, sandbox, err) < 0)
         return -1;
     check_toolchains(sandbox);
     return publish_exposed(&runtime->store, sandbox, err);

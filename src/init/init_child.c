@@ -195,7 +195,7 @@ void init_child_run(struct child *child)
         init_child_fail(child, STEP_FIND_USER);
     if (init_add_groups(child->setup->extras.groups, &user.identity) < 0)
         init_child_fail(child, STEP_FIND_GROUP);
-    if (!(flags & INIT_FILE_HELPER))
+    if (!(flags & INIT_FILE_HELPER) && !child->setup->no_accounts)
         init_add_account(&user, flags & INIT_STAND_IN, false);
     if ((flags & INIT_TERMINAL) &&
         open_terminal(child, flags & INIT_STAND_IN ? 0 : user.identity.uid) < 0)

@@ -28,6 +28,7 @@
 #include "main_process.h"
 #include "serve.h"
 #include "snapshots.h"
+#include "step_output.h"
 #include "steps.h"
 #include "unapplied.h"
 
@@ -243,6 +244,8 @@ static char *tear_down(struct ground *ground)
     struct err err;
     char *moved = NULL;
     boot_halt(NULL, keeper);
+    if (keeper->record->step_output && !ground->failed && step_output_deliver(keeper, &err) < 0)
+        log_err(&err);
     if (ground->noted && !lifetime_discards(keeper->lifetime))
         steps_note_end(keeper);
     workspace_close(keeper->workspace, !lifetime_discards(keeper->lifetime));

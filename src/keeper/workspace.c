@@ -30,7 +30,8 @@ int workspace_open(struct workspace *workspace, struct err *err)
 {
     struct shares *shares = &workspace->shares;
     const struct mount_settings *mounts = &shares->record->settings.mounts;
-    if ((mount_settings_any(mounts) || mounts->caches.count + mounts->toolchains.shown.count > 0) &&
+    if ((mount_settings_any(mounts) ||
+         mounts->caches.count + mounts->stored.count + mounts->toolchains.shown.count > 0) &&
         share_plan(shares, err) < 0)
         return -1;
     return 0;

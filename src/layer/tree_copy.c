@@ -86,7 +86,7 @@ static int fail(const struct copy *copy)
     return err_errno(copy->err, NULL, "cannot copy '%.500s'", buf_text(&copy->path));
 }
 
-static int copy_attributes(int from, int to, bool unlayered)
+int tree_copy_attributes(int from, int to, bool unlayered)
 {
     ssize_t length = flistxattr(from, NULL, 0);
     if (length <= 0)
@@ -129,7 +129,7 @@ static int copy_metadata(const struct copy *copy, int from, int to, const struct
 {
     if (copy_status(copy, to, "", status) < 0)
         return -1;
-    return copy->options->plain ? 0 : copy_attributes(from, to, copy->options->unlayered);
+    return copy->options->plain ? 0 : tree_copy_attributes(from, to, copy->options->unlayered);
 }
 
 static int copy_leaf(const struct copy *copy, const char *name, const struct stat *status)

@@ -246,7 +246,7 @@ __attribute__((noreturn)) static void map_parent(const struct idmap *map, int ch
     _exit(result < 0);
 }
 
-int idmap_enter(const struct idmap *map, struct err *err)
+int idmap_unshare(const struct idmap *map, struct err *err)
 {
     AUTO_CLOSE int channel = -1;
     AUTO_CLOSE int child_end = -1;
@@ -269,6 +269,13 @@ int idmap_enter(const struct idmap *map, struct err *err)
         *err = failure;
         return -1;
     }
+    return 0;
+}
+
+int idmap_enter(const struct idmap *map, struct err *err)
+{
+    if (idmap_unshare(map, err) < 0)
+        return -1;
     if (idmap_become_root() < 0)
         return err_errno(err, idmap_restriction_hint(), "cannot become root of a user namespace");
     return 0;

@@ -86,6 +86,12 @@ int share_plan(struct shares *shares, struct err *err)
         add(shares, SHARE_CACHE, &(struct mount_spec){source, spec.target, spec.mode});
         shares->items[shares->count - 1].seeded = mount_spec_has_option(cache, MOUNT_SEED);
     }
+    STRV_FOREACH (stored, &mounts->stored) {
+        AUTO_MOUNT_SPEC struct mount_spec spec = {0};
+        if (mount_spec_parse_volume(stored, &spec, err) < 0)
+            return -1;
+        add(shares, SHARE_CACHE, &spec);
+    }
     STRV_FOREACH (path, &mounts->toolchains.shown)
         add_toolchain(shares, path);
     array_sort(shares->items, shares->count, sizeof(struct share), compare_targets);

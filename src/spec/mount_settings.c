@@ -44,6 +44,7 @@ const struct arg mount_settings_args[] = {
     {ARG("toolchains-links", ARG_LIST, struct mount_settings, toolchains.links),
      .flags = ARG_INTERNAL},
     {ARG("toolchains-env", ARG_MAP, struct mount_settings, toolchains.env), .flags = ARG_INTERNAL},
+    {ARG("stored-mounts", ARG_LIST, struct mount_settings, stored), .flags = ARG_INTERNAL},
     {ARG("project-git", ARG_STRING, struct mount_settings, project_git), .flags = ARG_INTERNAL},
     {ARG("private-paths", ARG_LIST, struct mount_settings, private), .flags = ARG_INTERNAL},
     {0},

@@ -4,6 +4,7 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/log.h"
+#include "cowfold/store/build_cache.h"
 #include "cowfold/store/image.h"
 #include "cowfold/store/snapshot.h"
 
@@ -45,19 +46,22 @@ static int discard_unused(const struct store *store, struct err *err)
 {
     AUTO_CLOSE int no_pulls = store_await_lock(NULL, store, "layers", LOCK_EX, STORE_BRIEFLY, err);
     if (no_pulls < 0) {
-        log_line(LOG_WARNING, "waiting for a pull, an import or an export to end");
+        log_line(LOG_WARNING, "waiting for a pull, a build, an import or an export to end");
         no_pulls = store_await_lock(NULL, store, "layers", LOCK_EX, 0, err);
     }
     AUTO_CLOSE int no_launches = no_pulls < 0 ? -1 : store_lock(store, "sandboxes", LOCK_EX, err);
     AUTO_JSON cJSON *entries = no_launches < 0 ? NULL : image_list(store, err);
     AUTO_STRV struct strv needed = {0};
-    if (!entries || snapshot_layers_in_use(store, &needed, err) < 0)
+    AUTO_JSON cJSON *steps = entries ? build_cache_list(store, err) : NULL;
+    if (!steps || snapshot_layers_in_use(store, &needed, err) < 0)
         return -1;
     const cJSON *entry;
     cJSON_ArrayForEach (entry, entries) {
         json_strings(entry, "layers", &needed);
         strv_add_owned(&needed, image_config_path(json_string(entry, "id")));
     }
+    cJSON_ArrayForEach (entry, steps)
+        STRV_ADD(&needed, json_string(entry, "layer"));
     strv_sort(&needed);
     if (discard_unneeded(store, "blobs", &needed, err) < 0 ||
         discard_originals(store, &needed, err) < 0)

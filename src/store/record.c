@@ -32,6 +32,7 @@ static const struct arg record_fields[] = {
     {ARG("moving", ARG_STRING, struct record, moving)},
     {ARG("snapshot", ARG_STRING, struct record, snapshot)},
     {ARG("unsynced", ARG_STRING, struct record, unsynced)},
+    {ARG("step-output", ARG_STRING, struct record, step_output)},
     {ARG("cgroups", ARG_LIST, struct record, cgroups)},
     {ARG("enforces-memory", ARG_BOOL, struct record, enforced.memory)},
     {ARG("enforces-cpu", ARG_BOOL, struct record, enforced.cpu)},

@@ -15,8 +15,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 ORDER = ["base", "spec", "linux", "layer", "git", "store", "proto", "rootfs-tools", "init",
-         "search", "gateway", "project", "backend", "keeper", "client", "tools", "rpc", "mcp",
-         "api", "cli", "main"]
+         "search", "gateway", "project", "backend", "keeper", "client", "build", "tools", "rpc",
+         "mcp", "api", "cli", "main"]
 PROGRAMS = {"rootfs-tools", "init", "search", "gateway"}
 BEHIND_THE_PROTOCOL = {"project", "backend", "keeper"}
 BARRED = {folder: PROGRAMS - {folder} for folder in ORDER}

@@ -10,6 +10,8 @@ struct sandbox_order {
     const struct settings *settings;
     struct limit_settings defaults; /* for the limits that those leave open */
     struct pull_request image;      /* also `host`, or a snapshot */
+    const struct image *ready;      /* in place of that, one whose layers the caller holds */
+    const char *step_output;        /* see record.h */
     const char
         *server;     /* its owner: the MCP server whose calls may use it; NULL for the operator */
     bool persistent; /* it outlives its creator, and its files outlive its keeper and a crash */

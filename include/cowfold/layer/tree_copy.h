@@ -27,3 +27,7 @@ int tree_copy(int source, int parent, const char *name, const struct tree_copy_o
 
 /* Copies one regular file's bytes into an empty one. Sets errno. */
 int tree_copy_bytes(int from, int to);
+
+/* Copies the extended attributes that a sandbox can have; with `unlayered`, not overlayfs's. Sets
+ * errno. */
+int tree_copy_attributes(int from, int to, bool unlayered);

@@ -46,6 +46,9 @@ int idmap_become_root(void);
  * as its root. Started by root, it can then use the host only through open descriptors. */
 int idmap_enter(const struct idmap *map, struct err *err);
 
+/* The first half of that: the caller keeps its ids until idmap_become_root. */
+int idmap_unshare(const struct idmap *map, struct err *err);
+
 /* Hands a file that the caller has just made to the map's root. Sets errno. */
 int idmap_give(const struct idmap *map, int dir, const char *path);
 

@@ -29,9 +29,10 @@ struct init_setup {
     uint32_t filter_traits;
     uint32_t filter_length; /* in instructions */
     uint32_t join_count;
-    char user[62]; /* of a command that names none; "" is root */
+    char user[61]; /* of a command that names none; "" is root */
     bool user_stands_in;
     bool read_only;
+    bool no_accounts; /* a user whom the image does not know stays so */
 };
 
 /* Carries the sandbox's /proc when `error` is 0, unless from a guest. */

@@ -46,6 +46,7 @@ struct arg {
     const char *fallback;       /* the default, as text */
     const char *const *choices; /* if set, the only strings allowed, in any letter case */
     const char *otherwise;      /* as a flag: the option that takes any other string */
+    const char *bare;           /* as a flag: its value, unless it is given one of `choices` */
     const struct arg *members;
     double min, max; /* checked unless both are 0 */
     unsigned flags;

@@ -24,6 +24,7 @@ struct mount_settings {
     bool skip_ignored;
     struct strv volumes;
     struct strv caches;
+    struct strv stored; /* for a step of a build: as `volumes`, but of paths in the store */
     struct toolchain_settings toolchains;
     /* Found by mount_policy_resolve. */
     char *project_git;   /* the repository of a linked worktree or a submodule */

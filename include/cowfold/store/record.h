@@ -40,6 +40,9 @@ struct record {
     char *moving;       /* where state/ must go before the next boot: see keeper/snapshots.c */
     char *snapshot;     /* the one that it was forked from; in a snapshot's record, its own name */
     char *unsynced;     /* of a snapshot, or with keeps_work: the boot in which it is not on disk */
+    /* Of a step of a build: the path in the store that its upper layer gets at its end. Such a
+     * sandbox is given no /workspace, /tmp or account that its image lacks. */
+    char *step_output;
     struct strv cgroups; /* absolute paths */
     struct enforced enforced;
 };

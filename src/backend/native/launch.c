@@ -184,7 +184,8 @@ int launch_describe(const struct launch *launch, struct init_setup *setup, struc
         (struct init_setup){.filter_traits = filter_traits(launch),
                             .join_count = (uint32_t)cgroup->join_count,
                             .user_stands_in = owners_include(launch->owners, launch->record, user),
-                            .read_only = launch->record->settings.hardening.read_only};
+                            .read_only = launch->record->settings.hardening.read_only,
+                            .no_accounts = launch->record->step_output != NULL};
     if (strlen(user) < sizeof setup->user)
         memcpy(setup->user, user, strlen(user) + 1);
     if (limits_capabilities(&launch->record->settings, &setup->capabilities, err) < 0 ||

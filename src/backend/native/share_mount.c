@@ -51,11 +51,12 @@ static void assembly_done(struct assembly *parts)
 /* Private, or a cover that we mount on a copy of a shared mount would appear on the host too. */
 static int clone_source(const struct share *share, struct err *err)
 {
-    AUTO_CLOSE int source = share_is_host(share)
-                                ? share_open_source(share, err)
-                                : share_open_stored(AT_FDCWD, share->spec.source, err);
+    bool is_host = share_is_host(share);
+    AUTO_CLOSE int source = is_host ? share_open_source(share, err)
+                                    : fd_open_beneath(AT_FDCWD, share->spec.source, O_PATH, 0);
     if (source < 0)
-        return -1;
+        return is_host ? -1
+                       : err_errno(err, NULL, "cannot open '%s' in the store", share->spec.source);
     struct mount_attr private = {.propagation = MS_PRIVATE};
     AUTO_CLOSE int tree = mounts_clone_tree(
         source, "", HARMLESS | (share->spec.mode == MODE_RW ? 0 : MOUNT_ATTR_RDONLY));
