@@ -268,6 +268,33 @@ static int plan_scaffold(const struct store *store, const struct record *record,
     return 0;
 }
 
+static uint32_t id_inside(const struct id_ranges *ranges, uint32_t outside)
+{
+    for (size_t i = 0; i < ranges->count; i++)
+        if (outside - ranges->items[i].outside < ranges->items[i].count)
+            return ranges->items[i].inside + outside - ranges->items[i].outside;
+    return 0;
+}
+
+/* overlayfs takes a directory's owner and mode from the highest layer, and copies those up. */
+static void imitate_directories(const struct store *store, struct root_plan *plan)
+{
+    for (size_t i = 0; i < plan->scaffold.count; i++) {
+        struct mount_step *step = &plan->scaffold.steps[i];
+        struct stat status = {0};
+        for (size_t layer = plan->layers.count; step->kind == MOUNT_DIR && layer-- > 0;) {
+            AUTO_FREE char *path = path_join(plan->layers.items[layer], step->target);
+            if (path_status(store->fd, path, &status) == 0)
+                break;
+        }
+        if (!S_ISDIR(status.st_mode))
+            continue;
+        step->mode = status.st_mode & 07777;
+        step->uid = id_inside(&store->map.uids, status.st_uid);
+        step->gid = id_inside(&store->map.gids, status.st_gid);
+    }
+}
+
 const char *root_default_user(const struct record *record)
 {
     if (record->settings.process.user)
@@ -295,6 +322,8 @@ int root_plan(const struct store *store, const struct record *record, const stru
         plan_filesystems(&plan->root, &record->settings.system, err) < 0 ||
         plan_sys(&plan->sys, cgroup, err) < 0)
         return -1;
+    if (record->step_output)
+        imitate_directories(store, plan);
     if (record->settings.hardening.read_only) {
         mounts_rebind(&plan->root, "tmp", 0);
         mounts_rebind(&plan->root, &WORKSPACE[1], 0);

@@ -109,7 +109,9 @@ int step_sandbox_check(const struct step_sandbox *sandbox, struct err *err)
 {
     const struct job_result *result = &sandbox->result;
     if (job_check(&sandbox->job, result, err) < 0)
-        return -1;
+        return result->failure.step == STEP_FIND_USER && err->code == ERR_ARGUMENT
+                   ? err_hint(err, "Add the user before USER, or give USER a number.")
+                   : -1;
     if (result->timed_out)
         return err_set(err, ERR_TIMEOUT, "Raise --timeout.", "the command timed out");
     if (result->disk_exceeded)

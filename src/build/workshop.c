@@ -61,10 +61,7 @@ static int merge(int bench, const char *name, struct overlay *overlay, int upper
 static int enter(struct visit *visit, struct err *err)
 {
     const struct builder *builder = visit->builder;
-    struct rlimit files;
     pid_t parent = getppid();
-    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     if (fchdir(builder->store->fd) < 0)
         return err_errno(err, NULL, "cannot enter the store");
     if (idmap_unshare(&builder->store->map, err) < 0)
@@ -110,6 +107,9 @@ static int work(void *opaque, struct err *err)
 {
     struct visit *visit = opaque;
     struct workshop *workshop = visit->workshop;
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
     if ((workshop->prepare && workshop->prepare(workshop, err) < 0) || enter(visit, err) < 0)
         return -1;
     if (set_up(visit) < 0)

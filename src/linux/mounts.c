@@ -83,7 +83,12 @@ static int create(int root, const struct mount_step *step)
     const char *name = slash ? slash + 1 : step->target;
     if (step->kind == MOUNT_LINK)
         return symlinkat(step->source, dir, name);
-    return mkdirat(dir, name, step->mode) < 0 && errno != EEXIST ? -1 : 0;
+    if (mkdirat(dir, name, step->mode) < 0)
+        return errno == EEXIST ? 0 : -1;
+    if ((step->uid || step->gid) &&
+        fchownat(dir, name, step->uid, step->gid, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    return step->mode & S_ISGID ? fchmodat(dir, name, step->mode, 0) : 0;
 }
 
 /* One empty filesystem covers every directory, since a copy of a mount costs much less. */

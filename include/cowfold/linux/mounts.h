@@ -27,6 +27,8 @@ struct mount_step {
     struct strv options; /* key, value, ... */
     unsigned attributes; /* MOUNT_ATTR_* */
     mode_t mode;
+    uid_t uid; /* of a MOUNT_DIR */
+    gid_t gid;
     bool follows;  /* links on the way are followed, as the sandbox would */
     bool optional; /* the walk goes on if it fails */
     int tree;      /* for a MOUNT_HOST, which the child opens unless the parent has */

@@ -14,6 +14,7 @@ from harness.building import build, cached, layers, write_context
 from harness.identity import as_identity, every_identity
 from harness.internet import Internet
 from harness.machine import Machine
+from harness.manual import examples, run_script
 from harness.runner import Cowfold
 
 
@@ -76,6 +77,14 @@ RUN --mount=type=secret,id=key,uid=4321 test -r /run/secrets/key && touch /open/
     for path in cowfold.store.rglob("*"):
         if path.is_file() and not path.is_symlink():
             assert not re.search(b"s3cret|t0ken", path.read_bytes()), path
+
+
+@as_identity("root", "user")
+def test_directories_under_the_scaffolding_keep_their_owners(cowfold: Cowfold) -> None:
+    build(cowfold, "FROM busybox\nRUN chown 5:6 /etc && chmod 2775 /etc\nUSER 5\nRUN touch /etc/a\n"
+          "FROM busybox\nCOPY --from=0 / /got\n")
+    assert cowfold.sh("stat -c %u:%g:%a /got/etc /got/etc/a", image="made").split() == [
+        "5:6:2775", "5:6:644"]
 
 
 @as_identity("root", "user")
@@ -210,3 +219,10 @@ def test_dockers_flags(cowfold: Cowfold) -> None:
     cowfold("build", "-t", "localhost:1/base", "-", input="FROM busybox\n")
     cowfold("build", "-", input="FROM localhost:1/base\n")
     assert "localhost:1" in cowfold.refuse("build", "--pull", "-", input="FROM localhost:1/base\n")
+
+
+@as_identity("user")
+def test_the_manuals_example(cowfold: Cowfold) -> None:
+    context = cowfold.machine.mkdir("example", cowfold.identity.uid)
+    output = run_script(cowfold, examples("cowfold-build.1", "sh")[0], cwd=context)
+    assert output.endswith("\nHELLO\n")
