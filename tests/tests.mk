@@ -7,6 +7,7 @@
 # make test-histories   2,000 random histories of work on a project; make test plays a few
 # make test-fleet       a real OpenSSH server and a real two-node Slurm; PYTEST_ARGS as above
 # make test-pipelines   real PostgreSQL and Redis, the GitHub action and the GitLab driver
+# make test-dockerfiles a corpus of Dockerfiles, built by cowfold and by Docker from Debian 13
 # make test-arm64       cross-compiles, then runs unit tests and sandboxes in an emulated guest
 # make test-llhttp      the network's tests, with the gateway built on llhttp from Debian 13
 # make test-gvisor      sandboxes on gVisor's kernel, with runsc from Debian 13
@@ -20,7 +21,7 @@
 # make fixtures         the images, clients and last release that tests use; see COWFOLD_FIXTURES
 
 .PHONY: setup fixtures test test-unit test-integration test-vm test-fleet test-arm64
-.PHONY: test-pipelines services
+.PHONY: test-pipelines services test-dockerfiles engine
 .PHONY: test-llhttp test-gvisor test-gvisor-all test-clone test-deb test-fresh bench bench-vm guest arm64
 
 COWFOLD_FIXTURES ?= build/fixtures
@@ -46,6 +47,7 @@ SETUP_GROUPS_unit-tests := test
 SETUP_GROUPS_test-vm := test guest
 SETUP_GROUPS_test-fleet := test fleet
 SETUP_GROUPS_test-pipelines := test
+SETUP_GROUPS_test-dockerfiles := test trixie
 SETUP_GROUPS_test-arm64 := test guest arm64
 SETUP_GROUPS_test-llhttp := test trixie
 SETUP_GROUPS_test-gvisor := test trixie
@@ -159,6 +161,17 @@ $(SERVICES):
 test-pipelines: all $(FIXTURE_IMAGES) services
 	$(AS_ROOT) $(PYTHON) -m pytest -n $(PYTEST_WORKERS) $(PYTEST_ARGS) tests/integration/pipelines/pipeline_*.py
 
+ENGINE := $(COWFOLD_FIXTURES)/engine
+
+engine: $(ENGINE)
+
+$(ENGINE):
+	tests/setup/fetch-trixie.sh $@ docker.io /usr/sbin/dockerd
+
+# One worker, since each would have Docker build the whole corpus.
+test-dockerfiles: programs $(COWFOLD_FIXTURES)/busybox.tar engine
+	$(AS_ROOT) $(PYTHON) -m pytest $(PYTEST_ARGS) tests/integration/dockerfiles/dockerfile_*.py
+
 test-arm64: arm64
 	$(AS_ROOT) tests/arm64/run.sh $(ARM64) build/arm64
 
@@ -202,7 +215,7 @@ test-fresh: $(COWFOLD_FIXTURES)/debian.tar $(BUILD)/npmrc
 	$(AS_ROOT) tests/fresh/run.sh $< tests/fresh/readme.sh $(BUILD)/npmrc \
 		/etc/ssl/certs/ca-certificates.crt
 
-bench: all services $(FIXTURE_IMAGES) $(GVISOR)
+bench: all services engine $(FIXTURE_IMAGES) $(GVISOR)
 	$(AS_ROOT) $(PYTHON) tests/bench $(BENCH_ARGS)
 
 bench-vm: programs $(FIXTURE_IMAGES) guest

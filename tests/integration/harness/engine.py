@@ -4,11 +4,13 @@ import contextlib
 import http.client
 import json
 import os
+import shutil
 import socket
 import subprocess
 
 from . import linux
 from .cgroups import ROOT
+from .session import FIXTURES
 from .waiting import wait_until
 
 
@@ -23,6 +25,7 @@ class Engine(contextlib.ExitStack):
         self.dir = machine.mkdir("docker")
         self.host = f"unix://{self.dir}/socket"
         self.cgroup = f"test-docker-{os.getpid()}"  # relative, so beneath the daemon's own
+        self.env = dict(os.environ)
 
     def __enter__(self):
         super().__enter__()
@@ -39,7 +42,7 @@ class Engine(contextlib.ExitStack):
         with open(self.dir / "log", "wb") as log:
             daemon = subprocess.Popen(
                 self.machine.cgroups.command(["dockerd", "--config-file", str(config)]),
-                stdout=log, stderr=log)
+                stdout=log, stderr=log, env=self.env)
         self.callback(self._remove_cgroups)
         self.callback(daemon.wait)
         self.callback(daemon.terminate)
@@ -75,3 +78,29 @@ class Engine(contextlib.ExitStack):
         for path, _, _ in os.walk(ROOT, topdown=False):
             if self.cgroup in path.split("/"):
                 os.rmdir(path)
+
+
+class Builder(Engine):
+    """Debian 13's engine, whose BuildKit knows here-documents. Run `client` in `env`."""
+
+    # BuildKit puts its steps at the top of the cgroup tree, whatever the daemon's settings say.
+    RUNC = """#!/bin/sh
+        for word; do
+            [ "$last" != --bundle ] ||
+                sed -i 's|"cgroupsPath":"/|"cgroupsPath":"|' "$word/config.json" || exit
+            last=$word
+        done
+        PATH=${PATH#*:} exec runc "$@"
+    """
+
+    def __init__(self, machine):
+        super().__init__(machine, {"bridge": "none", "userland-proxy": False})
+        daemon, programs = FIXTURES / "engine/dockerd", machine.mkdir("docker/bin")
+        assert daemon.exists(), f"{daemon} is missing: run `make engine`"
+        (programs / "dockerd").symlink_to(daemon)
+        (programs / "runc").write_text(self.RUNC)
+        (programs / "runc").chmod(0o755)
+        path = os.environ["PATH"]
+        self.env = {"PATH": f"{programs}:{path}", "HOME": str(self.dir), "DOCKER_BUILDKIT": "1"}
+        # The distribution's client comes with what it needs to speak to BuildKit.
+        self.client = [shutil.which("docker", path=f"/usr/bin:{path}"), "--host", self.host]

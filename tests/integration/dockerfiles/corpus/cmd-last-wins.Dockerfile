@@ -1,0 +1,3 @@
+FROM configured
+CMD ["first"]
+CMD ['not', 'json']

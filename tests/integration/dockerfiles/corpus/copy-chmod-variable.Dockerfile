@@ -1,0 +1,3 @@
+FROM base
+ARG MODE=440
+COPY --chmod=$MODE a.txt /

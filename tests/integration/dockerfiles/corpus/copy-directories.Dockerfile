@@ -1,0 +1,7 @@
+FROM base
+COPY dir /new
+COPY dir/ /slash/
+COPY dir/. /data/tree
+COPY dir other /merged/
+COPY empty /empty
+COPY other /tmp

@@ -1,0 +1,5 @@
+# After a comment, a directive is a comment.
+# escape=`
+FROM base
+ENV TICK=` \
+    NEXT=line

@@ -1,0 +1,3 @@
+FROM base
+COPY . /all
+RUN --mount=target=/context find /context | sort >/mounted

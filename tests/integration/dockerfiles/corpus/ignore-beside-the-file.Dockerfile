@@ -1,0 +1,3 @@
+FROM scratch
+COPY . /
+# build: -f other/app.Dockerfile

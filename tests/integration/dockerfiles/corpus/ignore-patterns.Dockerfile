@@ -1,0 +1,3 @@
+FROM scratch
+COPY . /all
+COPY *.txt /matched/

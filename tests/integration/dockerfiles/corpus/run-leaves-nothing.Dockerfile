@@ -1,0 +1,3 @@
+FROM scratch
+COPY --from=base /bin/busybox /bin/sh
+RUN --network=none echo "$PATH" >/path

@@ -1,0 +1,7 @@
+FROM base AS configured
+LABEL stage=yes
+
+FROM base AS unneeded
+RUN false
+
+FROM configured

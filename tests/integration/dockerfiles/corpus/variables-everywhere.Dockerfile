@@ -1,0 +1,14 @@
+FROM base
+ARG FILE=a.txt DIR=/srv PORT=8080 WHO=app SIGNAL=SIGQUIT KEY=k
+WORKDIR ${DIR}/work
+COPY $FILE ${DIR}/copied
+ADD ["$FILE", "$DIR/added"]
+COPY --chown=$WHO:$WHO \$dollar ./
+EXPOSE $PORT ${PORT}/udp
+VOLUME $DIR/volume
+VOLUME ["$DIR/json"]
+STOPSIGNAL $SIGNAL
+LABEL $KEY=$FILE
+USER $WHO
+ENTRYPOINT ["echo", "$FILE"]
+CMD echo $FILE
