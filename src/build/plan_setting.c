@@ -1,4 +1,5 @@
 /* The instructions that change an image's configuration. */
+#include <ctype.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -199,6 +200,9 @@ static int add_check_option(cJSON *check, const char *flag, struct err *err)
         const char *text = text_after(flag, keys[i][0]);
         if (!text || !text_parse_duration(text, &number) || number > INT64_MAX / 1000000)
             continue;
+        /* Docker wants a unit. */
+        if (number && !isalpha((unsigned char)text[strlen(text) - 1]))
+            break;
         if (number)
             json_add_integer(check, keys[i][1], number * 1000000);
         return 0;

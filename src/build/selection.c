@@ -212,6 +212,8 @@ static int add_source(struct selection *selection, const char *path, struct err 
     struct stat status;
     if (!real || look(selection, real, &status, err) < 0)
         return -1;
+    /* As in Docker, files stay linked only within one source. */
+    tdestroy(TAKE(selection->inodes), free);
     return status.st_mode ? add_item(selection, real, path_name(path), &status, 0, err) : 0;
 }
 
