@@ -24,6 +24,7 @@ from harness.registry import Reply, Server
 
 CORPUS = Path(__file__).with_name("corpus")
 CALLER = {"FROM_CALLER": "caller"}
+FILES_HOST = "files.example.com"
 MTIME = 1_000_000_000
 
 ARCHIVE = layer(
@@ -77,7 +78,7 @@ def base_layers() -> list[bytes]:
 
 
 def serve_files(machine: Machine) -> Server:
-    machine.add_address(PUBLIC, "files.example.com")
+    machine.add_address(PUBLIC, FILES_HOST)
     return Server(lambda request: Reply(200, ARCHIVE if ".tar" in request.path else b"notes", {
         "Last-Modified": "Sat, 01 Jan 2000 00:00:00 GMT"}), PUBLIC, 80)
 

@@ -7,7 +7,7 @@ from typing import Any, Iterator, Union
 import pytest
 
 from contents import contents
-from corpus import CALLER, CASES, CONFIGS, REFUSED, Case, base_layers, serve_files
+from corpus import CALLER, CASES, CONFIGS, FILES_HOST, REFUSED, Case, base_layers, serve_files
 from harness.archives import docker_archive
 from harness.engine import Builder
 from harness.identity import as_identity
@@ -62,7 +62,8 @@ def import_bases(cowfold: Cowfold, *cases: Case) -> None:
 def compare(cowfold: Cowfold, case: Case, theirs: Union[Image, str]) -> None:
     assert isinstance(theirs, dict), f"Docker refused {case.name}: {theirs}"
     context = case.write_context(cowfold.home / case.name, cowfold.identity.uid)
-    cowfold("build", "-t", case.name, *case.options, ".", cwd=context, env=CALLER)
+    cowfold("build", "--allow", FILES_HOST, "-t", case.name, *case.options, ".", cwd=context,
+            env=CALLER)
     ours = contents(cowfold("image", "export", case.name, "-").raw)
     differences = [f"{key}\n  Docker:  {theirs.get(key)}\n  cowfold: {ours.get(key)}"
                    for key in sorted({*ours, *theirs}) if ours.get(key) != theirs.get(key)]
