@@ -40,11 +40,18 @@ static int configure(struct image_job *job, const cJSON *order, struct err *err)
     int64_t patience = json_integer(order, "patience", 0);
     job->deadline = patience ? clock_now() + patience : 0;
     job->public_only = json_bool(order, "publicOnly");
-    job->settings =
-        (struct pull_settings){.max_size = 64 * GIB, .max_files = 4000000, .max_expansion = 200};
+    const struct pull_settings usual = {
+        .max_size = 64 * GIB, .max_files = 4000000, .max_expansion = 200};
+    job->settings = usual;
     if (args_apply(pull_settings_args, json_get(order, "settings"), ARGS_FROM_RECORD,
                    &job->settings, err) < 0)
         return -1;
+    /* These say what may come in, and do not bear on what leaves. */
+    if (json_get(order, "images") || json_get(order, "image")) {
+        job->settings.max_size = usual.max_size;
+        job->settings.max_files = usual.max_files;
+        string_set(&job->settings.platform, NULL);
+    }
     job->platform = platform_parse(job->settings.platform, err);
     return job->platform ? 0 : -1;
 }

@@ -14,7 +14,9 @@ static int hash_layers(struct image_job *job, const struct strv *layers, int64_t
 {
     struct repack repack = {.job = job};
     for (size_t i = diff_ids->count, stacked = 0; i < layers->count; i++) {
-        AUTO_JSON cJSON *known = original_recipe(job, layers->items[i]);
+        AUTO_JSON cJSON *known = NULL;
+        if (original_recipe(job, layers->items[i], &known, err) < 0)
+            return -1;
         fresh[i] = !known;
         if (fresh[i]) {
             if (repack_stack(job, layers->items + stacked, i + 1 - stacked, err) < 0)

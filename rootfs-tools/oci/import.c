@@ -88,7 +88,8 @@ static int send_layer(void *source, size_t layer, int pipe, struct err *err)
         return err_set(err, ERR_ARGUMENT, DAMAGED_HINT,
                        "it has the wrong size for its digest: %lld bytes, not %lld",
                        (long long)extent.size, (long long)blob->size);
-    import->sent_type = import->keeps_blobs ? original_media_type(fd, extent.offset) : NULL;
+    if (import->keeps_blobs && original_media_type(fd, extent.offset, &import->sent_type, err) < 0)
+        return -1;
     AUTO_CLOSE int copy = import->sent_type ? original_draft(import->job, err) : -1;
     if (import->sent_type && copy < 0)
         return -1;

@@ -317,7 +317,8 @@ int install_commit(struct image_job *job, const struct manifest *manifest, cJSON
 {
     AUTO_STRV struct strv chain = {0};
     chain_ids(manifest, &chain);
-    if (store_layers(job, &chain, err) < 0 || note_originals(job, manifest, &chain, err) < 0)
+    /* In this order, because a layer that is stored is never fetched again. */
+    if (note_originals(job, manifest, &chain, err) < 0 || store_layers(job, &chain, err) < 0)
         return -1;
     return install_record(job, manifest, &chain, entries, err);
 }

@@ -8,7 +8,8 @@
  *   recipe     {"diffId", "epoch"}, of a layer that was built here: packing it gives that tar again
  *
  * A note is made only of a blob that was seen to hold the layer, never on a manifest's word. One
- * that is lost or damaged costs only the digest. `layer` is always a path in the store. */
+ * that is lost or damaged costs only the digest. `layer` is a path in the store, or NULL for
+ * several that are folded into one. */
 #pragma once
 
 #include "../image_job.h"
@@ -19,13 +20,13 @@
 #define MEDIA_CONFIG MEDIA_PREFIX "config.v1+json"
 #define MEDIA_TAR MEDIA_PREFIX "layer.v1.tar"
 
-/* The type of a layer that starts at `offset`, going by its bytes. NULL if OCI has none for it. */
-const char *original_media_type(int fd, int64_t offset);
+/* Finds the type of a layer that starts at `offset`, going by its bytes: NULL if OCI has none. */
+int original_media_type(int fd, int64_t offset, const char **type, struct err *err);
 
 cJSON *original_descriptor(const char *type, const char *digest, int64_t size);
 
 /* An array of the layer's notes, with those that have a source first. */
-cJSON *original_list(const struct image_job *job, const char *layer);
+cJSON *original_list(const struct image_job *job, const char *layer, struct err *err);
 
 /* Notes `blob`, which is a descriptor with a "diffId", and adds `source` unless that is NULL. If it
  * has no "diffId" it is unverified, and can only add its source to a note that is there. */
@@ -40,10 +41,12 @@ int original_stage(const struct image_job *job, const char *digest, struct err *
 int original_keep(const struct image_job *job, const char *layer, const char *digest,
                   struct err *err);
 
-/* The kept blob of a note, or -1. */
-int original_open(const struct image_job *job, const char *layer, const cJSON *note);
+/* The kept blob of a note. ERR_NOT_FOUND if there is none. */
+int original_open(const struct image_job *job, const char *layer, const cJSON *note,
+                  struct err *err);
 
-/* NULL unless the layer was built here. */
-cJSON *original_recipe(const struct image_job *job, const char *layer);
+/* Leaves *recipe NULL unless the layer was built here. */
+int original_recipe(const struct image_job *job, const char *layer, cJSON **recipe,
+                    struct err *err);
 int original_set_recipe(const struct image_job *job, const char *layer, const char *diff_id,
                         int64_t epoch, struct err *err);

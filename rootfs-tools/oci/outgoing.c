@@ -41,10 +41,13 @@ static int send_original(struct outgoing *outgoing, const char *layer, const cJS
                          struct err *err)
 {
     const struct destination *destination = outgoing->destination;
-    AUTO_CLOSE int fd = original_open(outgoing->job, layer, note);
-    if (fd < 0 && refetch_blob(&outgoing->refetch, outgoing->job, layer, note))
-        fd = original_open(outgoing->job, layer, note);
-    return fd < 0 ? 0 : destination->put(destination->context, note, fd, err) < 0 ? -1 : 1;
+    AUTO_CLOSE int fd = original_open(outgoing->job, layer, note, err);
+    if (fd < 0 && err->code == ERR_NOT_FOUND) {
+        if (!refetch_blob(&outgoing->refetch, outgoing->job, layer, note))
+            return 0;
+        fd = original_open(outgoing->job, layer, note, err);
+    }
+    return fd < 0 || destination->put(destination->context, note, fd, err) < 0 ? -1 : 1;
 }
 
 static int list_layer(struct outgoing *outgoing, const char *layer, const cJSON *blob,
@@ -56,7 +59,7 @@ static int list_layer(struct outgoing *outgoing, const char *layer, const cJSON 
              original_descriptor(json_string(blob, "mediaType"), json_string(blob, "digest"),
                                  json_integer(blob, "size", 0)));
     /* The next push can mount it from there, and need not pack it to learn its digest. */
-    return repository && layer ? original_note(outgoing->job, layer, blob, repository, err) : 0;
+    return repository ? original_note(outgoing->job, layer, blob, repository, err) : 0;
 }
 
 /* Returns 1 if one of the notes, of originals or else of earlier packings, has served. */
@@ -73,11 +76,10 @@ static int try_notes(struct outgoing *outgoing, const char *layer, const cJSON *
     return 0;
 }
 
-static int send_repacked(struct outgoing *outgoing, const char *layer, char *const *paths,
-                         size_t count, struct err *err)
+static int send_repacked(struct outgoing *outgoing, const char *layer, const cJSON *recipe,
+                         char *const *paths, size_t count, struct err *err)
 {
     const struct destination *destination = outgoing->destination;
-    AUTO_JSON cJSON *recipe = layer ? original_recipe(outgoing->job, layer) : NULL;
     /* A blob is announced by its digest and size, so it goes to a file first. */
     AUTO_CLOSE int spool = image_job_spool(outgoing->job, err);
     AUTO_JSON cJSON *blob =
@@ -95,9 +97,10 @@ static int send_repacked(struct outgoing *outgoing, const char *layer, char *con
 static int send_layer(struct outgoing *outgoing, char *const *paths, size_t count, struct err *err)
 {
     const char *layer = count == 1 ? paths[0] : NULL;
-    AUTO_JSON cJSON *notes = layer ? original_list(outgoing->job, layer) : NULL;
-    AUTO_JSON cJSON *recipe = layer ? original_recipe(outgoing->job, layer) : NULL;
-    if (repack_stack(outgoing->job, paths, count, err) < 0)
+    AUTO_JSON cJSON *notes = original_list(outgoing->job, layer, err);
+    AUTO_JSON cJSON *recipe = NULL;
+    if (!notes || original_recipe(outgoing->job, layer, &recipe, err) < 0 ||
+        repack_stack(outgoing->job, paths, count, err) < 0)
         return -1;
     int served = try_notes(outgoing, layer, notes, false, find_there, err);
     if (served == 0)
@@ -106,7 +109,7 @@ static int send_layer(struct outgoing *outgoing, char *const *paths, size_t coun
     if (served == 0)
         served = try_notes(outgoing, layer, notes, true, find_there, err);
     if (served == 0)
-        return send_repacked(outgoing, layer, paths, count, err);
+        return send_repacked(outgoing, layer, recipe, paths, count, err);
     return served < 0 ? -1 : 0;
 }
 
@@ -142,17 +145,17 @@ static cJSON *derive_config(const struct outgoing *outgoing, const cJSON *image,
 }
 
 /* The stored one, byte for byte, if that is still true. */
-static char *choose_config(const struct outgoing *outgoing, const cJSON *image)
+static char *choose_config(const struct outgoing *outgoing, const cJSON *image, struct err *err)
 {
     const char *id = json_string(image, "id");
     AUTO_FREE char *path = reference_is_digest(id) ? image_config_path(id) : NULL;
     AUTO_BUF struct buf text = {0};
     AUTO_STRV struct strv listed = {0};
-    struct err absent; /* it may have been removed, while a snapshot kept the layers */
-    AUTO_JSON cJSON *original =
-        path && file_read(outgoing->job->store.fd, path, DOCUMENT_SIZE_MAX, &text, &absent) == 0
-            ? manifest_parse(&text, "", &absent)
-            : NULL;
+    /* It may have been removed, while a snapshot kept the layers. */
+    if (path && file_read(outgoing->job->store.fd, path, DOCUMENT_SIZE_MAX, &text, err) < 0 &&
+        err->code != ERR_NOT_FOUND)
+        return NULL;
+    AUTO_JSON cJSON *original = manifest_parse(&text, "", err);
     json_strings(json_get(original, "rootfs"), "diff_ids", &listed);
     AUTO_FREE char *before = strv_join(&listed, " ");
     AUTO_FREE char *after = strv_join(&outgoing->diff_ids, " ");
@@ -166,7 +169,9 @@ static char *choose_config(const struct outgoing *outgoing, const cJSON *image)
 static cJSON *send_config(const struct outgoing *outgoing, const cJSON *image, struct err *err)
 {
     const struct destination *destination = outgoing->destination;
-    AUTO_FREE char *text = choose_config(outgoing, image);
+    AUTO_FREE char *text = choose_config(outgoing, image, err);
+    if (!text)
+        return NULL;
     char digest[DIGEST_SIZE];
     digest_of(text, strlen(text), digest);
     AUTO_JSON cJSON *blob = original_descriptor(MEDIA_CONFIG, digest, (int64_t)strlen(text));

@@ -143,8 +143,10 @@ static int verify_layer(void *source, size_t layer, struct err *err)
     if (wait_beyond(download, INT64_MAX, err) < 0)
         return -1;
     /* A blob that is named twice was fetched once, so only that size was checked. */
-    if (download->length == all->manifest->layers[layer].size)
-        all->manifest->layers[layer].media_type = original_media_type(download->fd, 0);
+    struct blob *blob = &all->manifest->layers[layer];
+    if (download->length == blob->size &&
+        original_media_type(download->fd, 0, &blob->media_type, err) < 0)
+        return -1;
     if (download->last_use == layer)
         fd_close(&download->fd);
     return 0;

@@ -289,7 +289,8 @@ def test_a_layer_in_use_is_never_removed(cowfold, tmp_path):
 @every_identity
 def test_an_export_reads_back_the_same(cowfold, tmp_path):
     layers = [busybox_layer(),
-              layer(file("t/gone"), file("t/dir/old"), file("t/é", "1", 0o4711, uid=5, gid=6)),
+              layer(directory("t"), directory("t/dir"), file("t/gone"), file("t/dir/old"),
+                    file("t/é", "1", 0o4711, uid=5, gid=6)),
               layer(whiteout("t/gone"), opaque("t/dir"), symlink("t/dir/new", "/etc"))]
     archive = oci_archive(tmp_path / "a", layers, config={"Env": ["A=b"], "Labels": {"k": "v"}})
     script = "echo $A; find /t /bin/ | sort | xargs stat -c '%N %f %u %g %h %Y'"
