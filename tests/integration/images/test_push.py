@@ -95,6 +95,25 @@ def test_a_registry_is_sent_only_what_is_new(cowfold, site):
     assert cowfold.sh("cat /new", image=target) == "new\n"
 
 
+def test_a_built_image_leaves_with_its_id_and_its_bases_digests(cowfold, site):
+    site.registry.push("base:1", [busybox_layer()])
+    context = cowfold.home / "context"
+    context.mkdir()
+    (context / "Dockerfile").write_text(
+        f"FROM {site.front.address}/base:1\nRUN echo 1 >/é{'n' * 120}; rm /bin/vi\n")
+    seen = set()
+    for _ in range(2):
+        cowfold("build", "--no-cache", "-t", site.app, context, env={"SOURCE_DATE_EPOCH": "1000"})
+        seen.add(cowfold("push", site.app).stdout)
+    manifest, warnings = exported(cowfold, site.app)
+    assert len(seen) == 1 and digests(manifest) == digests(pushed(site, "app:1"))
+    assert digests(manifest)[0] == blob_of(busybox_layer()) and "warning" not in warnings
+    assert manifest["config"]["digest"] == id_of(cowfold, site.app)
+    assert uploads(site.front) == [digests(manifest)[1], manifest["config"]["digest"]]
+    assert cowfold("run", "--pull=always", site.app, "sh", "-c",
+                   "test ! -L /bin/vi && stat -c %Y /é*").stdout == "1000\n"
+
+
 def test_a_pulled_layer_is_fetched_when_it_is_needed_and_only_once(cowfold, site):
     def kept():
         return sum(path.stat().st_size for path in cowfold.store.glob("originals/*/*"))
@@ -154,6 +173,8 @@ def test_an_import_keeps_its_blobs(cowfold):
     manifest, warnings = exported(cowfold, "plain")
     assert digests(manifest) == [digest(SMALL), digest(NOISE), digest(SMALL)] and not warnings
     assert manifest["config"]["digest"] == id_of(cowfold, "plain")
+    next(cowfold.store.glob(f"originals/*/{digest(NOISE)[7:]}")).write_bytes(b"cut")
+    assert "is damaged" in cowfold.refuse("save", "-o", "out.tar", "plain")
 
 
 @pytest.mark.parametrize("fault", ["busy", "cut", "lost answer", "forgotten"])
