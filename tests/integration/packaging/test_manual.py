@@ -108,15 +108,17 @@ def test_the_client_entries(cowfold):
 
 
 def test_the_image_page(cowfold, site, machine):
-    hub = site.serve_public(site.forward, "registry-1.docker.io")
+    hub = site.serve_public(site.forward, "registry-1.docker.io", "registry.example.com")
     site.registry.push("library/python:3.12-slim", [layer(file("python"))])
     docker = site.enter_context(Engine(machine, {"bridge": "none"}))
     built = docker_archive(machine.dir / "built.tar", [layer(file("app"))], name="myapp:dev")
     docker.request("POST", "/images/load", built.read_bytes())
     oci_archive(cowfold.home / "rootfs.oci.tar", [layer(file("tool"))])
     cowfold.env.update(DOCKER_HOST=docker.host, SSL_CERT_FILE=str(hub.trust[1] / "ca.crt"))
+    (cowfold.home / "token.txt").write_text("t0ken\n")
 
-    run_script(cowfold, *examples("cowfold-image.1", "sh"))
+    run_script(cowfold, "".join(examples("cowfold-image.1", "sh")))
+    assert [request.method for request in hub.asked("/team/tools/manifests/1")] == ["PUT"]
     assert {image["name"].rsplit("/")[-1] for image in cowfold("image", "ls", "--json").json()} == {
         "python:3.12-slim", "myapp:dev", "tools:1"}
     assert docker.request("GET", "/images/tools:1/json")
