@@ -61,9 +61,7 @@ static int run_helper(struct builder *builder, const char *url, struct transfer 
                       struct err *err)
 {
     AUTO_STEP_SANDBOX struct step_sandbox sandbox = step_sandbox_new(builder);
-    AUTO(image_done) struct image host = {0};
-    image_host(&host);
-    sandbox.image = &host;
+    image_host(&sandbox.image);
     sandbox.take = take;
     sandbox.taker = transfer;
     sandbox.input = runtime_load_helper("cowfold-image", err);

@@ -5,13 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#ifndef OPENSSL_SHLIB_VERSION
-#define LIBRARY "libcrypto.so." SHLIB_VERSION_NUMBER
-#else
 #define SPELL(number) #number
 #define VERSIONED(number) "libcrypto.so." SPELL(number)
 #define LIBRARY VERSIONED(OPENSSL_SHLIB_VERSION)
-#endif
 
 /* Set once. These calls need none of the library's own setting up, which takes milliseconds. */
 static struct {

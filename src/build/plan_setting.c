@@ -81,11 +81,11 @@ int plan_arguments(struct planner *planner, const struct instruction *instructio
         const char *equals = strchr(word, '=');
         AUTO_FREE char *name = string_copy_n(word, strcspn(word, "="));
         const char *value = strv_lookup(planner->request->arguments, name);
-        AUTO_FREE char *usual = NULL;
-        if (check_variable(name, err) < 0 ||
-            (!value && equals && !(value = usual = expand_word(&planner->scope, equals + 1, err))))
+        bool has_default = !value && equals;
+        AUTO_FREE char *usual = has_default ? expand_word(&planner->scope, equals + 1, err) : NULL;
+        if ((has_default && !usual) || check_variable(name, err) < 0)
             return -1;
-        value = value ? value : strv_lookup(planner->globals, name);
+        value = value ? value : usual ? usual : strv_lookup(planner->globals, name);
         strv_add(planner->declared, name);
         if (!value)
             continue;

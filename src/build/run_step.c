@@ -183,7 +183,7 @@ static int add_mount(struct run *run, size_t index, struct err *err)
 }
 
 /* The mount points are in a layer of their own, which only this sandbox has. */
-static int add_mounts(struct run *run, struct image *image, struct err *err)
+static int add_mounts(struct run *run, struct err *err)
 {
     for (size_t i = 0; i < run->order->mount_count; i++)
         if (add_mount(run, i, err) < 0)
@@ -192,7 +192,7 @@ static int add_mounts(struct run *run, struct image *image, struct err *err)
         return 0;
     const char *points = make_draft(run, &run->points, run->base, NULL, err);
     if (points)
-        strv_add(&image->layers, points);
+        strv_add(&run->sandbox.image.layers, points);
     return points ? 0 : -1;
 }
 
@@ -205,14 +205,17 @@ static int show(void *builder, size_t stream, const char *data, size_t length, s
     return 0;
 }
 
-static void describe_job(struct run *run)
+static void describe_sandbox(struct run *run)
 {
     const struct run_order *order = run->order;
     struct step_sandbox *sandbox = &run->sandbox;
     struct net_settings *network = &sandbox->settings.network;
     strv_add_all(&sandbox->job.argv, &order->argv);
-    strv_add_all(&sandbox->job.env, &order->env);
-    strv_put_beneath(&sandbox->job.env, &run->builder->plan.proxies);
+    sandbox->image.name = string_copy("build");
+    strv_add_all(&sandbox->image.layers, &run->base->layers);
+    /* As the image's, so that the variables which name the gateway's authority win. */
+    strv_add_all(&sandbox->image.env, &order->env);
+    strv_put_beneath(&sandbox->image.env, &run->builder->plan.proxies);
     sandbox->job.user = string_copy(order->user);
     sandbox->job.workdir = string_copy(order->workdir);
     sandbox->job.make_workdir = true;
@@ -228,17 +231,10 @@ static char *execute(struct run *run, char **remains, struct err *err)
 {
     struct builder *builder = run->builder;
     const struct job_result *result = &run->sandbox.result;
-    AUTO(image_done) struct image image = {.name = string_copy("build")};
-    AUTO_FREE char *draft = builder_draft(builder, err);
+    char *draft = run->sandbox.draft = builder_draft(builder, err);
     builder_announce(builder, false);
-    describe_job(run);
-    /* As the image's, so that the variables which name the gateway's authority win. */
-    image.env = run->sandbox.job.env;
-    run->sandbox.job.env = (struct strv){0};
-    strv_add_all(&image.layers, &run->base->layers);
-    run->sandbox.image = &image;
-    run->sandbox.draft = draft;
-    if (!draft || add_mounts(run, &image, err) < 0)
+    describe_sandbox(run);
+    if (!draft || add_mounts(run, err) < 0)
         return NULL;
     AUTO_CLOSE int caches = builder_claim(builder, &run->exclusive, err);
     if (caches < 0 || step_sandbox_run(builder, &run->sandbox, err) < 0)

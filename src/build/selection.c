@@ -2,7 +2,7 @@
 
 #include <fcntl.h>
 #include <fnmatch.h>
-#include <limits.h>
+#include <linux/limits.h>
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>

@@ -22,6 +22,8 @@ struct step_sandbox step_sandbox_new(const struct builder *builder)
 void step_sandbox_done(struct step_sandbox *sandbox)
 {
     settings_done(&sandbox->settings);
+    image_done(&sandbox->image);
+    string_set(&sandbox->draft, NULL);
     job_done(&sandbox->job);
     job_result_done(&sandbox->result);
     fd_close(&sandbox->input);
@@ -86,7 +88,7 @@ static int run_job(struct builder *builder, struct step_sandbox *sandbox, struct
 int step_sandbox_run(struct builder *builder, struct step_sandbox *sandbox, struct err *err)
 {
     const struct sandbox_order order = {
-        .settings = &sandbox->settings, .ready = sandbox->image, .step_output = sandbox->draft};
+        .settings = &sandbox->settings, .ready = &sandbox->image, .step_output = sandbox->draft};
     AUTO_NEW_SANDBOX(made);
     struct err ending;
     if (sandbox_plan(builder->task, builder->runtime, &order, &made, err) < 0)

@@ -6,8 +6,8 @@
 
 struct step_sandbox {
     struct settings settings;
-    const struct image *image;
-    const char *draft; /* if set, becomes what the command wrote */
+    struct image image;
+    char *draft; /* if set, becomes what the command wrote */
     struct job job;
     int input; /* or -1 */
     /* Takes the command's stdout, which is stream 0, and its stderr. */
