@@ -52,7 +52,7 @@ def test_df_foretells_what_prune_frees(cowfold):
         assert cowfold("system", "prune", "-f", *options).stdout.splitlines()[:-1] == removed
         assert {kind: row["size"] for kind, row in df(cowfold).items()} == {
             kind: row["size"] - row["reclaimable"] for kind, row in before.items()}
-    assert [row["size"] for row in df(cowfold).values()] == [0] * 4
+    assert [row["size"] for row in df(cowfold).values()] == [0] * 5
 
 
 @as_identity("root", "user")
