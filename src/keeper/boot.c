@@ -32,8 +32,7 @@ int boot_finish(struct task *task, const struct keeper *keeper, struct err *err)
 
 void boot_halt(struct task *task, const struct keeper *keeper)
 {
-    bool doomed = lifetime_end_reason(keeper->lifetime) && lifetime_discards(keeper->lifetime) &&
-                  !keeper->record->step_output;
+    bool doomed = lifetime_end_reason(keeper->lifetime) && lifetime_discards(keeper->lifetime);
     lifetime_watch_init(keeper->lifetime, -1);
     keeper->backend->operations->halt(task, keeper->backend, doomed);
     workspace_release_mounts(keeper->workspace);

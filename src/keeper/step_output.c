@@ -7,6 +7,7 @@
 
 #include "boot.h"
 #include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/layer/overlay.h"
@@ -44,23 +45,39 @@ static int take_out(int upper, const struct mount_step *step, struct strv *empti
     return 0;
 }
 
+/* The overlay is unmounted later, and until then no other may have its upper directory as a layer.
+ * So the layer is a new directory. The front must be able to move it. */
+static int move_out(int store, const struct root_plan *plan, int upper, const struct strv *names,
+                    const char *destination)
+{
+    AUTO_FREE char *path = string_format("%s-layer", plan->upper);
+    AUTO_CLOSE int layer =
+        mkdirat(store, path, 0755) < 0 ? -1 : fd_open_beneath(store, path, O_DIRECTORY, 0);
+    struct stat usual;
+    if (layer < 0 || fstatat(store, plan->work, &usual, 0) < 0 ||
+        fchown(layer, usual.st_uid, usual.st_gid) < 0)
+        return -1;
+    STRV_FOREACH (name, names)
+        if (renameat(upper, name, layer, name) < 0)
+            return -1;
+    return renameat(store, path, store, destination);
+}
+
 static int deliver(void *opaque, struct err *err)
 {
     const struct delivery *delivery = opaque;
     const struct root_plan *plan = &delivery->plan;
     int store = delivery->keeper->store->fd;
     AUTO_STRV struct strv emptied = {0};
+    AUTO_STRV struct strv names = {0};
     AUTO_CLOSE int upper = fd_open_beneath(store, plan->upper, O_DIRECTORY, 0);
-    struct stat usual;
-    /* No layer says who owns the root, and the front must be able to move it. */
-    int result = upper < 0 || fstatat(store, plan->work, &usual, 0) < 0 ||
-                         fchown(upper, usual.st_uid, usual.st_gid) < 0
-                     ? -1
-                     : fchmod(upper, 0755);
+    int result = upper < 0 ? -1 : 0;
     for (size_t i = plan->scaffold.count; result == 0 && i-- > 0;)
         result = take_out(upper, &plan->scaffold.steps[i], &emptied);
+    if (result == 0 && file_list(upper, ".", &names, err) < 0)
+        return -1;
     if (result < 0 ||
-        renameat(store, plan->upper, store, delivery->keeper->record->step_output) < 0)
+        move_out(store, plan, upper, &names, delivery->keeper->record->step_output) < 0)
         return err_errno(err, NULL, "cannot hand over what the step wrote");
     return 0;
 }
