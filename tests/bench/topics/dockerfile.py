@@ -47,7 +47,9 @@ def builders(bench: Bench) -> dict[str, tuple[list, dict]]:
     for args in (["from", "--quiet", "--name=base", f"oci-archive:{archive}"],
                  ["commit", "--quiet", "--squash", "--rm", "base", "localhost/base"]):
         subprocess.run([*buildah, *args], env=env, check=True, stdout=subprocess.DEVNULL)
-    buildah += ["build", "--pull-never", "--runtime=crun", "--runtime-flag=cgroup-manager=disabled"]
+    # The benchmark's own network is the cheapest that it can be given. A later option wins.
+    buildah += ["build", "--pull-never", "--network=host", "--runtime=crun",
+                "--runtime-flag=cgroup-manager=disabled"]
     return {
         "cowfold build": ([cowfold.binary, "build"], cowfold.env),
         "docker build": ([*docker.client, "build"], docker.env),
@@ -61,7 +63,7 @@ def builders(bench: Bench) -> dict[str, tuple[list, dict]]:
 def run(bench: Bench) -> None:
     def contenders(context: Path, *options: str, before: Callable[[], None] = os.sync) -> dict:
         def build(argv: list, env: dict) -> float:
-            argv = list(map(str, [*argv, "--network=none", "-t", context.name, *options, context]))
+            argv = list(map(str, [*argv, "-t", context.name, *options, context]))
             before()
             with open(log, "wb") as output:
                 try:
@@ -78,6 +80,8 @@ def run(bench: Bench) -> None:
     tools, log = builders(bench), bench.machine.dir / "log"
     steps = write_context(bench.machine.mkdir("steps"), STEPS)
     bench.compare("Build fifteen small RUN steps", contenders(steps, "--no-cache"), rounds=7)
+    bench.compare("The same, with --network none",
+                  contenders(steps, "--no-cache", "--network=none"), rounds=7)
     cached = contenders(steps)
     del cached["buildah build (one layer, no cache)"]
     bench.compare("Build them again, unchanged", cached, rounds=15)

@@ -94,7 +94,7 @@ class Builder(Engine):
     """
 
     def __init__(self, machine):
-        super().__init__(machine, {"bridge": "none", "userland-proxy": False})
+        super().__init__(machine, {"userland-proxy": False})
         daemon, programs = FIXTURES / "engine/dockerd", machine.mkdir("docker/bin")
         assert daemon.exists(), f"{daemon} is missing: run `make engine`"
         (programs / "dockerd").symlink_to(daemon)
