@@ -119,14 +119,14 @@ int step_sandbox_check(const struct step_sandbox *sandbox, struct err *err)
     if (result->disk_exceeded)
         return err_set(err, ERR_POLICY, "Raise --disk, or free some space.",
                        "the command was killed for lack of disk space");
+    if (result->oom_killed && result->exit_code != 0)
+        return err_set(err, ERR_POLICY, "Raise --memory.",
+                       "a process of the command was killed for lack of memory");
     if (result->ended || result->lost)
         return err_set(err, ERR_SYSTEM, "Build again.", "the step's sandbox %s",
                        result->ended ? result->ended : "lost its init");
     if (result->exit_code == 0)
         return 0;
-    if (result->oom_killed)
-        return err_set(err, ERR_POLICY, "Raise --memory.",
-                       "a process of the command was killed for lack of memory");
     return err_set(err, ERR_ARGUMENT, "", "the command failed with status %d",
                    (int)result->exit_code);
 }

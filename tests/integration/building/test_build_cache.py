@@ -9,7 +9,7 @@ from harness.building import build, cached, layers, write_context
 from harness.identity import as_identity
 from harness.runner import Cowfold
 
-UNIQUE = "cat /proc/sys/kernel/random/uuid"
+UNIQUE = "head -c 16 /dev/urandom"
 
 
 @as_identity("root", "user")

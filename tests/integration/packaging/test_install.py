@@ -79,7 +79,7 @@ def test_completion_follows_the_command_line(cowfold):
     (image,) = (entry["name"] for entry in cowfold("image", "ls", "--json").json())
     assert {"run", "image", "mcp"} < set(offers(cowfold, ""))
     assert offers(cowfold, "ima") == ["image"]
-    assert offers(cowfold, "image", "p") == ["pull", "prune"]
+    assert offers(cowfold, "image", "p") == ["pull", "push", "prune"]
     assert offers(cowfold, "run", "-it", "--cpu") == ["--cpus", "--cpu-shares"]
     assert offers(cowfold, "run", "--size", "") == ["small", "medium", "large"]
     assert offers(cowfold, "run", "-m", "1g", "") == ["host", image]
