@@ -59,8 +59,8 @@ static int select_context(struct copy *copy, struct err *err)
     const struct builder *builder = copy->builder;
     if (copy->order->from)
         return 0;
-    copy->selection =
-        (struct selection){.root = builder->request->context, .ignore = &builder->ignore};
+    copy->selection = (struct selection){
+        .root = builder->request->context, .ignore = &builder->ignore, .task = builder->task};
     if (fstat(builder->store->fd, &copy->selection.barred) < 0)
         return err_errno(err, NULL, "cannot examine the store");
     return select_sources(copy, err);

@@ -19,6 +19,7 @@
 
 #define LINKS_MAX 40
 #define DEPTH_MAX 500
+#define FILES_PER_BREATH 256
 
 struct inode {
     dev_t device;
@@ -49,6 +50,14 @@ static int unreadable(const struct selection *selection, const char *path, struc
                          ? "Make it readable, or leave it out with .dockerignore."
                          : NULL,
                      "cannot read '%.400s'", *path ? path : ".");
+}
+
+/* Lets the loop hear a signal. */
+static int breathe(const struct selection *selection, struct err *err)
+{
+    if (selection->task && task_poll(selection->task, NULL, 0, clock_now()) < 0)
+        return err_errno(err, NULL, "stopped reading the context");
+    return 0;
 }
 
 static bool is_hidden(const struct selection *selection, const char *path)
@@ -142,6 +151,8 @@ static size_t find_twin(struct selection *selection, const struct stat *status)
 static int list(const struct selection *selection, const char *path, struct strv *names,
                 struct err *err)
 {
+    if (breathe(selection, err) < 0)
+        return -1;
     AUTO_CLOSE int dir = fd_open_beneath(selection->root, *path ? path : ".", O_DIRECTORY, 0);
     if (dir < 0)
         return unreadable(selection, path, err);
@@ -330,6 +341,8 @@ static int hash_file(const struct selection *selection, const struct selected *i
             return unreadable(selection, item->path, err);
         hash_bytes(hash, block, (size_t)got);
         left = got ? left - got : 0;
+        if (left > 0 && breathe(selection, err) < 0)
+            return -1;
     }
     return selection_check(item, fd, err);
 }
@@ -354,7 +367,8 @@ int selection_hash_content(const struct selection *selection, int64_t epoch, str
         hash_number(hash, selection->ignore ? 0 : status->st_uid);
         hash_number(hash, selection->ignore ? 0 : status->st_gid);
         bool has_more = S_ISDIR(status->st_mode) ? !selection->ignore : S_ISREG(status->st_mode);
-        if (has_more && item->twin == i && hash_file(selection, item, hash, err) < 0)
+        if ((i % FILES_PER_BREATH == FILES_PER_BREATH - 1 && breathe(selection, err) < 0) ||
+            (has_more && item->twin == i && hash_file(selection, item, hash, err) < 0))
             return -1;
     }
     return 0;

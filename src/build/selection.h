@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "cowfold/base/strv.h"
+#include "cowfold/base/task.h"
 #include "hash.h"
 
 struct selected {
@@ -20,6 +21,7 @@ struct selected {
 struct selection {
     int root;
     const struct strv *ignore; /* rules; NULL if it is no context, and so keeps its owners */
+    struct task *task;         /* if set, its cancellation ends a long search or hash */
     struct stat barred;        /* a directory that is never entered */
     struct selected *items;    /* each source, and then all beneath it, in order of name */
     size_t count;

@@ -2,12 +2,14 @@
 
 import os
 import signal
+from pathlib import Path
 
 import pytest
 
 from harness.building import build, cached, layers, write_context
 from harness.identity import as_identity
 from harness.runner import Cowfold
+from harness.waiting import SLOWDOWN, wait_until
 
 UNIQUE = "head -c 16 /dev/urandom"
 
@@ -93,6 +95,16 @@ RUN --mount=type=secret,id=wait touch /half; test ! -e /run/secrets/wait || { ye
     assert "made" not in cowfold("image", "ls").stdout
     assert cached(build(cowfold, text)) == [True, False]
     assert not list((cowfold.store / "tmp").iterdir())
+
+
+def test_a_signal_ends_the_reading_of_a_large_context(cowfold: Cowfold) -> None:
+    context = write_context(cowfold, "FROM scratch\nCOPY huge /\n", {"huge": ""})
+    os.truncate(context / "huge", 1 << 40)
+    process = cowfold.spawn("build", context)
+    counts = Path(f"/proc/{process.pid}/io")
+    wait_until(lambda: int(counts.read_text().split()[1]) > 20 << 20, "the build reads the file")
+    process.terminate()
+    assert process.wait(10 * SLOWDOWN) == 143
 
 
 def test_a_step_that_a_crash_may_have_spoilt_is_done_again(cowfold: Cowfold) -> None:
