@@ -14,6 +14,7 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "cowfold/layer/overlay.h"
 #include "host_etc.h"
 
 #define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOEXEC)
@@ -202,15 +203,27 @@ static int plan_filesystems(struct mount_list *root, const struct system_setting
     return 0;
 }
 
+static bool is_opaque(const struct store *store, const char *layer, const char *directory)
+{
+    AUTO_FREE char *path = path_join(layer, directory);
+    AUTO_CLOSE int dir = fd_open_beneath(store->fd, path, O_DIRECTORY, 0);
+    return dir >= 0 && overlay_is_opaque(dir) > 0;
+}
+
+/* From the top, since a layer may have removed it. */
 static int has_apt(const struct store *store, const struct record *record, struct err *err)
 {
-    STRV_FOREACH (layer, &record->image.layers) {
+    for (size_t i = record->image.layers.count; i-- > 0;) {
+        const char *layer = record->image.layers.items[i];
         AUTO_FREE char *path = path_join(layer, APT_SETTINGS);
         AUTO_CLOSE int dir = fd_open_beneath(store->fd, path, O_PATH | O_DIRECTORY, 0);
         if (dir >= 0)
             return 1;
         if (err_is_host_failure(errno))
             return err_errno(err, NULL, "cannot examine '%s' in the store", path);
+        if (errno == ENOTDIR || is_opaque(store, layer, "etc") ||
+            is_opaque(store, layer, "etc/apt"))
+            return 0;
     }
     return text_equal(record->image.id, IMAGE_HOST)
                ? file_is_accessible(AT_FDCWD, "/" APT_SETTINGS, F_OK, err)
@@ -256,10 +269,11 @@ static int plan_scaffold(const struct store *store, const struct record *record,
     mounts_dir(scaffold, "dev", 0755);
     mounts_dir(scaffold, "etc", 0755);
     mounts_file(scaffold, "etc/hostname", hostname);
-    mounts_link(scaffold, "etc/mtab", "../proc/self/mounts");
-    /* Who that user is, is known only inside. */
-    if (!record->step_output)
+    if (!record->step_output) {
+        mounts_link(scaffold, "etc/mtab", "../proc/self/mounts");
+        /* Who that user is, is known only inside. */
         mounts_dir(scaffold, &WORKSPACE[1], *root_default_user(record) ? 0777 : 0755);
+    }
     if (apt)
         mounts_parents(scaffold, "/" APT_SETTINGS "/");
     /* apt cannot switch to its own user where there is only one id. */

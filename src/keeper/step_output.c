@@ -17,15 +17,10 @@ struct delivery {
     struct root_plan plan;
 };
 
-/* A link counts as the command's own once it leads elsewhere, and a directory unless it was there
- * only for what has been taken out. */
+/* A directory counts as the command's own, unless it was there only for what has been taken out. */
 static bool is_ours(int parent, const struct mount_step *step, const struct strv *emptied)
 {
     const char *name = path_name(step->target);
-    char link[64] = "";
-    if (step->kind == MOUNT_LINK)
-        return readlinkat(parent, name, link, sizeof link - 1) > 0 &&
-               text_equal(link, step->source);
     if (step->kind != MOUNT_DIR)
         return true;
     AUTO_CLOSE int dir = fd_open_beneath(parent, name, O_DIRECTORY, 0);
