@@ -159,12 +159,15 @@ $(BUILD)/tests/%: $(BUILD)/obj/tests/unit/%.o $(BUILD)/libhelpers.a $(BUILD)/lib
 	@$(LINK) $(SANITIZERS) -pie -o $@ $^ $(call libraries,cmocka) $(IMAGE_LIBRARIES) \
 		$(GATEWAY_LIBRARIES) $(CORE_LIBRARIES)
 
-# man/NAME.SECTION.md
-$(BUILD)/man/%: man/%.md
+# man/NAME.SECTION.md. lowdown takes the underscores of A_B_C for emphasis, and its option against
+# that spoils [*OPTION*] too, so they are hidden from it.
+$(BUILD)/man/%: man/%.md Makefile
 	@mkdir -p $(@D)
 	@echo man $<
-	@lowdown -s -Tman --out-no-smarty -M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) \
-		-M source='cowfold $(VERSION)' -M date=$(shell date -u -r $< +%F) -o $@ $<
+	@roff=$$(sed 's/\([[:alnum:]]\)_/\1LOWLINE/g' $< | lowdown -s -Tman --out-no-smarty \
+		-M title=$(basename $*) -M section=$(subst .,,$(suffix $*)) \
+		-M source='cowfold $(VERSION)' -M date=$(shell date -u -r $< +%F)) && \
+		printf '%s\n' "$$roff" | sed 's/LOWLINE/_/g' >$@
 
 $(BUILD)/manual_generate: $(BUILD)/obj/src/cli/manual_generate.o $(BUILD)/libcowfold.a
 	@echo link $@

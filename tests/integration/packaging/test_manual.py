@@ -31,6 +31,15 @@ def store_node_image(cowfold, name, script):
     cowfold("image", "import", oci_archive(cowfold.home / "node.tar", layers), name)
 
 
+def test_names_keep_their_underscores(tmp_path):
+    name = re.compile(r"[A-Za-z0-9]+(?:_[A-Za-z0-9]+)+")
+    for source in CHECKOUT.glob("man/*.md"):
+        rendered = tmp_path / "man" / source.stem
+        make(rendered, BUILD=tmp_path)
+        roff = rendered.read_text()
+        assert [word for word in name.findall(source.read_text()) if word not in roff] == []
+
+
 @every_identity
 def test_the_main_page(cowfold):
     first, update, pruning, second, _gvisor = examples("cowfold.1", "sh")
