@@ -5,6 +5,7 @@
 #include "../oci/original.h"
 #include "../oci/outgoing.h"
 #include "cowfold/base/fd.h"
+#include "cowfold/store/image.h"
 #include "request.h"
 
 #define UPLOADS "blobs/uploads/"
@@ -178,6 +179,11 @@ int push_image(struct image_job *job, const cJSON *image, const char *name, cJSO
     http_url_done(&push.session);
     if (!manifest || put_manifest(&push, manifest, digest, err) < 0)
         return err_prefix(err, "cannot push %s", target.name);
+    struct err trouble;
+    if (image_note_digest(&job->store, target.name,
+                          json_string(json_get(manifest, "config"), "digest"), digest,
+                          &trouble) < 0)
+        events_log(&job->events, LOG_WARNING, "the digest was not noted: %s", trouble.cause);
     json_add_owned(json_add(entries, NULL, json_object()), "name",
                    string_format("%s@%s", repository, digest));
     return 0;

@@ -8,6 +8,7 @@
 #include <sys/file.h>
 #include <unistd.h>
 
+#include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/text.h"
 #include "cowfold/spec/reference.h"
@@ -156,7 +157,7 @@ cJSON *image_find(const struct store *store, const char *key, struct err *err)
     return reference.digest ? find_by_digest(store, &reference, err) : not_found(key, err);
 }
 
-int image_add(const struct store *store, const cJSON *entry, struct err *err)
+static int write_entry(const struct store *store, const cJSON *entry, struct err *err)
 {
     /* An id needs an entry of its own only while it has no name. */
     const char *id = json_string(entry, "id");
@@ -174,6 +175,29 @@ int image_add(const struct store *store, const cJSON *entry, struct err *err)
     if (named)
         unlinkat(store->fd, unnamed, 0);
     return store_sync_directory(store, "images", err);
+}
+
+int image_add(const struct store *store, const cJSON *entry, struct err *err)
+{
+    AUTO_CLOSE int lock = store_lock(store, "images", LOCK_SH, err);
+    return lock < 0 ? -1 : write_entry(store, entry, err);
+}
+
+int image_note_digest(const struct store *store, const char *name, const char *id,
+                      const char *digest, struct err *err)
+{
+    /* Alone, so as not to undo a build or a removal that came after the entry was read. */
+    AUTO_CLOSE int lock = store_lock(store, "images", LOCK_EX, err);
+    if (lock < 0)
+        return -1;
+    AUTO_JSON cJSON *entry = image_find(store, name, err);
+    if (!entry)
+        return err->code == ERR_NOT_FOUND ? 0 : -1;
+    if (!text_equal(json_string(entry, "id"), id) || json_string(entry, "digest"))
+        return 0;
+    cJSON_DeleteItemFromObjectCaseSensitive(entry, "digest");
+    json_add_string(entry, "digest", digest);
+    return write_entry(store, entry, err);
 }
 
 int image_tag(const struct store *store, const cJSON *entry, const char *name, struct err *err)
@@ -196,6 +220,9 @@ int image_tag(const struct store *store, const cJSON *entry, const char *name, s
 int image_remove(const struct store *store, const cJSON *entry, struct err *err)
 {
     AUTO_FREE char *path = entry_path(entry_key(entry));
+    AUTO_CLOSE int lock = store_lock(store, "images", LOCK_SH, err);
+    if (lock < 0)
+        return -1;
     if (unlinkat(store->fd, path, 0) < 0 && errno != ENOENT)
         return err_errno(err, NULL, "cannot remove the image '%s'", entry_key(entry));
     return store_sync_directory(store, "images", err);

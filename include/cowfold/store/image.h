@@ -52,6 +52,11 @@ int image_add(const struct store *store, const cJSON *entry, struct err *err);
 /* Gives an entry's image another name. The caller has held the layers since it found the entry. */
 int image_tag(const struct store *store, const cJSON *entry, const char *name, struct err *err);
 
+/* Notes the digest of a pushed manifest in the entry of that name, if the entry is still of the
+ * image `id` and has no digest yet. */
+int image_note_digest(const struct store *store, const char *name, const char *id,
+                      const char *digest, struct err *err);
+
 /* Removes an entry. Its layers stay until image_sweep. */
 int image_remove(const struct store *store, const cJSON *entry, struct err *err);
 

@@ -160,6 +160,22 @@ def test_without_its_original_a_layer_is_packed_anew(cowfold, site, loss):
     assert [path.stat().st_size for path in cowfold.store.glob("layers/*/noise")] == [600_000]
 
 
+def test_a_push_notes_its_digest_under_that_name_only(cowfold, site):
+    name, other = f"{site.front.address}/app:1", f"{site.front.address}/other:1"
+
+    def noted(image):
+        return cowfold("image", "inspect", "-f", "{{json .RepoDigests}}", image).json()
+
+    import_app(cowfold, name)
+    cowfold("image", "import", oci_archive(cowfold.home / "b", [SMALL]), other)
+    cowfold("push", name, other)
+    assert noted(name) == noted(other) == []
+    pinned = cowfold("push", name).stdout.strip()
+    assert noted(name) == [pinned] and id_of(cowfold, pinned) == id_of(cowfold, name)
+    cowfold("tag", other, name)
+    assert noted(name) == []
+
+
 def test_a_manifest_cannot_claim_a_stored_layer_for_another_blob(cowfold, site):
     import_app(cowfold)
     site.registry.push("liar:1", [NOISE, SMALL], compress=("gzip", lambda data: data[:99]))
