@@ -241,6 +241,9 @@ static char *execute(struct run *run, char **remains, struct err *err)
         return NULL;
     if (step_sandbox_check(&run->sandbox, err) == 0)
         return builder_keep(builder, draft, err);
+    /* No shell would start either. */
+    if (result->failure.step == STEP_FIND_USER || result->failure.step == STEP_BECOME_USER)
+        return NULL;
     *remains = result->disk_exceeded ? string_copy(BUILD_CACHE_NOTHING)
                                      : builder_keep(builder, draft, &(struct err){0});
     return NULL;

@@ -86,6 +86,9 @@ static int explain_no_command(const char *name, bool help)
         err_set(&err, ERR_ARGUMENT, hint, "a command is missing");
     else if (docker_command_check(name, &err) == 0)
         args_unknown("command", first_known ? name : first, &known, &err);
+    /* There are too many for one hint. */
+    if (text_after(err.hint, "Use one of"))
+        err_hint(&err, "`cowfold --help` lists them.");
     log_fatal(&err);
     return EXIT_USAGE;
 }

@@ -208,6 +208,8 @@ static const struct {
     {"commit", "it saves a sandbox's files as a snapshot",
      "Use `cowfold snapshot create SANDBOX NAME`, and run the image snapshot:NAME."},
     {"buildx", "it has one builder, for this machine's platform", "Use `cowfold build`."},
+    {"history", "an image's steps are part of its description",
+     "Read \"history\" in the output of `cowfold image inspect IMAGE`."},
     {"import export", "it takes and gives whole images, and no tar of a root filesystem",
      "Use `cowfold image import` or `cowfold image export`. For a sandbox's files, use `cowfold "
      "cp` or `cowfold snapshot create`."},

@@ -84,7 +84,8 @@ static int explain_file_failure(const struct job *job, enum init_step step, stru
 static int explain_exec_failure(const struct job *job, struct err *err)
 {
     const char *hint = errno == ENOENT
-                           ? "The image lacks that program, or its interpreter or loader."
+                           ? "The image lacks that program, or its interpreter or loader. A script "
+                             "with CRLF line ends fails in this way too."
                        : errno == E2BIG ? "Put long text in a file: one argument may have 128 KiB."
                                         : "Check that it is an executable file for this machine.";
     return err_errno(err, hint, "cannot run '%.300s'", job->argv.items[0]);

@@ -194,6 +194,16 @@ def test_a_failed_step_offers_a_shell_in_its_state(cowfold: Cowfold) -> None:
     assert "made" not in cowfold("image", "ls").stdout
 
 
+def test_no_shell_is_offered_as_a_user_who_is_not_there(cowfold: Cowfold) -> None:
+    stderr = build(cowfold, "FROM busybox\nUSER ghost\nRUN id\n", expect=1).stderr
+    assert stderr.endswith("Add the user before USER, or give USER a number.\n")
+
+
+def test_a_script_with_crlf_is_named_as_a_cause(cowfold: Cowfold) -> None:
+    text = "FROM busybox\nRUN printf '#!/bin/sh\\r\\n' > /s && chmod +x /s\nENTRYPOINT [\"/s\"]\n"
+    assert "CRLF" in cowfold("run", build(cowfold, text).stdout.strip(), expect=127).stderr
+
+
 @pytest.mark.parametrize("options, command, reason", [
     (["--timeout", "100ms"], "sleep 60", "timed out"),
     (["--memory", "32m"], "dd if=/dev/zero of=/dev/null bs=200M count=1", "lack of memory")])

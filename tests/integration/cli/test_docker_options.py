@@ -169,7 +169,8 @@ def test_a_refused_option_has_a_reason_and_an_alternative(cowfold):
 
 def test_a_missing_command_has_a_reason_and_an_alternative(cowfold):
     for command, words in [("compose up -d", "network create"), ("attach x", "logs -f"),
-                           ("container top x", "exec"),
+                           ("container top x", "exec"), ("history x", "image inspect"),
+                           ("image history x", "image inspect"), ("manifest x", "cowfold --help"),
                            ("buildx build .", "cowfold build"), ("import x", "image import"),
                            ("logs --since 5m x", "--tail")]:
         assert words in cowfold.refuse(*command.split(), expect=2)
