@@ -155,7 +155,8 @@ int sandbox_plan(struct task *task, struct runtime *runtime, const struct sandbo
 {
     /* Limits come first: a refusal should not follow a long pull, and on cgroup v2 we must still be
      * alone in our cgroup. */
-    if (take_order(runtime, order, sandbox, err) < 0)
+    sandbox->bad_order = take_order(runtime, order, sandbox, err) < 0;
+    if (sandbox->bad_order)
         return -1;
     if (order->ready)
         args_copy(image_fields, order->ready, &sandbox->record.image);

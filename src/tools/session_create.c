@@ -77,7 +77,7 @@ static int plan_default(struct tool_call *call, const struct settings *settings,
     if (plan(call, settings, &request, sandbox, err) == 0)
         return 0;
     /* A stored image that the host failed to read is not missing. */
-    if (err_is_host_failure(err->number) || task_cancelled(call->task) ||
+    if (sandbox->bad_order || err_is_host_failure(err->number) || task_cancelled(call->task) ||
         !policy_allows_image(session->settings, IMAGE_HOST))
         return -1;
     AUTO_FREE char *cause = string_copy(err->cause);

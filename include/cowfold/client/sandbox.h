@@ -24,6 +24,7 @@ struct new_sandbox {
     struct strv warnings;
     struct strv secrets; /* from net_secret_take_literals, if its creator has taken them */
     struct description description; /* once it is created */
+    bool bad_order;                 /* planning failed before it came to the image */
     int image_hold;
     struct call launch;
 };
