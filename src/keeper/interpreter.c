@@ -26,16 +26,17 @@ struct exchange {
     char mark[MARK_SIZE + 1];
     struct buf request;
     size_t sent;
-    struct buf unsorted; /* standard output that may be the start of a frame */
+    struct buf unsorted[PROCESS_OUTPUTS]; /* output that may be the start of a frame */
+    bool ended[PROCESS_OUTPUTS];
     struct buf answer;
-    bool ended;
     int exit_code;
 };
 
 static void exchange_done(struct exchange *exchange)
 {
     buf_done(&exchange->request);
-    buf_done(&exchange->unsorted);
+    for (size_t i = 0; i < PROCESS_OUTPUTS; i++)
+        buf_done(&exchange->unsorted[i]);
     buf_done(&exchange->answer);
 }
 
@@ -52,7 +53,7 @@ static void write_request(struct exchange *exchange, int source)
 static void pass_on(struct exchange *exchange, size_t index, const char *data, size_t length)
 {
     int *sink = &exchange->sinks[index];
-    if (exchange->ended && index == 0)
+    if (exchange->ended[index])
         logfile_append(&exchange->process->log, data, length);
     else if (*sink >= 0 &&
              task_write(exchange->task, *sink, data, length, clock_deadline(PROMPTLY)) < 0)
@@ -60,42 +61,43 @@ static void pass_on(struct exchange *exchange, size_t index, const char *data, s
 }
 
 /* Returns the length of the frame at `data`: 0 if it is none, and SIZE_MAX if it may yet be one. */
-static size_t read_frame(struct exchange *exchange, const char *data, size_t length)
+static size_t read_frame(struct exchange *exchange, size_t index, const char *data, size_t length)
 {
-    if (exchange->ended || memcmp(data, exchange->mark, length < MARK_SIZE ? length : MARK_SIZE))
+    if (exchange->ended[index] ||
+        memcmp(data, exchange->mark, length < MARK_SIZE ? length : MARK_SIZE))
         return 0;
     const char *end = memchr(data, '\n', length < PIPE_BUF ? length : PIPE_BUF);
     const char *text = data + MARK_SIZE + 1;
     if (!end)
         return length < PIPE_BUF ? SIZE_MAX : 0;
-    exchange->ended = data[MARK_SIZE] == '=';
-    if (exchange->ended)
+    exchange->ended[index] = data[MARK_SIZE] == '=';
+    if (exchange->ended[index])
         exchange->exit_code = (int)(strtoul(text, NULL, 10) & 0xff);
     else if (end > text && exchange->answer.length < ANSWER_MOST)
         buf_add(&exchange->answer, text, (size_t)(end - text));
     return (size_t)(end + 1 - data);
 }
 
-static void sort_output(struct exchange *exchange)
+static void sort_output(struct exchange *exchange, size_t index)
 {
-    const char *data = buf_text(&exchange->unsorted);
-    size_t length = exchange->unsorted.length;
+    const char *data = buf_text(&exchange->unsorted[index]);
+    size_t length = exchange->unsorted[index].length;
     size_t done = 0;
     size_t at = 0;
     while ((at += strnlen(data + at, length - at)) < length) {
         /* What comes before the end of the call belongs to it. */
         if (at + MARK_SIZE <= length && memcmp(data + at, exchange->mark, MARK_SIZE) == 0) {
-            pass_on(exchange, 0, data + done, at - done);
+            pass_on(exchange, index, data + done, at - done);
             done = at;
         }
-        size_t frame = read_frame(exchange, data + at, length - at);
+        size_t frame = read_frame(exchange, index, data + at, length - at);
         if (frame == SIZE_MAX)
             break;
         at += frame ? frame : 1;
         done = frame ? at : done;
     }
-    pass_on(exchange, 0, data + done, at - done);
-    buf_drop_front(&exchange->unsorted, at);
+    pass_on(exchange, index, data + done, at - done);
+    buf_drop_front(&exchange->unsorted[index], at);
 }
 
 static ssize_t relay(struct exchange *exchange, size_t index)
@@ -105,11 +107,9 @@ static ssize_t relay(struct exchange *exchange, size_t index)
     ssize_t got = read(*output, chunk, sizeof chunk);
     if (got == 0)
         fd_close(output);
-    if (got > 0 && index > 0)
-        pass_on(exchange, index, chunk, (size_t)got);
-    if (got > 0 && index == 0) {
-        buf_add(&exchange->unsorted, chunk, (size_t)got);
-        sort_output(exchange);
+    if (got > 0) {
+        buf_add(&exchange->unsorted[index], chunk, (size_t)got);
+        sort_output(exchange, index);
     }
     return got;
 }
@@ -121,8 +121,8 @@ static void drain(struct exchange *exchange)
         ioctl(exchange->process->outputs[i], FIONREAD, &waiting);
         for (ssize_t got = 1; waiting > 0 && got > 0; waiting -= (int)got)
             got = relay(exchange, i);
+        pass_on(exchange, i, buf_text(&exchange->unsorted[i]), exchange->unsorted[i].length);
     }
-    pass_on(exchange, 0, buf_text(&exchange->unsorted), exchange->unsorted.length);
 }
 
 static void send_some(struct exchange *exchange)
@@ -140,7 +140,7 @@ static void send_some(struct exchange *exchange)
 static bool await_end(struct exchange *exchange)
 {
     struct process *process = exchange->process;
-    while (!exchange->ended && !process->state->exited) {
+    while (!(exchange->ended[0] && exchange->ended[1]) && !process->state->exited) {
         bool sending = exchange->sent < exchange->request.length;
         struct pollfd fds[] = {{process->outputs[0], POLLIN, 0},
                                {process->outputs[1], POLLIN, 0},
@@ -226,9 +226,9 @@ struct evaluation interpreter_evaluate(struct connection *connection, struct pro
     drain(&exchange);
     for (size_t i = 0; i < PROCESS_OUTPUTS; i++)
         fd_close(&exchange.sinks[i]);
-    evaluation.exit_code = exchange.ended ? exchange.exit_code : process->state->exit_code;
-    reply->interpreter_lost = !exchange.ended || process->state->exited;
-    reply->answer = exchange.ended ? buf_take(&exchange.answer) : NULL;
+    evaluation.exit_code = exchange.ended[0] ? exchange.exit_code : process->state->exit_code;
+    reply->interpreter_lost = !exchange.ended[0] || process->state->exited;
+    reply->answer = exchange.ended[0] ? buf_take(&exchange.answer) : NULL;
     lend(process, false);
     process_end_turn(process);
     return evaluation;

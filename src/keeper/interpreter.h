@@ -9,6 +9,7 @@
  *   NUL TOKEN "+" TEXT "\n"     a piece of the answer
  *   NUL TOKEN "=" NUMBER "\n"   the end of the call, with its exit code
  *
+ * The last frame goes to standard error too, since a back end may deliver that stream later.
  * The token is new for each call, so that no output is taken for a frame by accident. */
 
 #include "connection.h"

@@ -136,7 +136,7 @@ async function answer(token, source) {
   );
   for (let at = 0; at < text.length; at += PIECE)
     write(1, Buffer.from(`\0${token}+${text.slice(at, at + PIECE)}\n`));
-  write(1, Buffer.from(`\0${token}=${status}\n`));
+  for (const fd of [2, 1]) write(fd, Buffer.from(`\0${token}=${status}\n`));
 }
 
 function serve(requests) {

@@ -150,7 +150,7 @@ def report(error: BaseException) -> None:
 
 
 def serve() -> None:
-    requests, answers, pid = open(os.dup(0), "rb"), os.dup(1), os.getpid()
+    requests, answers, errors, pid = open(os.dup(0), "rb"), os.dup(1), os.dup(2), os.getpid()
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     session = Session()
@@ -170,7 +170,8 @@ def serve() -> None:
         session.figures.images = []
         for at in range(0, len(answer), PIECE):
             os.write(answers, b"\0%s+%s\n" % (token, answer[at:at + PIECE]))
-        os.write(answers, b"\0%s=%d\n" % (token, status))
+        for stream in errors, answers:
+            os.write(stream, b"\0%s=%d\n" % (token, status))
 
 
 serve()
