@@ -51,9 +51,6 @@ static int advance(const struct builder *builder, struct state *state, const str
     bool is_empty = !layer || text_equal(layer, BUILD_CACHE_NOTHING);
     cJSON *row = json_add(state->history, NULL, json_object());
     json_add_string(row, "created_by", step->text);
-    /* Even a RUN that leaves no file may do something, and so is not the same as its repetition. */
-    if (!is_empty || step->kind == STEP_KIND_RUN)
-        state->identity = hash_pair("state", state->identity.hex, is_empty ? step->text : layer);
     if (is_empty) {
         json_add_bool(row, "empty_layer", true);
         return 0;
@@ -61,6 +58,7 @@ static int advance(const struct builder *builder, struct state *state, const str
     if (state->layers.count == IMAGE_LAYERS_MAX)
         return err_set(err, ERR_ARGUMENT, "Join some of its steps.",
                        "an image has at most %d layers", IMAGE_LAYERS_MAX);
+    state->identity = hash_pair("state", state->identity.hex, layer);
     strv_add(&state->layers, layer);
     state->has_new_layer |= strv_contains(&builder->made, layer);
     return 0;
@@ -88,13 +86,17 @@ static int take_step(struct builder *builder, const struct stage *stage, const s
     struct state *state = &builder->states[stage->index];
     AUTO_FREE char *layer = NULL;
     AUTO_FREE char *remains = NULL;
+    struct key key = {0};
     /* Lets a signal be heard, however many steps have nothing to wait for. */
     if (task_poll(builder->task, NULL, 0, clock_now()) < 0)
         return err_errno(err, NULL, "the build was stopped");
     if (step->kind == STEP_KIND_COPY)
         layer = copy_step(builder, &step->copy, state, err);
     else if (step->kind == STEP_KIND_RUN)
-        layer = run_step(builder, &step->run, state, &remains, err);
+        layer = run_step(builder, &step->run, state, &key, &remains, err);
+    /* A RUN that leaves no file may still have filled a cache, for a later step to read. */
+    if (step->kind == STEP_KIND_RUN && text_equal(layer, BUILD_CACHE_NOTHING))
+        state->identity = key;
     builder_announce(builder, layer);
     if (remains)
         offer_shell(builder, stage, step, remains, err);

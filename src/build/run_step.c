@@ -250,17 +250,16 @@ static char *execute(struct run *run, char **remains, struct err *err)
 }
 
 char *run_step(struct builder *builder, const struct run_order *order, const struct state *base,
-               char **remains, struct err *err)
+               struct key *key, char **remains, struct err *err)
 {
     AUTO(run_done) struct run run = {builder, order, base, .sandbox = step_sandbox_new(builder)};
     AUTO_FREE char *layer = NULL;
     AUTO_CLOSE int claim = -1;
-    struct key key;
-    if (make_key(&run, &key, err) < 0 ||
-        builder_recall_or_claim(builder, &key, &layer, &claim, err) < 0)
+    if (make_key(&run, key, err) < 0 ||
+        builder_recall_or_claim(builder, key, &layer, &claim, err) < 0)
         return NULL;
     if (layer)
         return TAKE(layer);
     layer = execute(&run, remains, err);
-    return layer && builder_remember(builder, &key, layer, err) == 0 ? TAKE(layer) : NULL;
+    return layer && builder_remember(builder, key, layer, err) == 0 ? TAKE(layer) : NULL;
 }

@@ -51,6 +51,18 @@ def test_what_follows_a_step_that_was_done_again_is_stale(cowfold: Cowfold) -> N
     cowfold.sh("cmp /a /b", image="made")
 
 
+def test_what_follows_a_step_that_wrote_only_to_a_cache_is_stale(cowfold: Cowfold) -> None:
+    text = """\
+FROM busybox
+RUN --mount=source=a,target=/a --mount=type=cache,target=/c cp /a /c/program
+RUN --mount=type=cache,target=/c cp /c/program /
+"""
+    build(cowfold, text, files={"a": "old"})
+    assert cached(build(cowfold, text, files={"a": "new"})) == [False, False]
+    assert layers(cowfold)[-1] == {"program": b"new"}
+    assert cached(build(cowfold, text)) == [True, True]
+
+
 def test_a_linked_copy_outlives_its_base(cowfold: Cowfold) -> None:
     text = "FROM busybox\nRUN touch /{}\nCOPY --link a /\nRUN rm /a\nCOPY --link a /\n"
     build(cowfold, text.format("x"), files={"a": "1"})
