@@ -1,8 +1,10 @@
 #include "artifacts.h"
 
 #include <fcntl.h>
+#include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "copy.h"
@@ -18,6 +20,19 @@ struct artifact {
     int dir;
 };
 
+/* A checkout, or an earlier job, may have left a link there. As for cp, a slash follows it. */
+static int open_directory(const char *path)
+{
+    struct stat status;
+    bool follows = text_ends_with(path, "/");
+    if (!follows && lstat(path, &status) == 0 && S_ISLNK(status.st_mode)) {
+        errno = ELOOP;
+        return -1;
+    }
+    return fd_open_resolved(AT_FDCWD, path, O_PATH | O_DIRECTORY | (follows ? 0 : O_NOFOLLOW), 0,
+                            follows || *path == '/' ? 0 : RESOLVE_NO_SYMLINKS);
+}
+
 static int open_one(struct artifact *artifact, const char *text, struct err *err)
 {
     const char *colon = strchr(text, ':');
@@ -26,9 +41,15 @@ static int open_one(struct artifact *artifact, const char *text, struct err *err
                        "'%.200s' is not valid for --artifact", text);
     artifact->glob = string_copy_n(text, (size_t)(colon - text));
     artifact->directory = colon + 1;
-    if (file_make_dirs(AT_FDCWD, artifact->directory, 0777, err) < 0)
-        return err_prefix(err, "--artifact");
-    artifact->dir = open(artifact->directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    artifact->dir = open_directory(artifact->directory);
+    if (artifact->dir < 0 && errno == ENOENT) {
+        if (file_make_dirs(AT_FDCWD, artifact->directory, 0777, err) < 0)
+            return err_prefix(err, "--artifact");
+        artifact->dir = open_directory(artifact->directory);
+    }
+    if (artifact->dir < 0 && errno == ELOOP)
+        return err_set(err, ERR_ARGUMENT, "Remove it. To follow it, end DIR with a slash.",
+                       "cannot write to '%s': a link is in the way", artifact->directory);
     if (artifact->dir < 0 || access(artifact->directory, W_OK | X_OK) < 0)
         return err_errno(err, "Give --artifact a directory that you can write to.",
                          "cannot write to '%s'", artifact->directory);

@@ -64,6 +64,18 @@ def test_nothing_is_written_through_a_link(cowfold):
     assert listing(elsewhere) == []
 
 
+@as_identity("user")
+def test_a_link_that_is_there_before_the_job_is_followed_only_with_a_slash(cowfold):
+    elsewhere = cowfold.machine.mkdir("elsewhere", cowfold.identity.uid)
+    (cowfold.home / "out").symlink_to(elsewhere)
+    for directory in ["out", "out/.", "out/new", cowfold.home / "out"]:
+        assert "link is in the way" in cowfold.refuse(
+            "run", "--artifact", f"/x:{directory}", "busybox", "touch", "/x", expect=125)
+    assert listing(elsewhere) == []
+    cowfold.sh("touch /x", "--artifact", "/x:out/")
+    assert listing(elsewhere) == ["x"]
+
+
 def test_files_are_read_as_the_jobs_user(cowfold):
     box = cowfold.create()
     cowfold.exec(box, "mkdir -p /t/shut; chmod 700 /t/shut; cd /t; touch x secret; chmod 0 secret")
