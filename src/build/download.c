@@ -92,13 +92,14 @@ int download_fetch(struct builder *builder, const char *url, const char *checksu
         openat(builder->store->fd, download->draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (transfer.file < 0 || idmap_give(&builder->store->map, transfer.file, "") < 0)
         return err_errno(err, NULL, "cannot make a file in the store");
+    AUTO_FREE char *shown = plan_show_url(url);
     if (run_helper(builder, url, &transfer, err) < 0)
-        return err_prefix(err, "cannot fetch '%.*s'", (int)strcspn(url, "?"), url);
+        return err_prefix(err, "cannot fetch '%s'", shown);
     download->modified = (time_t)strtoll(buf_text(&transfer.report), NULL, 10);
     download->digest = hash_end(&transfer.hash);
     if (checksum && !text_equal(checksum + strlen(DIGEST_PREFIX), download->digest.hex))
         return err_set(err, ERR_POLICY, "If the file was meant to change, update --checksum.",
-                       "'%.*s' has the digest " DIGEST_PREFIX "%s, and not %s",
-                       (int)strcspn(url, "?"), url, download->digest.hex, checksum);
+                       "'%s' has the digest " DIGEST_PREFIX "%s, and not %s", shown,
+                       download->digest.hex, checksum);
     return 0;
 }

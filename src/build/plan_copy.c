@@ -37,6 +37,15 @@ bool plan_is_url(const char *source)
     return text_after(source, "http://") || text_after(source, "https://");
 }
 
+char *plan_show_url(const char *url)
+{
+    const char *scheme_end = strstr(url, "://");
+    const char *start = scheme_end ? scheme_end + strlen("://") : url;
+    const char *login_end = memrchr(start, '@', strcspn(start, "/"));
+    const char *host = login_end ? login_end + 1 : start;
+    return string_format("%.*s%.*s", (int)(start - url), url, (int)strcspn(host, "?"), host);
+}
+
 int plan_option(const struct planner *planner, const struct strv *options, const char *key,
                 char **value, struct err *err)
 {
@@ -93,11 +102,12 @@ static int add_source(const struct planner *planner, const char *word, struct co
     AUTO_FREE char *source = expand_word(&planner->scope, word, err);
     if (!source)
         return -1;
+    AUTO_FREE char *shown = plan_show_url(source);
     if (is_repository(source))
         return err_set(err, ERR_UNSUPPORTED, "Use RUN git clone.",
-                       "a git repository, as '%.200s' is, cannot be a source", source);
+                       "a git repository, as '%.200s' is, cannot be a source", shown);
     if (plan_is_url(source) && !copy->adds)
-        return err_set(err, ERR_ARGUMENT, "Use ADD.", "COPY cannot fetch '%.200s'", source);
+        return err_set(err, ERR_ARGUMENT, "Use ADD.", "COPY cannot fetch '%.200s'", shown);
     /* An unset variable must not come to mean the whole context. */
     if (!*source)
         return err_set(err, ERR_ARGUMENT, "Set its variables, or write . for everything.",

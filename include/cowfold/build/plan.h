@@ -112,3 +112,6 @@ cJSON *plan_describe_copy(const struct copy_order *copy);
 cJSON *plan_describe_run(const struct run_order *run);
 
 bool plan_is_url(const char *source);
+
+/* For a message: without the login and the query, which a variable may have put a secret in. */
+char *plan_show_url(const char *url);

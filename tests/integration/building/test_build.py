@@ -107,6 +107,14 @@ def test_add_fetches_under_the_network_rules(cowfold: Cowfold, machine: Machine)
     assert layers(cowfold)[-1] == {"file": b"two"}
 
 
+def test_no_message_has_the_secret_of_a_url(cowfold: Cowfold) -> None:
+    for step in ["ADD https://me:$T@example.test/a?key=$T", "ADD https://$T@example.test/a.git",
+                 "COPY https://example.test/a?key=$T"]:
+        stderr = build(cowfold, f"FROM scratch\nARG T\n{step} /\n", "--build-arg", "T=hunter2",
+                       "--network", "none", expect=1).stderr
+        assert "'https://example.test/a" in stderr and "hunter2" not in stderr
+
+
 @as_identity("root", "user")
 def test_copy_stays_in_the_context_and_in_the_image(cowfold: Cowfold) -> None:
     outside = write_context(cowfold, "", {"key": "private"}, name="outside")
