@@ -195,6 +195,7 @@ def test_each_guard_names_a_test_that_exists():
     rows = re.findall(r"\| (\w+): (`.*`) \|$", page, re.M)
     assert len(rows) > 20
     for name, tests in rows:
-        (path,) = CHECKOUT.glob(f"tests/integration/*/test_{name}.py")
+        stem = name if name.startswith("gvisor_") else f"test_{name}"
+        (path,) = CHECKOUT.glob(f"tests/integration/*/{stem}.py")
         source = path.read_text()
         assert [test for test in tests.split("`")[1::2] if f"def test_{test}" not in source] == []
