@@ -59,8 +59,15 @@ class Job:
         self.name = f"gitlab-{site}-{self.response['id']:d}"
         self.variables = {key.removeprefix("CUSTOM_ENV_"): value
                           for key, value in os.environ.items() if key.startswith("CUSTOM_ENV_")}
-        protected = "-protected" if self.variables.get("CI_COMMIT_REF_PROTECTED") == "true" else ""
+        protected = "-protected" if self.is_protected() else ""
         self.cache = f"gitlab-{site}-cache-{self.response['job_info']['project_id']:d}{protected}"
+
+    def is_protected(self) -> bool:
+        """Before GitLab 18.3 only a variable says so, and the server's value precedes the job's."""
+        stated = self.response["git_info"].get("protected")
+        values = (each["value"] for each in self.response.get("variables") or []
+                  if each["key"] == "CI_COMMIT_REF_PROTECTED")
+        return next(values, None) == "true" if stated is None else stated is True
 
     def member(self, role: str) -> list[str]:
         """The options of every sandbox. The time limit is for a runner that dies."""

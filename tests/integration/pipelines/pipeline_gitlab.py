@@ -136,6 +136,18 @@ def test_jobs_share_only_their_own_projects_cache(cowfold):
     jobs[0].finish()
 
 
+def test_a_job_cannot_claim_the_cache_of_protected_branches(cowfold):
+    """GitLab's own value precedes the job's. Newer servers also say it outright."""
+    yes, no = (variable("CI_COMMIT_REF_PROTECTED", value) for value in ("true", "false"))
+    unprotected = {"repo_url": "http://example.test/a/b.git", "protected": False}
+    jobs = [Job(cowfold, 1, variables=[yes]), Job(cowfold, 2, variables=[no, yes]),
+            Job(cowfold, 3, variables=[yes], git_info=unprotected)]
+    for number, (job, cached) in enumerate(zip(jobs, ["", "", "1\n"])):
+        job.call("prepare", *STORED)
+        assert job.run(f"ls /cache; touch /cache/{number}", "restore_cache") == cached
+        job.finish()
+
+
 def test_a_job_cannot_name_what_is_on_the_host(cowfold, machine):
     cowfold("snapshot", "create", cowfold.create("--name", "box"), "saved")
     cowfold("rm", "box")
