@@ -169,7 +169,11 @@ class Files(Case):
         with self.fails("exists"):
             files.download("one", to)
         files.download("two", to)
+        with self.fails("exists"):
+            files.download("two", to / "dir")
         assert os.listdir(outside) == []
+        files.download("two", f"{to}/dir/")
+        assert os.listdir(outside) == ["file"]
 
 
 class Lifetime(Case):

@@ -136,7 +136,10 @@ test('a download writes through no link of this machine', async (t) => {
   await fs.symlink(`${outside}/file`, `${to}/file`);
   await fails(files.download('one', to), 'exists');
   await files.download('two', to);
+  await fails(files.download('two', `${to}/dir`), 'exists');
   assert.deepEqual(await fs.readdir(outside), []);
+  await files.download('two', `${to}/dir/`);
+  assert.deepEqual(await fs.readdir(outside), ['file']);
 });
 
 test('a background process has logs, and can be stopped', async (t) => {

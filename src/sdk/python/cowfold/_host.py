@@ -99,7 +99,9 @@ class HostTree:
             try:
                 os.mkdir(path, mode | 0o700)
             except FileExistsError:
-                if not stat.S_ISDIR(os.stat(path, follow_symlinks=not name).st_mode):
+                # An earlier download may have left a link at the destination itself.
+                follow = not name and self._given.endswith("/")
+                if not stat.S_ISDIR(os.stat(path, follow_symlinks=follow).st_mode):
                     raise
             self._directories.add(path)
             return

@@ -100,7 +100,8 @@ export class HostTree {
       await fs.rename(draft, path).finally(() => fs.rm(draft, { force: true }));
     } else {
       await fs.mkdir(path, entry.mode & 0o777 | 0o700).catch(async (error) => {
-        const status = entry.path ? fs.lstat : fs.stat;
+        // An earlier download may have left a link at the destination itself.
+        const status = !entry.path && this.#given.endsWith('/') ? fs.stat : fs.lstat;
         if (error.code !== 'EEXIST' || !(await status(path)).isDirectory()) throw error;
       });
       this.#directories.add(path);
