@@ -12,6 +12,7 @@
 
 struct prune_flags {
     bool all;
+    bool caches;
     bool volumes;
     bool snapshots;
     bool force;
@@ -29,7 +30,9 @@ struct prune_flags {
     {FLAG("all", ARG_BOOL, all), .letter = 'a', \
      .help = "Named images too, unless a sandbox or a snapshot uses them."}
 #define KIND_FLAGS \
-    {FLAG("volumes", ARG_BOOL, volumes), .help = "Volumes and caches that no sandbox has, too."}, \
+    {FLAG("caches", ARG_BOOL, caches), .help = "Named volumes and caches that no sandbox has, too."}, \
+    {FLAG("volumes", ARG_BOOL, volumes), \
+     .help = "Accepted for Docker's sake: anonymous volumes go with their sandboxes."}, \
     {FLAG("snapshots", ARG_BOOL, snapshots), .help = "Snapshots that have no fork, too."}
 #define AGE_FLAGS \
     {FLAG("older-than", ARG_DURATION, older_than), .value = "DURATION", .min = 1, .max = 1e15, \
@@ -87,7 +90,7 @@ static int plan(const struct invocation *invocation, enum holding_kind only,
                                    [HOLDING_SNAPSHOT] = flags->snapshots,
                                    [HOLDING_IMAGE] = all || only == HOLDING_IMAGE,
                                    [HOLDING_BUILD_STEP] = all || only == HOLDING_BUILD_STEP,
-                                   [HOLDING_CACHE] = flags->volumes,
+                                   [HOLDING_CACHE] = flags->caches,
                                    [HOLDING_NETWORK] = all || only == HOLDING_NETWORK},
                                   .named_images = flags->all};
     if (flags->older_than && strv_lookup(&flags->filters, "until"))

@@ -44,7 +44,8 @@ def test_df_foretells_what_prune_frees(cowfold):
     assert df(cowfold, "-a")["images"]["reclaimable"] == 0 < before["images"]["size"]
     assert cowfold("system", "df", "--format", "{{.Type}}").stdout.startswith("Images\n")
 
-    for options, removed in [([], ["sandbox job"]), (["--volumes", "-a"], ["cache deps"]),
+    for options, removed in [([], ["sandbox job"]), (["--volumes", "-a"], []),
+                             (["--caches"], ["cache deps"]),
                              (["--snapshots", "-a"],
                               ["snapshot base", "image docker.io/library/busybox:latest"])]:
         before = df(cowfold, *options)
@@ -67,9 +68,9 @@ def test_prune_spares_what_runs_and_what_may_hold_work(cowfold):
     finish(cowfold, "edited", "echo work > f", "--project", project)
     finish(cowfold, "overlaid", "echo work > /x/f", "-v", f"{project}/src:/x:overlay")
     finish(cowfold, "looked", "ls", "--project", project, "--network", "left")
-    listed = cowfold("df", "-v", "--json", "-a", "--volumes", "--snapshots").json()
+    listed = cowfold("df", "-v", "--json", "-a", "--caches", "--snapshots").json()
     assert [row["name"] for row in listed if row["prunable"]] == ["looked"]
-    assert cowfold("prune", "-a", "--volumes", "--snapshots").stdout == (
+    assert cowfold("prune", "-a", "--caches", "--snapshots").stdout == (
         "sandbox looked\nnetwork left\n0 unused layers removed\n")
     assert names(cowfold) == ["service", "dev", "fork", "edited", "overlaid"]
 
