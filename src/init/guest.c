@@ -34,7 +34,7 @@ int guest_start(const struct init_setup *setup, const struct cgroups *cgroups)
 void guest_push_closes(void)
 {
     for (int looks = 0; looks < CLOSE_BATCH; looks++)
-        faccessat(AT_FDCWD, "/etc/hostname", F_OK, 0);
+        (void)!faccessat(AT_FDCWD, "/etc/hostname", F_OK, 0);
 }
 
 static int find_listener(const char *path, int from, int lowest)
