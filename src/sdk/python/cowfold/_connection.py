@@ -49,7 +49,7 @@ def _after_fork() -> None:
     """A child that kept our sockets open would keep our sandboxes alive after our death."""
     for connection in _connections.values():
         connection.failure = CowfoldError("disconnected", "the sandbox is the parent's", AGAIN)
-        connection.socket.close()
+        connection.close_sockets()
         _inherited.append(connection)  # Its event loop is the parent's too: leave it untouched.
     _connections.clear()
 
@@ -100,15 +100,17 @@ class Connection:
                                'Write it as ["ssh", "host", "cowfold"].')
         early = [wire_line({"id": 0, "method": "hello", "params": {"version": VERSION, **hello}})]
         argv = [*map(os.fspath, command or [os.environ.get("COWFOLD_BIN") or "cowfold"]), "api"]
-        self.socket, theirs = socket.socketpair()
+        # Two, because cowfold makes its output non-blocking, and a wrapper may read the input.
+        self._requests, stdin = socket.socketpair()
+        self._replies, stdout = socket.socketpair()
         try:
-            with theirs:
+            with stdin, stdout:
                 # What Ctrl-C does is up to our caller. But ssh needs the terminal for questions.
-                child = subprocess.Popen(argv, stdin=theirs.fileno(), stdout=theirs.fileno(),
+                child = subprocess.Popen(argv, stdin=stdin.fileno(), stdout=stdout.fileno(),
                                          stderr=subprocess.PIPE, bufsize=0,
                                          start_new_session=not command)
         except OSError as error:
-            self.socket.close()
+            self.close_sockets()
             raise CowfoldError("unavailable", f"cowfold is missing: {error}", INSTALL) from None
         self.failure: Optional[CowfoldError] = None
         self._key, self._loop = key, asyncio.get_running_loop()
@@ -163,6 +165,10 @@ class Connection:
             elif method == "pool":
                 await self.call("drain", {"pool": result["pool"]})
 
+    def close_sockets(self) -> None:
+        self._requests.close()
+        self._replies.close()
+
     def hold(self) -> Callable[[], None]:
         self._holds.add(token := object())
 
@@ -191,8 +197,11 @@ class Connection:
 
     async def _read(self, early: list[bytes], ending: "asyncio.Future[str]") -> None:
         try:
-            reader, writer = await asyncio.open_unix_connection(sock=self.socket, limit=1 << 30)
-            with contextlib.closing(writer), contextlib.suppress(OSError):
+            with contextlib.ExitStack() as streams, contextlib.suppress(OSError):
+                reader, back = await asyncio.open_unix_connection(sock=self._replies, limit=1 << 30)
+                streams.callback(back.close)
+                _, writer = await asyncio.open_unix_connection(sock=self._requests)
+                streams.callback(writer.close)
                 self._write = writer.write
                 writer.write(b"".join(early))
                 while line := await reader.readline():
@@ -249,8 +258,9 @@ class Connection:
         self.failure = self.failure or error
         if _connections.get(self._key) is self:
             del _connections[self._key]
-        with contextlib.suppress(OSError):
-            self.socket.shutdown(socket.SHUT_RDWR)
+        for end in self._requests, self._replies:
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
         while self._pending:
             self._pending.popitem()[1].end(CowfoldError(*error.args))
 
