@@ -93,7 +93,7 @@ static void check_fields(const cJSON *object, const struct field *fields)
         [FIELD_STRING] = cJSON_String, [FIELD_INTEGER] = cJSON_Number,
         [FIELD_NUMBER] = cJSON_Number, [FIELD_BOOL] = cJSON_True | cJSON_False,
         [FIELD_OBJECT] = cJSON_Object, [FIELD_STRINGS] = cJSON_Array,
-        [FIELD_OBJECTS] = cJSON_Array};
+        [FIELD_OBJECTS] = cJSON_Array, [FIELD_PAGE] = cJSON_String};
     for (const struct field *field = fields; field && field->name; field++) {
         const cJSON *value = json_get(object, field->name);
         REQUIRE(value ? value->type & types[field->type] : field->optional);
