@@ -212,10 +212,9 @@ static void check_gvisor(struct examination *exam, const char *config)
     else if (err.code != ERR_NOT_FOUND)
         note(exam, "gvisor", "warn", err.cause, err.hint);
     else
-        note(exam, "gvisor", "ok",
-             absent =
-                 string_format("not installed, and only --runtime gvisor needs it. %s", err.hint),
-             NULL);
+        absent = string_format("not installed, and only --runtime gvisor needs it. %s", err.hint);
+    if (absent)
+        note(exam, "gvisor", "ok", absent, NULL);
 }
 
 static void examine(struct examination *exam, const struct settings *settings)
