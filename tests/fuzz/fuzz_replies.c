@@ -47,7 +47,7 @@ int __wrap_job_note_files(struct task *task, struct runtime *runtime, const char
 /* As a keeper would pass them on. Unless they say otherwise, the job succeeds. */
 static cJSON *hear_reports(struct input reports)
 {
-    struct native_process process = {{.terminal = -1}, .marker = -1};
+    struct native_process process = {{.terminal = -1}, .marker = -1, .lock = -1};
     struct backend_process *state = &process.state;
     struct init_report report;
     AUTO_CLOSE int init = -1;
