@@ -45,7 +45,9 @@ def test_a_command_that_ends_before_its_output_is_read(cowfold, killed):
     sandbox = cowfold.create(*on_gvisor(cowfold), image="host")
     script = f"""import fcntl, os
 fcntl.fcntl(1, fcntl.F_SETPIPE_SZ, 1 << 20); os.write(1, b'x' * {SIZE}); os.mkdir('/tmp/done')"""
-    process = cowfold.spawn("exec", *["--timeout", "5s"] * killed, sandbox, "python3", "-c", script)
+    # With so small a pipe, cowfold never moves enough at once to widen its own.
+    process = cowfold.spawn("exec", *["--timeout", "5s"] * killed, sandbox, "python3", "-c", script,
+                            pipesize=4096)
     wait_until(lambda: cowfold.exec(sandbox, "ls /tmp; pidof python3; true") == "done\n",
                "it has ended")
     if killed:  # a later timeout of the same length shows that the first has passed
