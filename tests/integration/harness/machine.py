@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import tempfile
@@ -16,6 +17,9 @@ from .session import remove_tree
 from .waiting import settled
 
 USERS = [identity for identity in IDENTITIES.values() if identity.uid]
+
+# All that LeakSanitizer writes if its process is killed during the check: no finding.
+KILLED_WHILE_CHECKED = re.compile(r"(==\d+==Unable to get registers from thread \d+\.\n)?")
 
 
 class Machine(contextlib.ExitStack):
@@ -145,6 +149,7 @@ class Machine(contextlib.ExitStack):
         cgroups = settled(self.sandbox_cgroups)
         settled(self.kill_and_reap)
         reports = [path.read_text(errors="replace") for path in self.reports.iterdir()]
+        reports = [text for text in reports if not KILLED_WHILE_CHECKED.fullmatch(text)]
         assert not reports, "sanitizer reports:\n" + "\n".join(reports)
         assert not processes, f"processes were left: {processes}"
         assert not cgroups, f"cgroups were left: {cgroups}"
