@@ -1,52 +1,91 @@
-"""A sandbox on a project of 100,000 files, beside one `find` over it."""
+"""What a large git repository adds to a start, and to a command after an edit on the host."""
 
-from harness.projects import Project
-from measure import command, timed
+import itertools
+import subprocess
 
-DIRECTORIES = 10_000
-FILES_EACH = 10
+from harness.large_project import large_project, source_path
+from measure import command, spawn, timed, wait
 
-
-def make_project(cowfold):
-    project = Project(cowfold, {".env": "TOKEN=1\n"})
-    for index in range(DIRECTORIES):
-        directory = project / f"package-{index // 100}/module-{index % 100}"
-        directory.mkdir(parents=True)
-        for number in range(FILES_EACH):
-            (directory / f"source-{number}.c").touch()
-    return project
+SIZES = [30_000, 100_000]
+OPTIONS = ["--network", "none"]
 
 
-def run(bench):
-    cowfold = bench.cowfold("busybox")
-    project = make_project(cowfold)
-    server = cowfold.mcp("--project", project, "--default-image", "busybox")
+def after(edit, contender):
+    def sample():
+        edit()
+        return contender()
+    return sample
 
-    def first_command():
+
+def editor(project):
+    """Returns a function that saves another of the project's files at each call."""
+    numbers = itertools.count(0, 11)
+    return lambda: project.save(source_path(next(numbers) % 1000), f"int edit = {next(numbers)};\n")
+
+
+def compare_starts(bench, cowfold, project, server, title):
+    def run(*options):
+        argv = list(map(str, [cowfold.binary, "run", *OPTIONS, *options, "busybox", "true"]))
+        # Its warning about the hidden file goes where its output does.
+        return lambda: timed(lambda: wait(spawn(argv, cowfold.env, {2: 1}), argv))
+
+    def create(server):
         sandboxes = []
 
         def start():
-            sandboxes.append(server.create())
+            sandboxes.append(server.create(image="busybox"))
             server.sh("true", sandboxId=sandboxes[0])
 
         elapsed = timed(start)
         server.call("destroy_sandbox", sandboxId=sandboxes[0])
         return elapsed
 
-    bench.compare("Start on a project of 100,000 files", rounds=40, pause=0.05, contenders={
-        "cowfold run --project": command(cowfold.binary, "run", "--project", project,
-                                         "--network", "none", "busybox", "true", env=cowfold.env),
-        "create_sandbox and a command": first_command,
-        "find": command("find", project),
-    })
+    bare = cowfold.mcp(*OPTIONS)
+    bench.run_as(cowfold, lambda: bench.compare(
+        f"cowfold run, {title}", rounds=30, pause=0.02, contenders={
+            "with no project": run(),
+            "on the project": run("--project", project),
+            "find on the project": command("find", project)}))
+    bench.compare(f"create_sandbox and a command, {title}", rounds=30, pause=0.02, contenders={
+        "with no project": lambda: create(bare),
+        "on the project": lambda: create(server)})
+    bare.close()
 
-    def after_a_host_edit():
-        project.save("edited", "")
-        return timed(server.sh, "true")
 
-    server.sh("for i in $(seq 10); do echo x >> package-$i/module-1/source-1.c; done")
-    bench.compare("Calls on that project, with 10 files changed", rounds=40, contenders={
-        "list_changes": lambda: timed(server.call, "list_changes"),
-        "a command": lambda: timed(server.sh, "true"),
-        "a command after an edit on the host": after_a_host_edit,
-    })
+def compare_commands(bench, title, edit, run, host_status):
+    """`run` takes a command's words, and returns a contender."""
+    bench.compare(f"A command, {title}", rounds=40, pause=0.02, contenders={
+        "idle": run("true"),
+        "at once after an edit on the host": after(edit, run("true"))})
+    bench.compare(f"git status after an edit on the host, {title}", rounds=10, contenders={
+        "on the host": after(edit, host_status),
+        "inside": after(edit, run("git", "status", "--short"))})
+
+
+def compare_all(bench, cowfold, files):
+    project = large_project(cowfold, files, name=f"project-{files}")
+    subprocess.run(["sync", "--file-system", project], check=True)
+    title = f"{files:,} files, as {'a user' if cowfold.identity.uid else 'root'}"
+    server = cowfold.mcp(*OPTIONS, "--project", project, "--default-image", "host")
+    host_status = command("git", "-C", project, "--no-optional-locks", "status", "--short",
+                          env=cowfold.env)
+    compare_starts(bench, cowfold, project, server, f"{title}, with no other sandbox")
+    server.sh("true")
+    compare_starts(bench, cowfold, project, server, f"{title}, open in another sandbox")
+    compare_commands(bench, f"over MCP, {title}", editor(project),
+                     lambda *words: lambda: timed(server.sh, " ".join(words)),
+                     lambda: timed(project.sh, "exec git --no-optional-locks status --short"))
+    server.close()
+    sandbox = cowfold.create(*OPTIONS, "--project", project, image="host")
+    bench.run_as(cowfold, lambda: compare_commands(
+        bench, f"by cowfold exec, {title}", editor(project),
+        lambda *words: command(cowfold.binary, "exec", sandbox, *words, env=cowfold.env),
+        host_status))
+    cowfold("rm", "-f", sandbox)
+
+
+def run(bench):
+    for identity, sizes in [("root", SIZES), ("user", SIZES[:1])]:
+        cowfold = bench.cowfold("busybox", identity=identity)
+        for files in sizes[:1] if bench.quick else sizes:
+            compare_all(bench, cowfold, files)
