@@ -89,9 +89,14 @@ void strv_sort(struct strv *list)
     array_sort(list->items, list->count, sizeof *list->items, compare);
 }
 
-bool strv_contains_sorted(const struct strv *list, const char *text)
+char *const *strv_search(const struct strv *list, const char *text)
 {
     return array_search(&text, list->items, list->count, sizeof *list->items, compare);
+}
+
+bool strv_contains_sorted(const struct strv *list, const char *text)
+{
+    return strv_search(list, text);
 }
 
 char *strv_join(const struct strv *list, const char *separator)

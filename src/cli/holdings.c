@@ -228,7 +228,7 @@ int holdings_remove(const struct store *store, const struct holding *holding, st
 {
     enum holding_kind kind = holding->kind;
     int result = kind == HOLDING_SANDBOX      ? collect_stopped(NULL, store, holding->id, err)
-                 : kind == HOLDING_SNAPSHOT   ? snapshot_remove(store, holding->name, err)
+                 : kind == HOLDING_SNAPSHOT   ? snapshot_unlink(store, holding->name, err)
                  : kind == HOLDING_IMAGE      ? image_remove(store, holding->entry, err)
                  : kind == HOLDING_BUILD_STEP ? build_cache_remove(store, holding->id, err)
                  : kind == HOLDING_NETWORK    ? private_network_remove(store, holding->name, err)

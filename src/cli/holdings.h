@@ -40,5 +40,5 @@ int holdings_plan(const struct store *store, const struct prune_choice *choice,
 void holdings_done(struct holdings *holdings);
 
 /* 1 if it was removed, and 0 if it has come into use or gone meanwhile. An image's layers stay
- * until image_sweep. */
+ * until image_sweep, and a snapshot's files until snapshot_reclaim. */
 int holdings_remove(const struct store *store, const struct holding *holding, struct err *err);

@@ -11,6 +11,7 @@
 #include "filter.h"
 #include "image.h"
 #include "output.h"
+#include "removal.h"
 #include "template.h"
 
 struct image_flags {
@@ -228,17 +229,10 @@ static int remove_matching(const struct store *store, const char *key, struct er
 
 static int remove_images(struct invocation *invocation, struct err *err)
 {
-    const struct removal_flags *flags = invocation->flags;
     AUTO_STORE(store);
-    int status = 0;
     if (store_open(invocation->settings.general.store, &store, err) < 0)
         return -1;
-    STRV_FOREACH (key, &invocation->operands)
-        if (remove_matching(&store, key, err) < 0 &&
-            !(flags->force && err->code == ERR_NOT_FOUND)) {
-            log_fatal(err);
-            status = 1;
-        }
+    int status = removal_run(invocation, &store, remove_matching);
     return image_sweep(&store, err) < 0 ? -1 : status;
 }
 
@@ -270,10 +264,7 @@ const struct command image_commands[] = {
      .alias = "rmi",
      .operands = "IMAGE...",
      .summary = "Remove images. Layers stay while a sandbox uses them.",
-     .flags = removal_args,
-     .flags_size = sizeof(struct removal_flags),
-     .min_operands = 1,
-     .max_operands = OPERANDS_ANY,
+     REMOVAL,
      .run = remove_images},
     {0},
 };

@@ -7,6 +7,7 @@
 #include "cowfold/store/record.h"
 #include "filter.h"
 #include "output.h"
+#include "removal.h"
 #include "template.h"
 
 struct create_flags {
@@ -176,18 +177,10 @@ static int inspect(struct invocation *invocation, struct err *err)
 
 static int rm(struct invocation *invocation, struct err *err)
 {
-    const struct removal_flags *flags = invocation->flags;
     AUTO_STORE(store);
-    int status = 0;
     if (store_open(invocation->settings.general.store, &store, err) < 0)
         return -1;
-    STRV_FOREACH (name, &invocation->operands)
-        if (private_network_remove(&store, name, err) < 0 &&
-            !(flags->force && err->code == ERR_NOT_FOUND)) {
-            log_fatal(err);
-            status = 1;
-        }
-    return status;
+    return removal_run(invocation, &store, private_network_remove);
 }
 
 const struct command network_commands[] = {
@@ -217,10 +210,7 @@ const struct command network_commands[] = {
      .alias = "network remove",
      .operands = "NAME...",
      .summary = "Remove networks that have no running member.",
-     .flags = removal_args,
-     .flags_size = sizeof(struct removal_flags),
-     .min_operands = 1,
-     .max_operands = OPERANDS_ANY,
+     REMOVAL,
      .run = rm},
     {0},
 };

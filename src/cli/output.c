@@ -7,12 +7,6 @@
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 
-const struct arg removal_args[] = {
-    {ARG("force", ARG_BOOL, struct removal_flags, force), .letter = 'f',
-     .help = "Say nothing of one that does not exist."},
-    {0},
-};
-
 const struct arg listing_args[] = {
     {ARG("json", ARG_BOOL, struct listing_flags, json), .help = "Print JSON."},
     {0},

@@ -10,13 +10,6 @@ struct listing_flags {
 
 extern const struct arg listing_args[];
 
-/* And those of a removal whose only own option is --force. */
-struct removal_flags {
-    bool force;
-};
-
-extern const struct arg removal_args[];
-
 enum column_format {
     COLUMN_TEXT,
     COLUMN_SIZE, /* a number of bytes */

@@ -4,6 +4,7 @@
 #include "command.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/text.h"
+#include "cowfold/store/snapshot.h"
 #include "cowfold/store/usage.h"
 #include "docker_view.h"
 #include "holdings.h"
@@ -106,73 +107,83 @@ static int plan(const struct invocation *invocation, enum holding_kind only,
     return result;
 }
 
-/* The trees of one kind. */
-struct trees {
-    struct strv all;
-    struct strv freed; /* by the plan */
+/* Sorted lists of the store's trees. */
+struct claims {
+    struct strv kept;   /* something that stays stands on them */
+    struct strv doomed; /* something that goes does */
+    struct strv cached; /* the layers that count as the build cache's, since no image has them */
 };
 
-static void trees_done(struct trees *trees)
+static void claims_done(struct claims *claims)
 {
-    strv_done(&trees->all);
-    strv_done(&trees->freed);
+    strv_done(&claims->kept);
+    strv_done(&claims->doomed);
+    strv_done(&claims->cached);
 }
 
-/* Sorted: the layers that count as the build cache's, since no image has them. */
-static void find_cached_layers(const struct holdings *holdings, struct strv *layers)
+static void find_claims(const struct holdings *holdings, struct claims *claims)
 {
     AUTO_STRV struct strv of_images = {0};
-    for (size_t i = 0; i < holdings->count; i++)
-        if (holdings->items[i].kind == HOLDING_IMAGE)
-            strv_add_all(&of_images, &holdings->items[i].trees);
+    AUTO_STRV struct strv of_steps = {0};
+    for (size_t i = 0; i < holdings->count; i++) {
+        const struct holding *holding = &holdings->items[i];
+        strv_add_all(holding->doomed ? &claims->doomed : &claims->kept, &holding->trees);
+        if (holding->kind == HOLDING_IMAGE || holding->kind == HOLDING_BUILD_STEP)
+            strv_add_all(holding->kind == HOLDING_IMAGE ? &of_images : &of_steps, &holding->trees);
+    }
     strv_sort(&of_images);
-    for (size_t i = 0; i < holdings->count; i++)
-        STRV_FOREACH (tree, &holdings->items[i].trees)
-            if (holdings->items[i].kind == HOLDING_BUILD_STEP &&
-                !strv_contains_sorted(&of_images, tree))
-                strv_add(layers, tree);
-    strv_sort(layers);
+    STRV_FOREACH (tree, &of_steps)
+        if (!strv_contains_sorted(&of_images, tree))
+            strv_add(&claims->cached, tree);
+    strv_sort(&claims->kept);
+    strv_sort(&claims->doomed);
+    strv_sort(&claims->cached);
 }
 
-static int find_trees(const struct store *store, const struct holdings *holdings,
-                      const struct kind *kind, struct trees *trees, struct err *err)
+/* Sorted: the trees that count as this kind's. */
+static int find_trees(const struct store *store, const struct claims *claims,
+                      const struct kind *kind, struct strv *trees, struct err *err)
 {
     AUTO_STRV struct strv names = {0};
-    AUTO_STRV struct strv kept = {0};
-    AUTO_STRV struct strv doomed = {0};
-    AUTO_STRV struct strv cached = {0};
-    find_cached_layers(holdings, &cached);
     if (file_list(store->fd, kind->dir, &names, err) < 0 && err->number != ENOENT)
         return -1;
-    for (size_t i = 0; i < holdings->count; i++)
-        strv_add_all(holdings->items[i].doomed ? &doomed : &kept, &holdings->items[i].trees);
-    strv_sort(&kept);
     STRV_FOREACH (name, &names) {
         AUTO_FREE char *path = string_format("%s/%s", kind->dir, name);
-        if (strv_contains_sorted(&cached, path) != (kind == &kinds[HOLDING_BUILD_STEP]))
-            continue;
-        strv_add(&trees->all, path);
-        if (!strv_contains_sorted(&kept, path) && (kind->shared || strv_contains(&doomed, path)))
-            strv_add(&trees->freed, path);
+        if (strv_contains_sorted(&claims->cached, path) == (kind == &kinds[HOLDING_BUILD_STEP]))
+            strv_add_owned(trees, TAKE(path));
     }
+    strv_sort(trees);
     return 0;
 }
 
-static int64_t sum_of(const struct strv *chosen, const struct strv *all, const int64_t *sizes)
+static int64_t sum_of(const struct strv *chosen, const struct strv *trees, const int64_t *sizes)
 {
     int64_t sum = 0;
-    for (size_t i = 0; i < all->count; i++)
-        sum += chosen == all || strv_contains(chosen, all->items[i]) ? sizes[i] : 0;
+    STRV_FOREACH (tree, chosen) {
+        char *const *found = strv_search(trees, tree);
+        sum += found ? sizes[found - trees->items] : 0;
+    }
+    return sum;
+}
+
+static int64_t sum_freed(const struct claims *claims, const struct kind *kind,
+                         const struct strv *trees, const int64_t *sizes)
+{
+    int64_t sum = 0;
+    for (size_t i = 0; i < trees->count; i++)
+        if (!strv_contains_sorted(&claims->kept, trees->items[i]) &&
+            (kind->shared || strv_contains_sorted(&claims->doomed, trees->items[i])))
+            sum += sizes[i];
     return sum;
 }
 
 static int add_summary(cJSON *rows, const struct store *store, const struct holdings *holdings,
-                       enum holding_kind kind, struct err *err)
+                       const struct claims *claims, enum holding_kind kind, struct err *err)
 {
-    AUTO(trees_done) struct trees trees = {0};
-    AUTO_FREE int64_t *sizes = find_trees(store, holdings, &kinds[kind], &trees, err) < 0
+    AUTO_STRV struct strv trees = {0};
+    AUTO_FREE int64_t *sizes = find_trees(store, claims, &kinds[kind], &trees, err) < 0
                                    ? NULL
-                                   : usage_measure(store, &trees.all, USAGE_ALL, err);
+                                   : usage_measure(store, &trees, USAGE_ALL, err);
     int64_t active = 0;
     if (!sizes)
         return -1;
@@ -187,14 +198,14 @@ static int add_summary(cJSON *rows, const struct store *store, const struct hold
         json_add_string(item, "type", kinds[kind].one);
         json_add_string(item, "name", holding->name);
         json_add_bool(item, "active", holding->active);
-        json_add_integer(item, "size", sum_of(&holding->trees, &trees.all, sizes));
+        json_add_integer(item, "size", sum_of(&holding->trees, &trees, sizes));
         json_add_bool(item, "prunable", holding->doomed);
         active += holding->active;
     }
     json_add_integer(row, "count", cJSON_GetArraySize(items));
     json_add_integer(row, "active", active);
-    json_add_integer(row, "size", sum_of(&trees.all, &trees.all, sizes));
-    json_add_integer(row, "reclaimable", sum_of(&trees.freed, &trees.all, sizes));
+    json_add_integer(row, "size", sum_of(&trees, &trees, sizes));
+    json_add_integer(row, "reclaimable", sum_freed(claims, &kinds[kind], &trees, sizes));
     json_add(row, "items", items);
     return 0;
 }
@@ -230,13 +241,15 @@ static int df(struct invocation *invocation, struct err *err)
     const struct prune_flags *flags = invocation->flags;
     AUTO_RUNTIME(runtime);
     AUTO(holdings_done) struct holdings holdings = {0};
+    AUTO(claims_done) struct claims claims = {0};
     AUTO_JSON cJSON *rows = json_array();
     AUTO_JSON cJSON *items = json_array();
     AUTO_JSON cJSON *views = json_array();
     if (plan(invocation, HOLDING_KINDS, &runtime, &holdings, err) < 0)
         return -1;
+    find_claims(&holdings, &claims);
     for (size_t i = 0; i < COUNT(order); i++) {
-        if (add_summary(rows, &runtime.store, &holdings, order[i], err) < 0)
+        if (add_summary(rows, &runtime.store, &holdings, &claims, order[i], err) < 0)
             return -1;
         cJSON *row = cJSON_GetArrayItem(rows, (int)i);
         AUTO_JSON cJSON *own = cJSON_DetachItemFromObjectCaseSensitive(row, "items");
@@ -276,6 +289,8 @@ static int prune_kind(const struct invocation *invocation, enum holding_kind onl
         return -1;
     if (flags->dry_run || only == HOLDING_SANDBOX || only == HOLDING_NETWORK)
         return 0;
+    if (flags->snapshots && snapshot_reclaim(&runtime.store, err) < 0)
+        return -1;
     int count = image_sweep(&runtime.store, err);
     if (count < 0)
         return -1;

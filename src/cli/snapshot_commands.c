@@ -1,8 +1,8 @@
 /* snapshot create, restore, ls and rm. */
 #include "command.h"
-#include "cowfold/base/log.h"
 #include "cowfold/store/snapshot.h"
 #include "output.h"
+#include "removal.h"
 
 static int create(struct invocation *invocation, struct err *err)
 {
@@ -56,20 +56,18 @@ static int ls(struct invocation *invocation, struct err *err)
     return 0;
 }
 
+static int remove_one(const struct store *store, const char *name, struct err *err)
+{
+    return snapshot_unlink(store, snapshot_name(name), err);
+}
+
 static int rm(struct invocation *invocation, struct err *err)
 {
-    const struct removal_flags *flags = invocation->flags;
     AUTO_RUNTIME(runtime);
-    int status = 0;
     if (cli_open_runtime(invocation, &runtime, err) < 0)
         return -1;
-    STRV_FOREACH (name, &invocation->operands)
-        if (snapshot_remove(&runtime.store, snapshot_name(name), err) < 0 &&
-            (!flags->force || err->code != ERR_NOT_FOUND)) {
-            log_fatal(err);
-            status = 1;
-        }
-    return status;
+    int status = removal_run(invocation, &runtime.store, remove_one);
+    return snapshot_reclaim(&runtime.store, err) < 0 ? -1 : status;
 }
 
 const struct command snapshot_commands[] = {
@@ -93,10 +91,7 @@ const struct command snapshot_commands[] = {
     {.name = "snapshot rm",
      .operands = "NAME...",
      .summary = "Remove snapshots that no sandbox was forked from.",
-     .flags = removal_args,
-     .flags_size = sizeof(struct removal_flags),
-     .min_operands = 1,
-     .max_operands = OPERANDS_ANY,
+     REMOVAL,
      .run = rm},
     {0},
 };

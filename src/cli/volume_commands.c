@@ -6,6 +6,7 @@
 #include "cowfold/store/volume.h"
 #include "filter.h"
 #include "output.h"
+#include "removal.h"
 #include "template.h"
 
 struct volume_flags {
@@ -149,21 +150,20 @@ static int inspect(struct invocation *invocation, struct err *err)
     return 0;
 }
 
+static int remove_one(const struct store *store, const char *name, struct err *err)
+{
+    if (volume_remove(store, name, err) < 0)
+        return -1;
+    output_line("%s", name);
+    return 0;
+}
+
 static int rm(struct invocation *invocation, struct err *err)
 {
-    const struct removal_flags *flags = invocation->flags;
     AUTO_RUNTIME(runtime);
-    int status = 0;
     if (cli_open_runtime(invocation, &runtime, err) < 0)
         return -1;
-    STRV_FOREACH (name, &invocation->operands)
-        if (volume_remove(&runtime.store, name, err) == 0) {
-            output_line("%s", name);
-        } else if (!flags->force || err->code != ERR_NOT_FOUND) {
-            log_fatal(err);
-            status = 1;
-        }
-    return status;
+    return removal_run(invocation, &runtime.store, remove_one);
 }
 
 static int prune(struct invocation *invocation, struct err *err)
@@ -178,13 +178,10 @@ static int prune(struct invocation *invocation, struct err *err)
         log_line(LOG_NOTICE, "anonymous volumes go with their sandboxes; --all removes named ones");
         return 0;
     }
-    cJSON_ArrayForEach (volume, volumes) {
-        const char *name = json_string(volume, "name");
-        if (volume_remove(&runtime.store, name, err) == 0)
-            output_line("%s", name);
-        else if (err->code != ERR_EXISTS && err->code != ERR_NOT_FOUND)
+    cJSON_ArrayForEach (volume, volumes)
+        if (remove_one(&runtime.store, json_string(volume, "name"), err) < 0 &&
+            err->code != ERR_EXISTS && err->code != ERR_NOT_FOUND)
             return -1;
-    }
     return 0;
 }
 
@@ -215,10 +212,7 @@ const struct command volume_commands[] = {
      .alias = "cache rm",
      .operands = "NAME...",
      .summary = "Delete volumes that no sandbox has, whichever ids own their files.",
-     .flags = removal_args,
-     .flags_size = sizeof(struct removal_flags),
-     .min_operands = 1,
-     .max_operands = OPERANDS_ANY,
+     REMOVAL,
      .run = rm},
     {.name = "volume prune",
      .alias = "cache prune",

@@ -26,7 +26,7 @@ static int sync_all(void *store, struct err *err)
 
 static int sweep_all(void *store, struct err *err)
 {
-    return snapshot_sweep(store, err) < 0 ? -1 : store_collect(store, err);
+    return snapshot_reclaim(store, err);
 }
 
 static int hand_off(struct task *task, const struct snapshots *snapshots,

@@ -176,7 +176,7 @@ static int check_unused(const struct store *store, const char *name, struct err 
     return 0;
 }
 
-static int unlink_unused(const struct store *store, const char *name, struct err *err)
+int snapshot_unlink(const struct store *store, const char *name, struct err *err)
 {
     AUTO_RECORD struct record snapshot = {0};
     AUTO_CLOSE int no_forks = store_lock(store, "sandboxes", LOCK_EX, err);
@@ -192,11 +192,14 @@ static int unlink_unused(const struct store *store, const char *name, struct err
                : 0;
 }
 
+int snapshot_reclaim(const struct store *store, struct err *err)
+{
+    return snapshot_sweep(store, err) < 0 ? -1 : store_collect(store, err);
+}
+
 int snapshot_remove(const struct store *store, const char *name, struct err *err)
 {
-    return unlink_unused(store, name, err) < 0 || snapshot_sweep(store, err) < 0
-               ? -1
-               : store_collect(store, err);
+    return snapshot_unlink(store, name, err) < 0 ? -1 : snapshot_reclaim(store, err);
 }
 
 int snapshot_hold(struct task *task, const struct store *store, struct err *err)

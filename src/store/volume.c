@@ -21,14 +21,34 @@ static int list_names(const struct store *store, struct strv *names, struct err 
     return 0;
 }
 
+/* 1 if there is such a volume. */
+static int exists(const struct store *store, const char *name, struct err *err)
+{
+    static const char *const places[] = {"caches", "volumes"};
+    if (settings_check_name("volume", name, &(struct err){0}) < 0)
+        return 0;
+    for (size_t i = 0; i < COUNT(places); i++) {
+        AUTO_FREE char *path = path_join(places[i], name);
+        if (path_status(store->fd, path, &(struct stat){0}) == 0)
+            return 1;
+        if (errno != ENOENT)
+            return err_errno(err, NULL, "cannot look for the volume '%s'", name);
+    }
+    return 0;
+}
+
+static int missing(const char *name, struct err *err)
+{
+    return err_set(err, ERR_NOT_FOUND, "`cowfold volume ls` lists them.",
+                   "there is no volume '%.100s'", name);
+}
+
 int volume_create(const struct store *store, const char *name, const struct strv *labels,
                   struct err *err)
 {
-    AUTO_STRV struct strv names = {0};
-    if (settings_check_name("volume", name, err) < 0 || list_names(store, &names, err) < 0)
-        return -1;
-    if (strv_contains(&names, name))
-        return 0;
+    int found = settings_check_name("volume", name, err) < 0 ? -1 : exists(store, name, err);
+    if (found)
+        return found < 0 ? -1 : 0;
     AUTO_JSON cJSON *entry = json_object();
     json_add_integer(entry, "created", clock_wall());
     json_add_strings(entry, "labels", labels);
@@ -107,8 +127,7 @@ cJSON *volume_find(const cJSON *volumes, const char *name, struct err *err)
     cJSON_ArrayForEach (row, volumes)
         if (text_equal(json_string(row, "name"), name))
             return row;
-    err_set(err, ERR_NOT_FOUND, "`cowfold volume ls` lists them.", "there is no volume '%.100s'",
-            name);
+    missing(name, err);
     return NULL;
 }
 
@@ -128,9 +147,13 @@ static int discard_unused(const struct store *store, const char *name, struct er
 {
     /* A sandbox has its record before it mounts anything. */
     AUTO_CLOSE int no_new_records = store_lock(store, "sandboxes", LOCK_EX, err);
-    AUTO_JSON cJSON *volumes = no_new_records < 0 ? NULL : volume_list(store, err);
-    const cJSON *volume = volumes ? volume_find(volumes, name, err) : NULL;
-    if (!volume)
+    AUTO(record_list_done) struct record_list records = {0};
+    AUTO_JSON cJSON *volume = json_object();
+    int found = no_new_records < 0 ? -1 : exists(store, name, err);
+    if (found <= 0)
+        return found < 0 ? -1 : missing(name, err);
+    if (record_list_read(store, &records, err) < 0 ||
+        describe(store, &records, name, volume, err) < 0)
         return -1;
     const cJSON *user = json_get(volume, "sandboxes")->child;
     if (user) {

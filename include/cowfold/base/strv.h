@@ -33,6 +33,7 @@ char *strv_pop(struct strv *list); /* the caller owns the result; NULL when empt
 bool strv_contains(const struct strv *list, const char *text);
 void strv_remove(struct strv *list, const char *text); /* its first occurrence, if any */
 void strv_sort(struct strv *list);
+char *const *strv_search(const struct strv *list, const char *text); /* in a sorted list; or NULL */
 bool strv_contains_sorted(const struct strv *list, const char *text);
 char *strv_join(const struct strv *list, const char *separator);
 
