@@ -30,6 +30,7 @@ $(FUZZ)/libcowfold.a: $(call fuzz_objects,$(CORE) $(filter-out %/main.o,$(IMAGE)
 
 $(FUZZ)/bin/dns $(FUZZ)/bin/connection: $(FUZZ)/obj/tests/fuzz/gateway.o
 $(FUZZ)/bin/layer $(FUZZ)/bin/manifest: $(FUZZ)/obj/tests/fuzz/script.o
+$(addprefix $(FUZZ)/bin/,api replies rpc): $(FUZZ)/obj/tests/fuzz/server.o
 $(addprefix $(FUZZ)/bin/,layer manifest record replies): $(FUZZ)/obj/tests/fuzz/scratch.o
 
 $(FUZZ)/bin/%: $(FUZZ)/obj/tests/fuzz/fuzz_%.o $(FUZZ)/obj/tests/fuzz/fuzz.o $(FUZZ)/libcowfold.a \

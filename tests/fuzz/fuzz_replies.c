@@ -14,6 +14,7 @@
 #include "cowfold/layer/tree_stream.h"
 #include "cowfold/proto/channel.h"
 #include "scratch.h"
+#include "server.h"
 
 int __wrap_session_open(struct task *task, struct session *session, struct err *err);
 char *__wrap_session_sandbox(struct tool_call *call, const char *key, struct err *err);
@@ -86,23 +87,6 @@ int __wrap_job_start(struct task *task, struct runtime *runtime, const char *id,
     return channel_send(task, keeper, result, NULL, 0, err);
 }
 
-/* A client checks each result against the tool's schema. NOLINTNEXTLINE(misc-no-recursion) */
-static void check_fields(const cJSON *object, const struct field *fields)
-{
-    static const int types[] = {
-        [FIELD_STRING] = cJSON_String, [FIELD_INTEGER] = cJSON_Number,
-        [FIELD_NUMBER] = cJSON_Number, [FIELD_BOOL] = cJSON_True | cJSON_False,
-        [FIELD_OBJECT] = cJSON_Object, [FIELD_STRINGS] = cJSON_Array,
-        [FIELD_OBJECTS] = cJSON_Array, [FIELD_PAGE] = cJSON_String};
-    for (const struct field *field = fields; field && field->name; field++) {
-        const cJSON *value = json_get(object, field->name);
-        REQUIRE(value ? value->type & types[field->type] : field->optional);
-        for (const cJSON *item = value ? value->child : NULL; item; item = item->next)
-            if (field->type == FIELD_OBJECTS)
-                check_fields(item, field->members);
-    }
-}
-
 static const struct tool *find_tool(const char *name)
 {
     static const struct tool *const families[] = {file_tools, edit_tools, command_tools, git_tools};
@@ -130,7 +114,7 @@ static void call_tool(const struct tool *tool, struct input text)
     AUTO_FREE char *printed = json_print_utf8(result, false);
     AUTO_JSON cJSON *received = json_parse(printed, strlen(printed), &err);
     REQUIRE(received);
-    check_fields(received, tool->result);
+    server_check_fields(received, tool->result);
 }
 
 static int receive(int fd, const char *source, const char *destination)

@@ -21,8 +21,8 @@ from pathlib import Path
 INPUTS = Path(__file__).resolve().parent / "inputs"
 
 # For --quick: about two seconds of each.
-QUICK_RUNS = {"config": 4000, "credentials": 3000, "dockerfile": 3000, "layer": 2000,
-              "manifest": 3000, "registry": 3000, "rpc": 3000}
+QUICK_RUNS = {"api": 2000, "config": 4000, "credentials": 3000, "dockerfile": 3000,
+              "layer": 2000, "manifest": 3000, "registry": 3000, "rpc": 3000}
 USUAL_QUICK_RUNS = 12000
 
 
