@@ -6,18 +6,22 @@ import pytest
 
 from harness.internet import OTHER_SERVER
 from harness.registry import Registry
+from scenarios.api import Api
+from scenarios.builds import Build
 from scenarios.files import Apply, CopyIn, CopyOut, RunJob
 from scenarios.images import Export, Import, Pull
 from scenarios.launch import CopyEtc, Create, Exec, Remove, Resume
 from scenarios.launch import Run, RunHost, RunOnline, RunShared
 from scenarios.pipelines import Detach, Found, Join, MakeNetwork, Start, Stop
+from scenarios.registries import Login, Logout, PullPrivate, Push, front_of
 from scenarios.server import Serve, ServeTools
 from scenarios.snapshots import Prune, Restore, SnapshotBusy, SnapshotFold, SnapshotIdle
 from trials import Blow, campaign, rehearse
 
 SCENARIOS = [Run, RunHost, RunShared, RunOnline, RunJob, Create, Exec, Resume, Remove, SnapshotIdle,
              SnapshotBusy, SnapshotFold, Restore, Prune, Apply, CopyIn, CopyOut, Import, Pull,
-             Export, Serve, ServeTools, Detach, Stop, Start, MakeNetwork, Found, Join]
+             Export, Serve, ServeTools, Detach, Stop, Start, MakeNetwork, Found, Join,
+             Login, Logout, PullPrivate, Push, Build, Api]
 
 # Given sound arguments, the kernel has no way to fail these. close lets go whatever it returns.
 INFALLIBLE = set("""arch_prctl close exit exit_group futex getegid geteuid getgid getpid getppid
@@ -38,12 +42,13 @@ ERRORS = {call: error for error, calls in {
 
 KILLS = 200  # of each
 VICTIMS = {
-    "front": [Run, Create, Exec, Remove, SnapshotIdle, Apply, Import, Serve, Detach, Stop, Found],
+    "front": [Run, Create, Exec, Remove, SnapshotIdle, Apply, Import, Serve, Detach, Stop, Found,
+              Build, Api],
     "keeper": [Run, Create, Exec, Remove, SnapshotIdle, SnapshotBusy, Restore, Apply, Detach, Stop,
-               Start, Found, Join],
+               Start, Found, Join, Build],
     "init": [Run, Exec, Resume, Restore, Serve, Detach, Stop, Join],
     "gateway": [RunOnline, Join],
-    "image": [Import],
+    "image": [Import, Login, Push],
 }
 
 
@@ -55,8 +60,9 @@ def servers(request, scenario, machine):
         denied = internet.web("denied.test", address=OTHER_SERVER, https=None)
         yield
         assert denied.connections == 0 and "denied.test" not in internet.queries
-    elif scenario is Pull:
-        with Registry(machine) as registry, machine.sparing():
+    elif scenario in (Pull, PullPrivate, Push, Login):
+        with Registry(machine) as registry, front_of(registry), machine.sparing():
+            Push.registry = registry
             registry.push(Pull.NAME, Pull.LAYERS)
             yield
     else:
