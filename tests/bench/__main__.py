@@ -27,9 +27,10 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent / "integration"))
 
+import chart  # noqa: E402
 from harness.cgroups import UNIFIED  # noqa: E402
 from harness.machine import Machine  # noqa: E402
-from harness.session import Session  # noqa: E402
+from harness.session import BUILD, Session  # noqa: E402
 from measure import Bench  # noqa: E402
 
 
@@ -53,10 +54,15 @@ def main():
         parser.error("the benchmark makes namespaces and accounts: run as root")
 
     describe_host()
+    medians = {}
     with Session() as session:
         for topic in options.topic or topics:
             with Machine(session) as machine, Bench(machine, options.quick) as bench:
                 importlib.import_module(f"topics.{topic}").run(bench)
+                medians[topic] = bench.medians()
+    if chart.TOPICS <= medians.keys():
+        chart.draw(medians.get, BUILD / "speed.svg")
+        print(f"\nThe chart is in {BUILD / 'speed.svg'}")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
 import contextlib
 import gc
+import json
 import math
 import os
 import random
 import shutil
 import statistics
 import sys
+import tempfile
 import time
 import traceback
 
@@ -54,6 +56,7 @@ class Bench(contextlib.ExitStack):
         super().__init__()
         self.machine = machine
         self.quick = quick
+        self.tables = self.enter_context(tempfile.TemporaryFile("a+"))  # run_as's child adds too
 
     def cowfold(self, *images, identity="root"):
         """Returns a harness.runner.Cowfold whose store holds these fixture images."""
@@ -82,16 +85,22 @@ class Bench(contextlib.ExitStack):
         """Samples and reports. Name cowfold first: the ratios are to the first contender."""
         self.report(title, self.sample(contenders, rounds, **options), unit)
 
-    @staticmethod
-    def report(title, samples, unit="ms"):
+    def report(self, title, samples, unit="ms"):
         """Prints {name: samples}. For a rate (a unit ending in /s), p99 is the slow tail too."""
         print(f"\n{title}\n  {unit:<40}{'median':>10}{'p99':>10}{'ratio':>10}{'n':>7}")
-        first = statistics.median(next(iter(samples.values())))
+        medians = {name: statistics.median(values) for name, values in samples.items()}
+        print(json.dumps([title, medians]), file=self.tables, flush=True)
+        first = next(iter(medians.values()))
         for name, values in samples.items():
             ranked = sorted(values, reverse=unit.endswith("/s"))
-            median, tail = statistics.median(ranked), ranked[math.ceil(len(ranked) * 0.99) - 1]
+            median, tail = medians[name], ranked[math.ceil(len(ranked) * 0.99) - 1]
             print(f"  {name:<40}{figure(median):>10}{figure(tail):>10}"
                   f"{figure(median / first):>10}{len(ranked):>7}", flush=True)
+
+    def medians(self):
+        """Returns the title and {name: median} of each report so far."""
+        self.tables.seek(0)
+        return [json.loads(line) for line in self.tables]
 
     def run_as(self, cowfold, function):
         """Calls `function` in a child with that runner's identity, so that no wrapper is timed."""

@@ -1,7 +1,7 @@
 """As typescript/bench.js: does the job that each line of input names, and prints its measure."""
 
 import itertools
-import resource
+import re
 import sys
 import time
 
@@ -9,6 +9,12 @@ from cowfold import Sandbox
 
 SETTINGS = {"image": "busybox", "memory": "512m", "cpus": 1, "pids_limit": 256}
 GIGABYTE = 10**9
+
+
+def peak():
+    """In MB. getrusage would count the program that started this one."""
+    with open("/proc/self/status") as status:
+        return int(re.search(r"VmHWM:\s*(\d+)", status.read())[1]) / 1000
 
 
 def timed(work):
@@ -32,7 +38,7 @@ def stream():
 
 
 JOBS = {"create": create, "run": lambda: timed(lambda: live.run("true").ok), "stream": stream,
-        "peak": lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000}
+        "peak": peak}
 
 with Sandbox(**SETTINGS) as live:
     for name in sys.stdin:
