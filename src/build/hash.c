@@ -1,15 +1,11 @@
 #include "hash.h"
 
-#include <dlfcn.h>
-#include <openssl/opensslv.h>
 #include <stdio.h>
 #include <string.h>
 
-#define SPELL(number) #number
-#define VERSIONED(number) "libcrypto.so." SPELL(number)
-#define LIBRARY VERSIONED(OPENSSL_SHLIB_VERSION)
+#include "cowfold/base/libcrypto.h"
 
-/* Set once. These calls need none of the library's own setting up, which takes milliseconds. */
+/* Set once. */
 static struct {
     int (*begin)(SHA256_CTX *state);
     int (*add)(SHA256_CTX *state, const void *data, size_t length);
@@ -18,13 +14,10 @@ static struct {
 
 int hash_load(struct err *err)
 {
-    void *library = dlopen(LIBRARY, RTLD_LAZY);
-    if (library && (sha256.begin = dlsym(library, "SHA256_Init")) &&
-        (sha256.add = dlsym(library, "SHA256_Update")) &&
-        (sha256.end = dlsym(library, "SHA256_Final")))
-        return 0;
-    return err_set(err, ERR_SYSTEM, "Install OpenSSL's libraries.", "cannot load SHA-256: %s",
-                   dlerror());
+    bool found = (sha256.begin = libcrypto_find("SHA256_Init", err)) &&
+                 (sha256.add = libcrypto_find("SHA256_Update", err)) &&
+                 (sha256.end = libcrypto_find("SHA256_Final", err));
+    return found ? 0 : -1;
 }
 
 struct hash hash_begin(const char *purpose)

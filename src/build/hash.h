@@ -1,5 +1,4 @@
-/* SHA-256, for the keys of the cache. libcrypto is loaded only by a build, since linking it would
- * slow every launch. */
+/* SHA-256, for the keys of the cache. */
 #pragma once
 
 #include <openssl/sha.h>

@@ -1,11 +1,14 @@
 #include "cowfold/git/git_patch.h"
 
+#include <openssl/sha.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 
+#include "cowfold/base/libcrypto.h"
 #include "cowfold/base/text.h"
-#include "cowfold/git/utility.h"
+#include "line_diff.h"
 
 #define STORED_BLOCK_MAX 65535
 #define LINE_BYTES 52
@@ -17,13 +20,16 @@ static void add_name(struct buf *out, const char *prefix, const char *path)
     bool plain = true;
     for (const char *at = path; *at; at++)
         plain &= (unsigned char)*at > ' ' && (unsigned char)*at < 0x7f && !strchr("\"\\", *at);
-    buf_format(out, "%s%s", plain ? "" : "\"", prefix);
+    buf_add_string(out, plain ? "" : "\"");
+    buf_add_string(out, prefix);
     for (const char *at = path; *at; at++) {
         unsigned char byte = (unsigned char)*at;
+        if (byte == '"' || byte == '\\')
+            buf_add_char(out, '\\');
         if (byte < ' ' || byte >= 0x7f)
             buf_format(out, "\\%03o", byte);
         else
-            buf_format(out, "%s%c", strchr("\"\\", byte) ? "\\" : "", byte);
+            buf_add_char(out, *at);
     }
     buf_add_string(out, plain ? "" : "\"");
 }
@@ -113,11 +119,28 @@ static char *object_name(const struct git_blob *blob, size_t digits, struct err 
 {
     if (!blob->mode)
         return string_format("%0*d", (int)digits, 0);
-    AUTO_BUF struct buf object = {0};
-    buf_format(&object, "blob %zu", blob->content.length);
-    buf_add_char(&object, '\0');
-    buf_add(&object, buf_text(&blob->content), blob->content.length);
-    return utility_hash(&object, digits, err);
+    bool is_sha1 = digits == SHA1_HEX_LENGTH;
+    int (*begin)(void *state) = libcrypto_find(is_sha1 ? "SHA1_Init" : "SHA256_Init", err);
+    int (*add)(void *state, const void *data, size_t length) =
+        libcrypto_find(is_sha1 ? "SHA1_Update" : "SHA256_Update", err);
+    int (*end)(unsigned char *digest, void *state) =
+        libcrypto_find(is_sha1 ? "SHA1_Final" : "SHA256_Final", err);
+    if (!begin || !add || !end)
+        return NULL;
+    union {
+        SHA_CTX sha1;
+        SHA256_CTX sha256;
+    } state;
+    unsigned char digest[SHA256_DIGEST_LENGTH];
+    AUTO_FREE char *header = string_format("blob %zu", blob->content.length);
+    begin(&state);
+    add(&state, header, strlen(header) + 1);
+    add(&state, buf_text(&blob->content), blob->content.length);
+    end(digest, &state);
+    char *name = memory_new(digits + 1);
+    for (size_t i = 0; i < digits / 2; i++)
+        snprintf(name + 2 * i, 3, "%02x", digest[i]);
+    return name;
 }
 
 static int add_binary(struct buf *out, const struct git_blob *before, const struct git_blob *after,
@@ -171,7 +194,8 @@ int git_patch_add(struct buf *out, const char *path, const struct git_blob *befo
     add_side(out, "--- ", "a/", path, before);
     add_side(out, "+++ ", "b/", path, after);
     if (old->length > 0 && new->length > 0)
-        return utility_diff(old, new, out, err);
-    add_whole(out, old->length ? '-' : '+', old->length ? old : new);
+        line_diff(old, new, out);
+    else
+        add_whole(out, old->length ? '-' : '+', old->length ? old : new);
     return 0;
 }

@@ -4,7 +4,7 @@
 
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "cowfold/git/utility.h"
+#include "cowfold/git/git_patch.h"
 
 struct share *git_view_holder(const struct shares *shares, const char *path)
 {

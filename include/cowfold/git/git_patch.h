@@ -6,6 +6,9 @@
 
 #include "cowfold/base/buf.h"
 
+#define SHA1_HEX_LENGTH 40
+#define SHA256_HEX_LENGTH 64
+
 struct git_blob {
     mode_t mode; /* 0100644, 0100755, 0120000, or 0 where there is no file */
     struct buf content;
