@@ -146,21 +146,17 @@ static int print_patch(int *fd, struct err *err)
     return 0;
 }
 
-static bool is_omitted(const struct changes_reply *reply, const char *path)
-{
-    const cJSON *item;
-    cJSON_ArrayForEach (item, reply->omitted)
-        if (text_equal(json_string(item, "path"), path))
-            return true;
-    return false;
-}
-
 static void warn_of_patch(const struct changes_reply *reply)
 {
+    AUTO_STRV struct strv omitted = {0};
     const cJSON *item;
+    cJSON_ArrayForEach (item, reply->omitted)
+        strv_add(&omitted, json_string(item, "path"));
+    strv_sort(&omitted);
     cJSON_ArrayForEach (item, reply->changes) {
         /* A keeper that leaves a conflict out of the patch says so itself. */
-        if (json_bool(item, "conflict") && !is_omitted(reply, json_string(item, "path")))
+        if (json_bool(item, "conflict") &&
+            !strv_contains_sorted(&omitted, json_string(item, "path")))
             log_line(LOG_WARNING, "the host has changed '%s' too, which the patch would undo",
                      json_string(item, "path"));
         if (json_string(item, "unsafe"))

@@ -47,7 +47,7 @@ void lifetime_end(struct lifetime *lifetime, bool discard, const char *reason)
 
 static bool is_busy(const struct lifetime *lifetime)
 {
-    return processes_gate_is_held(lifetime->processes) || !processes_are_idle(lifetime->processes);
+    return processes_are_in_demand(lifetime->processes) || !processes_are_idle(lifetime->processes);
 }
 
 bool lifetime_is_spare(const struct lifetime *lifetime)
@@ -81,7 +81,7 @@ static int64_t check_timeouts(struct lifetime *lifetime)
     int64_t idle_timeout = stops ? after : life->idle_timeout;
     if (!idle_timeout)
         return expiry;
-    if (processes_gate_is_held(lifetime->processes) || !processes_are_resting(lifetime->processes))
+    if (processes_are_in_demand(lifetime->processes) || !processes_are_resting(lifetime->processes))
         processes_note_use(lifetime->processes);
     int64_t look = processes_last_use(lifetime->processes) + idle_timeout;
     if (look <= now)

@@ -25,6 +25,7 @@ struct processes {
     struct loop *loop;
     struct process *list; /* those that are being tended */
     struct task_lock gate;
+    int readers;
     int64_t last_use;
     int64_t oom_kills_blamed;
 };
@@ -52,6 +53,16 @@ void processes_unlock_gate(struct processes *processes)
 bool processes_gate_is_held(const struct processes *processes)
 {
     return processes->gate.held;
+}
+
+void processes_add_readers(struct processes *processes, int count)
+{
+    processes->readers += count;
+}
+
+bool processes_are_in_demand(const struct processes *processes)
+{
+    return processes->gate.held || processes->readers > 0;
 }
 
 int processes_check_idle(const struct processes *processes, struct err *err)

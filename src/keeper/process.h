@@ -22,6 +22,10 @@ struct processes *processes_new(const struct store *store, const struct record *
 int processes_lock_gate(struct task *task, struct processes *processes, struct err *err);
 void processes_unlock_gate(struct processes *processes);
 bool processes_gate_is_held(const struct processes *processes);
+/* A request that reads the sandbox's files without the gate counts itself in, and then out. */
+void processes_add_readers(struct processes *processes, int count);
+/* Whether there is such a request, or the gate is held. */
+bool processes_are_in_demand(const struct processes *processes);
 
 /* Whether init is the only process: 1 or 0, or -1 if that cannot be seen, which the second takes
  * for no. */

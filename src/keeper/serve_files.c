@@ -5,6 +5,8 @@
 #include "cowfold/project/review.h"
 #include "fs_diff.h"
 
+#define TRIES_WITHOUT_GATE 2
+
 /* A handler's arguments, for its half in the worker. */
 struct handover {
     const struct connection *connection;
@@ -56,14 +58,44 @@ static int list_changes(void *opaque, struct err *err)
                        handover->connection->fds[0], handover->reply, err);
 }
 
+/* Commands go on meanwhile. Returns 1 if a refresh or the like has made the outcome worthless. */
+static int list_without_gate(struct handover handover, struct err *err)
+{
+    const struct connection *connection = handover.connection;
+    const struct keeper *keeper = connection->keeper;
+    AUTO_JSON cJSON *reply = NULL;
+    if (connection_lock_gate(connection, err) < 0)
+        return -1;
+    AUTO(review_mark_done) struct review_mark mark;
+    review_mark_set(&mark, shares_of(connection));
+    processes_unlock_gate(keeper->processes);
+
+    /* It does not keep the project's mount, which a refresh may replace. */
+    const struct worker worker = {handover.run, tell_reply, &handover, .keep = {connection->fds[0]},
+                                  .client = connection->socket};
+    keeper->backend->operations->work(connection->task, keeper->backend, worker, &reply, err);
+    if (connection_lock_gate(connection, err) < 0)
+        return -1;
+    bool holds = review_mark_holds(&mark, shares_of(connection));
+    processes_unlock_gate(keeper->processes);
+    if (!holds)
+        return 1;
+    return reply ? message_from_json(handover.type->reply, reply, handover.reply, err) : -1;
+}
+
 int serve_changes(struct connection *connection, const struct review_request *request,
                   struct changes_reply *reply, struct err *err)
 {
     if (review_check(shares_of(connection), err) < 0)
         return -1;
-    return hand_over((struct handover){connection, &request_changes, list_changes, request, reply,
-                                       .refreshes = false},
-                     err);
+    const struct handover handover = {connection, &request_changes,  list_changes, request,
+                                      reply,      .refreshes = false};
+    int result = 1;
+    processes_add_readers(connection->keeper->processes, 1);
+    for (int tries = 0; tries < TRIES_WITHOUT_GATE && result > 0; tries++)
+        result = list_without_gate(handover, err);
+    processes_add_readers(connection->keeper->processes, -1);
+    return result > 0 ? hand_over(handover, err) : result;
 }
 
 static int apply_changes(void *opaque, struct err *err)

@@ -7,7 +7,6 @@
 #include <string.h>
 #include <sys/inotify.h>
 
-#include "cowfold/base/array.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
@@ -53,18 +52,6 @@ void changes_done(struct changes *changes)
     free(changes->items);
     free(changes->stack.layers);
     *changes = (struct changes){0};
-}
-
-static int compare_with_change(const void *path, const void *item)
-{
-    return path_compare(path, (*(struct change *const *)item)->path);
-}
-
-const struct change *changes_find(const struct changes *changes, const char *path)
-{
-    struct change **found =
-        array_search(path, changes->items, changes->count, sizeof(void *), compare_with_change);
-    return found ? *found : NULL;
 }
 
 static bool is_in_scope(struct collector *collector, const char *path)

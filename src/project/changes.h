@@ -32,8 +32,11 @@ struct change {
     bool behind;        /* only the host has changed it */
     bool implied;       /* a directory whose coming or going follows from what is in it */
     bool chosen;
-    bool named;   /* chosen by a path or glob that reaches into its repository's own records */
-    bool ignored; /* by git, where that was asked: see git_review.h */
+    bool named;     /* chosen by a path or glob that reaches into its repository's own records */
+    bool ignored;   /* by git, where that was asked: see git_review.h */
+    bool excused;   /* it is ignored, but a path or glob asks for it and all beneath it */
+    bool spelled;   /* or for it alone */
+    bool unflushed; /* the host has got the sandbox's version, which may not be on its disk yet */
     struct buf merge;
 };
 
@@ -64,7 +67,20 @@ struct changes_scope {
 int changes_collect(const struct shares *shares, const struct changes_scope *scope,
                     struct changes *changes, struct err *err);
 void changes_done(struct changes *changes);
-const struct change *changes_find(const struct changes *changes, const char *path);
+struct change *changes_find(const struct changes *changes, const char *path);
+
+/* The changes at or beneath a tidy path, or beneath what a glob matches. */
+struct choice {
+    const struct changes *changes;
+    const char *text;
+    size_t stem;      /* so much of it starts each of their paths */
+    const char *tail; /* if it has a wildcard, what is in each of them */
+    size_t next;
+};
+
+struct choice changes_choose(const struct changes *changes, const char *text, bool is_glob);
+/* NULL after the last. */
+struct change *changes_next_chosen(struct choice *choice);
 
 /* Sets `differs`, `conflict` and `behind`. */
 void changes_judge(const struct changes *changes, struct change *change, bool thorough);
@@ -103,7 +119,13 @@ int changes_sync(const struct changes *changes, struct change *change,
 bool changes_is_listed(const struct change *change);
 const char *changes_kind(const struct change *change);
 
-/* Stores each base that has moved. */
+/* Puts those that are `unflushed` on the host's disk, with their names. */
+int changes_flush(const struct changes *changes, struct err *err);
+/* Syncs all of the filesystem that `fd` is on, if that is the best way for so many files. After
+ * false, each needs an fsync. */
+bool changes_flush_filesystem(int fd, size_t files);
+
+/* Stores each base that has moved, once what that says of the host would outlast a power cut. */
 int changes_write_baseline(struct changes *changes, struct err *err);
 
 /* While the project is unmounted, before its new host index counts: enters what the sandbox wrote

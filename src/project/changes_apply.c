@@ -1,6 +1,10 @@
 /* Carrying changes home. Each path is made under another name and then renamed, so the host always
  * has its old version or its new one, and a second run finds only what is left to do. Writes come
- * before removals, since a file that was renamed must not be missing under both names. */
+ * before removals, since a file that was renamed must not be missing under both names.
+ *
+ * That must hold after a power cut too. So a file's bytes are on the disk before it gets its name,
+ * and the names are before anything is removed. Files wait in a batch, open and nameless, so that
+ * one sync serves them all and a kill leaves none of them behind. */
 #include "changes.h"
 
 #include <errno.h>
@@ -8,17 +12,37 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
 #include "cowfold/layer/tree_copy.h"
 #include "rename_guess.h"
 #include "unsafe_path.h"
 
 #define CONFLICT "conflict: the host has changed it since the sandbox took its copy"
+
+#define BATCH_FILES_MOST 4096
+#define BATCH_BYTES_MOST (256 * MIB) /* for which the host needs room beside the old files */
+
+/* A change that has yet to be reported. */
+struct pending {
+    struct change *change;
+    int file; /* its nameless draft, or -1 if it is applied already */
+    dev_t device;
+};
+
+struct batch {
+    struct pending *items;
+    size_t count;
+    size_t most;
+    int64_t bytes;
+};
 
 struct applying {
     struct changes *changes;
@@ -29,6 +53,9 @@ struct applying {
     bool sets_owner;
     struct rename_guess *refused;
     const struct strv *left_out; /* see list_left_out */
+    struct batch batch;
+    changes_reporter *report;
+    void *context;
 };
 
 static int refuse(struct err *err, const char *reason)
@@ -60,16 +87,18 @@ static int give(const struct applying *applying, const struct change *change, in
     return fchownat(dir, name, like->st_uid, like->st_gid, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH);
 }
 
-static int draft_file(const struct applying *applying, const struct change *change, int parent,
+/* Leaves it to `pending`, unless the filesystem has no nameless files. */
+static int draft_file(const struct applying *applying, struct pending *pending, int parent,
                       struct err *err)
 {
+    const struct change *change = pending->change;
     const struct stat *wanted = &change->after.status;
     AUTO_CLOSE int from = tree_node_open(&change->after, change->path, err);
     if (from < 0)
         return -1;
     bool nameless;
     AUTO_CLOSE int to = fd_open_draft(parent, applying->draft, 0600, &nameless);
-    struct stat copied;
+    struct stat copied, made;
     if (to < 0 ||
         (change->merges ? fd_write_all(to, change->merge.data, change->merge.length)
                         : tree_copy_bytes(from, to)) < 0 ||
@@ -79,18 +108,22 @@ static int draft_file(const struct applying *applying, const struct change *chan
         clock_file_changed(&copied) != clock_file_changed(wanted))
         return refuse(err, "the sandbox changed it while it was being applied");
     if (give(applying, change, to, "") < 0 || fchmod(to, wanted->st_mode & 07777) < 0 ||
-        (change->before.status.st_mode && fsync(to) < 0) ||
-        (nameless && fd_name_draft(to, parent, applying->draft) < 0))
+        (nameless ? fstat(to, &made) : fsync(to)) < 0)
         return err_errno(err, NULL, "cannot write it");
+    if (nameless) {
+        pending->device = made.st_dev;
+        pending->file = fd_take(&to);
+    }
     return 0;
 }
 
-static int make_draft(const struct applying *applying, const struct change *change, int parent,
+static int make_draft(const struct applying *applying, struct pending *pending, int parent,
                       const char *link, struct err *err)
 {
+    const struct change *change = pending->change;
     mode_t mode = change->after.status.st_mode;
     if (S_ISREG(mode))
-        return draft_file(applying, change, parent, err);
+        return draft_file(applying, pending, parent, err);
     if ((link ? symlinkat(link, parent, applying->draft)
               : mkdirat(parent, applying->draft, mode & 01777)) < 0 ||
         give(applying, change, parent, applying->draft) < 0)
@@ -149,22 +182,33 @@ static bool still_holds_files(const struct change *change, int parent)
             names.count > 0);
 }
 
-static int write_change(const struct applying *applying, const struct change *change, int parent,
-                        const char *link, struct err *err)
+static bool needs_draft(const struct change *change)
 {
     mode_t after = change->after.status.st_mode;
-    bool in_place = !after || (S_ISDIR(after) && S_ISDIR(change->before.status.st_mode));
-    if (still_holds_files(change, parent))
-        return refuse(err, "the directory holds files on the host that were not removed");
-    if (!in_place && make_draft(applying, change, parent, link, err) < 0)
-        return -1;
+    return after && !(S_ISDIR(after) && S_ISDIR(change->before.status.st_mode));
+}
+
+/* Its draft, if it needs one, has its temporary name. */
+static int complete(const struct applying *applying, struct change *change, int parent,
+                    struct err *err)
+{
+    const char *name = path_name(change->path);
+    mode_t after = change->after.status.st_mode;
     /* As late as can be: no filesystem offers a rename on condition. */
     if (!host_is_unchanged(parent, change))
         return refuse(err, CONFLICT);
-    int result = !after     ? remove_name(parent, path_name(change->path))
-                 : in_place ? change_dir_mode(change, parent)
-                            : put_in_place(applying, change, parent);
-    return result < 0 ? err_errno(err, NULL, "cannot %s it", after ? "replace" : "remove") : 0;
+    int result = !after                ? remove_name(parent, name)
+                 : needs_draft(change) ? put_in_place(applying, change, parent)
+                                       : change_dir_mode(change, parent);
+    if (result < 0)
+        return err_errno(err, NULL, "cannot %s it", after ? "replace" : "remove");
+    change->unflushed = true;
+    if (!after)
+        change->before.status = (struct stat){0};
+    else if (fstatat(parent, name, &change->before.status, AT_SYMLINK_NOFOLLOW) < 0)
+        return err_errno(err, NULL, "it was written, but cannot be examined");
+    changes_mark_delivered(applying->changes, change);
+    return 0;
 }
 
 /* Also if something of another type takes its place. */
@@ -251,8 +295,10 @@ static int check(const struct applying *applying, const struct change *change, c
     return 0;
 }
 
-static int apply_one(const struct applying *applying, struct change *change, struct err *err)
+/* Applies the change, or gets as far as a nameless draft. */
+static int start_one(const struct applying *applying, struct pending *pending, struct err *err)
 {
+    struct change *change = pending->change;
     AUTO_FREE char *link = NULL;
     if (S_ISLNK(change->after.status.st_mode) &&
         !(link = tree_node_link(&change->after, change->path, err)))
@@ -263,38 +309,98 @@ static int apply_one(const struct applying *applying, struct change *change, str
     bool needs_parent = above && change->after.status.st_mode &&
                         (!above->before.status.st_mode ||
                          (above->differs && !S_ISDIR(above->before.status.st_mode)));
-    if (needs_parent && apply_one(applying, above, err) < 0)
+    if (needs_parent && start_one(applying, &(struct pending){above, .file = -1}, err) < 0)
         return err->code == ERR_POLICY ? -1 : refuse(err, "its directory could not be made");
 
     AUTO_CLOSE int parent = path_open_parent(applying->unsafe->host, change->path);
     if (parent < 0)
         return err_errno(err, NULL, "cannot open its directory");
     remove_name(parent, applying->draft);
-    if (write_change(applying, change, parent, link, err) < 0) {
+    if (still_holds_files(change, parent))
+        return refuse(err, "the directory holds files on the host that were not removed");
+    if ((needs_draft(change) && make_draft(applying, pending, parent, link, err) < 0) ||
+        (pending->file < 0 && complete(applying, change, parent, err) < 0)) {
         remove_name(parent, applying->draft);
         return -1;
     }
-    if (!change->after.status.st_mode)
-        change->before.status = (struct stat){0};
-    else if (fstatat(parent, path_name(change->path), &change->before.status, AT_SYMLINK_NOFOLLOW) <
-             0)
-        return err_errno(err, NULL, "it was written, but cannot be examined");
-    changes_mark_delivered(applying->changes, change);
     return 0;
 }
 
-/* An implied directory is made when a file needs it, and removed when it has been emptied. */
-static void attempt(const struct applying *applying, struct change *change,
-                    changes_reporter *report, void *context)
+static int finish_one(const struct applying *applying, const struct pending *pending, bool synced,
+                      struct err *err)
 {
+    if (!synced && fsync(pending->file) < 0)
+        return err_errno(err, NULL, "cannot write it");
+    AUTO_CLOSE int parent = path_open_parent(applying->unsafe->host, pending->change->path);
+    if (parent < 0)
+        return err_errno(err, NULL, "cannot open its directory");
+    if (fd_name_draft(pending->file, parent, applying->draft) < 0)
+        return err_errno(err, NULL, "cannot write it");
+    if (complete(applying, pending->change, parent, err) == 0)
+        return 0;
+    remove_name(parent, applying->draft);
+    return -1;
+}
+
+static void tell(const struct applying *applying, const struct change *change, const char *refusal)
+{
+    if (refusal)
+        rename_guess_add(applying->refused, &change->after, change->path);
+    if (!change->implied)
+        applying->report(change, refusal, applying->context);
+}
+
+static void finish_batch(struct applying *applying)
+{
+    struct batch *batch = &applying->batch;
+    const struct pending *first = NULL;
+    size_t files = 0;
+    for (size_t i = batch->count; i-- > 0;)
+        if (batch->items[i].file >= 0)
+            first = &batch->items[i], files++;
+    bool synced = first && changes_flush_filesystem(first->file, files);
+    for (struct pending *each = batch->items; each < batch->items + batch->count; each++) {
+        struct err why;
+        bool applied =
+            each->file < 0 ||
+            finish_one(applying, each, synced && each->device == first->device, &why) == 0;
+        fd_close(&each->file);
+        tell(applying, each->change, applied ? NULL : why.cause);
+    }
+    batch->count = 0;
+    batch->bytes = 0;
+}
+
+/* An implied directory is made when a file needs it, and removed when it has been emptied. */
+static void attempt(struct applying *applying, struct change *change)
+{
+    struct batch *batch = &applying->batch;
+    struct pending pending = {change, .file = -1};
     struct err why;
     if (!change->chosen || !change->differs || (change->implied && change->after.status.st_mode))
         return;
-    bool applied = apply_one(applying, change, &why) == 0;
-    if (!applied)
-        rename_guess_add(applying->refused, &change->after, change->path);
-    if (!change->implied)
-        report(change, applied ? NULL : why.cause, context);
+    int result = start_one(applying, &pending, &why);
+    /* The old files that the batch replaces may make room. */
+    if (result < 0 && (why.number == ENOSPC || why.number == EDQUOT) && batch->count > 0) {
+        finish_batch(applying);
+        result = start_one(applying, &pending, &why);
+    }
+    if (result < 0) {
+        tell(applying, change, why.cause);
+        return;
+    }
+    batch->items[batch->count++] = pending;
+    batch->bytes += change->after.status.st_blocks * 512;
+    if (batch->count == batch->most || batch->bytes >= BATCH_BYTES_MOST)
+        finish_batch(applying);
+}
+
+/* Half of the file descriptors stay free for all else. */
+static size_t batch_size(void)
+{
+    struct rlimit files = {0};
+    getrlimit(RLIMIT_NOFILE, &files);
+    return MAX(1, MIN(BATCH_FILES_MOST, files.rlim_cur / 2));
 }
 
 /* For a write that has to wait for the removals. */
@@ -322,11 +428,16 @@ int changes_apply(struct changes *changes, bool allow_unsafe, changes_reporter *
                                 .draft = draft,
                                 .sets_owner = changes->shares->uid != 0,
                                 .refused = &refused,
-                                .left_out = &left_out};
+                                .left_out = &left_out,
+                                .batch.most = batch_size(),
+                                .report = report,
+                                .context = context};
     if (unsafe_paths_init(&unsafe, changes, err) < 0)
         return -1;
     if (fstat(unsafe.host, &applying.owner) < 0)
         return err_errno(err, NULL, "cannot examine the project");
+    AUTO_FREE struct pending *room = memory_resize(NULL, applying.batch.most, sizeof *room);
+    applying.batch.items = room;
     AUTO_FREE bool *waits = memory_new(changes->count + 1);
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
@@ -334,13 +445,17 @@ int changes_apply(struct changes *changes, bool allow_unsafe, changes_reporter *
         if (waits[i])
             foresee(&applying, change);
         else if (change->after.status.st_mode)
-            attempt(&applying, change, report, context);
+            attempt(&applying, change);
     }
+    finish_batch(&applying);
+    if (changes_flush(changes, err) < 0)
+        return -1;
     for (size_t i = changes->count; i-- > 0;)
         if (!changes->items[i]->after.status.st_mode)
-            attempt(&applying, changes->items[i], report, context);
+            attempt(&applying, changes->items[i]);
     for (size_t i = 0; i < changes->count; i++)
         if (waits[i])
-            attempt(&applying, changes->items[i], report, context);
-    return 0;
+            attempt(&applying, changes->items[i]);
+    finish_batch(&applying);
+    return changes_flush(changes, err);
 }

@@ -62,6 +62,9 @@ void changes_mark_delivered(const struct changes *changes, struct change *change
     /* A file written in this very tick could be written again and keep its ctime. */
     bool at_rest =
         !own->st_mode || S_ISDIR(own->st_mode) || clock_file_changed(own) <= changes->started;
+    /* Whoever wrote it, the sandbox's own copy may now be dropped. */
+    change->unflushed |= host_has_moved(change) && !S_ISDIR(own->st_mode) &&
+                         change->base.delivered != DELIVERED_UNSURE;
     changes_rebase(change, at_rest ? version_of(own) : DELIVERED_UNSURE);
     if (!change->merges)
         return;

@@ -26,6 +26,8 @@ static int write_baseline(struct changes *changes, enum entries which, struct er
 {
     const struct shares *shares = changes->shares;
     AUTO_BUF struct buf entries = {0};
+    if (changes_flush(changes, err) < 0)
+        return -1;
     changes->baseline.cursor = which == ALSO_EARLIER ? 0 : changes->baseline.entries.length;
     for (size_t i = 0; i < changes->count; i++) {
         const struct change *change = changes->items[i];

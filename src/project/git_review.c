@@ -193,15 +193,24 @@ static int mark_ignored(const struct changes *changes, struct err *err)
 }
 
 /* It starts in something that is ignored, or it spells out the name of such a file. */
-static bool names(const char *choice, bool is_glob, const struct change *change)
+static void excuse(const struct changes *changes, const char *text, bool is_glob)
 {
-    AUTO_FREE char *stem = string_copy_n(choice, is_glob ? strcspn(choice, "*?[") : strlen(choice));
-    for (const struct change *each = change; each; each = each->parent)
-        if (each->ignored && path_within(stem, each->path))
-            return true;
-    const char *name = path_name(choice);
-    return is_glob && name[strspn(name, "*")] && !(change->parent && change->parent->ignored) &&
-           glob_match(choice, change->path);
+    AUTO_FREE char *stem = string_copy_n(text, is_glob ? strcspn(text, "*?[") : strlen(text));
+    for (size_t length = strlen(stem); length > 0; length--) {
+        if (stem[length] && stem[length] != '/')
+            continue;
+        stem[length] = '\0';
+        struct change *change = changes_find(changes, stem);
+        if (change)
+            change->excused |= change->ignored;
+    }
+    const char *name = path_name(text);
+    if (!is_glob || !name[strspn(name, "*")])
+        return;
+    struct choice choice = changes_choose(changes, text, true);
+    for (struct change *change; (change = changes_next_chosen(&choice));)
+        if (change->ignored && !(change->parent && change->parent->ignored))
+            change->spelled |= glob_match(text, change->path);
 }
 
 int git_review_skip_ignored(const struct changes *changes, const struct strv *paths,
@@ -209,14 +218,14 @@ int git_review_skip_ignored(const struct changes *changes, const struct strv *pa
 {
     if (mark_ignored(changes, err) < 0)
         return -1;
+    STRV_FOREACH (path, paths)
+        excuse(changes, path, false);
+    STRV_FOREACH (glob, globs)
+        excuse(changes, glob, true);
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
-        bool stays = !change->chosen || !change->ignored;
-        STRV_FOREACH (path, paths)
-            stays = stays || names(path, false, change);
-        STRV_FOREACH (glob, globs)
-            stays = stays || names(glob, true, change);
-        if (stays)
+        change->excused |= change->parent && change->parent->excused;
+        if (!change->chosen || !change->ignored || change->excused || change->spelled)
             continue;
         change->chosen = false;
         *count += changes_is_listed(change);

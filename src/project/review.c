@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <unistd.h>
 
 #include "changes.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
-#include "cowfold/base/glob.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/base/worker.h"
@@ -24,6 +24,7 @@ struct review {
     const struct shares *shares;
     struct strv paths;
     struct strv globs;
+    struct strv unknown;      /* the paths that name no change, and nothing on the host */
     struct strv repositories; /* whose own records were passed over */
     bool names_records;
     int64_t ignored; /* how many changes were left out for that */
@@ -36,6 +37,7 @@ static void review_done(struct review *review)
 {
     strv_done(&review->paths);
     strv_done(&review->globs);
+    strv_done(&review->unknown);
     strv_done(&review->repositories);
 }
 
@@ -57,33 +59,50 @@ static int read_choices(const struct review *review, const struct strv *given, s
     return 0;
 }
 
-static void consider(struct change *change, const char *choice, bool matches)
+/* Returns whether it names any. */
+static bool choose_one(struct review *review, const struct changes *changes, const char *text,
+                       bool is_glob)
 {
-    change->chosen |= matches;
-    change->named |= matches && strstr(choice, ".git");
-}
-
-static void choose(struct review *review, const struct changes *changes)
-{
-    for (size_t i = 0; i < changes->count; i++) {
-        struct change *change = changes->items[i];
-        change->chosen = review->paths.count + review->globs.count == 0;
-        STRV_FOREACH (path, &review->paths)
-            consider(change, path, path_within(change->path, path));
-        STRV_FOREACH (glob, &review->globs)
-            consider(change, glob, glob_covers(glob, change->path));
+    struct choice choice = changes_choose(changes, text, is_glob);
+    bool any = false, reaches_records = strstr(text, ".git");
+    for (struct change *change; (change = changes_next_chosen(&choice)); any = true) {
+        change->chosen = true;
+        change->named |= reaches_records;
         review->names_records |= change->named && change->in_git;
     }
+    return any;
 }
 
-/* Such as app/[id], which as a glob would take in app/i too. */
-static void drop_literal_globs(struct review *review, const struct changes *changes)
+/* A path that the host has is no mistake: an earlier run may have applied it. And one that exists
+ * is no glob, or app/[id] would take in app/i too. */
+static void choose(struct review *review, const struct changes *changes)
 {
-    struct stat status;
-    STRV_FOREACH (path, &review->paths)
+    AUTO_STRV struct strv existing = {0}, missing = {0}, matching = {0};
+    AUTO_STRV struct strv globs = review->globs;
+    review->globs = (struct strv){0};
+    for (size_t i = 0; i < changes->count; i++)
+        changes->items[i]->chosen = review->paths.count + globs.count == 0;
+    STRV_FOREACH (path, &review->paths) {
+        struct stat status;
+        bool any = choose_one(review, changes, path, false);
         if (changes_find(changes, path) ||
             path_status(changes->stack.layers[0], path, &status) == 0)
-            strv_remove(&review->globs, path);
+            strv_add(&existing, path);
+        else if (!any)
+            strv_add(&missing, path);
+    }
+    strv_sort(&existing);
+    STRV_FOREACH (glob, &globs) {
+        if (strv_contains_sorted(&existing, glob))
+            continue;
+        strv_add(&review->globs, glob);
+        if (choose_one(review, changes, glob, true))
+            strv_add(&matching, glob);
+    }
+    strv_sort(&matching);
+    STRV_FOREACH (path, &missing)
+        if (!strv_contains_sorted(&matching, path))
+            strv_add(&review->unknown, path);
 }
 
 static int begin(struct review *review, const struct review_request *request,
@@ -95,7 +114,6 @@ static int begin(struct review *review, const struct review_request *request,
         changes_collect(review->shares, &(struct changes_scope){.thorough = true}, changes, err) <
             0)
         return -1;
-    drop_literal_globs(review, changes);
     choose(review, changes);
     bool with_top = review->paths.count + review->globs.count == 0 ||
                     strv_contains(&review->paths, "") || strv_contains(&review->paths, ".git");
@@ -195,6 +213,8 @@ int review_list(const struct shares *shares, const struct review_request *reques
     if (patch < 0)
         return 0;
     reply->omitted = json_array();
+    if (ftruncate(patch, 0) < 0 || lseek(patch, 0, SEEK_SET) < 0)
+        return err_errno(err, NULL, "cannot write the patch");
     if (find_patch_directory(changes.project->spec.source, &reply->directory, err) < 0)
         return -1;
     return changes_patch(&changes, patch, patch_limit, reply->omitted, err);
@@ -250,22 +270,6 @@ static void report(const struct change *change, const char *refusal, void *conte
         strv_add(&review->outcome->applied, change->path);
 }
 
-/* A path that the host has is no mistake: an earlier run may have applied it. */
-static void refuse_unknown(struct review *review, const struct changes *changes)
-{
-    STRV_FOREACH (path, &review->paths) {
-        struct stat status;
-        bool known = path_status(changes->stack.layers[0], path, &status) == 0;
-        bool is_glob = strv_contains(&review->globs, path);
-        for (size_t i = 0; i < changes->count && !known; i++)
-            known = path_within(changes->items[i]->path, path) ||
-                    (is_glob && glob_covers(path, changes->items[i]->path));
-        if (!known)
-            add_refusal(review->outcome->refused, path, "no change matches it");
-        review->outcome->complete &= known;
-    }
-}
-
 static void apply_repository(struct review *review, const struct changes *changes, const char *name,
                              bool allow_unsafe)
 {
@@ -294,8 +298,9 @@ int review_apply(const struct shares *shares, const struct review_request *reque
     if (begin(&review, request, &changes, err) < 0)
         return -1;
     reply->refused = json_array();
-    reply->complete = true;
-    refuse_unknown(&review, &changes);
+    reply->complete = review.unknown.count == 0;
+    STRV_FOREACH (path, &review.unknown)
+        add_refusal(reply->refused, path, "no change matches it");
     reply->ignored = review.ignored;
     STRV_FOREACH (repository, &review.repositories)
         apply_repository(&review, &changes, repository, request->unsafe);
@@ -335,6 +340,41 @@ int review_sync(const struct shares *shares, const struct view_operations *view,
             strv_add(outcome > 0 ? &reply->conflicted : &reply->merged, change->path);
     }
     return changes_write_baseline(&changes, err);
+}
+
+/* Whatever moves a base replaces the baseline's file, and a snapshot replaces the upper layer. */
+static const char *const marked[REVIEW_MARKED] = {"ledger", "upper"};
+
+/* Holding a file open keeps its number from being given to another. */
+void review_mark_set(struct review_mark *mark, const struct shares *shares)
+{
+    *mark = (struct review_mark){0};
+    for (size_t i = 0; i < COUNT(marked); i++) {
+        AUTO_FREE char *path =
+            share_state_path(shares, share_find(shares, SHARE_PROJECT), marked[i]);
+        struct stat status;
+        mark->files[i] = fd_open_beneath(shares->store->fd, path, O_PATH, 0);
+        if (mark->files[i] < 0 || fstat(mark->files[i], &status) < 0) {
+            mark->unknown |= errno != ENOENT;
+            continue;
+        }
+        mark->prints[i][0] = status.st_ino;
+        mark->prints[i][1] = S_ISREG(status.st_mode) ? (uint64_t)status.st_size : 0;
+    }
+}
+
+void review_mark_done(struct review_mark *mark)
+{
+    for (size_t i = 0; i < COUNT(marked); i++)
+        fd_close(&mark->files[i]);
+}
+
+bool review_mark_holds(const struct review_mark *mark, const struct shares *shares)
+{
+    AUTO(review_mark_done) struct review_mark now;
+    review_mark_set(&now, shares);
+    return !mark->unknown && !now.unknown &&
+           memcmp(mark->prints, now.prints, sizeof now.prints) == 0;
 }
 
 int review_check(const struct shares *shares, struct err *err)

@@ -7,6 +7,7 @@ import pytest
 
 from harness import as_identity, every_identity, wait_until
 from harness.projects import GIT_IDENTITY, Link, Project, apply, changes
+from harness.tracing import stopped_at
 
 layered = pytest.mark.parametrize("mode", ["overlay", "copy"])
 BUSY = "sleep 600 >/dev/null 2>&1 &"
@@ -188,33 +189,29 @@ def test_commits_stay_in_the_sandbox_unless_a_person_asks_for_them(cowfold):
 
 @pytest.mark.parametrize("victim", ["client", "keeper"])
 def test_an_interrupted_apply_leaves_whole_files_and_can_be_run_again(cowfold, machine, victim):
-    names = [str(name) for name in range(1000, 1400)]
+    names = [str(name) for name in range(1000, 1040)]
     project = Project(cowfold, dict.fromkeys(names, "old\n"))
     sandbox = cowfold.create("--project", project)
     cowfold.exec(sandbox, "for f in *; do echo new > $f; done")
     (keeper,) = machine.processes("cowfold-keeper")
-    client = cowfold.spawn("apply", sandbox)
-    while (project / names[0]).read_text() == "old\n":
-        assert client.poll() is None
-    os.kill(client.pid if victim == "client" else keeper.pid, signal.SIGKILL)
-    wait_until(lambda: len(machine.processes("cowfold-keeper")) == (victim == "client"),
-               "the apply to stop")
+    with stopped_at(machine, "/^renameat", lambda: cowfold.spawn("apply", sandbox)) as client:
+        os.kill(client.pid if victim == "client" else keeper.pid, signal.SIGKILL)
+        wait_until(lambda: len(machine.processes("cowfold-keeper")) == (victim == "client"),
+                   "the apply to stop")
     assert {(project / name).read_text() for name in names} == {"old\n", "new\n"}
     apply(cowfold, sandbox)
     assert project.tree() == dict.fromkeys(names, (0o100644, b"new\n"))
 
 
-def test_edits_made_while_an_apply_runs_are_refused_and_kept(cowfold):
-    names = [str(name) for name in range(1000, 1300)]
+def test_edits_made_while_an_apply_runs_are_refused_and_kept(cowfold, machine):
+    names = [str(name) for name in range(1000, 1030)]
     project = Project(cowfold, dict.fromkeys(names + ["host", "sandbox"], "old\n"))
     sandbox = cowfold.create("--project", project)
     cowfold.exec(sandbox, "for f in *; do echo new > $f; done")
     upper = cowfold.store / "sandboxes" / sandbox / "state/mounts/project/upper"
-    client = cowfold.spawn("apply", sandbox)
-    while (project / names[0]).read_text() == "old\n":
-        assert client.poll() is None
-    project.write({"host": "edited\n"})
-    (upper / "sandbox").write_text("two\n")
+    with stopped_at(machine, "fchmod", lambda: cowfold.spawn("apply", sandbox)) as client:
+        (upper / "sandbox").write_text("two\n")
+        project.write({"host": "edited\n"})
     stderr = client.communicate()[1].decode()
     assert "'host': conflict" in stderr and "'sandbox': the sandbox changed it" in stderr
     assert [(project / name).read_text() for name in ["host", "sandbox"]] == ["edited\n", "old\n"]
