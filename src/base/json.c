@@ -155,13 +155,23 @@ static void add_escape(struct buf *out, char byte)
         buf_add(out, (char[]){'\\', 'u', '0', '0', hex[byte >> 4], hex[byte & 15]}, 6);
 }
 
+/* How many bytes at the start are ASCII that a JSON string holds as it is. */
+static size_t plain_length(const char *data, size_t length)
+{
+    size_t at = 0;
+    while (at < length && (unsigned char)data[at] - 32U < 96 && data[at] != '"' && data[at] != '\\')
+        at++;
+    return at;
+}
+
 void json_add_bytes(cJSON *parent, const char *key, const char *data, size_t length)
 {
     AUTO_BUF struct buf out = {0};
     buf_reserve(&out, length + 2);
     buf_add_char(&out, '"');
     for (size_t at = 0; at < length;) {
-        size_t step = text_char_length(data + at, length - at);
+        size_t plain = plain_length(data + at, length - at);
+        size_t step = plain ? plain : text_char_length(data + at, length - at);
         if (step == 0)
             buf_add_string(&out, REPLACEMENT_CHARACTER);
         else if ((unsigned char)data[at] < 32 || data[at] == '"' || data[at] == '\\')

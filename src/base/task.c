@@ -18,6 +18,7 @@
 
 #define STACK_SIZE ((size_t)1 << 20) /* address space: only the pages that are touched count */
 #define GUARD_SIZE ((size_t)1 << 16)
+#define SPARE_STACKS 2 /* a keeper's request takes that many tasks */
 #define ACCEPT_PAUSE_MS 50
 
 struct context {
@@ -48,7 +49,8 @@ struct loop {
     struct task *tasks;
     bool cancelled;
     struct context context;
-    char *spare_mapping; /* a finished task's stack, whose pages are already there */
+    char *spares[SPARE_STACKS]; /* finished tasks' stacks, whose pages are already there */
+    size_t spare_count;
     struct pollfd *fds;
     size_t capacity;
 };
@@ -88,21 +90,19 @@ static void task_entry(unsigned high, unsigned low)
 
 static char *stack_new(struct loop *loop)
 {
-    char *mapping = TAKE(loop->spare_mapping);
-    if (!mapping) {
-        mapping = mmap(NULL, GUARD_SIZE + STACK_SIZE, PROT_NONE,
-                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
-        if (mapping == MAP_FAILED ||
-            mprotect(mapping + GUARD_SIZE, STACK_SIZE, PROT_READ | PROT_WRITE) < 0)
-            memory_check(NULL);
-    }
+    if (loop->spare_count > 0)
+        return loop->spares[--loop->spare_count];
+    char *mapping = mmap(NULL, GUARD_SIZE + STACK_SIZE, PROT_NONE,
+                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK | MAP_NORESERVE, -1, 0);
+    if (mapping == MAP_FAILED ||
+        mprotect(mapping + GUARD_SIZE, STACK_SIZE, PROT_READ | PROT_WRITE) < 0)
+        memory_check(NULL);
     return mapping;
 }
 
 static void stack_free(char *mapping)
 {
-    if (mapping)
-        munmap(mapping, GUARD_SIZE + STACK_SIZE);
+    munmap(mapping, GUARD_SIZE + STACK_SIZE);
 }
 
 static void prepare_context(struct task *task)
@@ -196,15 +196,18 @@ void loop_run(struct loop *loop)
                 continue;
             }
             *link = task->next;
-            stack_free(loop->spare_mapping);
-            loop->spare_mapping = task->mapping;
 #ifdef __SANITIZE_ADDRESS__
             __asan_unpoison_memory_region(task->context.stack, STACK_SIZE);
 #endif
+            if (loop->spare_count < SPARE_STACKS)
+                loop->spares[loop->spare_count++] = task->mapping;
+            else
+                stack_free(task->mapping);
             free(task);
         }
     }
-    stack_free(loop->spare_mapping);
+    while (loop->spare_count > 0)
+        stack_free(loop->spares[--loop->spare_count]);
     free(loop->fds);
     free(loop);
 }

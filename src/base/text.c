@@ -49,11 +49,18 @@ size_t text_char_length(const char *data, size_t length)
     return overlong || surrogate || too_high ? 0 : needed;
 }
 
+#define HIGH_BITS UINT64_C(0x8080808080808080)
+
 bool text_is_utf8(const char *data, size_t length)
 {
-    for (size_t at = 0, step; at < length; at += step)
-        if ((step = text_char_length(data + at, length - at)) == 0)
+    for (size_t at = 0, step; at < length; at += step) {
+        uint64_t word = HIGH_BITS;
+        if (length - at >= sizeof word)
+            memcpy(&word, data + at, sizeof word);
+        step = word & HIGH_BITS ? text_char_length(data + at, length - at) : sizeof word;
+        if (step == 0)
             return false;
+    }
     return true;
 }
 
