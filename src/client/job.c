@@ -2,14 +2,57 @@
 
 #include <errno.h>
 #include <signal.h>
+#include <stdio.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/text.h"
+
+/* The keeper gets no copy of the pipe's reading end, since a file helper leaves no process behind.
+ */
+static int start_on_line(struct task *task, struct runtime *runtime, const struct job *job,
+                         int input, struct running_job *running, struct err *err)
+{
+    struct job_line *line = &running->line;
+    if (text_equal(runtime->line.id, running->call.id)) {
+        *line = runtime->line;
+        runtime->line = (struct job_line)JOB_LINE_NONE;
+    } else if ((line->none = fd_no_input()) < 0) {
+        return err_errno(err, NULL, "cannot open /dev/null");
+    } else if (fd_output_pipe(&line->output, &line->theirs) < 0) {
+        return err_errno(err, NULL, "cannot make a pipe");
+    }
+    running->output[0] = fd_take(&line->output);
+    const int fds[] = {input < 0 ? line->none : input, line->theirs, line->none, -1};
+    if (line->socket >= 0) {
+        if (call_start(task, &running->call, fd_take(&line->socket), job, fds, err) == 0)
+            return 0;
+        /* A keeper that has stopped since has heard nothing, and another may take its place. */
+        if (err->number != EPIPE && err->number != ECONNRESET)
+            return -1;
+        call_close(&running->call);
+    }
+    return ask_start(task, runtime, &running->call, job, fds, err);
+}
+
+void job_keep_line(struct runtime *runtime, struct running_job *running)
+{
+    struct job_line *line = &runtime->line;
+    job_line_close(line);
+    *line = running->line;
+    running->line = (struct job_line)JOB_LINE_NONE;
+    line->socket = fd_take(&running->call.socket);
+    line->output = fd_take(&running->output[0]);
+    snprintf(line->id, sizeof line->id, "%s", running->call.id);
+}
 
 int job_start(struct task *task, struct runtime *runtime, const char *id, const struct job *job,
               int input, struct running_job *running, struct err *err)
 {
+    running->call = CALL(job->interpreter ? &request_evaluate : &request_run, &runtime->store, id);
+    if (job->again)
+        return start_on_line(task, runtime, job, input, running, err);
     AUTO_CLOSE int none = input < 0 ? fd_no_input() : -1;
     AUTO_CLOSE int out = -1;
     AUTO_CLOSE int error = -1;
@@ -21,7 +64,6 @@ int job_start(struct task *task, struct runtime *runtime, const char *id, const 
         return err_errno(err, NULL, "cannot make a pipe");
     const int fds[] = {input < 0 ? none : input, out, error, running->output[0],
                        running->output[1]};
-    running->call = CALL(job->interpreter ? &request_evaluate : &request_run, &runtime->store, id);
     return ask_start(task, runtime, &running->call, job, fds, err);
 }
 
@@ -56,6 +98,7 @@ void job_close(struct running_job *running)
 {
     fd_close(&running->output[0]);
     fd_close(&running->output[1]);
+    job_line_close(&running->line);
     call_close(&running->call);
 }
 

@@ -64,8 +64,17 @@ int runtime_open(struct runtime *runtime, const struct settings *settings, struc
     return runtime->store.fd >= 0 ? 0 : store_open(settings->general.store, &runtime->store, err);
 }
 
+void job_line_close(struct job_line *line)
+{
+    fd_close(&line->socket);
+    fd_close(&line->output);
+    fd_close(&line->theirs);
+    fd_close(&line->none);
+}
+
 void runtime_close(struct runtime *runtime)
 {
+    job_line_close(&runtime->line);
     store_close(&runtime->store);
     cgroup_host_done(&runtime->cgroups);
     fd_close(&runtime->init);

@@ -36,8 +36,7 @@ struct state {
     struct init_setup setup;
     struct cgroups cgroups;
     int questions; /* to a guest, or -1 */
-    char *strings;
-    char **slots;
+    struct job_room room;
     struct account children[CHILDREN_MAX];
     size_t child_count;
 };
@@ -127,7 +126,7 @@ static bool receive_spawn(struct state *state, struct init_spawn *spawn, int fds
 {
     return fd_receive(INIT_CONTROL_FD, spawn, sizeof *spawn, fds, 4) == sizeof *spawn &&
            spawn->size <= INIT_STRINGS_SIZE &&
-           fd_read_full(INIT_CONTROL_FD, state->strings, spawn->size) == spawn->size;
+           fd_read_full(INIT_CONTROL_FD, state->room.strings, spawn->size) == spawn->size;
 }
 
 static bool spawn_one(struct state *state)
@@ -138,12 +137,14 @@ static bool spawn_one(struct state *state)
         return false;
     struct child child = {.setup = &state->setup,
                           .spawn = &spawn,
+                          .room = state->room,
                           .cgroups = &state->cgroups,
                           .report = fds[0],
                           .stdio = {fds[1], fds[2], fds[3]},
                           .master = -1};
-    if (!init_unpack(&spawn, state->strings, state->slots, &child.command))
+    if (!init_unpack(&spawn, child.room.strings, child.room.slots, &child.command))
         return false;
+    child.alone = (spawn.flags & INIT_FILE_HELPER) && kill(-1, 0) < 0 && errno == ESRCH;
     pid_t pid = fork_child(state, &child);
     if (pid == 0)
         init_child_run(&child);
@@ -232,11 +233,11 @@ static int start(struct state *state)
     add_usual_account(&state->setup);
     state->cgroups.count = state->setup.join_count;
     state->cgroups.unified = state->setup.filter_traits & FILTER_CLONE3;
-    state->slots = mmap(NULL, INIT_STRINGS_MAX * sizeof(char *) + INIT_STRINGS_SIZE,
+    char **slots = mmap(NULL, INIT_STRINGS_MAX * sizeof(char *) + INIT_STRINGS_SIZE,
                         PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
-    if (state->slots == MAP_FAILED)
+    if (slots == MAP_FAILED)
         return -1;
-    state->strings = (char *)(state->slots + INIT_STRINGS_MAX);
+    state->room = (struct job_room){(char *)(slots + INIT_STRINGS_MAX), slots};
     AUTO_CLOSE int signals = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
     AUTO_CLOSE int proc = open("/proc", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (signals < 0 || proc < 0 ||

@@ -3,6 +3,9 @@
 #pragma once
 
 #include <limits.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/linux/filter.h"
@@ -12,6 +15,12 @@
 static inline bool init_is_guest(const struct init_setup *setup)
 {
     return setup->filter_traits & FILTER_GUEST;
+}
+
+/* As renameat2, without a turn through the supervisor. */
+static inline int rename_plainly(int from, const char *old, int to, const char *new, unsigned flags)
+{
+    return (int)syscall(SYS_renameat2, from, old, to, new, flags, FILTER_PLAIN_RENAME);
 }
 
 /* The workload's cgroups. */
@@ -26,15 +35,23 @@ struct cgroups {
 pid_t init_fork(struct cgroups *cgroups, int *pidfd);
 int init_join(const struct cgroups *cgroups);
 
+/* Where a job is unpacked: see init_unpack. */
+struct job_room {
+    char *strings;
+    char **slots;
+};
+
 /* A process between init's fork and its exec. */
 struct child {
     const struct init_setup *setup;
     const struct init_spawn *spawn;
     struct init_command command;
+    struct job_room room;
     const struct cgroups *cgroups;
     int report;
     int stdio[3];
     int master; /* of its terminal, in a guest; or -1 */
+    bool alone; /* a file helper, at whose birth there was no other process but init */
 };
 
 /* Confines the process and becomes the command. */
@@ -66,6 +83,22 @@ void init_add_account(struct user *user, bool stands_in, bool read_only);
 /* Makes the caller, who stays root to the kernel, appear to have these ids. It must go on to
  * privileges_drop. Sets errno. */
 int init_stand_in(const struct identity *identity);
+
+/* Tells versions of /etc/passwd and /etc/group apart. */
+struct accounts_stamp {
+    struct {
+        uint64_t inode;
+        int64_t size;
+        struct timespec changed;
+    } files[2];
+};
+
+void init_stamp_accounts(struct accounts_stamp *stamp);
+
+/* Does the child's file operation, and any that follow. The stamp is from before its user was
+ * looked up. */
+__attribute__((noreturn)) void init_helper_run(struct child *child,
+                                               const struct accounts_stamp *accounts);
 
 /* The file operations, whose paths lie beneath the job's directory. Each uses stdin and stdout.
  *   read PATH BYTE LINE MOST   a init_read_header, then at most MOST bytes, starting LINE lines

@@ -187,10 +187,13 @@ void init_child_run(struct child *child)
     const struct init_command *command = &child->command;
     uint32_t flags = child->spawn->flags;
     UNZEROED struct user user;
+    struct accounts_stamp accounts = {0};
     char home[5 + PATH_MAX] = "HOME=";
 
     if (confine(child) < 0)
         init_child_fail(child, STEP_CONFINE);
+    if (child->alone)
+        init_stamp_accounts(&accounts);
     if (init_find_user(command->user, &user) < 0)
         init_child_fail(child, STEP_FIND_USER);
     if (init_add_groups(child->setup->extras.groups, &user.identity) < 0)
@@ -208,10 +211,8 @@ void init_child_run(struct child *child)
         init_child_fail(child, errno == EXDEV ? STEP_PATH_LEAVES : STEP_WORKDIR);
     if (chdir(command->workdir) < 0)
         init_child_fail(child, STEP_WORKDIR);
-    if (flags & INIT_FILE_HELPER) {
-        init_files_run(child);
-        _exit(0);
-    }
+    if (flags & INIT_FILE_HELPER)
+        init_helper_run(child, &accounts);
     /* After the change of user, which would otherwise fail the exec when the limit is used up. */
     if (limit_processes(child->setup->process_limit) < 0 ||
         limit_resources(&child->setup->extras) < 0)

@@ -38,9 +38,16 @@ static void read_file(const struct child *child, const char *path, char **number
         .size = status.st_size,
         .start =
             skip_lines(child, file, strtoll(numbers[0], NULL, 10), strtoll(numbers[1], NULL, 10))};
+    int64_t most = strtoll(numbers[2], NULL, 10);
+    /* Each write wakes the front, so a small file goes with its header. */
+    UNZEROED char first[sizeof header + INIT_CHUNK];
+    size_t asked = most < INIT_CHUNK ? (size_t)most : INIT_CHUNK;
+    memcpy(first, &header, sizeof header);
     init_check(child, lseek(file, header.start, SEEK_SET) < 0 ? -1 : 0);
-    init_check(child, fd_write_all(STDOUT_FILENO, &header, sizeof header));
-    init_check(child, init_copy_bytes(file, STDOUT_FILENO, strtoll(numbers[2], NULL, 10)));
+    size_t got = (size_t)init_check(child, (int)fd_read_full(file, first + sizeof header, asked));
+    init_check(child, fd_write_all(STDOUT_FILENO, first, sizeof header + got));
+    if (got == asked)
+        init_check(child, init_copy_bytes(file, STDOUT_FILENO, most - (int64_t)got));
 }
 
 static void print_entry(char type, off_t size, const char *path)

@@ -150,7 +150,7 @@ static void rename_over(const struct child *child, const char *name, const struc
     if (fill(file) == 0 && (!nameless || fd_name_draft(file, AT_FDCWD, draft) == 0) &&
         (!old || keep_attributes(file, old) == 0) && close(file) == 0 &&
         check_unchanged(lock_file(name), name, expected) == 0 && !is_cancelled() &&
-        rename(draft, name) == 0)
+        rename_plainly(AT_FDCWD, draft, AT_FDCWD, name, 0) == 0)
         return;
     int error = is_cancelled() ? ECANCELED : errno;
     unlink(draft);

@@ -67,11 +67,6 @@ const char *listing_next(struct listing *listing)
     }
 }
 
-static int rename_plainly(int from, const char *old, int to, const char *new, unsigned flags)
-{
-    return (int)syscall(SYS_renameat2, from, old, to, new, flags, FILTER_PLAIN_RENAME);
-}
-
 /* A mount point cannot be moved, and fails here. */
 static int open_entry(int dir, const char *name, int flags)
 {

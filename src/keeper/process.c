@@ -321,7 +321,7 @@ static struct process *spawn(struct task *task, struct processes *processes, con
                                 .log.fd = -1,
                                 .outputs = {-1, -1},
                                 .attached = !job->name,
-                                .eager = job->terminal || job->announce,
+                                .eager = job->terminal || job->announce || job->file_helper,
                                 .input = -1};
     if (job->name && open_log(task, process, job, streams, err) < 0)
         return NULL;

@@ -43,20 +43,31 @@ static cJSON *dispatch(struct connection *connection, const cJSON *body, struct 
     return NULL;
 }
 
-static void serve_connection(struct task *task, void *opaque)
+/* Returns whether another may follow. */
+static bool serve_request(struct connection *connection)
 {
-    AUTO_FREE struct connection *connection = opaque;
+    struct task *task = connection->task;
     struct err err;
-    connection->task = task;
+    connection->again = false;
     AUTO_JSON cJSON *body =
         channel_receive(task, connection->socket, connection->fds, FD_PASS_MAX, &err);
     AUTO_JSON cJSON *reply = body ? dispatch(connection, body, &err) : NULL;
     if (body && connection->socket >= 0 &&
         (!reply || channel_send(task, connection->socket, reply, NULL, 0, &err) < 0))
         channel_send_error(task, connection->socket, &err);
-    fd_close(&connection->socket);
     for (size_t i = 0; i < FD_PASS_MAX; i++)
         fd_close(&connection->fds[i]);
+    return connection->again;
+}
+
+static void serve_connection(struct task *task, void *opaque)
+{
+    AUTO_FREE struct connection *connection = opaque;
+    connection->task = task;
+    while (serve_request(connection) &&
+           task_wait(task, connection->socket, POLLIN, NO_DEADLINE) == 0)
+        continue;
+    fd_close(&connection->socket);
 }
 
 static void start_task(const struct keeper *keeper, int socket, task_function *function)

@@ -136,6 +136,9 @@ int serve_run(struct connection *connection, const struct job *request, struct j
     end_job(connection, request, &before, reply);
     steps_note_job(keeper, request, reply, started);
     reply->retired = request->last && lifetime_retire(keeper->lifetime);
+    connection->again = reply->again = request->again && outcome == OUTCOME_EXITED;
+    if (reply->again)
+        return 0;
     /* The front stays attached until it has read what is left in the pipes, and hangs up. */
     if (tell_front(connection, reply, -1) == 0 && !reply->retired)
         task_wait(task, connection->socket, POLLRDHUP, NO_DEADLINE);

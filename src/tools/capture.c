@@ -170,7 +170,7 @@ static int turn(struct collector *collector, int keeper, int64_t deadline)
 
 /* The command has exited, so all that it wrote is in the pipes. Its survivors may never close them.
  */
-static void drain(struct collector *collector)
+static void drain(struct collector *collector, int64_t patience)
 {
     struct stream *streams = collector->streams;
     for (struct stream *stream = streams; stream < streams + COUNT(collector->streams); stream++) {
@@ -180,7 +180,7 @@ static void drain(struct collector *collector)
         for (ssize_t got = 1, left = waiting; stream->fd >= 0 && got > 0 && left >= 0; left -= got)
             got = read_stream(collector, stream);
     }
-    int64_t linger = clock_deadline(JOB_LINGER);
+    int64_t linger = clock_now() + patience;
     while ((streams[0].fd >= 0 || streams[1].fd >= 0) && clock_now() < linger &&
            turn(collector, -1, linger) >= 0)
         continue;
@@ -245,7 +245,7 @@ static int collect(struct collector *collector, struct running_job *running, str
         return -1;
     capture->elapsed = clock_now() - collector->started;
     capture->exit_code = (int)capture->result.exit_code;
-    drain(collector);
+    drain(collector, running->line.theirs < 0 ? JOB_LINGER : 0);
     if (may_be_cut(collector))
         start_log(collector);
     if (capture->log)
@@ -293,6 +293,8 @@ int capture_run(const struct tool_call *call, const char *id, const struct job *
     };
     if (collect(&collector, &running, err) < 0)
         return -1;
+    if (capture->result.again)
+        job_keep_line(&call->session->runtime, &running);
     access_advise(call->session, id, capture->result.denials);
     warn_of_host_edits(call, &capture->result.both_changed, "The user has changed",
                        "too, which you do not see. Call sync_project to merge their edits in.");

@@ -60,8 +60,10 @@ int files_choose_workdir(const struct tool_call *call, const char *workdir, stru
 int files_run(const struct tool_call *call, const char *id, const char *operation, const char *path,
               const struct strv *more, struct capture *capture, struct err *err)
 {
-    AUTO_JOB struct job job = {
-        .file_helper = true, .workdir = string_copy(root_of(call)), .timeout = CAPTURE_TIMEOUT};
+    AUTO_JOB struct job job = {.file_helper = true,
+                               .again = true,
+                               .workdir = string_copy(root_of(call)),
+                               .timeout = CAPTURE_TIMEOUT};
     STRV_ADD(&job.argv, operation, path);
     if (more)
         strv_add_all(&job.argv, more);

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import tarfile
 
 from measure import spawn, wait
@@ -16,8 +17,10 @@ class Server:
     def __init__(self, cowfold, *options):
         stdin, self.requests = os.pipe()
         replies, stdout = os.pipe()
-        self.pid = spawn([str(cowfold.binary), "mcp", "--default-image", "busybox", *options],
-                         cowfold.env, {0: stdin, 1: stdout})
+        argv = ["mcp", "--default-image", "busybox", *options]
+        # No wrapper for root, whose start is timed.
+        argv = cowfold.argv(*argv) if cowfold.identity.uid else [str(cowfold.binary), *argv]
+        self.pid = spawn([shutil.which(argv[0]), *argv[1:]], cowfold.env, {0: stdin, 1: stdout})
         os.close(stdin)
         os.close(stdout)
         self.replies = open(replies, "rb")
@@ -45,6 +48,9 @@ class Server:
 
     def read(self, sandbox):
         assert self._call("read_file", sandboxId=sandbox, path="file")["content"] == CONTENT
+
+    def ping(self):
+        self._request("ping")
 
     def destroy(self, sandbox):
         self._call("destroy_sandbox", sandboxId=sandbox)

@@ -87,7 +87,9 @@ struct backend_operations {
      * slow, may wait for remove_tree. */
     void (*halt)(struct task *task, struct backend *backend, bool doomed);
 
-    /* The job's user, directory and environment are complete. */
+    /* The job's user, directory and environment are complete. A file helper that has the sandbox to
+     * itself may wait for the next file job: it then counts as exited, and is gone before any
+     * command starts. So a helper's end does not always hang `events` up. */
     struct backend_process *(*spawn)(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err);
     void (*update)(struct backend_process *process);

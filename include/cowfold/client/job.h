@@ -11,14 +11,17 @@
 /* Closing it before the result has come kills everything that the job started. */
 struct running_job {
     struct call call;
-    int output[2]; /* stdout and stderr; non-blocking */
+    int output[2];        /* stdout and stderr; non-blocking */
+    struct job_line line; /* for a job with `again`: what is not in use above */
 };
 
 #define AUTO_RUNNING_JOB(name)                                                                     \
-    AUTO(job_close) struct running_job name = {CALL(NULL, NULL, NULL), {-1, -1}}
+    AUTO(job_close) struct running_job name = {CALL(NULL, NULL, NULL), {-1, -1}, JOB_LINE_NONE}
 #define AUTO_JOB_RESULT AUTO(job_result_done)
 
-/* `input` is a pipe or a sealed memfd that the caller made, or -1 for end of file. */
+/* `input` is a pipe or a sealed memfd that the caller made, or -1 for end of file. A file helper's
+ * job may say `again`: it then has no stderr, and its stdout never ends but is whole by the result.
+ */
 int job_start(struct task *task, struct runtime *runtime, const char *id, const struct job *job,
               int input, struct running_job *running, struct err *err);
 
@@ -26,6 +29,10 @@ int job_start(struct task *task, struct runtime *runtime, const char *id, const 
  * in *terminal. */
 int job_receive(struct task *task, struct running_job *running, struct job_result *result,
                 int *terminal, struct err *err);
+
+/* After a result that says `again`, once all the output has been read: keeps the connection and the
+ * pipe for the next such job. */
+void job_keep_line(struct runtime *runtime, struct running_job *running);
 
 int job_signal(struct running_job *running, int signal, struct err *err);
 

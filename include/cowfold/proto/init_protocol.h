@@ -4,6 +4,9 @@
  * then come any number of init_spawn. Each spawn brings a packet socket of its own, on which init
  * and the new process send init_report. Once a workload has run, the keeper trusts none of it.
  *
+ * A file helper may report INIT_DONE instead of exiting. It then takes another init_spawn on that
+ * packet socket, for the same user, and exits when the keeper shuts the socket for writing.
+ *
  * On a kernel of its own, init is a guest (FILTER_GUEST). Descriptors pass in but not out, and the
  * host sees none of its processes. So the keeper puts each init_question to it, on a packet socket,
  * and init carries the bytes of terminals and connections over stream sockets. */
@@ -19,6 +22,7 @@
 #define INIT_LISTENER_FD 4 /* of the seccomp filter; closed if there is to be no supervisor */
 #define INIT_STRINGS_SIZE ((size_t)2 << 20)
 #define INIT_STRINGS_MAX ((size_t)1 << 17)
+#define INIT_NEXT_JOB_SIZE ((size_t)16 << 10) /* of an init_spawn and its strings, to a helper */
 
 /* Carries the cgroups that a command joins. To a guest it carries the socket for questions, and is
  * followed by the instructions of the filter, which init loads itself. */
@@ -55,7 +59,7 @@ enum init_spawn_flag {
 
 /* Carries the report socket, stdin, stdout and stderr. Followed by `size` bytes of NUL-terminated
  * strings: the user, the directory, the arguments and the environment. A guest carries a terminal
- * over the socket that comes as stdin. */
+ * over the socket that comes as stdin. To a helper, it is one packet with no report socket. */
 struct init_spawn {
     uint32_t flags;
     uint32_t size;
@@ -72,6 +76,7 @@ enum init_event {
     INIT_FAILED, /* `value` is the errno of `step` */
     INIT_EXITED, /* `value` is the wait status */
     INIT_FOUND,  /* its program, which it now executes */
+    INIT_DONE,   /* a file helper has succeeded, holds nothing of the job, and waits for another */
 };
 
 enum init_step {

@@ -36,7 +36,8 @@ struct job {
     int64_t columns;
     /* For one that its front waits for. */
     int64_t timeout;
-    bool last; /* if the sandbox is then idle, it ends with the job */
+    bool last;  /* if the sandbox is then idle, it ends with the job */
+    bool again; /* the front would like to send another request on this connection */
     /* For one in the background. */
     char *name;
     int64_t port;     /* which must be free */
@@ -74,6 +75,7 @@ struct job_result {
     bool disk_exceeded;
     bool lost;    /* with the sandbox's init */
     bool retired; /* the sandbox has gone, as `last` asked */
+    bool again;   /* the keeper will read another request, as the job asked */
     char *ended;  /* completes "the sandbox ..." */
     struct job_failure failure;
     cJSON *denials;           /* [{destination, hint, ...}], or NULL */

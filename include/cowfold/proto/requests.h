@@ -1,5 +1,6 @@
 #pragma once
 /* Every request to a keeper. One connection carries one, with its "op", and then its reply.
+ * Only a job and its result that both say `again` leave it open for another.
  *
  * A row NAME gives the client its ask_NAME (client/ask.h), and obliges the keeper to have a
  * serve_NAME (keeper/connection.h), both typed by the row's two messages. */

@@ -59,6 +59,7 @@ size_t guest_signal(struct task *task, struct backend *backend,
                     const struct backend_process *process, int signal, bool tree)
 {
     const struct native_process *own = (const struct native_process *)process;
+    native_of(backend)->era++;
     /* The numbers of a lost process may be in use again, in a later guest. */
     if (process && process->lost)
         return 0;
@@ -94,8 +95,10 @@ bool guest_has_gone(struct task *task, struct backend *backend)
 
 ssize_t guest_count(struct backend *backend, size_t most)
 {
-    int count = ask(NULL, backend, ASK_COUNT, 0, most < INT32_MAX ? (int32_t)most : INT32_MAX);
-    return count < 0 && has_gone() ? 0 : count;
+    int waiting = (int)native_count_waiting(native_of(backend));
+    int count =
+        ask(NULL, backend, ASK_COUNT, 0, most < INT32_MAX ? (int32_t)most + waiting : INT32_MAX);
+    return count > 0 ? count - waiting : count < 0 && has_gone() ? 0 : count;
 }
 
 int guest_flush(struct task *task, struct backend *backend, struct err *err)

@@ -1,4 +1,8 @@
-/* Asking init for a process, and hearing back. */
+/* Asking init for a process, and hearing back.
+ *
+ * A file helper that was born alone waits for the next file job, which saves a fork and an exit. It
+ * is dismissed before anything else starts, and is not kept if something has during its job. So no
+ * workload can see, signal or starve a helper that waits, or lose a pid to one. */
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -7,7 +11,10 @@
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/spawn.h"
+#include "cowfold/base/text.h"
 #include "native.h"
+
+#define DISMISSAL_PATIENCE 2000
 
 static int pack(const struct native *native, const struct job *job, uint32_t flags,
                 struct buf *message, struct err *err)
@@ -49,7 +56,38 @@ static int send_spawn(struct task *task, int control, const struct buf *message,
                       NO_DEADLINE);
 }
 
-struct backend_process *native_spawn_on(struct task *task, const struct native *native, int control,
+static bool hand_over(const struct native *native, const struct job *job, const struct buf *message,
+                      const int stdio[3])
+{
+    const struct native_process *helper = native->waiting;
+    /* A directory is made with init's privileges, which a helper has given up. */
+    return job->file_helper && !job->make_workdir && !job->workdir_in_workspace && !job->terminal &&
+           helper->era == native->era && text_equal(helper->user, job->user) &&
+           message->length <= INIT_NEXT_JOB_SIZE &&
+           fd_send(helper->state.events, message->data, message->length, stdio, 3) >= 0;
+}
+
+/* Init hangs up once it has reaped the helper. */
+static void dismiss(struct task *task, struct native *native)
+{
+    struct backend_process *helper = &native->waiting->state;
+    shutdown(helper->events, SHUT_WR);
+    if (task_wait(task, helper->events, POLLRDHUP, clock_deadline(DISMISSAL_PATIENCE)) < 0) {
+        native_update(helper);
+        native->backend.operations->signal(task, &native->backend, helper, SIGKILL, false);
+    }
+    native->waiting = NULL;
+    native_release(helper);
+}
+
+size_t native_count_waiting(const struct native *native)
+{
+    return native->waiting &&
+           task_poll(NULL, &(struct pollfd){native->waiting->state.events, POLLRDHUP, 0}, 1, 0) ==
+               0;
+}
+
+struct backend_process *native_spawn_on(struct task *task, struct native *native, int control,
                                         const struct job *job, uint32_t flags, const int stdio[3],
                                         struct err *err)
 {
@@ -58,6 +96,11 @@ struct backend_process *native_spawn_on(struct task *task, const struct native *
     AUTO_CLOSE int theirs = -1;
     if (pack(native, job, flags, &message, err) < 0)
         return NULL;
+    if (native->waiting && hand_over(native, job, &message, stdio))
+        return &TAKE(native->waiting)->state;
+    native->era++;
+    if (native->waiting)
+        dismiss(task, native);
     if (fd_pair(SOCK_SEQPACKET | SOCK_NONBLOCK, &ours, &theirs) < 0 ||
         send_spawn(task, control, &message, (int[]){theirs, stdio[0], stdio[1], stdio[2]}) < 0) {
         if (errno == EPIPE || errno == ECONNRESET)
@@ -68,16 +111,41 @@ struct backend_process *native_spawn_on(struct task *task, const struct native *
         return NULL;
     }
     struct native_process *process = memory_new(sizeof *process);
-    *process = (struct native_process){
-        {.events = fd_take(&ours), .terminal = -1}, .marker = -1, .lock = -1};
+    *process = (struct native_process){{.events = fd_take(&ours), .terminal = -1},
+                                       .marker = -1,
+                                       .lock = -1,
+                                       .native = job->file_helper ? native : NULL,
+                                       .user = job->file_helper ? string_copy(job->user) : NULL,
+                                       .era = native->era};
     return &process->state;
 }
 
 struct backend_process *native_spawn(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err)
 {
-    const struct native *native = native_of(backend);
+    struct native *native = native_of(backend);
     return native_spawn_on(task, native, native->init.control, job, 0, stdio, err);
+}
+
+/* The job is over for its holder, and the helper lives on as another process. */
+static void keep_waiting(struct native_process *process)
+{
+    struct native *native = process->native;
+    if (native->waiting || process->era != native->era) {
+        shutdown(process->state.events, SHUT_WR);
+        process->done = true;
+        return;
+    }
+    native->waiting = memory_new(sizeof *process);
+    *native->waiting = *process;
+    native->waiting->state = (struct backend_process){.events = fd_take(&process->state.events),
+                                                      .started = process->state.started,
+                                                      .terminal = -1};
+    native->waiting->lock = -1;
+    process->marker = -1;
+    process->mark = 0;
+    process->user = NULL;
+    process->state.exited = true;
 }
 
 static void take_report(struct native_process *process, const struct init_report *report, int *fd)
@@ -95,9 +163,11 @@ static void take_report(struct native_process *process, const struct init_report
     } else if (report->event == INIT_FAILED) {
         state->step = (enum init_step)report->step;
         state->error = report->value ? report->value : EINVAL;
+    } else if (report->event == INIT_DONE && process->native) {
+        keep_waiting(process);
     } else if (report->event == INIT_EXITED) {
         state->exited = true;
-        state->exit_code = spawn_exit_code(report->value);
+        state->exit_code = process->done ? 0 : spawn_exit_code(report->value);
         state->resident = (int64_t)report->resident * 1024;
     }
     state->started = process->pid && (process->marker >= 0 || process->mark);
@@ -133,5 +203,6 @@ void native_release(struct backend_process *process)
     fd_close(&process->terminal);
     fd_close(&((struct native_process *)process)->marker);
     fd_close(&((struct native_process *)process)->lock);
+    free(((struct native_process *)process)->user);
     free(process);
 }

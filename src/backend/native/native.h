@@ -13,6 +13,9 @@ struct native {
     int doomed_mounts;  /* a dead init's mount namespace, or -1 */
     struct strv frozen; /* pids */
     struct strv owners; /* as the last boot found them */
+
+    struct native_process *waiting; /* a file helper between two jobs, or NULL */
+    uint64_t era;                   /* a new one begins with each fork and each signal */
 };
 
 struct native_process {
@@ -22,6 +25,11 @@ struct native_process {
     bool in_guest;
     int32_t mark; /* which a guest has in place of a marker */
     int lock;     /* which is held until it exits, or -1 */
+    /* For a file helper. */
+    struct native *native;
+    char *user;
+    uint64_t era; /* of its birth. It is given no job in a later one */
+    bool done;    /* it has succeeded, and been dismissed */
 };
 
 static inline struct native *native_of(struct backend *backend)
@@ -46,11 +54,13 @@ int native_remove_tree(struct backend *backend, const char *path, struct err *er
 struct backend_process *native_spawn(struct task *task, struct backend *backend,
                                      const struct job *job, const int stdio[3], struct err *err);
 /* The same, by the init at the other end of `control`, with more of init_spawn_flag. */
-struct backend_process *native_spawn_on(struct task *task, const struct native *native, int control,
+struct backend_process *native_spawn_on(struct task *task, struct native *native, int control,
                                         const struct job *job, uint32_t flags, const int stdio[3],
                                         struct err *err);
 void native_update(struct backend_process *process);
 void native_release(struct backend_process *process);
+/* For `count`: 1 if one of the processes is a file helper that only waits, and otherwise 0. */
+size_t native_count_waiting(const struct native *native);
 
 /* process_tree.c */
 size_t native_signal(struct task *task, struct backend *backend,

@@ -44,11 +44,15 @@ static const char *next_process(DIR *proc)
 
 ssize_t native_count(struct backend *backend, size_t most)
 {
+    size_t waiting = native_count_waiting(native_of(backend));
     const struct init *init = &native_of(backend)->init;
     AUTO(close_stream) DIR *proc = open_proc(init);
     size_t count = 0;
     while (count < most && next_process(proc))
-        count++;
+        if (waiting > 0)
+            waiting--;
+        else
+            count++;
     return count < most && errno ? -1 : (ssize_t)count;
 }
 
@@ -101,6 +105,7 @@ size_t native_signal(struct task *task, struct backend *backend,
     const struct native_process *own = (const struct native_process *)process;
     struct stat marker;
     (void)task;
+    native_of(backend)->era++;
     if (!process)
         return signal_marked(init, NULL, signal);
     if (tree && fstat(own->marker, &marker) == 0)

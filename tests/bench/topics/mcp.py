@@ -54,8 +54,16 @@ def compare_calls(bench, peers, shell):
 
     bench.compare("Run `true` in a live sandbox", {**job("execute"), "bare spawn": shell},
                   rounds=200, pause=0.005)
-    bench.compare("Write a file of 4 KiB", job("write"), rounds=100, pause=0.005)
+    floor = {"a ping, which does nothing": lambda: timed(peers["cowfold"].ping)}
+    bench.compare("Write a file of 4 KiB", {**job("write"), **floor}, rounds=100, pause=0.005)
     bench.compare("Read it", job("read"), rounds=100, pause=0.005)
+
+    def read_after_command(name):
+        peers[name].execute(sandboxes[name])
+        return timed(peers[name].read, sandboxes[name])
+
+    bench.compare("Read it as the first call after a command", rounds=20, pause=0.005, contenders={
+        name: lambda name=name: read_after_command(name) for name in peers})
     for name, peer in peers.items():
         peer.destroy(sandboxes[name])
 
@@ -130,11 +138,16 @@ def run(bench):
     compare_sessions(bench, server)
     pooled = Server(cowfold, "--pool", "2")
     pooled.destroy(pooled.create())
+    user = bench.cowfold("busybox", identity="user")
+    user.delegate_cgroups()
+    users = Server(user)
+    users.destroy(users.create())
     engine = bench.enter_context(Engine(bench.machine))
     engine.load(bench.machine.session.archive("busybox"), "busybox")
     peers = {"cowfold": server, "Docker Engine API": Docker(engine)}
     compare_lifetimes(bench, {**peers, "cowfold --pool 2": pooled})
     pooled.close()
-    compare_calls(bench, peers, shell)
+    compare_calls(bench, {"cowfold": server, "cowfold as a user": users, **peers}, shell)
+    users.close()
     compare_snapshots(bench, peers)
     compare_memory(bench, peers)

@@ -130,16 +130,15 @@ def test_one_sandbox_does_not_wait_for_anothers_edit(machine, serve):
 
 
 @both
-def test_a_cancelled_append_leaves_no_tail(machine, project, serve):
+def test_a_cancelled_append_leaves_no_tail(cowfold, project, serve):
     server, size = serve(), 32 << 20
-    server.create()
-    idle = len(machine.processes())
+    sandbox = server.create(name="box")
     for _ in range(3):
         project.write({"a": "one\n"})
         call = server.begin("write_file", path="a", content="x" * size, append=True)
         wait_until(lambda: (project / "a").stat().st_size > 4 or server.inbox, "it has begun")
         server.cancel(call)
-        wait_until(lambda: len(machine.processes()) == idle, "the helper has gone")
+        wait_until(lambda: cowfold("inspect", sandbox).json()["idleMs"] >= 0, "the helper is done")
         assert (project / "a").stat().st_size in (4, 4 + size)
 
 
