@@ -61,7 +61,8 @@ static int find_below(struct merged_tree *tree, const char *name, struct found *
         return -1;
     for (size_t i = 0; i < level->lower_count && !found->status.st_mode; i++) {
         found->dir = tree->lowers[level->lowers[i]];
-        if (look(found->dir, found->path, &found->status) < 0)
+        if (lower_index_may_have(tree->index, level->lowers[i], found->path) &&
+            look(found->dir, found->path, &found->status) < 0)
             return -1;
     }
     if (overlay_is_whiteout(&found->status))
@@ -95,16 +96,15 @@ static int merge_lowers(struct merged_tree *tree)
 {
     struct merged_tree_level *level = current(tree);
     const struct merged_tree_level *parent = level - 1;
+    struct lower_directory *directory = NULL;
     for (size_t i = 0; i < parent->lower_count; i++) {
-        AUTO_CLOSE int fd = openat(tree->lowers[parent->lowers[i]], tree->path, DIRECTORY_FLAGS);
-        if (fd < 0 && errno == ENOENT)
-            continue;
-        if (fd < 0)
-            return errno == ENOTDIR || errno == ELOOP ? 0 : -1;
-        level->lowers[level->lower_count++] = parent->lowers[i];
-        int opaque = overlay_is_opaque(fd);
-        if (opaque != 0)
-            return opaque < 0 ? -1 : 0;
+        uint16_t layer = parent->lowers[i];
+        int kind =
+            lower_index_enter(tree->index, layer, tree->lowers[layer], tree->path, &directory);
+        if (kind == LOWER_MERGES || kind == LOWER_OPAQUE)
+            level->lowers[level->lower_count++] = layer;
+        if (kind != LOWER_MERGES && kind != LOWER_ABSENT)
+            return kind < 0 ? -1 : 0;
     }
     return 0;
 }
@@ -140,10 +140,13 @@ static void ascend_to(struct merged_tree *tree, size_t depth)
     tree->path[current(tree)->length] = '\0';
 }
 
-struct merged_tree *merged_tree_new(int root, const int *lowers, size_t count, int64_t room)
+struct merged_tree *merged_tree_new(int root, const int *lowers, size_t count,
+                                    struct lower_index *index, int64_t room)
 {
     struct merged_tree *tree = memory_new(sizeof *tree);
     tree->lowers = lowers;
+    tree->index = index;
+    lower_index_enter_roots(index, lowers, count);
     tree->room = room;
     tree->levels[0].fd = root;
     while (count > 0)

@@ -13,6 +13,7 @@
 #include <sys/stat.h>
 
 #include "cowfold/store/image.h"
+#include "lower_index.h"
 
 #define MERGED_TREE_DEPTH_MAX 512
 
@@ -27,8 +28,9 @@ struct merged_tree_level {
 
 struct merged_tree {
     const int *lowers; /* their roots, lowest first */
-    int64_t made;      /* directories that no entry asked for */
-    int64_t room;      /* see merged_tree_charge */
+    struct lower_index *index;
+    int64_t made; /* directories that no entry asked for */
+    int64_t room; /* see merged_tree_charge */
     bool has_copies;
     bool root_hidden;
     char path[PATH_MAX];
@@ -38,7 +40,8 @@ struct merged_tree {
 
 #define AUTO_MERGED_TREE AUTO(merged_tree_release)
 
-struct merged_tree *merged_tree_new(int root, const int *lowers, size_t count, int64_t room);
+struct merged_tree *merged_tree_new(int root, const int *lowers, size_t count,
+                                    struct lower_index *index, int64_t room);
 void merged_tree_release(struct merged_tree **tree);
 
 /* Changes to a directory, given from the root. It need not exist, and nothing is made. */

@@ -4,7 +4,9 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/limits.h>
+#include <search.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/xattr.h>
 #include <unistd.h>
@@ -30,10 +32,17 @@ struct stack {
     size_t count;
 };
 
+/* A file with several names, and the one under which it was packed. */
+struct linked {
+    dev_t device;
+    ino_t inode;
+    char path[];
+};
+
 struct packer {
     const struct pack *pack;
     struct tar_writer *tar;
-    struct archive_entry_linkresolver *links;
+    void *links; /* a tree of those */
     struct err *err;
     char scratch[XATTR_LIST_MAX + XATTR_SIZE_MAX];
 };
@@ -101,13 +110,38 @@ static int mark_holes(struct packer *packer, struct archive_entry *entry, int fd
     return 0;
 }
 
+static int compare_inodes(const void *left, const void *right)
+{
+    const struct linked *one = left;
+    const struct linked *other = right;
+    if (one->device != other->device)
+        return one->device < other->device ? -1 : 1;
+    return (one->inode > other->inode) - (one->inode < other->inode);
+}
+
+/* libarchive's resolver keeps 2 KiB for each, and every file of a folded snapshot is one. */
+static void link_to_earlier(struct packer *packer, struct archive_entry *entry, const char *path,
+                            const struct stat *status)
+{
+    if (S_ISDIR(status->st_mode) || status->st_nlink == 1)
+        return;
+    struct linked *file = memory_new(sizeof *file + strlen(path) + 1);
+    file->device = status->st_dev;
+    file->inode = status->st_ino;
+    memcpy(file->path, path, strlen(path) + 1);
+    struct linked *const *first = memory_check(tsearch(file, &packer->links, compare_inodes));
+    if (*first == file)
+        return;
+    free(file);
+    archive_entry_unset_size(entry);
+    archive_entry_copy_hardlink(entry, (*first)->path);
+}
+
 /* `fd` is open for a file or a directory. */
 static int add_member(struct packer *packer, int dir, const char *name, const char *path, int fd,
                       const struct stat *status)
 {
     AUTO_TAR_ENTRY struct archive_entry *entry = memory_check(archive_entry_new());
-    struct archive_entry *linked = entry;
-    struct archive_entry *unused;
     archive_entry_copy_stat(entry, status);
     archive_entry_unset_atime(entry);
     archive_entry_unset_ctime(entry);
@@ -123,7 +157,7 @@ static int add_member(struct packer *packer, int dir, const char *name, const ch
     }
     if (fd >= 0 && add_xattrs(packer, entry, fd) < 0)
         return err_errno(packer->err, NULL, "cannot read the attributes of '%.300s'", path);
-    archive_entry_linkify(packer->links, &linked, &unused);
+    link_to_earlier(packer, entry, path, status);
     bool has_data = S_ISREG(status->st_mode) && !archive_entry_hardlink(entry);
     if (has_data && mark_holes(packer, entry, fd) < 0)
         return -1;
@@ -258,10 +292,8 @@ int pack_layer(const struct pack *pack, int out, struct err *err)
     AUTO_FREE struct packer *packer = memory_new(sizeof *packer);
     packer->pack = pack;
     packer->tar = tar;
-    packer->links = memory_check(archive_entry_linkresolver_new());
     packer->err = err;
-    archive_entry_linkresolver_set_strategy(packer->links, ARCHIVE_FORMAT_TAR);
     int result = add_children(packer, &roots, "", 0) < 0 ? -1 : tar_finish(tar, err);
-    archive_entry_linkresolver_free(packer->links);
+    tdestroy(packer->links, free);
     return result;
 }

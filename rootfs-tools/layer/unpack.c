@@ -327,8 +327,8 @@ static int apply_entries(struct work *work)
 
 int unpack_layer(struct unpack *unpack, struct stream *stream, int root, struct err *err)
 {
-    AUTO_MERGED_TREE struct merged_tree *tree =
-        merged_tree_new(root, unpack->lowers, unpack->lower_count, unpack->bytes_left);
+    AUTO_MERGED_TREE struct merged_tree *tree = merged_tree_new(
+        root, unpack->lowers, unpack->lower_count, unpack->index, unpack->bytes_left);
     AUTO_TAR_READER struct archive *tar = memory_check(archive_read_new());
     struct work work = {.unpack = unpack, .tree = tree, .stream = stream, .tar = tar, .err = err};
     return apply_entries(&work);

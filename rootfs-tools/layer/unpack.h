@@ -1,6 +1,7 @@
 /* Turns a layer's tar into a directory for overlayfs. The caller is root of the store's id map. */
 #pragma once
 
+#include "lower_index.h"
 #include "stream.h"
 
 struct unpack {
@@ -10,6 +11,7 @@ struct unpack {
     uint32_t gid_count;
     int64_t bytes_left;
     int64_t files_left;
+    struct lower_index *index; /* of `lowers`; it may have been made for the first of them */
 
     /* Counted on the way. */
     int64_t files;

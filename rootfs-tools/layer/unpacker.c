@@ -21,6 +21,7 @@ struct state {
     int staging;
     int layers[MOUNTS_LAYERS_MAX]; /* a snapshot may have more than an image */
     size_t count;
+    struct lower_index *index; /* of those, once one is unpacked */
     struct pack_counts packed;
 };
 
@@ -53,12 +54,15 @@ static int push_layer(struct state *state, int *fd, struct err *err)
 static int unpack_into(struct state *state, const struct unpacker_order *order,
                        struct stream *stream, struct unpacker_reply *reply)
 {
+    if (!state->index)
+        state->index = lower_index_new();
     struct unpack unpack = {.lowers = state->layers,
                             .lower_count = state->count,
                             .uid_count = idmap_count(&state->map->uids),
                             .gid_count = idmap_count(&state->map->gids),
                             .bytes_left = order->bytes_left,
-                            .files_left = order->files_left};
+                            .files_left = order->files_left,
+                            .index = state->index};
     if (state->count >= IMAGE_LAYERS_MAX)
         return err_set(&reply->err, ERR_POLICY, NULL, "there are too many layers beneath it");
     AUTO_CLOSE int root = mkdirat(state->staging, order->name, 0755) < 0
@@ -113,6 +117,7 @@ static int obey(struct state *state, const struct unpacker_order *order, int *fd
         return read_layer(state, order, *fd, reply);
     while (state->count > 0)
         fd_close(&state->layers[--state->count]);
+    lower_index_release(&state->index);
     state->packed = (struct pack_counts){0};
     return 0;
 }

@@ -86,11 +86,12 @@ static void decompress(struct input input)
 
 /* Returns the new directory, or -1 if the layer is refused. */
 static int unpack(const struct buf *tar, const char *name, const int *lowers, size_t count,
-                  int64_t room)
+                  struct lower_index *index, int64_t room)
 {
     AUTO_FREE char *path = path_join(INSIDE, name);
     AUTO_CLOSE int root = scratch_directory(AT_FDCWD, path);
-    struct unpack unpack = {lowers, count, 1, 1, .bytes_left = room, .files_left = room / 64};
+    struct unpack unpack = {lowers,        count, 1, 1, .bytes_left = room, .files_left = room / 64,
+                            .index = index};
     struct err err;
     int result = unpack_layer(&unpack, &(struct stream){{tar->data, tar->length}}, root, &err);
     scratch_check_canary();
@@ -158,7 +159,8 @@ static void check_export(const int *layers, size_t top, const struct buf *shown)
     const struct pack pack = {layers, top + 1, 1, &(struct pack_counts){0}, NULL};
     REQUIRE(pack_layer(&pack, packed, &err) == 0);
     REQUIRE(lseek(packed, 0, SEEK_SET) == 0 && file_read_fd(packed, "", GIB, &tar, &err) == 0);
-    AUTO_CLOSE int root = unpack(&tar, "again", layers, top, GIB);
+    AUTO_LOWER_INDEX struct lower_index *index = lower_index_new();
+    AUTO_CLOSE int root = unpack(&tar, "again", layers, top, index, GIB);
     REQUIRE(root >= 0);
     AUTO_CLOSE int merged = stack("again", top);
     scratch_describe(merged, &again);
@@ -181,12 +183,14 @@ void fuzz_one(struct input *input)
     if (input->length >= DECOMPRESS_MAGIC_SIZE &&
         decompress_is_needed((const unsigned char *)input->data))
         return decompress(*input);
+    AUTO_LOWER_INDEX struct lower_index *index = lower_index_new();
     scratch_reset();
     while (input->length && count < LAYERS_MAX) {
         AUTO_BUF struct buf tar = {0};
         struct input script = input_part(input);
         script_to_tar(script, &tar);
-        layers[count] = unpack(&tar, (char[]){(char)('0' + count), '\0'}, layers, count, BYTES_MAX);
+        layers[count] =
+            unpack(&tar, (char[]){(char)('0' + count), '\0'}, layers, count, index, BYTES_MAX);
         if (layers[count] < 0)
             break;
         if (!input->length)
