@@ -1,10 +1,13 @@
 /* The loop polls afresh on each turn. A process here waits on a few descriptors at a time, where
- * that costs less than keeping an epoll set up to date, and it works on regular files too. */
+ * that costs less than keeping an epoll set up to date, and it works on regular files too.
+ * Only tasks that allow it, and have been idle for some turns, are parked in such a set. An event
+ * there just brings its task back to be polled for. */
 #include "cowfold/base/task.h"
 
 #include <errno.h>
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <ucontext.h>
@@ -20,6 +23,7 @@
 #define GUARD_SIZE ((size_t)1 << 16)
 #define SPARE_STACKS 2 /* a keeper's request takes that many tasks */
 #define ACCEPT_PAUSE_MS 50
+#define PARKING_TURNS 32
 
 struct context {
     ucontext_t registers;
@@ -30,8 +34,6 @@ struct context {
 struct task {
     struct loop *loop;
     struct task *next;
-    struct context context;
-    char *mapping;
     task_function *function;
     void *argument;
     bool cancelled;
@@ -43,6 +45,11 @@ struct task {
     const struct task_condition *condition;
     unsigned notices; /* that it had had when the wait began */
     int ready;
+    bool may_park;
+    bool parked;
+    unsigned idle_turns;
+    char *mapping;
+    struct context context;
 };
 
 struct loop {
@@ -53,6 +60,8 @@ struct loop {
     size_t spare_count;
     struct pollfd *fds;
     size_t capacity;
+    int parking; /* an epoll set, open while any task is in it */
+    size_t parked;
 };
 
 /* Saves the running context in `from` and continues `to`. */
@@ -137,7 +146,9 @@ struct task *task_start(struct loop *loop, task_function *function, void *argume
 
 struct loop *loop_new(void)
 {
-    return memory_new(sizeof(struct loop));
+    struct loop *loop = memory_new(sizeof *loop);
+    loop->parking = -1;
+    return loop;
 }
 
 static int timeout_until(int64_t deadline)
@@ -159,6 +170,55 @@ static int64_t wake_time(const struct task *task)
     return due ? 0 : task->deadline;
 }
 
+static void unpark(struct task *task)
+{
+    struct loop *loop = task->loop;
+    task->idle_turns = 0;
+    if (!task->parked)
+        return;
+    task->parked = false;
+    for (size_t i = 0; i < task->count; i++)
+        if (task->fds[i].fd >= 0)
+            epoll_ctl(loop->parking, EPOLL_CTL_DEL, task->fds[i].fd, NULL);
+    if (--loop->parked == 0)
+        fd_close(&loop->parking);
+}
+
+/* If that fails, the task is polled for as before. */
+static void park(struct task *task)
+{
+    struct loop *loop = task->loop;
+    if (loop->parking < 0)
+        loop->parking = epoll_create1(EPOLL_CLOEXEC);
+    loop->parked++;
+    task->parked = true;
+    for (size_t i = 0; i < task->count && task->parked; i++) {
+        const int fd = task->fds[i].fd;
+        struct epoll_event event = {.data.ptr = task};
+        for (size_t same = 0; same < task->count; same++)
+            event.events |= task->fds[same].fd == fd ? (uint16_t)task->fds[same].events : 0;
+        if (fd >= 0 && epoll_ctl(loop->parking, EPOLL_CTL_ADD, fd, &event) < 0 && errno != EEXIST)
+            unpark(task);
+    }
+}
+
+static void unpark_ready(const struct loop *loop)
+{
+    struct epoll_event events[64];
+    int count = epoll_wait(loop->parking, events, COUNT(events), 0);
+    for (int i = 0; i < count; i++)
+        unpark(events[i].data.ptr);
+}
+
+static void add_watch(struct loop *loop, size_t *count, int fd, short events)
+{
+    if (*count == loop->capacity) {
+        loop->capacity = 2 * loop->capacity + 16;
+        loop->fds = memory_resize(loop->fds, loop->capacity, sizeof *loop->fds);
+    }
+    loop->fds[(*count)++] = (struct pollfd){fd, events, 0};
+}
+
 static void poll_all(struct loop *loop)
 {
     int64_t deadline = NO_DEADLINE;
@@ -166,20 +226,22 @@ static void poll_all(struct loop *loop)
     for (struct task *task = loop->tasks; task; task = task->next) {
         if (wake_time(task) < deadline)
             deadline = wake_time(task);
-        if (count + task->count > loop->capacity) {
-            loop->capacity = 2 * (count + task->count);
-            loop->fds = memory_resize(loop->fds, loop->capacity, sizeof *loop->fds);
-        }
-        for (size_t i = 0; i < task->count; i++)
-            loop->fds[count++] = (struct pollfd){task->fds[i].fd, task->fds[i].events, 0};
+        if (task->may_park && !task->parked && ++task->idle_turns > PARKING_TURNS)
+            park(task);
+        for (size_t i = 0; i < task->count && !task->parked; i++)
+            add_watch(loop, &count, task->fds[i].fd, task->fds[i].events);
     }
+    if (loop->parked)
+        add_watch(loop, &count, loop->parking, POLLIN);
     poll(loop->fds, count, timeout_until(deadline));
     count = 0;
     for (struct task *task = loop->tasks; task; task = task->next)
-        for (size_t i = 0; i < task->count; i++) {
+        for (size_t i = 0; i < task->count && !task->parked; i++) {
             task->fds[i].revents = loop->fds[count++].revents;
             task->ready += task->fds[i].revents != 0;
         }
+    if (loop->parked && loop->fds[count].revents)
+        unpark_ready(loop);
 }
 
 void loop_run(struct loop *loop)
@@ -189,8 +251,10 @@ void loop_run(struct loop *loop)
         int64_t now = clock_now();
         for (struct task **link = &loop->tasks; *link;) {
             struct task *task = *link;
-            if (wake_time(task) <= now)
+            if (wake_time(task) <= now) {
+                unpark(task);
                 switch_context(&loop->context, &task->context);
+            }
             if (!task->finished) {
                 link = &task->next;
                 continue;
@@ -232,6 +296,11 @@ void task_cancel(struct task *task)
 bool task_cancelled(const struct task *task)
 {
     return task && task->cancelled;
+}
+
+void task_allow_parking(struct task *task)
+{
+    task->may_park = true;
 }
 
 int task_poll(struct task *task, struct pollfd *fds, size_t count, int64_t deadline)

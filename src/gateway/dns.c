@@ -132,11 +132,9 @@ static int add_members(const struct question *question, struct buf *answer)
 {
     AUTO(roster_done) struct roster members = {0};
     int found = 0;
-    if (roster_read(GATEWAY_FD_ROSTER, &members, &(struct err){0}) < 0)
+    if (roster_read(GATEWAY_FD_ROSTER, question->name, &members, &(struct err){0}) < 0)
         return -1;
     for (size_t i = 0; i < members.count && found < ADDRESSES_MAX; i++) {
-        if (!roster_answers_to(&members.items[i], question->name))
-            continue;
         const struct address address = roster_address(members.items[i].number);
         size_t length;
         const uint8_t *bytes = address_bytes(&address, &length);

@@ -31,7 +31,7 @@ static int find_bridge(struct network *network, struct roster *members, struct e
     struct bridge *bridge = &network->inside.member.bridge;
     for (int64_t deadline = clock_deadline(DYING_MS); clock_now() < deadline;) {
         roster_done(members);
-        if (roster_read(network->seat, members, err) < 0)
+        if (roster_read(network->seat, NULL, members, err) < 0)
             return -1;
         if (members->count == 0)
             return bridge_create(bridge, err);

@@ -48,6 +48,7 @@ static void serve_visit(struct task *task, void *opaque)
     if (connect_inside(task, visit, "127.0.0.1") || connect_inside(task, visit, "::1")) {
         struct tcp_stream visitor = tcp_stream(visit->visitor);
         struct tcp_stream inside = tcp_stream(visit->inside);
+        task_allow_parking(task);
         tcp_relay(task, &visitor, &inside);
     } else {
         tcp_abort(visit->visitor);

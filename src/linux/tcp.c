@@ -2,10 +2,14 @@
 
 #include <errno.h>
 #include <netinet/tcp.h>
+#include <sys/mman.h>
+#include <sys/param.h>
 
 #include "cowfold/base/fd.h"
 
-#define BUFFER_SIZE ((size_t)256 << 10)
+#define NARROW_SIZE ((size_t)4 << 10)
+#define WIDE_SIZE ((size_t)256 << 10)
+#define WIDE_IDLE_MS 100
 #define HALF_CLOSED_IDLE_MS ((int64_t)5 * 60 * 1000)
 #define LOOPBACK_WINDOW (200 << 10)
 
@@ -112,12 +116,15 @@ int tcp_stream_write(struct tcp_stream *stream, const void *data, size_t length,
     return 0;
 }
 
-/* One direction of a relay. */
+/* One direction of a relay. It has a wide buffer only while it is busy. That is a mapping of its
+ * own, because malloc would keep what a crowd of connections has once used. */
 struct flow {
     struct tcp_stream *from;
     struct tcp_stream *to;
     struct pollfd *wait; /* what it waits for; no descriptor when it can go on, or is done */
-    char *buffer;
+    char *narrow;
+    char *wide;
+    int64_t wide_until;
     size_t start;
     size_t end;
     bool drained;
@@ -129,22 +136,53 @@ static void flow_wait(struct flow *flow, const struct tcp_stream *stream, short 
     *flow->wait = (struct pollfd){.fd = stream->socket, .events = events};
 }
 
+static char *flow_buffer(const struct flow *flow)
+{
+    return flow->wide ? flow->wide : flow->narrow;
+}
+
+static void flow_narrow(struct flow *flow)
+{
+    if (flow->wide)
+        munmap(TAKE(flow->wide), WIDE_SIZE);
+}
+
+/* When it may give its wide buffer back. */
+static int64_t flow_narrows_at(const struct flow *flow)
+{
+    return flow->wide && (flow->done || flow->start == flow->end) ? flow->wide_until : NO_DEADLINE;
+}
+
+static ssize_t flow_read(struct flow *flow)
+{
+    if (!flow->wide && flow->end == NARROW_SIZE) {
+        char *wide =
+            mmap(NULL, WIDE_SIZE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+        flow->wide = wide == MAP_FAILED ? NULL : wide;
+    }
+    ssize_t got =
+        flow->from->read(flow->from, flow_buffer(flow), flow->wide ? WIDE_SIZE : NARROW_SIZE);
+    flow->start = 0;
+    flow->end = got > 0 ? (size_t)got : 0;
+    if (flow->end >= NARROW_SIZE)
+        flow->wide_until = clock_deadline(WIDE_IDLE_MS);
+    return got;
+}
+
 /* Moves at most one buffer. Fails only if reading does. */
 static int flow_step(struct flow *flow)
 {
     flow->wait->fd = -1;
     if (flow->start == flow->end && !flow->drained) {
-        ssize_t got = flow->from->read(flow->from, flow->buffer, BUFFER_SIZE);
+        ssize_t got = flow_read(flow);
         if (got < 0) {
             flow_wait(flow, flow->from, flow->from->wanted);
             return errno == EAGAIN ? 0 : -1;
         }
-        flow->start = 0;
-        flow->end = (size_t)got;
         flow->drained = got == 0;
     }
     ssize_t written = flow->drained ? flow->to->finish(flow->to)
-                                    : flow->to->write(flow->to, flow->buffer + flow->start,
+                                    : flow->to->write(flow->to, flow_buffer(flow) + flow->start,
                                                       flow->end - flow->start);
     if (written < 0 && errno == EAGAIN)
         flow_wait(flow, flow->to, flow->to->wanted);
@@ -172,22 +210,28 @@ static int run_flows(struct task *task, struct flow *flows, struct pollfd *waits
             return 0;
         bool busy = flow_can_go_on(&flows[0]) || flow_can_go_on(&flows[1]);
         int64_t idle = flows[0].done || flows[1].done ? HALF_CLOSED_IDLE_MS : TCP_IDLE_MS;
-        int ready = task_poll(task, waits, 2, busy ? 0 : clock_deadline(idle));
-        if (ready < 0 || (ready == 0 && !busy))
+        int64_t narrows = MIN(flow_narrows_at(&flows[0]), flow_narrows_at(&flows[1]));
+        int ready = task_poll(task, waits, 2, busy ? 0 : MIN(narrows, clock_deadline(idle)));
+        if (ready < 0 || (ready == 0 && !busy && narrows == NO_DEADLINE))
             return -1;
+        for (struct flow *flow = flows; flow < flows + 2; flow++)
+            if (flow->wide && flow_narrows_at(flow) <= clock_now())
+                flow_narrow(flow);
     }
 }
 
 void tcp_relay(struct task *task, struct tcp_stream *one, struct tcp_stream *other)
 {
-    AUTO_FREE char *buffers = memory_resize(NULL, 2, BUFFER_SIZE);
+    UNZEROED char narrow[2][NARROW_SIZE];
     struct pollfd waits[] = {{.fd = -1}, {.fd = -1}};
     struct flow flows[] = {
-        {.from = one, .to = other, .wait = &waits[0], .buffer = buffers},
-        {.from = other, .to = one, .wait = &waits[1], .buffer = buffers + BUFFER_SIZE},
+        {.from = one, .to = other, .wait = &waits[0], .narrow = narrow[0]},
+        {.from = other, .to = one, .wait = &waits[1], .narrow = narrow[1]},
     };
     if (run_flows(task, flows, waits) < 0) {
         tcp_abort(one->socket);
         tcp_abort(other->socket);
     }
+    flow_narrow(&flows[0]);
+    flow_narrow(&flows[1]);
 }

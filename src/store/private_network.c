@@ -140,7 +140,7 @@ int private_network_members(const struct store *store, const char *name, struct 
     AUTO_CLOSE int roster = openat(store->fd, path, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     if (roster < 0)
         return errno == ENOENT ? 0 : err_errno(err, NULL, "cannot open '%s' in the store", path);
-    return roster_read(roster, members, err);
+    return roster_read(roster, NULL, members, err);
 }
 
 /* `run` returns a moment before its keeper has left, and its record has gone by then. */

@@ -29,23 +29,35 @@ void roster_done(struct roster *roster)
     *roster = (struct roster){0};
 }
 
-int roster_read(int file, struct roster *roster, struct err *err)
+/* Returns 0 past the last seat. */
+static int read_seat(int file, uint32_t number, struct roster_seat *seat)
 {
+    ssize_t got = pread(file, seat, sizeof *seat, place_of(number));
+    seat->id[sizeof seat->id - 1] = seat->names[sizeof seat->names - 1] = '\0';
+    return got < 0 ? -1 : got == (ssize_t)sizeof *seat;
+}
+
+int roster_read(int file, const char *name, struct roster *roster, struct err *err)
+{
+    AUTO_FREE char *word = name ? string_format(" %s ", name) : string_copy("");
     for (uint32_t number = 0; number < ROSTER_SEATS; number++) {
         struct roster_seat seat;
         struct flock lock = lock_of(number);
+        /* The kernel answers for one lock by going through them all, so only a match is asked for.
+         */
+        int found = name ? read_seat(file, number, &seat) : 1;
+        if (name && found > 0 && !strstr(seat.names, word))
+            continue;
         /* The lock first: by the time that it is taken, the last holder's names have gone. */
-        ssize_t got = fcntl(file, F_OFD_GETLK, &lock) < 0
-                          ? -1
-                          : pread(file, &seat, sizeof seat, place_of(number));
-        if (got < 0)
+        if (found > 0)
+            found = fcntl(file, F_OFD_GETLK, &lock) < 0 ? -1 : read_seat(file, number, &seat);
+        if (found < 0)
             return err_errno(err, NULL, "cannot read the members of the network");
-        if (got < (ssize_t)sizeof seat)
+        if (!found)
             break;
-        if (lock.l_type == F_UNLCK)
+        if (lock.l_type == F_UNLCK || !strstr(seat.names, word))
             continue;
         seat.number = number;
-        seat.id[sizeof seat.id - 1] = seat.names[sizeof seat.names - 1] = '\0';
         if ((roster->count & (roster->count - 1)) == 0)
             roster->items = memory_resize(roster->items, 2 * roster->count + 1, sizeof seat);
         roster->items[roster->count++] = seat;
@@ -82,12 +94,6 @@ int roster_announce(int file, uint32_t number, const struct strv *names, struct 
         *at = (char)tolower((unsigned char)*at);
     return put(file, seat.names, sizeof seat.names,
                place_of(number) + (off_t)offsetof(struct roster_seat, names), err);
-}
-
-bool roster_answers_to(const struct roster_seat *seat, const char *name)
-{
-    AUTO_FREE char *word = string_format(" %s ", name);
-    return strstr(seat->names, word) != NULL;
 }
 
 struct address roster_address(uint32_t number)

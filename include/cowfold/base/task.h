@@ -32,6 +32,10 @@ struct loop *task_loop(const struct task *task);
 void task_cancel(struct task *task);
 bool task_cancelled(const struct task *task);
 
+/* For a task of which there may be thousands: while it is idle, the loop does not poll for it. From
+ * now on, no other task may close or wait for a descriptor that this one waits for. */
+void task_allow_parking(struct task *task);
+
 /* As poll(2), until a deadline: the number of ready entries, 0 at the deadline, or -1 if cancelled.
  * With no entries it sleeps. */
 int task_poll(struct task *task, struct pollfd *fds, size_t count, int64_t deadline);

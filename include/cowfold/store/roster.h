@@ -29,8 +29,9 @@ struct roster {
     size_t count;
 };
 
-/* The seats that are taken, in order, but for one that was taken through this very descriptor. */
-int roster_read(int file, struct roster *roster, struct err *err);
+/* The seats that are taken, in order, but for one that was taken through this very descriptor.
+ * With a `name`, only those that answer to it. */
+int roster_read(int file, const char *name, struct roster *roster, struct err *err);
 void roster_done(struct roster *roster);
 
 /* Under the lock of the networks. The seat is the caller's until `file` is closed. */
@@ -38,5 +39,4 @@ int roster_take(int file, const struct roster_seat *seat, struct err *err);
 /* Gives the caller's seat its names. */
 int roster_announce(int file, uint32_t number, const struct strv *names, struct err *err);
 
-bool roster_answers_to(const struct roster_seat *seat, const char *name);
 struct address roster_address(uint32_t number);
