@@ -256,9 +256,6 @@ static int add_step(struct planner *planner, const struct instruction *instructi
     stage->steps = memory_resize(stage->steps, stage->step_count + 1, sizeof(struct step));
     struct step *step = &stage->steps[stage->step_count++];
     *step = (struct step){.line = line, .text = string_copy(instruction->text)};
-    strv_done(&planner->variables);
-    json_strings(plan_settings(stage), "Env", &planner->variables);
-    strv_put_beneath(&planner->variables, &stage->arguments);
     switch (instruction->keyword) {
     case KEYWORD_RUN:
         step->kind = STEP_KIND_RUN;
@@ -292,12 +289,11 @@ static int add_steps(struct outline *outline, const struct section *section,
 {
     cJSON *settings = plan_settings(planner->stage);
     AUTO_STRV struct strv triggers = {0};
-    AUTO_STRV struct strv env = {0};
-    json_strings(settings, "Env", &env);
-    if (!strv_lookup(&env, "PATH"))
-        strv_add(&env, "PATH=" IMAGE_PATH);
-    cJSON_DeleteItemFromObjectCaseSensitive(settings, "Env");
-    json_add_strings(settings, "Env", &env);
+    json_strings(settings, "Env", &planner->env);
+    if (!strv_lookup(&planner->env, "PATH"))
+        strv_add(&planner->env, "PATH=" IMAGE_PATH);
+    plan_set(settings, "Env", json_array());
+    plan_variables(planner, &planner->variables);
     json_strings(settings, "OnBuild", &triggers);
     cJSON_DeleteItemFromObjectCaseSensitive(settings, "OnBuild");
     STRV_FOREACH (trigger, &triggers)
@@ -307,6 +303,8 @@ static int add_steps(struct outline *outline, const struct section *section,
          each++)
         if (add_step(planner, each, each->line, err) < 0)
             return place(outline, each->line, err);
+    STRV_FOREACH (pair, &planner->env)
+        json_add_string(json_get(settings, "Env"), NULL, pair);
     return 0;
 }
 
@@ -332,6 +330,7 @@ static struct stage *plan_section(struct outline *outline, struct section *secti
     planner.finder = outline;
     bool failed = start_stage(outline, section, stage, err) < 0 ||
                   add_steps(outline, section, &planner, err) < 0;
+    strv_done(&planner.env);
     strv_done(&planner.variables);
     if (failed)
         place(outline, stage->line, err);

@@ -258,11 +258,10 @@ int plan_run(struct planner *planner, const struct instruction *instruction, str
     run->workdir = plan_path(planner, ".");
     run->no_network = text_equal(strv_lookup(&instruction->flags, "network"), "none");
     /* Each RUN has a copy of them all. */
-    STRV_FOREACH (pair, &planner->variables) {
+    plan_variables(planner, &run->env);
+    STRV_FOREACH (pair, &run->env)
         if (expand_charge(&planner->scope, strlen(pair), err) < 0)
             return -1;
-        strv_add(&run->env, pair);
-    }
     STRV_FOREACH (flag, &instruction->flags)
         if (text_after(flag, "mount=") && add_mount(planner, flag + strlen("mount="), run, err) < 0)
             return -1;

@@ -41,6 +41,12 @@ cJSON *plan_settings(const struct stage *stage)
     return object_in(stage->config, "config");
 }
 
+void plan_variables(const struct planner *planner, struct strv *variables)
+{
+    strv_add_all(variables, &planner->stage->arguments);
+    strv_put_all(variables, &planner->env);
+}
+
 void plan_set_label(const struct stage *stage, const char *name, const char *value)
 {
     set_string(object_in(plan_settings(stage), "Labels"), name, value);
@@ -77,6 +83,7 @@ static int check_variable(const char *name, struct err *err)
 int plan_arguments(struct planner *planner, const struct instruction *instruction,
                    struct strv *arguments, struct err *err)
 {
+    AUTO_STRV struct strv visible = {0};
     STRV_FOREACH (word, &instruction->words) {
         const char *equals = strchr(word, '=');
         AUTO_FREE char *name = string_copy_n(word, strcspn(word, "="));
@@ -94,16 +101,17 @@ int plan_arguments(struct planner *planner, const struct instruction *instructio
         /* For the defaults of those that follow on this line. */
         if (planner->stage && !strv_lookup(&planner->variables, name))
             strv_add(&planner->variables, pair);
+        else if (planner->stage && !strv_lookup(&planner->env, name))
+            strv_add(&visible, pair);
     }
+    strv_put_all(&planner->variables, &visible);
     return 0;
 }
 
-static int set_pairs(const struct planner *planner, const struct instruction *instruction,
+static int set_pairs(struct planner *planner, const struct instruction *instruction,
                      struct err *err)
 {
-    cJSON *settings = plan_settings(planner->stage);
-    AUTO_STRV struct strv env = {0};
-    json_strings(settings, "Env", &env);
+    AUTO_STRV struct strv pairs = {0};
     for (char **word = instruction->words.items; *word; word += 2) {
         AUTO_FREE char *name = expand_word(&planner->scope, word[0], err);
         AUTO_FREE char *value = name ? expand_word(&planner->scope, word[1], err) : NULL;
@@ -115,10 +123,12 @@ static int set_pairs(const struct planner *planner, const struct instruction *in
         }
         if (check_variable(name, err) < 0)
             return -1;
-        AUTO_FREE char *pair = string_format("%s=%s", name, value);
-        strv_put(&env, pair);
+        strv_format(&pairs, "%s=%s", name, value);
     }
-    set_strings(settings, "Env", &env);
+    strv_put_all(&planner->env, &pairs);
+    strv_put_all(&planner->variables, &pairs);
+    /* Its place among the members counts for the image's id. */
+    plan_set(plan_settings(planner->stage), "Env", json_array());
     return 0;
 }
 

@@ -10,6 +10,7 @@ struct planner {
     struct stage *stage;
     const struct strv *globals; /* the arguments from before the first FROM */
     struct strv *declared;      /* the name of every ARG so far */
+    struct strv env;            /* which goes into the configuration at the end of the stage */
     struct strv variables;      /* the arguments beneath the environment, before this instruction */
     struct scope scope;
     bool has_command; /* a CMD of this stage's own */
@@ -24,6 +25,8 @@ struct planner {
 cJSON *plan_settings(const struct stage *stage);
 /* Replaces a member, and takes over `value`. */
 cJSON *plan_set(cJSON *object, const char *key, cJSON *value);
+/* Adds the arguments, and the environment over them, in the order that a command gets them. */
+void plan_variables(const struct planner *planner, struct strv *variables);
 void plan_set_label(const struct stage *stage, const char *name, const char *value);
 /* The program and arguments of either form. */
 void plan_command(const struct planner *planner, const struct instruction *instruction,
