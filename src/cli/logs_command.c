@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
@@ -11,6 +12,7 @@
 #include "service.h"
 
 #define FOLLOW_INTERVAL 50
+#define TAIL_STEP (64 * KIB)
 
 struct logs_flags {
     bool follow;
@@ -46,25 +48,39 @@ int cli_copy_log(int log, int64_t cursor, bool follow, struct err *err)
     }
 }
 
+/* Reads backwards from the end, until it has passed that many lines or all that is kept. */
+static int pass_lines(int log, int64_t lines, int64_t *cursor, struct err *err)
+{
+    AUTO_LOGFILE_PAGE struct logfile_page end = {0};
+    if (logfile_read_fd(log, INT64_MAX, 0, &end, err) < 0)
+        return -1;
+    *cursor = end.start;
+    /* The last byte begins no line, whatever it is. */
+    for (int64_t before = end.start - 1; lines > 0;) {
+        AUTO_LOGFILE_PAGE struct logfile_page page = {0};
+        const int64_t from = before > TAIL_STEP ? before - TAIL_STEP : 0;
+        if (logfile_read_fd(log, from, TAIL_STEP, &page, err) < 0)
+            return -1;
+        const char *data = buf_text(&page.data);
+        int64_t left = MIN((int64_t)page.data.length, before - page.start);
+        for (const char *newline;
+             lines > 0 && left > 0 && (newline = memrchr(data, '\n', (size_t)left)); lines--)
+            left = newline - data;
+        *cursor = page.start + (lines ? 0 : left + 1);
+        if (from == 0 || page.start != from)
+            break;
+        before = from;
+    }
+    return 0;
+}
+
 static int find_tail(int log, const char *tail, int64_t *cursor, struct err *err)
 {
-    AUTO_LOGFILE_PAGE struct logfile_page page = {0};
     int64_t lines = -1;
     if (tail && strcasecmp(tail, "all") != 0 && !text_parse_integer(tail, &lines))
         return err_set(err, ERR_ARGUMENT, "Give a number of lines, or all.",
                        "--tail cannot be '%.40s'", tail);
-    if (lines < 0)
-        return 0;
-    if (logfile_read_fd(log, 0, LOGFILE_CAPACITY, &page, err) < 0)
-        return -1;
-    const char *data = buf_text(&page.data);
-    size_t start = page.data.length;
-    for (; lines > 0 && start > 0; lines--) {
-        const char *newline = memrchr(data, '\n', start - 1);
-        start = newline ? (size_t)(newline + 1 - data) : 0;
-    }
-    *cursor = page.start + (int64_t)start;
-    return 0;
+    return lines < 0 ? 0 : pass_lines(log, lines, cursor, err);
 }
 
 static int logs(struct invocation *invocation, struct err *err)
