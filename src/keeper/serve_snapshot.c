@@ -25,6 +25,7 @@
 struct draft {
     const struct keeper *keeper;
     const struct strv *merging; /* or NULL, for a copy of the live state */
+    size_t merged;              /* how many of the last of those it stands for */
     char *path;
     int lock;
     char *generation;
@@ -40,9 +41,14 @@ static void draft_done(struct draft *draft)
     fd_close(&draft->lock);
 }
 
-static int merge_generations(const struct draft *draft, struct err *err)
+static int merge_generations(struct draft *draft, struct err *err)
 {
-    if (tree_merge(draft->keeper->store->fd, draft->merging, draft->lock, "state", err) < 0)
+    const int store = draft->keeper->store->fd;
+    AUTO_STRV struct strv chosen = {0};
+    draft->merged = tree_merge_choose(store, draft->merging);
+    strv_add_array(&chosen, (const char *const *)draft->merging->items + draft->merging->count -
+                                draft->merged);
+    if (tree_merge(store, &chosen, draft->lock, "state", err) < 0)
         return -1;
     /* A persistent sandbox is about to stand on it. */
     if (draft->keeper->record->persistent && syncfs(draft->lock) < 0)
@@ -52,7 +58,7 @@ static int merge_generations(const struct draft *draft, struct err *err)
 
 static int fill_draft(void *opaque, struct err *err)
 {
-    const struct draft *draft = opaque;
+    struct draft *draft = opaque;
     int store = draft->keeper->store->fd;
 
     if (draft->merging)
@@ -64,6 +70,13 @@ static int fill_draft(void *opaque, struct err *err)
     return tree_copy(state, draft->lock, "state", NULL, err);
 }
 
+static cJSON *tell_merged(void *draft)
+{
+    cJSON *reply = json_object();
+    json_add_integer(reply, "merged", (int64_t)((const struct draft *)draft)->merged);
+    return reply;
+}
+
 static int make_draft(const struct connection *connection, struct draft *draft, struct err *err)
 {
     draft->lock = store_make_temp(connection->task, connection->keeper->store, &draft->path, err);
@@ -71,9 +84,13 @@ static int make_draft(const struct connection *connection, struct draft *draft, 
     if (draft->lock < 0)
         return -1;
     struct backend *backend = connection->keeper->backend;
-    const struct worker worker = {fill_draft, .argument = draft, .keep = {draft->lock},
+    const struct worker worker = {fill_draft, tell_merged, draft, .keep = {draft->lock},
                                   .client = connection->socket};
-    return backend->operations->work(connection->task, backend, worker, NULL, err);
+    AUTO_JSON cJSON *reply = NULL;
+    if (backend->operations->work(connection->task, backend, worker, &reply, err) < 0)
+        return -1;
+    draft->merged = (size_t)json_integer(reply, "merged", 0);
+    return 0;
 }
 
 /* Returns the lock that keeps the sweep away until a record names the new generation. */
@@ -108,8 +125,8 @@ static int copy_record(const struct keeper *keeper, struct record *copy, struct 
     return record_from_json(object, copy, err);
 }
 
-/* Folds all but the oldest generation, which is usually the large one, into `sealed`. Returns a
- * lock from place_draft. */
+/* Folds the newest of `sealed` into one, but never the oldest, which is usually the large one.
+ * Returns a lock from place_draft. */
 static int fold(const struct connection *connection, struct strv *sealed, struct err *err)
 {
     AUTO_STRV struct strv newer = {0};
@@ -121,7 +138,7 @@ static int fold(const struct connection *connection, struct strv *sealed, struct
     if (make_draft(connection, &draft, err) < 0)
         return -1;
 
-    while (sealed->count > 1)
+    for (size_t i = 0; i < draft.merged; i++)
         free(strv_pop(sealed));
     strv_add(sealed, draft.generation);
     return place_draft(connection->task, &draft, err);
@@ -207,7 +224,7 @@ static int take_snapshot(const struct connection *connection, const char *name, 
         return -1;
     int result = (*copied ? snapshot_busy : snapshot_idle)(connection, name, err);
     /* After a failure too: the snapshot may be all that is left of a sandbox that did not boot. */
-    snapshots_sync_later(keeper->snapshots, keeper->loop);
+    snapshots_sync_later(keeper->snapshots, keeper->loop, name);
     return result;
 }
 

@@ -9,7 +9,7 @@
 struct snapshots {
     const struct store *store;
     struct backend *backend;
-    size_t unsynced; /* how many are not yet known to be on the disk */
+    struct strv unsynced; /* the names of those that are not yet known to be on the disk */
 };
 
 struct snapshots *snapshots_new(const struct store *store, struct backend *backend)
@@ -19,20 +19,21 @@ struct snapshots *snapshots_new(const struct store *store, struct backend *backe
     return snapshots;
 }
 
-static int sync_all(void *store, struct err *err)
+static int sync_all(void *opaque, struct err *err)
 {
-    return snapshot_sync(store, err);
+    const struct snapshots *snapshots = opaque;
+    return snapshot_sync(snapshots->store, &snapshots->unsynced, err);
 }
 
-static int sweep_all(void *store, struct err *err)
+static int sweep_all(void *snapshots, struct err *err)
 {
-    return snapshot_reclaim(store, err);
+    return snapshot_reclaim(((const struct snapshots *)snapshots)->store, err);
 }
 
-static int hand_off(struct task *task, const struct snapshots *snapshots,
-                    int (*run)(void *store, struct err *err), struct err *err)
+static int hand_off(struct task *task, struct snapshots *snapshots,
+                    int (*run)(void *snapshots, struct err *err), struct err *err)
 {
-    const struct worker worker = {run, .argument = (void *)snapshots->store};
+    const struct worker worker = {run, .argument = snapshots};
     return snapshots->backend->operations->work(task, snapshots->backend, worker, NULL, err);
 }
 
@@ -41,20 +42,21 @@ static void sync_soon(struct task *task, void *opaque)
     struct snapshots *snapshots = opaque;
     struct err err;
     for (int64_t delay = SYNC_DELAY;
-         snapshots->unsynced > 0 && task_poll(task, NULL, 0, clock_deadline(delay)) == 0;) {
-        size_t covered = snapshots->unsynced;
+         snapshots->unsynced.count > 0 && task_poll(task, NULL, 0, clock_deadline(delay)) == 0;) {
+        size_t covered = snapshots->unsynced.count;
         bool synced = hand_off(task, snapshots, sync_all, &err) == 0;
-        if (synced)
-            snapshots->unsynced -= covered;
-        else if (!task_cancelled(task))
+        for (; synced && covered > 0; covered--)
+            strv_remove(&snapshots->unsynced, snapshots->unsynced.items[0]);
+        if (!synced && !task_cancelled(task))
             log_err(&err);
         delay = synced ? SYNC_DELAY : SYNC_RETRY;
     }
 }
 
-void snapshots_sync_later(struct snapshots *snapshots, struct loop *loop)
+void snapshots_sync_later(struct snapshots *snapshots, struct loop *loop, const char *name)
 {
-    if (snapshots->unsynced++ == 0)
+    strv_add(&snapshots->unsynced, name);
+    if (snapshots->unsynced.count == 1)
         task_start(loop, sync_soon, snapshots);
 }
 
@@ -71,8 +73,9 @@ void snapshots_sweep_later(struct snapshots *snapshots, struct loop *loop)
 void snapshots_finish(const struct snapshots *snapshots, bool sweep)
 {
     struct err err;
-    if (snapshots->unsynced > 0 && snapshot_sync(snapshots->store, &err) < 0)
+    if (snapshots->unsynced.count > 0 &&
+        snapshot_sync(snapshots->store, &snapshots->unsynced, &err) < 0)
         log_err(&err);
-    if (sweep && sweep_all((void *)snapshots->store, &err) < 0)
+    if (sweep && snapshot_reclaim(snapshots->store, &err) < 0)
         log_err(&err);
 }

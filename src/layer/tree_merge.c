@@ -1,14 +1,17 @@
 /* Layers are taken from the highest down, and each fills in only what those above left open. */
 #include "cowfold/layer/tree_merge.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdint.h>
 #include <sys/stat.h>
 #include <sys/xattr.h>
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
 #include "cowfold/layer/overlay.h"
 #include "cowfold/layer/tree_copy.h"
 
@@ -78,6 +81,39 @@ static int fill_dir(int from, int to, size_t depth, struct err *err)
         if (fill_entry(from, name, to, name, depth, err) < 0)
             return -1;
     return 0;
+}
+
+/* An estimate, which leaves out what it cannot read, and stops once it is past `most`. */
+/* NOLINTNEXTLINE(misc-no-recursion): bounded by DEPTH_MOST. */
+static size_t count_entries(int parent, const char *path, size_t most, size_t depth)
+{
+    AUTO_CLOSE int fd = fd_open_beneath(parent, path, O_RDONLY | O_DIRECTORY, 0);
+    DIR *stream = fd < 0 || depth > DEPTH_MOST ? NULL : fdopendir(fd);
+    size_t count = 0;
+    if (!stream)
+        return 0;
+    const int dir = fd_take(&fd);
+    for (const struct dirent *entry; count <= most && (entry = readdir(stream));) {
+        if (text_equal(entry->d_name, ".") || text_equal(entry->d_name, ".."))
+            continue;
+        if (++count <= most && (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN))
+            count += count_entries(dir, entry->d_name, most - count, depth + 1);
+    }
+    closedir(stream);
+    return count;
+}
+
+size_t tree_merge_choose(int dir, const struct strv *layers)
+{
+    size_t chosen = 0;
+    for (size_t above = 0; chosen < layers->count; chosen++) {
+        size_t most = chosen < 2 ? SIZE_MAX : above;
+        size_t count = count_entries(dir, layers->items[layers->count - 1 - chosen], most, 0);
+        if (count > most)
+            break;
+        above += count;
+    }
+    return chosen;
 }
 
 int tree_merge(int dir, const struct strv *layers, int parent, const char *name, struct err *err)

@@ -114,7 +114,7 @@ static int collect_one(const struct store *store, const char *id, bool surplus, 
     /* Only a killed keeper leaves its socket. Removing it starts the idle time now, so that a
      * sandbox which was in use at the crash does not seem long abandoned. */
     bool killed = unlinkat(lock, "socket", 0) == 0;
-    if (killed && snapshot_sync(store, err) < 0)
+    if (killed && snapshot_sync(store, NULL, err) < 0)
         log_err(err);
     /* Only a keeper can tell whether what was written is a change, so any write counts. */
     bool has_work = record.keeps_work && (kept_has_written(store, &record, "project") ||

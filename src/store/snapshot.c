@@ -143,12 +143,24 @@ static int mark_durable(const struct store *store, const struct record *listed, 
     return write_stored(NULL, store, &snapshot, err);
 }
 
-int snapshot_sync(const struct store *store, struct err *err)
+static int read_named(const struct store *store, const struct strv *names, struct record_list *list,
+                      struct err *err)
+{
+    list->items = memory_new(names->count * sizeof *list->items);
+    STRV_FOREACH (name, names)
+        if (read_stored(store, name, &list->items[list->count++], err) < 0 &&
+            err_is_host_failure(err->number))
+            return -1;
+    return 0;
+}
+
+int snapshot_sync(const struct store *store, const struct strv *names, struct err *err)
 {
     AUTO(record_list_done) struct record_list snapshots = {0};
     AUTO_FREE char *boot = snapshot_boot_id(err);
     bool synced = false;
-    if (!boot || snapshot_list(store, &snapshots, err) < 0)
+    if (!boot || (names ? read_named(store, names, &snapshots, err)
+                        : snapshot_list(store, &snapshots, err)) < 0)
         return -1;
     for (size_t i = 0; i < snapshots.count; i++) {
         if (!snapshots.items[i].snapshot || !text_equal(snapshots.items[i].unsynced, boot))

@@ -32,8 +32,9 @@ int snapshot_add(struct task *task, const struct store *store, const char *name,
 int snapshot_mark_by_call(struct task *task, const struct store *store, const char *name,
                           const char *id, struct err *err);
 
-/* If any snapshot is not yet durable, puts the store on the disk, which can take seconds. */
-int snapshot_sync(const struct store *store, struct err *err);
+/* If any of these snapshots is not yet durable, puts the store on the disk, which can take seconds.
+ * NULL names them all. */
+int snapshot_sync(const struct store *store, const struct strv *names, struct err *err);
 
 /* Adds the name of every snapshot, in no order. */
 int snapshot_names(const struct store *store, struct strv *names, struct err *err);
