@@ -45,6 +45,11 @@ class LegacyCgroups:
         join = 'until [ "$1" = -- ]; do echo 0 >"$1/tasks" || exit; shift; done; shift; exec "$@"'
         return ["/bin/sh", "-c", join, "join", *map(str, self.dirs), "--", *argv]
 
+    def cpu_seconds(self):
+        """Returns the processor time of all that the test's commands have started."""
+        (usage,) = [path for top in self.dirs for path in top.glob("cpuacct.usage")]
+        return int(usage.read_text()) / 1e9
+
     def made(self, _sandbox_ids):
         return [Path(path) for top in self.dirs for path, _, _ in list(os.walk(top))[1:]]
 
@@ -75,6 +80,10 @@ class UnifiedCgroups:
         script = Path(__file__).with_name("own-cgroup.sh")
         return ["systemd-run", "--quiet", "--scope", *self.properties,
                 "/bin/sh", str(script), str(self.owner), *argv]
+
+    def cpu_seconds(self):
+        """Returns that of the whole machine, since the commands share no cgroup of their own."""
+        return int((ROOT / "cpu.stat").read_text().split()[1]) / 1e6
 
     def made(self, sandbox_ids):
         names = {f"cowfold-{sandbox}" for sandbox in sandbox_ids}
