@@ -198,6 +198,11 @@ int64_t decompressor_consumed(const struct decompressor *self)
     return self->consumed;
 }
 
+int64_t decompressor_window(const struct decompressor *self)
+{
+    return (int64_t)(self->zstd ? ZSTD_sizeof_DCtx(self->zstd) : lzma_memusage(&self->xz));
+}
+
 static int refill(struct decompressor *self, struct err *err)
 {
     ssize_t got = fd_read_full(self->fd, self->buffer, sizeof self->buffer);

@@ -23,6 +23,9 @@ void decompressor_release(struct decompressor **decompressor);
 /* How many bytes it has taken from its descriptor. */
 int64_t decompressor_consumed(const struct decompressor *decompressor);
 
+/* The memory that its window takes, which is known after the first read. */
+int64_t decompressor_window(const struct decompressor *decompressor);
+
 /* Fills `out`, or part of it at the end of the stream. Damage is ERR_ARGUMENT. */
 ssize_t decompressor_read(struct decompressor *decompressor, void *out, size_t size,
                           struct err *err);

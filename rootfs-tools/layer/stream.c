@@ -8,6 +8,8 @@
 
 #define BLOCK_SIZE (256 * KIB)
 #define BLOCKS 32
+#define FEW_BLOCKS 4 /* beside a large window */
+#define LARGE_WINDOW (24 * MIB)
 
 struct stream {
     struct decompressor *decompressor;
@@ -17,11 +19,12 @@ struct stream {
     pthread_t threads[2];
     size_t thread_count;
     int64_t length;
-    bool lent; /* the reader holds block `read` */
+    size_t ring; /* how many blocks are in use; settled before the first is counted */
+    bool lent;   /* the reader holds block `read` */
 
     pthread_mutex_t lock; /* for all below */
     pthread_cond_t changed;
-    size_t filled, hashed, read; /* counts of blocks; the ring holds the last BLOCKS */
+    size_t filled, hashed, read; /* counts of blocks; the ring holds the last of them */
     bool ended;
     bool failed;
     bool abandoned;
@@ -41,8 +44,8 @@ static void count_block(struct stream *stream, size_t *counter)
 static bool wait_for_room(struct stream *stream)
 {
     pthread_mutex_lock(&stream->lock);
-    while (!stream->abandoned &&
-           (stream->filled - stream->read == BLOCKS || stream->filled - stream->hashed == BLOCKS))
+    while (!stream->abandoned && (stream->filled - stream->read == stream->ring ||
+                                  stream->filled - stream->hashed == stream->ring))
         pthread_cond_wait(&stream->changed, &stream->lock);
     bool has_room = !stream->abandoned;
     pthread_mutex_unlock(&stream->lock);
@@ -64,7 +67,7 @@ static void *decompress_blocks(void *opaque)
     struct stream *stream = opaque;
     ssize_t got = 0;
     while (wait_for_room(stream)) {
-        size_t slot = stream->filled % BLOCKS;
+        size_t slot = stream->filled % stream->ring;
         got = decompressor_read(stream->decompressor, stream->blocks[slot], BLOCK_SIZE,
                                 &stream->failure);
         if (got > stream->limit - stream->length) {
@@ -73,6 +76,8 @@ static void *decompress_blocks(void *opaque)
         }
         if (got <= 0)
             break;
+        if (stream->filled == 0 && decompressor_window(stream->decompressor) > LARGE_WINDOW)
+            stream->ring = FEW_BLOCKS;
         stream->length += got;
         stream->lengths[slot] = (size_t)got;
         count_block(stream, &stream->filled);
@@ -89,7 +94,7 @@ static void *hash_blocks(void *opaque)
 {
     struct stream *stream = opaque;
     while (wait_for_block(stream, stream->hashed)) {
-        size_t slot = stream->hashed % BLOCKS;
+        size_t slot = stream->hashed % stream->ring;
         digest_add(&stream->digest, stream->blocks[slot], stream->lengths[slot]);
         count_block(stream, &stream->hashed);
     }
@@ -101,6 +106,7 @@ struct stream *stream_open(int fd, int64_t limit, const struct err *too_large, s
     static void *(*const stages[])(void *) = {decompress_blocks, hash_blocks};
     AUTO_STREAM struct stream *stream = memory_new(sizeof *stream);
     stream->decompressor = decompressor_new(fd);
+    stream->ring = BLOCKS;
     stream->limit = limit;
     stream->too_large = *too_large;
     pthread_mutex_init(&stream->lock, NULL);
@@ -142,8 +148,8 @@ ssize_t stream_next(struct stream *stream, const void **block, struct err *err)
         count_block(stream, &stream->read);
     stream->lent = wait_for_block(stream, stream->read);
     if (stream->lent) {
-        *block = stream->blocks[stream->read % BLOCKS];
-        return (ssize_t)stream->lengths[stream->read % BLOCKS];
+        *block = stream->blocks[stream->read % stream->ring];
+        return (ssize_t)stream->lengths[stream->read % stream->ring];
     }
     if (stream->failed)
         *err = stream->failure;

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -12,6 +13,7 @@
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
+#include "cowfold/base/text.h"
 #include "cowfold/store/image.h"
 #include "unpack.h"
 
@@ -131,6 +133,10 @@ __attribute__((noreturn)) static void serve(struct state *state)
     if (dup2(STDERR_FILENO, STDIN_FILENO) < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0 ||
         fd_close_others((int[]){state->socket, state->staging}, 2) < 0)
         _exit(1);
+#ifdef M_MMAP_THRESHOLD
+    /* Left to itself, glibc would keep one layer's window beside the next one's. */
+    mallopt(M_MMAP_THRESHOLD, (int)MIB);
+#endif
     struct err refusal = {0};
     bool confined = confine(state, &refusal) == 0;
     for (;;) {

@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import socket
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -178,17 +179,29 @@ def test_a_full_disk(cowfold, site):
         linux.call("umount2", os.fsencode(cowfold.store), 2)
 
 
-def test_memory_does_not_grow_with_a_layer(cowfold, site, machine):
-    site.registry.push("app:1", [layer(file("big", bytes(96 << 20))), NOISE], compress=None)
+def with_windows(*logs):
+    """Packs layers with zstd, each with the next of these windows."""
+    logs = iter(logs)
+    return "zstd", lambda data: subprocess.check_output(
+        ["zstd", "-qc1", f"--long={next(logs)}"], input=data)
+
+
+@pytest.mark.parametrize("sizes, windows", [([96], ()), ([18, 17, 34], (24, 24, 25, 20))],
+                         ids=["plain", "zstd"])
+def test_memory_does_not_grow_with_a_layer(cowfold, site, machine, sizes, windows):
+    site.registry.push("app:1", [*(layer(file("big", bytes(size << 20))) for size in sizes), NOISE],
+                       compress=windows and with_windows(*windows))
     held = threading.Event()
     site.front.answer = lambda request: (
-        reply := site.forward(request), reply.body != NOISE or held.wait())[0]
+        reply := site.forward(request), not 600_000 < len(reply.body) < 700_000 or held.wait())[0]
     pull = cowfold.spawn("image", "pull", site.app)
-    wait_until(lambda: any(cowfold.store.glob("tmp/*/" + "?" * 64)), "the layer is unpacked")
+    wait_until(lambda: len([*cowfold.store.glob("tmp/*/" + "?" * 64)]) == len(sizes),
+               "the large layers are unpacked")
     used = sum(linux.peak_memory(helper.pid) for helper in machine.processes("cowfold-image"))
     held.set()
     assert pull.wait(20) == 0
-    assert 0 < used < (64 << 20) + (64 << 20) * (BUILD.name == "sanitize")
+    # A sanitizer keeps the windows that have been freed.
+    assert 0 < used < (64 << 20) + ((256 if windows else 64) << 20) * (BUILD.name == "sanitize")
 
 
 def test_a_pull_outlives_its_call_and_the_retry_joins_it(cowfold, site):
