@@ -190,7 +190,8 @@ static void fit(cJSON *object, const struct field *fields, size_t most)
 
 static size_t rank(const cJSON *member)
 {
-    if (member->valuestring && strnlen(member->valuestring, LONG_VALUE) == LONG_VALUE)
+    bool is_text = cJSON_IsString(member) || cJSON_IsRaw(member);
+    if (is_text && strnlen(member->valuestring, LONG_VALUE) == LONG_VALUE)
         return LONG_VALUE;
     size_t size = cJSON_IsBool(member) || cJSON_IsNumber(member) ? 0 : printed_size(member);
     return size < LONG_VALUE ? size : LONG_VALUE;
