@@ -19,13 +19,13 @@
 #include "cowfold/linux/netlink.h"
 #include "cowfold/linux/tcp.h"
 
-#define SYSCTLS "/proc/sys/net/ipv4/"
 #define GID_MAP_MAX 65536
 #define PING_GROUP_MAX 0x7fffffffUL /* older kernels refuse more */
 
 struct making {
     struct backend_network *network;
-    int namespace;
+    const struct net_namespace_order *order;
+    int sysctls; /* a /proc/sys, or -1 for the host's */
     int netfilter;
     int ping_groups; /* the sysctl */
     struct buf gid_map;
@@ -81,8 +81,11 @@ static int open_name_server(const struct address *own)
  * as some containers do, goes without. */
 static int open_privileges(struct making *making, struct err *err)
 {
-    if (fd_write_attribute(AT_FDCWD, SYSCTLS "ip_unprivileged_port_start", "0") == 0 &&
-        (making->ping_groups = open(SYSCTLS "ping_group_range", O_WRONLY | O_CLOEXEC)) >= 0)
+    AUTO_CLOSE int dir =
+        openat(making->sysctls, making->sysctls < 0 ? "/proc/sys/net/ipv4" : "net/ipv4",
+               O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (dir >= 0 && fd_write_attribute(dir, "ip_unprivileged_port_start", "0") == 0 &&
+        (making->ping_groups = openat(dir, "ping_group_range", O_WRONLY | O_CLOEXEC)) >= 0)
         return file_read(AT_FDCWD, "/proc/self/gid_map", GID_MAP_MAX, &making->gid_map, err);
     bool kept_from_us = errno == EROFS || errno == EACCES;
     err_errno(err, NULL, "cannot let the sandbox's users ping and listen on low ports");
@@ -132,11 +135,27 @@ static int add_address(const struct backend_network *network, int routes, struct
 }
 
 /* Runs in the sandbox's user namespace. */
+static int unshare_network(void *opaque, struct err *err)
+{
+    struct making *making = opaque;
+    const struct net_namespace_order *order = making->order;
+    if (namespace_unshare_network() < 0)
+        return err_errno(err, errno == EPERM ? idmap_restriction_hint() : NAMESPACE_NETWORK_HINT,
+                         "cannot make the sandbox's network namespace");
+    AUTO_CLOSE int inside = netlink_open(NETLINK_ROUTE);
+    if (inside < 0 || (*order->namespace = ioctl(inside, SIOCGSKNS)) < 0)
+        return err_errno(err, NULL, "cannot open the sandbox's network namespace");
+    return order->exists(order->context, &making->sysctls, err);
+}
+
+/* Runs there too. */
 static int set_up_inside(void *opaque, struct err *err)
 {
     struct making *making = opaque;
     struct backend_network *network = making->network;
-    if (setns(making->namespace, CLONE_NEWNET) < 0)
+    if (!is_member(network) && unshare_network(making, err) < 0)
+        return -1;
+    if (is_member(network) && setns(*making->order->namespace, CLONE_NEWNET) < 0)
         return err_errno(err, NULL, "cannot join the sandbox's network namespace");
     AUTO_CLOSE int routes = netlink_open(NETLINK_ROUTE);
     if (routes < 0 || netlink_apply(routes, &netlink_loopback) < 0)
@@ -161,41 +180,25 @@ static int set_up_inside(void *opaque, struct err *err)
 
 static void making_done(struct making *making)
 {
+    fd_close(&making->sysctls);
     fd_close(&making->ping_groups);
     buf_done(&making->gid_map);
 }
 
-int net_namespace_set_up(int user_namespace, int namespace, struct backend_network *network,
+int net_namespace_create(const struct net_namespace_order *order, struct backend_network *network,
                          struct err *err)
 {
     AUTO(making_done)
-    struct making making = {network, namespace, .netfilter = -1, .ping_groups = -1};
+    struct making making = {network, order, .sysctls = -1, .netfilter = -1, .ping_groups = -1};
     const struct backend_member *member = &network->member;
-    if ((is_member(network) &&
-         bridge_plug(&member->bridge, member->port, &member->address, namespace, err) < 0) ||
-        namespace_call(user_namespace, CLONE_NEWUSER, set_up_inside, &making, err) < 0)
+    /* Only from outside can a member be plugged in. Any other takes one visit. */
+    if (is_member(network) &&
+        (namespace_call(order->user_namespace, CLONE_NEWUSER, unshare_network, &making, err) < 0 ||
+         bridge_plug(&member->bridge, member->port, &member->address, *order->namespace, err) < 0))
+        return -1;
+    if (namespace_call(order->user_namespace, CLONE_NEWUSER, set_up_inside, &making, err) < 0)
         return -1;
     if (is_member(network))
         bridge_await_port(&member->bridge, member->port);
     return allow_ping(&making, err);
-}
-
-/* Runs in the sandbox's user namespace. */
-static int unshare_network(void *namespace, struct err *err)
-{
-    if (namespace_unshare_network() < 0)
-        return err_errno(err, errno == EPERM ? idmap_restriction_hint() : NAMESPACE_NETWORK_HINT,
-                         "cannot make the sandbox's network namespace");
-    AUTO_CLOSE int inside = netlink_open(NETLINK_ROUTE);
-    if (inside < 0 || (*(int *)namespace = ioctl(inside, SIOCGSKNS)) < 0)
-        return err_errno(err, NULL, "cannot open the sandbox's network namespace");
-    return 0;
-}
-
-int net_namespace_create(int user_namespace, struct err *err)
-{
-    int namespace = -1;
-    if (namespace_call(user_namespace, CLONE_NEWUSER, unshare_network, &namespace, err) < 0)
-        fd_close(&namespace);
-    return namespace;
 }

@@ -4,10 +4,15 @@
 
 #include "cowfold/backend/backend.h"
 
-/* Makes an empty one that `user_namespace` owns, and returns its descriptor. */
-int net_namespace_create(int user_namespace, struct err *err);
+struct net_namespace_order {
+    int user_namespace; /* which is to own it */
+    int *namespace;     /* gets its descriptor, even if a later step fails */
+    /* Called in that user namespace while the new one is still empty. Init may join it from then
+     * on, but no command may start. It may set *sysctls to a /proc/sys to use for the host's. */
+    int (*exists)(void *context, int *sysctls, struct err *err);
+    void *context;
+};
 
-/* Gives it links, routes and rules, and fills network->sockets. Init may join it meanwhile, but no
- * command may start. */
-int net_namespace_set_up(int user_namespace, int namespace, struct backend_network *network,
+/* Makes one with its links, routes and rules, and fills network->sockets. */
+int net_namespace_create(const struct net_namespace_order *order, struct backend_network *network,
                          struct err *err);

@@ -35,7 +35,7 @@ static int plan_sandbox(struct invocation *invocation, struct runtime *runtime, 
         return -1;
     /* A sandbox that has crashed may still have the name. */
     if (invocation->settings.life.name)
-        collect_all(NULL, &runtime->store);
+        collect_for_start(NULL, &runtime->store, invocation->settings.life.name);
     return sandbox_plan(NULL, runtime, &order, sandbox, err);
 }
 
@@ -70,7 +70,7 @@ static int start_sandbox(const struct invocation *invocation, struct runtime *ru
         create_with_id_file(invocation->settings.run.id_file, runtime, sandbox, early, err);
     /* Otherwise that can be done while the sandbox starts. */
     if (!invocation->settings.life.name)
-        collect_all(NULL, &runtime->store);
+        collect_for_start(NULL, &runtime->store, NULL);
     if (created < 0)
         return -1;
     cli_warn(&sandbox->warnings);

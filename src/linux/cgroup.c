@@ -111,21 +111,13 @@ static int limit(bool unified, enum controller controller, int dir,
     return set(dir, "pids.max", limits->pids, err);
 }
 
-static int set_up(struct cgroup *cgroup, enum controller controller, int dir,
-                  const struct cgroup_limits *limits, struct err *err)
-{
-    if (limit(cgroup->unified, controller, dir, limits, err) < 0)
-        return -1;
-    return controller == CONTROLLER_MEMORY ? watch_oom(cgroup, dir, err) : 0;
-}
-
-static int create_v1(struct cgroup *cgroup, const struct cgroup_limits *limits, struct err *err)
+static int create_v1(struct cgroup *cgroup, struct err *err)
 {
     for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
         if (!cgroup->paths[controller])
             continue;
         AUTO_CLOSE int dir = make_dir(AT_FDCWD, cgroup->paths[controller], err);
-        if (dir < 0 || set_up(cgroup, controller, dir, limits, err) < 0)
+        if (dir < 0)
             return -1;
         int tasks = openat(dir, "tasks", O_WRONLY | O_CLOEXEC);
         if (tasks < 0)
@@ -135,8 +127,7 @@ static int create_v1(struct cgroup *cgroup, const struct cgroup_limits *limits, 
     return 0;
 }
 
-static int create_v2(struct cgroup *cgroup, const struct cgroup_limits *limits, uint32_t owner,
-                     struct err *err)
+static int create_v2(struct cgroup *cgroup, uint32_t owner, struct err *err)
 {
     AUTO_FREE char *path = NULL;
     AUTO_BUF struct buf enable = {0};
@@ -159,17 +150,32 @@ static int create_v2(struct cgroup *cgroup, const struct cgroup_limits *limits, 
     if (owner != geteuid() && (fchownat(root, "cgroup.procs", owner, (gid_t)-1, 0) < 0 ||
                                fchownat(work, "cgroup.procs", owner, (gid_t)-1, 0) < 0))
         return err_errno(err, NULL, "cannot hand the cgroup '%s' to init", path);
-    for (enum controller controller = 0; controller < CONTROLLERS; controller++)
-        if (cgroup->paths[controller] && set_up(cgroup, controller, work, limits, err) < 0)
-            return -1;
     cgroup->joins[cgroup->join_count++] = fd_take(&work);
     return 0;
 }
 
-int cgroup_create(struct cgroup *cgroup, const struct cgroup_limits *limits, uint32_t owner,
-                  struct err *err)
+int cgroup_create(struct cgroup *cgroup, uint32_t owner, struct err *err)
 {
-    return cgroup->unified ? create_v2(cgroup, limits, owner, err) : create_v1(cgroup, limits, err);
+    return cgroup->unified ? create_v2(cgroup, owner, err) : create_v1(cgroup, err);
+}
+
+static int open_dir(const char *path, struct err *err)
+{
+    int dir = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return dir < 0 ? err_errno(err, NULL, "cannot open the cgroup '%s'", path) : dir;
+}
+
+int cgroup_limit(struct cgroup *cgroup, const struct cgroup_limits *limits, struct err *err)
+{
+    for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
+        if (!cgroup->paths[controller])
+            continue;
+        AUTO_CLOSE int dir = open_dir(cgroup->paths[controller], err);
+        if (dir < 0 || limit(cgroup->unified, controller, dir, limits, err) < 0 ||
+            (controller == CONTROLLER_MEMORY && watch_oom(cgroup, dir, err) < 0))
+            return -1;
+    }
+    return 0;
 }
 
 void cgroup_done(struct cgroup *cgroup)
@@ -277,9 +283,9 @@ int cgroup_change(const struct cgroup *cgroup, const struct cgroup_limits *limit
     for (enum controller controller = 0; controller < CONTROLLERS; controller++) {
         if (!is_given(limits, controller))
             continue;
-        AUTO_CLOSE int dir = open(cgroup->paths[controller], O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        AUTO_CLOSE int dir = open_dir(cgroup->paths[controller], err);
         if (dir < 0)
-            return err_errno(err, NULL, "cannot open the cgroup '%s'", cgroup->paths[controller]);
+            return -1;
         if (limit(cgroup->unified, controller, dir, limits, err) < 0)
             return err->number == EBUSY ? err_hint(err, "The sandbox uses more than that.") : -1;
     }

@@ -186,42 +186,59 @@ static pid_t start_mapper(const char *program, pid_t pid, const struct id_ranges
     return mapper < 0 ? err_hint(err, MAPPER_HINT) : mapper;
 }
 
-static int run_mappers(const struct idmap *map, pid_t pid, struct err *err)
+static int start_mappers(const struct idmap *map, pid_t pid, struct idmap_writing *writing,
+                         struct err *err)
 {
-    AUTO_CLOSE int complaints = -1;
     AUTO_CLOSE int mapper_end = -1;
-    if (fd_pipe(&complaints, &mapper_end) < 0)
+    if (fd_pipe(&writing->complaints, &mapper_end) < 0)
         return err_errno(err, NULL, "cannot make a pipe");
-    pid_t users = start_mapper("newuidmap", pid, &map->uids, mapper_end, err);
-    if (users < 0)
+    if ((writing->mappers[0] = start_mapper("newuidmap", pid, &map->uids, mapper_end, err)) < 0)
         return -1;
-    struct cpu_affinity apart = cpu_affinity_separate(users);
-    pid_t groups = start_mapper("newgidmap", pid, &map->gids, mapper_end, err);
-    int stuck = cpu_affinity_end(&apart) < 0 ? errno : 0;
-    fd_close(&mapper_end);
-    bool mapped = spawn_wait(users) == 0;
-    if (groups < 0)
+    AUTO(cpu_affinity_end) struct cpu_affinity apart = cpu_affinity_separate(writing->mappers[0]);
+    if ((writing->mappers[1] = start_mapper("newgidmap", pid, &map->gids, mapper_end, err)) < 0)
         return -1;
-    if (spawn_wait(groups) == 0 && mapped) {
-        errno = stuck;
-        return stuck ? err_errno(err, NULL, "cannot take back this process's processors") : 0;
-    }
-    char said[256] = "";
-    fd_read_full(complaints, said, sizeof said - 1);
-    return err_set(err, ERR_SYSTEM, MAPPER_HINT, "cannot map this store's subordinate ids: %.*s",
-                   (int)strcspn(said, "\n"), said);
+    if (cpu_affinity_end(&apart) < 0)
+        return err_errno(err, NULL, "cannot take back this process's processors");
+    return 0;
 }
 
-int idmap_write(const struct idmap *map, pid_t pid, struct err *err)
+int idmap_begin(const struct idmap *map, pid_t pid, struct idmap_writing *writing, struct err *err)
 {
     if (geteuid() != 0 && !idmap_is_single(map))
-        return run_mappers(map, pid, err);
+        return start_mappers(map, pid, writing, err);
     /* The kernel lets a user map their own group only once they cannot drop the others. */
     if (geteuid() != 0 && write_proc(pid, "setgroups", "deny", err) < 0)
         return -1;
     if (write_range(pid, "uid_map", &map->uids, err) < 0)
         return -1;
     return write_range(pid, "gid_map", &map->gids, err);
+}
+
+static bool await_mappers(struct idmap_writing *writing)
+{
+    bool mapped = true;
+    for (size_t i = 0; i < COUNT(writing->mappers); i++) {
+        if (writing->mappers[i] > 0 && spawn_wait(writing->mappers[i]) != 0)
+            mapped = false;
+        writing->mappers[i] = -1;
+    }
+    return mapped;
+}
+
+int idmap_finish(struct idmap_writing *writing, struct err *err)
+{
+    char said[256] = "";
+    if (await_mappers(writing))
+        return 0;
+    fd_read_full(writing->complaints, said, sizeof said - 1);
+    return err_set(err, ERR_SYSTEM, MAPPER_HINT, "cannot map this store's subordinate ids: %.*s",
+                   (int)strcspn(said, "\n"), said);
+}
+
+void idmap_writing_done(struct idmap_writing *writing)
+{
+    await_mappers(writing);
+    fd_close(&writing->complaints);
 }
 
 int idmap_become_root(void)
@@ -240,10 +257,13 @@ __attribute__((noreturn)) static void map_parent(const struct idmap *map, int ch
     char ready;
     if (fd_read_full(channel, &ready, 1) != 1)
         _exit(1);
-    int result = idmap_write(map, getppid(), &err);
-    if (result < 0)
+    struct idmap_writing writing = IDMAP_WRITING_NONE;
+    bool failed =
+        idmap_begin(map, getppid(), &writing, &err) < 0 || idmap_finish(&writing, &err) < 0;
+    idmap_writing_done(&writing);
+    if (failed)
         fd_write_all(channel, &err, sizeof err);
-    _exit(result < 0);
+    _exit(failed);
 }
 
 int idmap_unshare(const struct idmap *map, struct err *err)

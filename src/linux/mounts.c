@@ -100,13 +100,26 @@ static int cover_directory(int *lid)
     return *lid < 0 ? -1 : fcntl(*lid, F_DUPFD_CLOEXEC, 0);
 }
 
+static int make_filesystem(const struct mount_step *step)
+{
+    return mounts_new_filesystem(step->source, (const char *const *)step->options.items,
+                                 step->attributes);
+}
+
+int mounts_make_early(struct mount_list *list, const char *type)
+{
+    for (struct mount_step *step = list->steps; step < list->steps + list->count; step++)
+        if (step->kind == MOUNT_FILESYSTEM && strcmp(step->source, type) == 0)
+            return step->tree = make_filesystem(step);
+    return -1;
+}
+
 static int tree_for(int root, int target, struct mount_step *step, int *lid)
 {
     struct stat status;
     switch (step->kind) {
     case MOUNT_FILESYSTEM:
-        return mounts_new_filesystem(step->source, (const char *const *)step->options.items,
-                                     step->attributes);
+        return step->tree >= 0 ? fd_take(&step->tree) : make_filesystem(step);
     case MOUNT_HOST:
         return fd_take(&step->tree);
     case MOUNT_REBIND:

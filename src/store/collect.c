@@ -177,6 +177,33 @@ void collect_all(struct task *task, const struct store *store)
         log_err(&err);
 }
 
+static int collect_sample(void *opaque, struct err *err)
+{
+    const struct collection *collection = opaque;
+    const struct store *store = collection->store;
+    AUTO_STRV struct strv ids = {0};
+    AUTO_STRV struct strv sample = {0};
+    if (file_list(store->fd, "sandboxes", &ids, err) < 0 || ids.count <= COLLECT_SAMPLE)
+        return collect_everything(opaque, err);
+    /* From a new place each time, so that every one has its turn. */
+    size_t first = (size_t)clock_now() * COLLECT_SAMPLE;
+    for (size_t i = 0; i < COLLECT_SAMPLE; i++)
+        strv_add(&sample, ids.items[(first + i) % ids.count]);
+    if (collection->id)
+        strv_add(&sample, collection->id);
+    collect_each(store, &sample, false);
+    return store_collect(store, err);
+}
+
+void collect_for_start(struct task *task, const struct store *store, const char *name)
+{
+    struct err err;
+    AUTO_FREE char *holder = name ? record_resolve(store, name, false, &err) : NULL;
+    if (hand_off(task, collect_sample, (struct collection){store, holder}, &err) < 0 &&
+        !task_cancelled(task))
+        log_err(&err);
+}
+
 int collect_stopped(struct task *task, const struct store *store, const char *id, struct err *err)
 {
     if (!record_exists(store, id))

@@ -50,7 +50,7 @@ static cJSON *make_or_reconnect(struct tool_call *call, const struct settings *s
     struct session *session = call->session;
     const char *name = settings->life.name;
     if (name) {
-        collect_all(call->task, &session->runtime.store);
+        collect_for_start(call->task, &session->runtime.store, name);
         cJSON *description = reconnect(call, settings, image, err);
         if (description || err->code != ERR_NOT_FOUND)
             return description;

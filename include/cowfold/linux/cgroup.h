@@ -67,9 +67,9 @@ struct cgroup {
 void cgroup_plan(const struct cgroup_host *host, const char *id, const bool used[CONTROLLERS],
                  struct cgroup *cgroup, struct strv *roots);
 
-/* `owner` is the host's id for the sandbox's root. */
-int cgroup_create(struct cgroup *cgroup, const struct cgroup_limits *limits, uint32_t owner,
-                  struct err *err);
+/* `owner` is the host's id for the sandbox's root. No command may join until cgroup_limit. */
+int cgroup_create(struct cgroup *cgroup, uint32_t owner, struct err *err);
+int cgroup_limit(struct cgroup *cgroup, const struct cgroup_limits *limits, struct err *err);
 void cgroup_done(struct cgroup *cgroup);
 
 /* Fails if one of these limits has no cgroup to hold it, or is below what the workload uses. */

@@ -36,8 +36,19 @@ int idmap_detect(struct idmap *map, struct err *err);
 uint32_t idmap_count(const struct id_ranges *ranges);
 bool idmap_is_single(const struct idmap *map);
 
-/* Gives the map to a process that has just made a user namespace. */
-int idmap_write(const struct idmap *map, pid_t pid, struct err *err);
+/* A map on its way. A user's is written by two programs, which are slow to start. */
+struct idmap_writing {
+    pid_t mappers[2];
+    int complaints;
+};
+
+#define IDMAP_WRITING_NONE ((struct idmap_writing){{-1, -1}, -1})
+
+/* Gives the map to a process that has just made a user namespace, in two steps so that the caller
+ * can work between them. */
+int idmap_begin(const struct idmap *map, pid_t pid, struct idmap_writing *writing, struct err *err);
+int idmap_finish(struct idmap_writing *writing, struct err *err);
+void idmap_writing_done(struct idmap_writing *writing);
 
 /* Makes the caller, whose namespace has the map, its root. Allocates nothing; sets errno. */
 int idmap_become_root(void);

@@ -31,7 +31,7 @@ struct mount_step {
     gid_t gid;
     bool follows;  /* links on the way are followed, as the sandbox would */
     bool optional; /* the walk goes on if it fails */
-    int tree;      /* for a MOUNT_HOST, which the child opens unless the parent has */
+    int tree;      /* what is to be mounted, if it is there already */
 };
 
 struct mount_list {
@@ -81,6 +81,10 @@ struct mount_failure {
  * takes the remaining steps and pivots into it. Both set errno and *failure. */
 int mounts_build_root(struct root_plan *plan, struct mount_failure *failure);
 int mounts_enter_root(int root, struct root_plan *plan, struct mount_failure *failure);
+
+/* Before those: makes the list's first filesystem of this type, and lends it until its step is
+ * taken. After -1, that step tries again. */
+int mounts_make_early(struct mount_list *list, const char *type);
 
 /* For such a child that is to have no image: becomes the map's root, and returns a tmpfs on the
  * plan's stage in which its steps have been taken. mounts_enter_root comes next. */

@@ -7,6 +7,12 @@
  * time is up. Logs its failures. */
 void collect_all(struct task *task, const struct store *store);
 
+#define COLLECT_SAMPLE 32
+
+/* The same, at a cost that does not grow with the store. Of more sandboxes than that, it looks at
+ * so many and at the one that has `name`, which may be NULL. */
+void collect_for_start(struct task *task, const struct store *store, const char *name);
+
 /* Removes one sandbox. ERR_EXISTS means that it has a keeper. */
 int collect_stopped(struct task *task, const struct store *store, const char *id, struct err *err);
 

@@ -83,6 +83,16 @@ static int child_load_filter(const struct launch *launch)
     return errno == EBUSY || errno == EINVAL ? filter_add(&filter_for_init[traits]) : -1;
 }
 
+/* The host's /proc would do, but there the kernel keeps every network namespace's `net` on one hash
+ * chain, and so a lookup visits each live sandbox. This is the directory before it is covered. */
+static int child_lend_sysctls(struct root_plan *plan, int control)
+{
+    int proc = mounts_make_early(&plan->root, "proc");
+    AUTO_CLOSE int sysctls = proc < 0 ? -1 : openat(proc, "sys", O_PATH | O_DIRECTORY | O_CLOEXEC);
+    const struct init_launched so_far = {0};
+    return fd_send(control, &so_far, sizeof so_far, &sysctls, sysctls >= 0) < 0 ? -1 : 0;
+}
+
 __attribute__((noreturn)) static void child_run(const struct launch *launch, int control)
 {
     struct mount_failure failure;
@@ -101,6 +111,8 @@ __attribute__((noreturn)) static void child_run(const struct launch *launch, int
         launch_fail(control, "set", "the host name");
     if (privileges_unbound(~PRIVILEGES_INIT) < 0)
         launch_fail(control, "drop", "capabilities");
+    if (launch->user_namespace < 0 && child_lend_sysctls(launch->plan, control) < 0)
+        launch_fail(control, "pass on", "/proc/sys");
     child_await(control);
     int root = mounts_build_root(launch->plan, &failure);
     if (root < 0)
@@ -219,19 +231,30 @@ static const char *failure_hint(const struct init_launched *failure)
     return failure->error == EPERM || failure->error == EACCES ? idmap_restriction_hint() : NULL;
 }
 
-int launch_finish(struct task *task, struct init *init, struct err *err)
+static int hear(const struct init *init, int *fd, struct err *err)
 {
     struct init_launched launched;
-    if (task_wait(task, init->control, POLLIN, NO_DEADLINE) < 0)
-        return err_errno(err, NULL, "the sandbox was stopped as it started");
-    if (fd_receive(init->control, &launched, sizeof launched, &init->proc, 1) != sizeof launched)
+    if (fd_receive(init->control, &launched, sizeof launched, fd, 1) != sizeof launched)
         return err_set(err, ERR_SYSTEM, "Run `cowfold doctor`.",
                        "the sandbox's init died as it started");
-    if (launched.error) {
-        errno = launched.error;
-        return err_errno(err, kernel_hint(KERNEL_SANDBOX, failure_hint(&launched)),
-                         "cannot %s %s in the sandbox", launched.action, launched.object);
-    }
+    if (!launched.error)
+        return 0;
+    errno = launched.error;
+    return err_errno(err, kernel_hint(KERNEL_SANDBOX, failure_hint(&launched)),
+                     "cannot %s %s in the sandbox", launched.action, launched.object);
+}
+
+int launch_borrow_sysctls(const struct init *init, int *sysctls, struct err *err)
+{
+    return hear(init, sysctls, err);
+}
+
+int launch_finish(struct task *task, struct init *init, struct err *err)
+{
+    if (task_wait(task, init->control, POLLIN, NO_DEADLINE) < 0)
+        return err_errno(err, NULL, "the sandbox was stopped as it started");
+    if (hear(init, &init->proc, err) < 0)
+        return -1;
     if (init->proc < 0 || fd_set_nonblocking(init->control) < 0)
         return err_errno(err, NULL, "cannot talk to init");
     return 0;

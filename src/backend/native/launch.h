@@ -48,6 +48,10 @@ int launch_connect(const struct launch *launch, int network, const struct init *
                    struct err *err);
 int launch_finish(struct task *task, struct init *init, struct err *err);
 
+/* Before launch_finish, if the user namespace is new: gets the sandbox's own /proc/sys, which can
+ * be written, or -1 if it is to have none. */
+int launch_borrow_sysctls(const struct init *init, int *sysctls, struct err *err);
+
 /* In the child: tells launch_finish which step has set errno, and exits. */
 __attribute__((noreturn)) void launch_fail(int control, const char *action, const char *object);
 

@@ -67,31 +67,52 @@ int native_work(struct task *task, struct backend *backend, struct worker worker
     return worker_call(task, &worker, reply, err);
 }
 
-static int make_cgroups(const struct native *native, struct err *err)
+static int make_cgroups(const struct backend_setup *setup, struct err *err)
 {
-    const struct backend_setup *setup = &native->setup;
-    const struct cgroup_limits allowed =
-        native->backend.operations->limits(&setup->record->settings.limits);
-    return cgroup_create(setup->cgroup, &allowed, setup->store->map.uids.items[0].outside, err);
+    return cgroup_create(setup->cgroup, setup->store->map.uids.items[0].outside, err);
 }
 
-/* We make the network, which is slow, while init builds the root and then starts. */
+static int limit_cgroups(const struct native *native, struct err *err)
+{
+    const struct cgroup_limits allowed =
+        native->backend.operations->limits(&native->setup.record->settings.limits);
+    return cgroup_limit(native->setup.cgroup, &allowed, err);
+}
+
+struct connecting {
+    struct native *native;
+    const struct launch *launch;
+};
+
+static int connect_init(void *opaque, int *sysctls, struct err *err)
+{
+    const struct connecting *connecting = opaque;
+    struct native *native = connecting->native;
+    if (launch_connect(connecting->launch, native->net_namespace, &native->init, err) < 0)
+        return -1;
+    return launch_borrow_sysctls(&native->init, sysctls, err);
+}
+
+/* Init waits only for what it cannot do without. We work while a user's id maps are written, and
+ * make the network, which is slow, and the limits while it builds the root and then starts. */
 static int launch_first(struct native *native, const struct launch *launch,
                         struct backend_network *network, struct err *err)
 {
     bool unified = launch->cgroup->unified;
-    if ((unified && make_cgroups(native, err) < 0) ||
+    AUTO(idmap_writing_done) struct idmap_writing maps = IDMAP_WRITING_NONE;
+    if ((unified && make_cgroups(&native->setup, err) < 0) ||
         launch_clone(launch, &native->init, err) < 0 ||
-        idmap_write(&launch->store->map, native->init.pid, err) < 0)
+        idmap_begin(&launch->store->map, native->init.pid, &maps, err) < 0)
         return -1;
     AUTO(cpu_affinity_end) struct cpu_affinity apart = cpu_affinity_separate(native->init.pid);
-    if ((native->user_namespace = open_namespace(native, "user", err)) < 0 ||
-        (!unified && make_cgroups(native, err) < 0) ||
-        root_make_dirs(launch->store, launch->plan, err) < 0 ||
-        launch_release(&native->init, err) < 0 ||
-        (native->net_namespace = net_namespace_create(native->user_namespace, err)) < 0 ||
-        launch_connect(launch, native->net_namespace, &native->init, err) < 0 ||
-        net_namespace_set_up(native->user_namespace, native->net_namespace, network, err) < 0)
+    if ((!unified && make_cgroups(&native->setup, err) < 0) ||
+        root_make_dirs(launch->store, launch->plan, err) < 0 || idmap_finish(&maps, err) < 0 ||
+        (native->user_namespace = open_namespace(native, "user", err)) < 0)
+        return -1;
+    const struct net_namespace_order order = {native->user_namespace, &native->net_namespace,
+                                              connect_init, &(struct connecting){native, launch}};
+    if (launch_release(&native->init, err) < 0 || net_namespace_create(&order, network, err) < 0 ||
+        limit_cgroups(native, err) < 0)
         return -1;
     return cpu_affinity_end(&apart) < 0 ? err_errno(err, NULL, "cannot give init its processors")
                                         : 0;

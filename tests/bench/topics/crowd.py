@@ -1,23 +1,26 @@
-"""What a create and a command cost with a thousand sandboxes alive, under 1,024 descriptors."""
+"""What a create, a command and a run cost with 1,000 sandboxes alive, under 1,024 descriptors."""
 
 import resource
 import time
 
-from measure import timed
+from measure import command, timed
 from peers import Server
 
 CROWD = 1000
 
 
-def costs(bench, server, first):
+def costs(bench, cowfold, server, first):
     def create():
         made = []
         elapsed = timed(lambda: made.append(server.create()))
         server.destroy(made[0])
         return elapsed
 
-    return bench.sample({"create": create, "execute": lambda: timed(server.execute, first)},
-                        rounds=150, pause=0.02)
+    return bench.sample({
+        "MCP create": create,
+        "MCP execute": lambda: timed(server.execute, first),
+        "cowfold run": command(cowfold.binary, "run", "busybox", "true", env=cowfold.env),
+    }, rounds=150, pause=0.02)
 
 
 def run(bench):
@@ -27,12 +30,12 @@ def run(bench):
     server = Server(cowfold)
     resource.setrlimit(resource.RLIMIT_NOFILE, limit)
     first = server.create()
-    alone = costs(bench, server, first)
+    alone = costs(bench, cowfold, server, first)
     crowd = [server.create() for _ in range(CROWD - 1)]
     time.sleep(2)
-    crowded = costs(bench, server, first)
+    crowded = costs(bench, cowfold, server, first)
     for job in alone:
-        bench.report(f"MCP {job}", {"one alive": alone[job], f"{CROWD} alive": crowded[job]})
+        bench.report(job, {"one alive": alone[job], f"{CROWD} alive": crowded[job]})
     for sandbox in crowd:
         server.destroy(sandbox)
     server.close()

@@ -1,5 +1,7 @@
 """However a front or a keeper ends, nothing is left, and nobody else's sandbox is touched."""
 
+import contextlib
+import fcntl
 import os
 import random
 import re
@@ -124,6 +126,48 @@ def test_the_next_command_collects_after_a_killed_keeper(cowfold, machine):
     assert cowfold.sandbox_dirs()
     assert cowfold("ls", "--json").json() == []
     cowfold.wait_until_clean()
+
+
+@pytest.fixture
+def crowd(cowfold):
+    """Locked directories, which is all that a collector sees of a live sandbox."""
+    with contextlib.ExitStack() as stack:
+        for number in range(200):
+            path = cowfold.store / f"sandboxes/crowd-{number}"
+            path.mkdir()
+            stack.callback(path.rmdir)
+            lock = os.open(path, os.O_RDONLY)
+            stack.callback(os.close, lock)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@pytest.mark.parametrize("options", [[], ["--name", "job"]])
+def test_a_start_does_not_visit_each_of_a_crowd(cowfold, crowd, options):
+    log = cowfold.home / "calls"
+    subprocess.run(["strace", "-o", log, "-e", "openat",
+                    *cowfold.argv("run", *options, "busybox", "true")], check=True,
+                   env={**cowfold.env, "ASAN_OPTIONS": "detect_leaks=0"})
+    assert 16 < log.read_text().count("sandboxes/crowd-") <= 32
+
+
+def test_starts_in_a_crowd_collect_after_a_killed_keeper(cowfold, machine, crowd):
+    def crash(name):
+        process = cowfold.spawn("run", "--name", name, "busybox", "sleep", "600")
+        wait_until(lambda: machine.running("sleep", "600"), "the command runs")
+        process.send_signal(signal.SIGSTOP)
+        os.kill(machine.processes("cowfold-keeper")[0].pid, signal.SIGKILL)
+        process.kill()
+        wait_until(lambda: not machine.processes(), "the sandbox has died with its keeper")
+        return cowfold.store / "sandboxes" / os.readlink(cowfold.store / "names" / name)
+
+    left = crash("first")
+    assert left.exists()
+    wait_until(lambda: cowfold("run", "busybox", "true") and not left.exists(), "its turn has come")
+    wait_until(lambda: not machine.processes(), "those runs have ended")
+    left = crash("second")
+    cowfold("run", "--name", "second", "busybox", "true")
+    assert not left.exists()
 
 
 def test_a_run_is_gone_when_it_returns_though_its_keeper_dies_clearing_up(cowfold, machine):
