@@ -1,5 +1,6 @@
 #include "cowfold/base/memory.h"
 
+#include <malloc.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -27,6 +28,13 @@ void *memory_resize(void *old, size_t count, size_t size)
 void memory_release(void *address_of_pointer)
 {
     free(*(void **)address_of_pointer);
+}
+
+void memory_give_back(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
 }
 
 char *string_copy(const char *text)

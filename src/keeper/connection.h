@@ -11,6 +11,7 @@ struct connection {
     int socket;           /* a handler that has answered by itself takes or closes it */
     int fds[FD_PASS_MAX]; /* passed with the request, or -1; closed afterwards unless taken */
     bool again;           /* set by a handler: another request may follow the reply */
+    bool bulky;           /* its reply may list any number of files */
 };
 
 /* Fails if the front has hung up. It has then told its user that the request failed, and so the

@@ -68,6 +68,9 @@ static void serve_connection(struct task *task, void *opaque)
            task_wait(task, connection->socket, POLLIN, NO_DEADLINE) == 0)
         continue;
     fd_close(&connection->socket);
+    /* Or the keeper would stay that large, and be slow to fork. */
+    if (connection->bulky)
+        memory_give_back();
 }
 
 static void start_task(const struct keeper *keeper, int socket, task_function *function)

@@ -9,7 +9,7 @@
 
 /* A handler's arguments, for its half in the worker. */
 struct handover {
-    const struct connection *connection;
+    struct connection *connection;
     const struct request_type *type;
     int (*run)(void *handover, struct err *err);
     const void *request;
@@ -26,6 +26,12 @@ static cJSON *tell_reply(void *opaque)
 {
     const struct handover *handover = opaque;
     return message_to_json(handover->type->reply, handover->reply);
+}
+
+static int take_reply(struct handover handover, const cJSON *reply, struct err *err)
+{
+    handover.connection->bulky = true;
+    return reply ? message_from_json(handover.type->reply, reply, handover.reply, err) : -1;
 }
 
 /* The gate keeps a refresh, which rewrites the baseline and the upper layer, from running
@@ -48,7 +54,7 @@ static int hand_over(struct handover handover, struct err *err)
         keeper->backend->operations->work(connection->task, keeper->backend, worker, &reply, err);
     }
     processes_unlock_gate(keeper->processes);
-    return reply ? message_from_json(handover.type->reply, reply, handover.reply, err) : -1;
+    return take_reply(handover, reply, err);
 }
 
 static int list_changes(void *opaque, struct err *err)
@@ -80,7 +86,7 @@ static int list_without_gate(struct handover handover, struct err *err)
     processes_unlock_gate(keeper->processes);
     if (!holds)
         return 1;
-    return reply ? message_from_json(handover.type->reply, reply, handover.reply, err) : -1;
+    return take_reply(handover, reply, err);
 }
 
 int serve_changes(struct connection *connection, const struct review_request *request,

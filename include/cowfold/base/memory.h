@@ -29,6 +29,8 @@ void *memory_check(void *allocated);
 void *memory_new(size_t size); /* zeroed */
 void *memory_resize(void *old, size_t count, size_t size);
 void memory_release(void *address_of_pointer);
+/* Returns freed memory to the kernel. glibc keeps all that lies below a block still in use. */
+void memory_give_back(void);
 
 char *string_copy(const char *text); /* NULL stays NULL */
 char *string_copy_n(const char *text, size_t length);
