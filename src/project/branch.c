@@ -139,27 +139,61 @@ static int carry_objects(const struct transfer *transfer, struct err *err)
     return pack.length > 0 ? git_jail_run(&transfer->host, take, &pack, NULL, err) : 0;
 }
 
-/* `meta` is git's raw form: a colon and a mode for each parent, the new mode, and so the names. */
-static const char *judge_entry(const struct transfer *transfer, const struct unsafe_paths *unsafe,
-                               const char *meta, char *path)
+/* `meta` is git's raw form: a colon and a mode for each parent, the new mode, and so the names.
+ * Returns the new object's name, or NULL. */
+static char *read_entry(const char *meta, mode_t *mode)
 {
     AUTO_STRV struct strv fields = {0};
-    AUTO_BUF struct buf link = {0};
     size_t parents = strspn(meta, ":");
     strv_split(&fields, meta + parents, " ");
     if (fields.count < 2 * parents + 2)
-        return "git could not describe it";
+        return NULL;
+    *mode = (mode_t)strtoul(fields.items[parents], NULL, 8);
+    return string_copy(fields.items[2 * parents + 1]);
+}
+
+/* Adds the text of each link among the entries, up to the first that cannot be read. */
+static void read_links(const struct transfer *transfer, const struct strv *entries,
+                       struct strv *links)
+{
+    AUTO_BUF struct buf asked = {0}, answers = {0};
+    for (size_t i = 0; i + 1 < entries->count; i += 2) {
+        mode_t mode = 0;
+        AUTO_FREE char *object = read_entry(entries->items[i], &mode);
+        if (S_ISLNK(mode))
+            buf_format(&asked, "%s\n", object);
+    }
+    if (asked.length == 0 ||
+        git_jail_run(&transfer->host, GIT_ARGS("cat-file", "--batch=%(objectsize)"), &asked,
+                     &answers, &(struct err){0}) < 0)
+        return;
+    const char *end = buf_text(&answers) + answers.length;
+    for (const char *at = buf_text(&answers); at < end;) {
+        char *rest;
+        size_t size = strtoul(at, &rest, 10);
+        if (*rest != '\n' || size >= (size_t)(end - rest - 1))
+            return;
+        strv_add_owned(links, string_copy_n(rest + 1, size));
+        at = rest + size + 2;
+    }
+}
+
+/* Takes the next of the `links` if it is one. */
+static const char *judge_entry(const struct transfer *transfer, const struct unsafe_paths *unsafe,
+                               const char *meta, char *path, char ***links)
+{
     struct change change = {.path = path};
-    change.after.status.st_mode = (mode_t)strtoul(fields.items[parents], NULL, 8);
+    AUTO_FREE char *object = read_entry(meta, &change.after.status.st_mode);
+    if (!object)
+        return "git could not describe it";
+    bool is_link = S_ISLNK(change.after.status.st_mode);
+    const char *link = is_link && *links && **links ? *(*links)++ : NULL;
     STRV_FOREACH (hidden, &transfer->changes.project->found.hidden)
         if (path_within(path, hidden))
             return "it takes the place of a file that is hidden on the host";
-    bool is_link = S_ISLNK(change.after.status.st_mode);
-    if (is_link &&
-        git_jail_run(&transfer->host, GIT_ARGS("cat-file", "blob", fields.items[2 * parents + 1]),
-                     NULL, &link, &(struct err){0}) < 0)
+    if (is_link && !link)
         return "it is a link that could not be read";
-    return unsafe_path_reason(unsafe, &change, is_link ? buf_text(&link) : NULL);
+    return unsafe_path_reason(unsafe, &change, link);
 }
 
 /* From the objects that the host has checked, and in each commit, since any may be checked out. */
@@ -170,6 +204,7 @@ static int name_unsafe(const struct transfer *transfer, struct err *err)
     AUTO_BUF struct buf listed = {0};
     AUTO_STRV struct strv fields = {0};
     AUTO_STRV struct strv named = {0};
+    AUTO_STRV struct strv links = {0};
     AUTO(unsafe_paths_done) struct unsafe_paths unsafe;
     if (unsafe_paths_init(&unsafe, &transfer->changes, err) < 0 ||
         git_jail_run(&transfer->host,
@@ -184,13 +219,13 @@ static int name_unsafe(const struct transfer *transfer, struct err *err)
     for (size_t i = 0; i < commits.length; i++)
         reply->commits += commits.data[i] == '\n';
     git_split(&fields, &listed);
+    read_links(transfer, &fields, &links);
+    char **next_link = links.items;
     reply->unsafe = json_array();
     for (size_t i = 0; i + 1 < fields.count; i += 2) {
         char *path = fields.items[i + 1];
-        const char *reason = strv_contains(&named, path)
-                                 ? NULL
-                                 : judge_entry(transfer, &unsafe, fields.items[i], path);
-        if (!reason)
+        const char *reason = judge_entry(transfer, &unsafe, fields.items[i], path, &next_link);
+        if (!reason || strv_contains(&named, path))
             continue;
         if (named.count == NAMES_MAX)
             return err_set(err, ERR_POLICY, "Take them out of the commits.",

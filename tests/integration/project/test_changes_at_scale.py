@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from harness.projects import Project, apply, changes
+from harness.projects import GIT_IDENTITY, Project, apply, changes
 from harness.tracing import stopped_at, traced
 
 WRITES = "sendfile,fchmod,fsync,syncfs,linkat,/^renameat,unlinkat"
@@ -187,3 +187,15 @@ def test_a_choice_takes_in_no_neighbour_and_misses_none(cowfold):
             "**/*.c": ["a/y/z.c", "a.c", "b/c.c"], "**/a": [*names[:2], "b/a"],
             r"a\-b": ["a-b"], "*/x": ["a/x", "a1/x"], "a/z": [], "c": []}.items():
         assert list(changes(cowfold, sandbox, choice)) == chosen, choice
+
+
+def test_one_git_reads_all_the_links_of_a_branch(cowfold, machine):
+    project = Project(cowfold, {"a": "", ".env": "SECRET", ".gitignore": ".env\n"}).commit()
+    sandbox = cowfold.create("--project", project, image="host")
+    cowfold.exec(sandbox, f"""set -e; for n in $(seq 20); do ln -s "$(seq $n)" fine-$n; done
+        ln -s a .env; ln -s /etc fine-15-not; ln -s .. up; git add -f .; {GIT_IDENTITY} commit -qm 2
+        ln -sfn a up; ln -sfn /etc a; {GIT_IDENTITY} commit -qam 3""")
+    with traced(machine, "execve") as log:
+        reply = cowfold("apply", "--json", "--branch", "work", sandbox).json()
+    assert {item["path"] for item in reply["unsafe"]} == {".env", "a", "fine-15-not", "up"}
+    assert log.read_text().count('"cat-file"') == 1
