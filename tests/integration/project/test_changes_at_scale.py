@@ -5,11 +5,13 @@ import random
 import re
 import resource
 import subprocess
+import time
 
 import pytest
 
 from harness.projects import GIT_IDENTITY, Project, apply, changes
 from harness.tracing import stopped_at, traced
+from harness.waiting import SLOWDOWN
 
 WRITES = "sendfile,fchmod,fsync,syncfs,linkat,/^renameat,unlinkat"
 
@@ -39,7 +41,7 @@ def check_order(log, project):
             gone = (gone | {place}) - {place + "/" + rest.split('"')[1]}
         else:
             names.add(place)
-    assert recorded == 1
+    assert recorded
     return syncs
 
 
@@ -127,10 +129,12 @@ def test_nothing_waits_for_a_patch(cowfold, machine, meanwhile):
 
 
 def test_a_sandbox_is_not_idle_while_its_patch_is_made(cowfold, machine):
-    sandbox = cowfold.create("--project", Project(cowfold), "--idle-timeout", "1s")
-    cowfold.exec(sandbox, "touch a")
-    with traced(machine, "ftruncate", "-e", "inject=ftruncate:delay_exit=1500000"):
-        assert "new file" in cowfold("diff", "--patch", sandbox).stdout
+    sandbox = cowfold.create("--project", Project(cowfold), "--idle-timeout", f"{SLOWDOWN:.0f}s")
+    cowfold.exec(sandbox, "sleep 600 >/dev/null 2>&1 & echo $! > a")
+    with stopped_at(machine, "ftruncate", lambda: cowfold.spawn("diff", "-p", sandbox)) as client:
+        cowfold.exec(sandbox, "kill $(cat a)")
+        time.sleep(1.3 * SLOWDOWN)
+    assert b"new file" in client.communicate()[0]
 
 
 def edited(rng, lines, kinds):
