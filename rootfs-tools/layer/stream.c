@@ -9,7 +9,7 @@
 #define BLOCK_SIZE (256 * KIB)
 #define BLOCKS 32
 #define FEW_BLOCKS 4 /* beside a large window */
-#define LARGE_WINDOW (24 * MIB)
+#define LARGE_WINDOW (12 * MIB)
 
 struct stream {
     struct decompressor *decompressor;
