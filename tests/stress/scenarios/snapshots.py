@@ -29,7 +29,7 @@ class SnapshotBusy(SnapshotIdle):
 
 
 class SnapshotFold(Named):
-    """One snapshot too many for the sandbox to stand on, so all but the first are merged."""
+    """One snapshot too many for the sandbox to stand on, so the newer ones are merged."""
 
     ends_at = "clone3"
     limits = []  # so that no worker measures the disk, and the first is the one that folds
