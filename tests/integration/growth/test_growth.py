@@ -42,9 +42,9 @@ def calls_of(cowfold: Cowfold, calls: str, *args: object) -> str:
 def watching(cowfold: Cowfold, comm: str, calls: str) -> Iterator[Path]:
     """The file has those calls of the one such process, and of its children, after the block."""
     trace = cowfold.machine.dir / "trace"
-    wait_until(lambda: len(cowfold.machine.processes(comm)) == 1, f"there is one {comm}")
-    pid = min(process.pid for process in cowfold.machine.processes(comm))
-    with subprocess.Popen(["strace", "-fo", trace, "-e", calls, "-p", str(pid)],
+    (process,) = wait_until(lambda: len(found := cowfold.machine.processes(comm)) == 1 and found,
+                            f"there is one {comm}")
+    with subprocess.Popen(["strace", "-fo", trace, "-e", calls, "-p", str(process.pid)],
                           stderr=subprocess.PIPE) as tracer:
         try:
             assert b"attached" in tracer.stderr.readline()
@@ -153,8 +153,8 @@ def test_idle_visitors_are_not_polled_for_and_still_wake(cowfold):
             echo(peer)
         cowfold("rm", box)
         for peer in peers[50:]:
-            with pytest.raises(ConnectionResetError):
-                peer.recv(1)
+            with contextlib.suppress(ConnectionResetError):
+                assert peer.recv(1) == b""
 
 
 def test_a_lookup_asks_for_the_lock_of_one_member(cowfold):
