@@ -87,6 +87,33 @@ void path_sort(struct strv *paths, bool outermost)
     *paths = kept;
 }
 
+/* How many of the paths do not come after `path`. */
+static size_t count_up_to(const struct strv *paths, const char *path)
+{
+    size_t low = 0;
+    for (size_t high = paths->count; low < high;) {
+        size_t middle = low + (high - low) / 2;
+        if (path_compare(paths->items[middle], path) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+const char *path_find_outer(const struct strv *paths, const char *path)
+{
+    size_t count = count_up_to(paths, path);
+    return count > 0 && path_within(path, paths->items[count - 1]) ? paths->items[count - 1] : NULL;
+}
+
+bool path_is_near(const struct strv *paths, const char *path)
+{
+    size_t count = count_up_to(paths, path);
+    return (count > 0 && path_within(path, paths->items[count - 1])) ||
+           (count < paths->count && path_within(paths->items[count], path));
+}
+
 int path_open_parent(int root, const char *path)
 {
     AUTO_FREE char *parent = path_parent(path);

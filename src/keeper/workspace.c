@@ -1,4 +1,5 @@
-/* Mounting the shares, at a boot and again whenever an idle sandbox is behind the host. */
+/* Mounting the shares, at a boot and again whenever nothing less brings an idle sandbox up to date
+ * with the host. */
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
@@ -57,8 +58,11 @@ struct shares *workspace_prepare(struct task *task, struct workspace *workspace,
     if (workspace_follows_host(workspace) && !is_single_use(shares))
         watch_open(&shares->watch);
     workspace_read_events(workspace);
-    for (size_t i = 0; i < shares->count; i++)
+    for (size_t i = 0; i < shares->count; i++) {
         strv_done(&shares->items[i].touched);
+        strv_done(&shares->items[i].missed);
+    }
+    workspace->heard = false;
     workspace->looked = shares->epoch = clock_file_now();
     if (workspace_work(task, workspace, survey, &reply, err) < 0)
         return NULL;
@@ -135,10 +139,12 @@ int workspace_refresh(struct task *task, struct workspace *workspace, struct pro
     if (first && is_single_use(&workspace->shares))
         return workspace_catch_up(task, workspace, false, err);
     workspace_read_events(workspace);
-    int idle = workspace->stale      ? 1
-               : workspace->outdated ? processes_check_idle(processes, err)
-                                     : 0;
-    if (idle < 0 || (idle && remount(task, workspace, err) < 0))
+    bool behind = workspace_recall_missed(workspace) || workspace->outdated;
+    int idle = workspace->stale ? 1 : behind ? processes_check_idle(processes, err) : 0;
+    if (idle > 0 && !workspace->stale)
+        workspace_show_idle(task, workspace);
+    if (idle < 0 ||
+        (idle && (workspace->stale || workspace->outdated) && remount(task, workspace, err) < 0))
         return -1;
     return workspace_catch_up(task, workspace, !idle, err);
 }

@@ -39,7 +39,10 @@ static void note_event(int owner, const char *path, uint32_t events, void *opaqu
 {
     struct workspace *workspace = opaque;
     if (owner >= 0) {
-        workspace->outdated = true;
+        /* Of the changes to a directory, only its coming can be shown without a mount. */
+        workspace->heard = true;
+        workspace->outdated |= events & (IN_DELETE_SELF | IN_MOVE_SELF | IN_UNMOUNT | IN_IGNORED) ||
+                               (events & IN_ISDIR && !(events & (IN_CREATE | IN_MOVED_TO)));
         note_path(workspace, &workspace->shares.items[owner].touched, path);
     } else if (owner == SHARE_UPPER) {
         note_path(workspace, &workspace->follow.written, path);
@@ -171,6 +174,7 @@ static int pass(struct task *task, struct workspace *workspace, bool look, struc
     follow->credit =
         follow->credit < CREDIT_MOST && workspace->refilled ? follow->credit : CREDIT_MOST;
     workspace->refilled = now;
+    workspace->outdated |= workspace->heard;
     if (look)
         watch_open(&workspace->shares.watch);
     if (workspace_work(task, workspace, make_pass, &reply, err) < 0 ||
@@ -192,7 +196,67 @@ int workspace_catch_up(struct task *task, struct workspace *workspace, bool look
     return 0;
 }
 
-/* An idle sandbox is shown the host's edits by the mount before its next command. */
+static void put_by(struct workspace *workspace)
+{
+    struct shares *shares = &workspace->shares;
+    workspace->heard = false;
+    for (struct share *share = shares->items; share < shares->items + shares->count; share++) {
+        if (share->touched.count == 0)
+            continue;
+        strv_add_all(&share->missed, &share->touched);
+        strv_done(&share->touched);
+        path_sort(&share->missed, false);
+        workspace->outdated |= share->missed.count > FOLLOW_IDLE_MOST;
+        if (workspace->outdated)
+            strv_done(&share->missed);
+    }
+}
+
+static int show_missed(void *opaque, struct err *err)
+{
+    struct workspace *workspace = opaque;
+    struct shares *shares = &workspace->shares;
+    for (size_t i = 0; i < shares->count; i++)
+        shares->items[i].touched = shares->items[i].missed;
+    int shown = follow_idle(&workspace->follow, err);
+    shares->raced = shown == 0;
+    return shown < 0 ? -1 : 0;
+}
+
+void workspace_show_idle(struct task *task, struct workspace *workspace)
+{
+    struct shares *shares = &workspace->shares;
+    AUTO_JSON cJSON *reply = NULL;
+    struct err err;
+    size_t missed = 0;
+    put_by(workspace);
+    for (size_t i = 0; i < shares->count; i++)
+        missed += shares->items[i].missed.count;
+    if (missed > 0 && !workspace->outdated) {
+        bool shown = workspace_catch_up(task, workspace, false, &err) == 0 &&
+                     workspace_work(task, workspace, show_missed, &reply, &err) == 0 &&
+                     !json_bool(reply, "raced");
+        /* Nobody but the worker can have written in the upper layer. */
+        workspace_read_events(workspace);
+        strv_done(&workspace->follow.written);
+        workspace->stale = !shown;
+    }
+    for (size_t i = 0; i < shares->count; i++)
+        strv_done(&shares->items[i].missed);
+}
+
+bool workspace_recall_missed(struct workspace *workspace)
+{
+    struct shares *shares = &workspace->shares;
+    for (struct share *share = shares->items; share < shares->items + shares->count; share++) {
+        workspace->heard |= share->missed.count > 0;
+        strv_add_all(&share->touched, &share->missed);
+        strv_done(&share->missed);
+    }
+    return has_touched(shares);
+}
+
+/* An idle sandbox is shown the host's edits before its next command. */
 static void keep_up(struct task *task, struct workspace *workspace, bool ending)
 {
     struct shares *shares = &workspace->shares;
@@ -202,9 +266,8 @@ static void keep_up(struct task *task, struct workspace *workspace, bool ending)
     workspace_read_events(workspace);
     bool idle = !task || processes_are_idle(workspace->processes);
     bool unseen = keeps_originals(shares) && (workspace->lost || shares->watch.fd < 0);
-    workspace->outdated |= has_touched(shares);
-    for (size_t i = 0; idle && (!ending || !task) && i < shares->count; i++)
-        strv_done(&shares->items[i].touched);
+    if (idle && (!ending || !task))
+        put_by(workspace);
     /* With no watch on the upper layer, only a walk finds what has just been written. */
     int result = (idle || ending) && unseen
                      ? pass(task, workspace, false, &err)

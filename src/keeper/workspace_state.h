@@ -10,7 +10,8 @@ struct workspace {
     struct backend *backend;
     struct processes *processes; /* from the first command on */
     bool stale;                  /* must be mounted afresh before any command */
-    bool outdated;               /* the host has changed since the mount */
+    bool outdated;               /* and so it must once it is idle */
+    bool heard;                  /* an event has added to a share's `touched` */
     bool lost;                   /* events have been, so the next pass looks at everything */
     struct follow follow;
     int64_t looked;   /* a file time, before which no change of the host is still to be found */
@@ -33,6 +34,11 @@ int workspace_work(struct task *task, struct workspace *workspace,
 /* Makes a pass if there is a reason. With `look`, the host's files are examined if no watch has
  * spoken for them. */
 int workspace_catch_up(struct task *task, struct workspace *workspace, bool look, struct err *err);
+/* Returns to each share's `touched` what was put by, and says whether any share has some. */
+bool workspace_recall_missed(struct workspace *workspace);
+/* Shows an idle sandbox those with the mounts that it has, or else leaves it `outdated` or `stale`.
+ */
+void workspace_show_idle(struct task *task, struct workspace *workspace);
 
 /* The task that makes passes while processes run. */
 void workspace_follow(struct task *task, void *workspace);

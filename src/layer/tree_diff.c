@@ -78,6 +78,12 @@ static int add_names(const struct walk *walk, size_t layer, const char *path, st
     return err_prefix(walk->err, "in '%s'", path);
 }
 
+static bool is_wanted(const struct walk *walk, const char *directory, const char *name)
+{
+    AUTO_FREE char *path = walk->stack->only ? path_join(directory, name) : NULL;
+    return !path || path_is_near(walk->stack->only, path);
+}
+
 static int list_names(const struct walk *walk, const char *path, const struct view *before,
                       const struct view *after, struct strv *names)
 {
@@ -90,7 +96,8 @@ static int list_names(const struct walk *walk, const char *path, const struct vi
             return -1;
     strv_sort(&all);
     for (size_t i = 0; i < all.count; i++)
-        if (i == 0 || !text_equal(all.items[i], all.items[i - 1]))
+        if ((i == 0 || !text_equal(all.items[i], all.items[i - 1])) &&
+            is_wanted(walk, path, all.items[i]))
             strv_add(names, all.items[i]);
     return 0;
 }

@@ -136,9 +136,10 @@ static int add(struct collector *collector, const struct tree_entry *entry,
                               entry->covered,
                               entry->too_deep,
                               .untouched = untouched};
+    change->entered = changes->baseline.source == BASE_ENTERED;
     if (parent && parent->stored.emptied) {
         change->base.emptied = true;
-        if (base->time == changes->baseline.host_index.time)
+        if (base->time == changes->baseline.host_index.time || !change->entered)
             change->base.inode = INODE_ABSENT;
         change->stored = change->base;
     }
@@ -262,6 +263,9 @@ static int open_records(struct changes *changes, struct err *err)
     if (pinned && (*changes->pinned = share_open_stored(store, pinned, err)) < 0)
         return -1;
     originals_open(&changes->originals, changes->shares, changes->project);
+    AUTO_FREE char *amendments = newest(changes, "amendments");
+    if (baseline_read_amendments(&changes->baseline, store, amendments, err) < 0)
+        return -1;
     return baseline_read(&changes->baseline, store, host_index, baseline, err);
 }
 
@@ -282,6 +286,7 @@ int changes_collect(const struct shares *shares, const struct changes_scope *sco
     if (open_stack(changes, err) < 0 || open_records(changes, err) < 0)
         return -1;
     watch_upper(&collector, "");
+    changes->stack.only = scope->only;
     if (tree_diff_walk(&changes->stack, visit, &collector, err) < 0 ||
         add_all_unvisited(&collector, NULL, err) < 0)
         return -1;

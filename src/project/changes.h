@@ -21,6 +21,7 @@ struct change {
     struct change *parent;
     bool merged, covered, too_deep; /* see struct tree_entry */
     bool untouched; /* by any layer, so `after` says nothing: see changes_scope.also */
+    bool entered;   /* `stored` is the baseline's own entry, and not the host index's */
     bool hidden;    /* the host's side is not the sandbox's to see or write */
     bool retained;  /* it is hidden, but the sandbox keeps the version that it gave the host */
     bool in_git;    /* a repository's own file, or a stand-in: never merged or followed */

@@ -151,9 +151,13 @@ int changes_settle(struct survey *survey, struct err *err)
         if (changes.items[i]->behind && !changes.items[i]->base.released)
             strv_add(&survey->share->touched, changes.items[i]->path);
     AUTO_FREE char *path = share_state_path(shares, survey->share, "census");
+    AUTO_FREE char *amendments = share_state_path(shares, survey->share, "amendments");
+    if (shares->watch.fd >= 0)
+        host_index_arrange(&survey->host_index);
     if (write_baseline(&changes, ONLY_KEPT, err) < 0 ||
         host_index_write(&survey->host_index, shares->store->fd, path, shares->record->persistent,
                          err) < 0)
         return unless_full(err);
+    unlinkat(shares->store->fd, amendments, 0);
     return 0;
 }

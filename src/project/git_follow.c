@@ -65,6 +65,7 @@ struct following {
     const char *host; /* its tree, or the copy of that */
     char *home;       /* git/<hash> in the live state */
     struct strv parts;
+    bool waits; /* for a file that both sides have changed */
 };
 
 static void following_done(struct following *following)
@@ -232,7 +233,7 @@ static bool hides_objects(const struct git_repository *repository, bool mend)
     return hides;
 }
 
-static int is_due(const struct following *following, struct err *err)
+static int is_due(struct following *following, struct err *err)
 {
     const struct git_repository *repository = &following->repository;
     AUTO_FREE char *twin = git_state_twin(repository);
@@ -247,6 +248,7 @@ static int is_due(const struct following *following, struct err *err)
     int objection = own.count > 0 || (twin && hides_objects(repository, false)) ? 1
                     : twin ? host_changed_too(repository->shares, err)
                            : 0;
+    following->waits = objection && own.count == 0;
     return objection < 0 ? -1 : !objection;
 }
 
@@ -319,6 +321,8 @@ int git_follow(struct survey *survey, const struct strv *repositories, struct er
                 ? follow(&following, err) < 0 || mask_absent(&following, survey, err) < 0
                 : forget(&following, err) < 0)
             return -1;
+        if (following.waits)
+            strv_add(&share_find(shares, SHARE_PROJECT)->found.decisive, "");
     }
     return 0;
 }

@@ -18,6 +18,18 @@ static const char *const carried[] = {
     "core.eol",    "core.safecrlf",      "filter.*", "core.whitespace",    "core.quotepath",
     "pull.rebase", "init.defaultbranch", "pull.ff",  "merge.conflictstyle"};
 
+/* A file that git reads as its configuration may get a credential. If it is missing, or reached by
+ * a link, so may any. */
+static void note_decisive(const struct shares *shares, const char *path, const char *real)
+{
+    AUTO_FREE char *tidy = path_tidy(path);
+    for (struct share *share = shares->items; share < shares->items + shares->count; share++) {
+        const char *inside = text_equal(real, tidy) ? path_within(real, share->spec.source) : "";
+        if (inside && share_is_host(share))
+            strv_add(&share->found.decisive, inside);
+    }
+}
+
 static int clean(struct survey *surveys, const char *path, bool moved, int depth, struct strv *seen,
                  struct err *err)
 {
@@ -29,6 +41,8 @@ static int clean(struct survey *surveys, const char *path, bool moved, int depth
     AUTO_STRV struct strv settings = {0};
     if (git_file_resolve("/", path, &real, err) < 0)
         return -1;
+    if (depth > 0 || (real && !text_equal(real, path)))
+        note_decisive(shares, path, real);
     const struct share *holder = git_view_holder(shares, real);
     if (!holder || depth > INCLUDE_DEPTH_MAX || strv_contains(seen, real))
         return 0;

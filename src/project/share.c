@@ -105,6 +105,7 @@ void share_findings_done(struct share_findings *found)
     strv_done(&found->replaced);
     strv_done(&found->guarded);
     strv_done(&found->fixed);
+    strv_done(&found->decisive);
 }
 
 cJSON *share_findings_to_json(const struct share_findings *found)
@@ -115,6 +116,7 @@ cJSON *share_findings_to_json(const struct share_findings *found)
     json_add_strings(object, "replaced", &found->replaced);
     json_add_strings(object, "guarded", &found->guarded);
     json_add_strings(object, "fixed", &found->fixed);
+    json_add_strings(object, "decisive", &found->decisive);
     return object;
 }
 
@@ -125,6 +127,7 @@ void share_findings_add_json(struct share_findings *found, const cJSON *object)
     json_strings(object, "replaced", &found->replaced);
     json_strings(object, "guarded", &found->guarded);
     json_strings(object, "fixed", &found->fixed);
+    json_strings(object, "decisive", &found->decisive);
 }
 
 struct share *share_find(const struct shares *shares, enum share_role role)

@@ -82,6 +82,7 @@ static int adapt_repository(struct survey *surveys, struct survey *survey, const
                             struct err *err)
 {
     AUTO_STRV struct strv git_dirs = {0};
+    strv_add(&survey->share->found.decisive, repository);
     if (git_list_directories(survey->lower, repository, &git_dirs, err) < 0)
         return -1;
     STRV_FOREACH (git_dir, &git_dirs) {
@@ -134,6 +135,9 @@ static int adapt_links(struct survey *survey, struct strv *repositories, struct 
             return -1;
         if (found)
             strv_add(repositories, checkout.common);
+        /* It leads nowhere yet. */
+        for (size_t i = 0; !checkout.common && i < survey->shares->count; i++)
+            strv_add(&survey->shares->items[i].found.decisive, "");
         /* The repository's own HEAD and index are those of its main worktree. */
         struct share *holder = git_view_holder(survey->shares, checkout.common);
         if (found && holder->role == SHARE_REPOSITORY && text_equal(link, ".git") &&

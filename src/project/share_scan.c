@@ -115,6 +115,9 @@ static int hide_link_target(struct scan *scan, const char *path)
     AUTO_FREE char *target = NULL;
     if (path_follow(scan->share->spec.source, path, &target, &links, scan->err) < 0)
         return -1;
+    strv_add_all(&scan->share->found.decisive, &links);
+    if (target && *target)
+        strv_add(&scan->share->found.decisive, target);
     if (!target || !*target || hide_is_example(path_name(target)))
         return 0;
     if (path_status(scan->survey->source, target, &status) < 0)

@@ -39,23 +39,15 @@ static int scan_path(struct scan *scan, const char *path)
     return scan_tree(scan, path, 0);
 }
 
-static bool is_within_any(const struct strv *paths, const char *path)
-{
-    STRV_FOREACH (each, paths)
-        if (path_within(path, each))
-            return true;
-    return false;
-}
-
 /* A cover stays on an overlay, but the host takes one off a bind by replacing the file. In a
  * writable volume a new file is most likely the command's own, as after `cp .env.example .env`. */
 static bool lacks_cover(const struct share *share, const struct strv *hidden, const char *path)
 {
-    STRV_FOREACH (each, hidden)
-        if (path_within(path, each) && (share_is_layered(share) || !text_equal(path, each)))
-            return false;
+    const char *outer = path_find_outer(hidden, path);
+    if (outer && (share_is_layered(share) || !text_equal(path, outer)))
+        return false;
     if (share->role == SHARE_VOLUME && share->spec.mode == MODE_RW)
-        return strv_contains(hidden, path);
+        return outer != NULL;
     return !strv_contains(&share->found.replaced, path) || !share_is_layered(share);
 }
 
@@ -88,12 +80,19 @@ int share_scan_touched(struct survey *survey, int64_t since, struct strv *secret
     if (since && (fstat(source, &top) < 0 || clock_file_changed(&top) > since))
         survey->top_changed = true;
     path_sort(&touched, false);
-    STRV_FOREACH (path, &touched)
-        if (strv_contains(&hidden, path))
+    const char *skipped = NULL; /* the paths are in order, so what lies beneath one follows it */
+    STRV_FOREACH (path, &touched) {
+        const char *outer = path_find_outer(&hidden, path);
+        if (text_equal(outer, path))
             strv_add(&share->found.hidden, path);
-        else if (!is_within_any(&hidden, path) && !is_within_any(&share->found.hidden, path) &&
-                 scan_path(&scan, path) < 0)
+        if (outer || (skipped && path_within(path, skipped)))
+            continue;
+        size_t found = share->found.hidden.count;
+        if (scan_path(&scan, path) < 0)
             return -1;
+        for (; found < share->found.hidden.count; found++)
+            skipped = text_equal(share->found.hidden.items[found], path) ? path : skipped;
+    }
     path_sort(&share->found.hidden, true);
     STRV_FOREACH (path, &share->found.hidden)
         if (lacks_cover(share, &hidden, path) && !is_still_excused(survey, path))

@@ -24,6 +24,11 @@ int path_compare(const char *left, const char *right);
 /* Sorts so, and drops repeats and, with `outermost`, whatever lies beneath another path. */
 void path_sort(struct strv *paths, bool outermost);
 
+/* For a list of the outermost, so sorted: the one that is `path` or lies above it, or NULL; and
+ * whether any is that or lies beneath it. */
+const char *path_find_outer(const struct strv *paths, const char *path);
+bool path_is_near(const struct strv *paths, const char *path);
+
 /* The directory that holds `path` as O_PATH, and the status of `path` itself. Neither leaves
  * `root` or follows a link. Both set errno. */
 int path_open_parent(int root, const char *path);

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 
 #include "cowfold/base/err.h"
+#include "cowfold/base/strv.h"
 
 /* A directory with a longer path is reported but not entered, so every path fits PATH_MAX. */
 #define TREE_PATH_MAX 3800
@@ -18,6 +19,8 @@ struct tree_stack {
     size_t count;
     size_t lower_count; /* how many of them make the tree as it was before */
     bool plain;         /* an ordinary tree, in which nothing is a whiteout */
+    /* If set, a walk meets just these, with all above and beneath them: see path_is_near. */
+    const struct strv *only;
 };
 
 struct tree_node {

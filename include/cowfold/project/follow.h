@@ -26,3 +26,10 @@ struct follow {
  * `touched` what is to be tried again. Keeps the originals of what the sandbox has written, and
  * shows it the host's edits to the project if that is mounted. */
 int follow_pass(struct follow *follow, struct err *err);
+
+/* For more paths than this, a new mount is quicker. */
+#define FOLLOW_IDLE_MOST 256
+
+/* In a worker, while no process runs: shows the sandbox each share's `touched`, of which none was a
+ * directory before. Returns 1 if it now sees what a new mount would show, and 0 if it needs one. */
+int follow_idle(struct follow *follow, struct err *err);

@@ -5,7 +5,7 @@
  *
  *   state/mounts/<key>/upper/    what the sandbox wrote
  *   state/mounts/<key>/pinned/   the tree of mode `copy`, in the oldest state that has the share
- *   state/mounts/project/census, ledger    see baseline.h
+ *   state/mounts/project/census, amendments, ledger    see baseline.h
  *   state/mounts/project/originals/        see originals.h
  *   mounts/<key>/mask/           whiteouts or empty files for what is hidden, and git's stand-ins
  *   mounts/<key>/work/           overlayfs's own
@@ -36,6 +36,8 @@ struct share_findings {
     struct strv replaced; /* by a stand-in in the mask */
     struct strv guarded;  /* read-only in a writable bind */
     struct strv fixed;    /* directories that a writable bind must not let be renamed */
+    /* Where else a change calls for a new survey, such as at the target of a hidden link. */
+    struct strv decisive;
 };
 
 struct share {
@@ -46,6 +48,7 @@ struct share {
     struct share_findings found;
     int mount;           /* its root in the sandbox, or -1 */
     struct strv touched; /* paths where the sandbox may not be seeing what the host has */
+    struct strv missed;  /* the same, put by while it is idle */
 };
 
 struct shares {
@@ -58,7 +61,7 @@ struct shares {
     gid_t gid;
     int64_t epoch;        /* when the latest survey began: see baseline.h */
     struct watch watch;   /* while it is closed, anything may have changed */
-    bool raced;           /* a worker's finding: the host changed before it was watched */
+    bool raced;           /* a worker's finding: the host has changes that no event will name */
     struct strv diverged; /* a worker's finding: see changes_name_diverged */
 };
 

@@ -17,11 +17,15 @@ struct view_edit {
                     */
 };
 
-/* For a worker that has the share's mount. Both set errno. */
+/* For a worker that has the share's mount. All set errno. */
 struct view_operations {
     /* Fails with EAGAIN, having changed nothing, if the sandbox has written there or is writing. */
     int (*write)(const struct shares *shares, const struct share *share,
                  const struct view_edit *edit);
     /* Makes it look at the host afresh, for all that no process has open. */
     int (*forget)(const struct share *share);
+    /* The same for one name, which no upper layer has, while no process runs. The directories above
+     * it come into the upper layer, and for a moment so does a whiteout. A directory that shows
+     * there stays as it is. */
+    int (*forget_name)(const struct shares *shares, const struct share *share, const char *path);
 };

@@ -243,7 +243,39 @@ static int write_edit(const struct shares *shares, const struct share *share,
     return result < 0 ? fail_with(number) : 0;
 }
 
-const struct view_operations native_view = {write_edit, forget};
+/* Overlayfs forgets a name that is removed through it, even one that it remembers as missing. */
+static int remove_name(int parent, const char *name)
+{
+    if (unlinkat(parent, name, 0) == 0 || errno == EISDIR)
+        return 0;
+    if (errno != ENOENT || mknodat(parent, name, S_IFREG | 0600, 0) < 0)
+        return -1;
+    return unlinkat(parent, name, 0);
+}
+
+static int forget_name(const struct shares *shares, const struct share *share, const char *path)
+{
+    struct stat left;
+    AUTO_FREE char *above = path_parent(path);
+    AUTO_FREE char *layer = share_state_path(shares, share, "upper");
+    AUTO_CLOSE int upper = fd_open_beneath(shares->store->fd, layer, O_PATH | O_DIRECTORY, 0);
+    AUTO_CLOSE int parent =
+        fd_open_resolved(share->mount, *above ? above : ".", O_PATH | O_DIRECTORY, 0, WITHIN_MOUNT);
+    if (upper < 0 || parent < 0)
+        return -1;
+    if (path_status(upper, path, &left) == 0 || errno != ENOENT)
+        return fail_with(EAGAIN);
+    act_as(shares->uid, shares->gid);
+    int result = remove_name(parent, path_name(path));
+    int number = errno;
+    act_as(geteuid(), getegid());
+    AUTO_CLOSE int beneath = path_open_parent(upper, path);
+    if ((beneath < 0 || unlinkat(beneath, path_name(path), 0) < 0) && errno != ENOENT)
+        return -1;
+    return result < 0 ? fail_with(number) : 0;
+}
+
+const struct view_operations native_view = {write_edit, forget, forget_name};
 
 struct covering {
     const struct shares *shares;
