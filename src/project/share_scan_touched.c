@@ -39,6 +39,17 @@ static int scan_path(struct scan *scan, const char *path)
     return scan_tree(scan, path, 0);
 }
 
+static void drop_beneath(struct strv *paths, const struct strv *hidden)
+{
+    AUTO_STRV struct strv all = *paths;
+    *paths = (struct strv){0};
+    STRV_FOREACH (path, &all) {
+        const char *outer = path_find_outer(hidden, path);
+        if (!outer || text_equal(outer, path))
+            strv_add(paths, path);
+    }
+}
+
 /* A cover stays on an overlay, but the host takes one off a bind by replacing the file. In a
  * writable volume a new file is most likely the command's own, as after `cp .env.example .env`. */
 static bool lacks_cover(const struct share *share, const struct strv *hidden, const char *path)
@@ -94,6 +105,7 @@ int share_scan_touched(struct survey *survey, int64_t since, struct strv *secret
             skipped = text_equal(share->found.hidden.items[found], path) ? path : skipped;
     }
     path_sort(&share->found.hidden, true);
+    drop_beneath(&share->touched, &share->found.hidden);
     STRV_FOREACH (path, &share->found.hidden)
         if (lacks_cover(share, &hidden, path) && !is_still_excused(survey, path))
             strv_add(secrets, path);
