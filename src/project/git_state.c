@@ -6,9 +6,13 @@
 #include <string.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "git_index.h"
 #include "git_view.h"
+
+#define INDEX_SIZE_MOST (256 * MIB) /* that is read without git */
 
 const struct git_state_part git_state_parts[] = {
     {"HEAD", false},
@@ -136,9 +140,28 @@ static void comparison_done(struct comparison *comparison)
     strv_done(&comparison->after);
 }
 
-/* If git cannot tell, they differ. */
-static bool stage_the_same(const struct comparison *comparison, const char *index)
+static int compare_indexes(const struct tree_entry *entry)
 {
+    const struct tree_node *nodes[] = {&entry->before, &entry->after};
+    AUTO_BUF struct buf one = {0};
+    AUTO_BUF struct buf other = {0};
+    struct err why;
+    for (size_t i = 0; i < COUNT(nodes); i++) {
+        AUTO_CLOSE int fd =
+            S_ISREG(nodes[i]->status.st_mode) ? tree_node_open(nodes[i], entry->path, &why) : -1;
+        if (fd < 0 || file_read_fd(fd, entry->path, INDEX_SIZE_MOST, i ? &other : &one, &why) < 0)
+            return -1;
+    }
+    return git_index_compare(&one, &other);
+}
+
+/* If git cannot tell, they differ. */
+static bool stage_the_same(const struct comparison *comparison, const struct tree_entry *entry)
+{
+    const char *index = entry->path;
+    int same = compare_indexes(entry);
+    if (same >= 0)
+        return same;
     struct err why;
     AUTO_FREE char *git_dir = path_parent(index);
     AUTO_BUF struct buf one = {0};
@@ -166,7 +189,7 @@ static int compare_entry(const struct tree_entry *entry, void *context, struct e
         tree_node_same(&entry->before, &entry->after, path))
         return 0;
     if (!text_equal(path_name(path), "index") || strstr(rest, "refs/") ||
-        !stage_the_same(comparison, path))
+        !stage_the_same(comparison, entry))
         strv_add(comparison->paths, path);
     return 0;
 }

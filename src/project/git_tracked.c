@@ -1,10 +1,14 @@
 /* Hidden files that git tracks. One that equals the index can be read through git anyway, so only
  * the operator's own patterns hide it. */
+#include <fcntl.h>
+#include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "git_index.h"
 #include "git_view.h"
 #include "survey.h"
 
@@ -68,25 +72,42 @@ static bool is_shown(const struct shares *shares, const char *host_path)
     return true;
 }
 
+/* Leaves in `hidden` what git must be asked about, which is seldom anything. */
+static void narrow(const struct git_checkout *checkout, struct strv *hidden)
+{
+    AUTO(file_map_done) struct file_map index = {0};
+    AUTO_STRV struct strv staged = {0};
+    AUTO_CLOSE int dir =
+        fd_open_resolved(AT_FDCWD, checkout->git_dir, O_PATH | O_DIRECTORY, 0, RESOLVE_NO_SYMLINKS);
+    if (file_map(dir, "index", &index, &(struct err){0}) < 0 ||
+        git_index_find(index.data, index.length, hidden, &staged) < 0)
+        return;
+    strv_done(hidden);
+    strv_add_all(hidden, &staged);
+}
+
 static int sort_checkout(struct survey *project, const char *link, struct err *err)
 {
     const struct share *share = project->share;
     AUTO_FREE char *top = path_parent(link);
     AUTO_FREE char *host_top = path_join(share->spec.source, top);
     AUTO_CHECKOUT struct git_checkout checkout = {0};
+    AUTO_STRV struct strv asked = {0};
     AUTO_STRV struct strv arguments = {0};
     AUTO_STRV struct strv names = {0};
     AUTO_BUF struct buf listed = {0};
-    STRV_ADD(&arguments, "--literal-pathspecs", "ls-files", "-z", "--");
-    size_t fixed = arguments.count;
     STRV_FOREACH (hidden, &share->found.hidden)
         if (path_within(hidden, top) && !text_equal(hidden, top))
-            strv_add(&arguments, path_within(hidden, top));
-    int found = arguments.count > fixed && git_is_installed()
+            strv_add(&asked, path_within(hidden, top));
+    int found = asked.count > 0 && git_is_installed()
                     ? git_view_find(project->shares, host_top, &checkout, err)
                     : 0;
-    if (found <= 0)
-        return found;
+    if (found > 0)
+        narrow(&checkout, &asked);
+    if (found <= 0 || asked.count == 0)
+        return found < 0 ? -1 : 0;
+    STRV_ADD(&arguments, "--literal-pathspecs", "ls-files", "-z", "--");
+    strv_add_all(&arguments, &asked);
     AUTO_JAIL struct git_jail jail;
     git_view_host(project->shares, &checkout, &jail);
     if (git_jail_run(&jail, (const char *const *)arguments.items, NULL, &listed, err) < 0)

@@ -190,9 +190,9 @@ static int excuse_hidden(struct survey *project, const char *link, struct err *e
     return git_follow_excuse(&repository, path_within(checkout.git_dir, source), &names, err);
 }
 
-static int adapt_all(const struct shares *shares, struct survey *surveys, struct survey *project,
-                     struct err *err)
+int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err)
 {
+    struct survey *project = survey_of(surveys, share_find(shares, SHARE_PROJECT));
     AUTO_STRV struct strv repositories = {0};
     for (size_t i = 0; i < shares->count; i++)
         if (adapt_links(&surveys[i], &repositories, err) < 0)
@@ -211,18 +211,24 @@ static int adapt_all(const struct shares *shares, struct survey *surveys, struct
     return 0;
 }
 
-/* Every start waits for this, so a child asks git for the user's settings meanwhile. If it fails,
- * doing that again gives the reason. */
-int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err)
+pid_t share_git_begin_rules(const struct shares *shares, struct survey *surveys)
 {
     struct survey *project = survey_of(surveys, share_find(shares, SHARE_PROJECT));
     struct survey *rules = survey_of(surveys, share_find(shares, SHARE_RULES));
     pid_t child = project ? fork() : -1;
     if (child == 0)
         _exit(prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
-              git_settings_write_rules(project, rules, err) < 0);
-    int result = adapt_all(shares, surveys, project, err);
+              git_settings_write_rules(project, rules, &(struct err){0}) < 0);
+    return child;
+}
+
+int share_git_finish_rules(const struct shares *shares, struct survey *surveys, pid_t child,
+                           int result, struct err *err)
+{
+    struct survey *project = survey_of(surveys, share_find(shares, SHARE_PROJECT));
+    struct survey *rules = survey_of(surveys, share_find(shares, SHARE_RULES));
     bool written = !project || (child > 0 && spawn_wait(child) == 0);
+    /* Doing it again gives the reason. */
     return result < 0 || written ? result : git_settings_write_rules(project, rules, err);
 }
 

@@ -178,19 +178,39 @@ static int prepare(struct survey *survey, struct err *err)
     return 0;
 }
 
+static int prepare_each(const struct shares *shares, struct survey *surveys, bool of_host,
+                        struct err *err)
+{
+    for (size_t i = 0; i < shares->count; i++)
+        if (share_is_host(&shares->items[i]) == of_host && prepare(&surveys[i], err) < 0)
+            return -1;
+    return 0;
+}
+
+static int prepare_all(const struct shares *shares, struct survey *surveys, struct err *err)
+{
+    const struct share *project = share_find(shares, SHARE_PROJECT);
+    bool early = project && share_is_layered(project);
+    if (prepare_each(shares, surveys, false, err) < 0 ||
+        (!early && prepare_each(shares, surveys, true, err) < 0))
+        return -1;
+    pid_t child = share_git_begin_rules(shares, surveys);
+    int result = early && prepare_each(shares, surveys, true, err) < 0
+                     ? -1
+                     : share_git_adapt(shares, surveys, err);
+    return share_git_finish_rules(shares, surveys, child, result, err);
+}
+
 int share_prepare_all(struct shares *shares, struct err *err)
 {
     AUTO_FREE char *scratch = record_path(shares->record->id, "mounts");
     AUTO_FREE struct survey *surveys = memory_resize(NULL, shares->count, sizeof *surveys);
-    int result = file_remove_tree(shares->store->fd, scratch, err);
-    for (size_t i = 0; i < shares->count; i++) {
+    for (size_t i = 0; i < shares->count; i++)
         surveys[i] = (struct survey){
             .shares = shares, .share = &shares->items[i], .source = -1, .lower = -1, .mask = -1};
-        if (result == 0)
-            result = prepare(&surveys[i], err);
-    }
-    if (result == 0)
-        result = share_git_adapt(shares, surveys, err);
+    int result = file_remove_tree(shares->store->fd, scratch, err) < 0
+                     ? -1
+                     : prepare_all(shares, surveys, err);
     for (struct survey *survey = surveys; survey < surveys + shares->count; survey++) {
         fd_close(&survey->source);
         fd_close(&survey->lower);

@@ -1,5 +1,6 @@
 /* One pass over a host tree: what to hide, what to guard, the host index, and the watches. Every
- * start waits for it, so it reads directories and examines no file. A tree that is bound writable
+ * start waits for it, so it examines no file, and reads only the directories that have changed
+ * since an earlier pass. A tree that is bound writable
  * is as hostile as the sandbox. */
 #include "share_scan.h"
 
@@ -30,7 +31,8 @@ void scan_done(struct scan *scan)
 {
     hide_rules_done(&scan->rules);
     buf_done(&scan->path);
-    free(scan->buffer);
+    buf_done(&scan->records);
+    listings_done(&scan->listings);
     strv_done(&scan->queue);
     strv_done(&scan->directories);
 }
@@ -47,11 +49,18 @@ static bool is_local(int fd)
     return local;
 }
 
+/* A bind shows a write by itself, but that may have put a credential in git's configuration. */
+static uint32_t events_of(const struct share *share)
+{
+    return NAME_EVENTS | (share->spec.mode == MODE_OVERLAY ? IN_MODIFY : 0) |
+           (share->spec.mode != MODE_RW ? IN_CLOSE_WRITE : 0);
+}
+
 static void watch(const struct scan *scan, int file, const char *path)
 {
     struct shares *shares = scan->survey->shares;
-    uint32_t writes = scan->share->spec.mode == MODE_OVERLAY ? IN_MODIFY | IN_CLOSE_WRITE : 0;
-    watch_add(&shares->watch, file, NAME_EVENTS | writes, (int)(scan->share - shares->items), path);
+    watch_add(&shares->watch, file, events_of(scan->share), (int)(scan->share - shares->items),
+              path);
 }
 
 /* A live scan watches a directory before it reads it, so that no change falls between the two. The
@@ -204,30 +213,45 @@ static int read_entry(struct scan *scan, int dir, const struct dirent *entry, st
     return shown;
 }
 
-/* scan->path is empty or ends in a slash. Adds the paths of the directories to enter. */
-static int read_entries(struct scan *scan, int dir, struct strv *subdirs)
+/* Adds the paths of the directories to enter. */
+static int judge_entries(struct scan *scan, int dir, const char *path, const char *records,
+                         size_t size, struct strv *subdirs)
 {
+    buf_truncate(&scan->path, 0);
+    buf_add_string(&scan->path, path);
+    buf_add_string(&scan->path, *path ? "/" : "");
     size_t length = scan->path.length;
     uint64_t hash = text_hash(TEXT_HASH_START, buf_text(&scan->path));
+    for (size_t at = 0; at < size;) {
+        const struct dirent *entry = (const struct dirent *)(records + at);
+        const char *name = entry->d_name;
+        at += entry->d_reclen;
+        if (name[0] == '.' && (!name[1] || (name[1] == '.' && !name[2])))
+            continue;
+        buf_add_string(&scan->path, name);
+        if (read_entry(scan, dir, entry, subdirs) < 0)
+            return -1;
+        buf_truncate(&scan->path, length);
+        if (scan->counts)
+            host_index_add(&scan->survey->host_index, text_hash(hash, name),
+                           scan->local ? entry->d_ino : INODE_UNKNOWN);
+    }
+    return 0;
+}
+
+static int read_records(struct scan *scan, int dir, const char *path)
+{
+    struct buf *records = &scan->records;
+    struct listing_key key;
+    bool lasts = listings_identify(&scan->listings, dir, &key);
     ssize_t got;
-    while ((got = fd_read_directory(dir, scan->buffer, BUFFER_SIZE)) > 0)
-        for (ssize_t at = 0; at < got;) {
-            const struct dirent *entry = (const struct dirent *)(scan->buffer + at);
-            const char *name = entry->d_name;
-            at += entry->d_reclen;
-            if (name[0] == '.' && (!name[1] || (name[1] == '.' && !name[2])))
-                continue;
-            buf_add_string(&scan->path, name);
-            if (read_entry(scan, dir, entry, subdirs) < 0)
-                return -1;
-            buf_truncate(&scan->path, length);
-            if (scan->counts)
-                host_index_add(&scan->survey->host_index, text_hash(hash, name),
-                               scan->local ? entry->d_ino : INODE_UNKNOWN);
-        }
+    buf_truncate(records, 0);
+    while ((got = fd_read_directory(dir, buf_reserve(records, BUFFER_SIZE), BUFFER_SIZE)) > 0)
+        buf_commit(records, (size_t)got);
     if (got < 0 && errno != ENOENT)
-        return err_errno(scan->err, NULL, "cannot list '%s/%s'", scan->share->spec.source,
-                         buf_text(&scan->path));
+        return err_errno(scan->err, NULL, "cannot list '%s/%s'", scan->share->spec.source, path);
+    if (lasts && got == 0)
+        listings_add(&scan->listings, &key, records);
     return 0;
 }
 
@@ -236,6 +260,14 @@ static int scan_dir(struct scan *scan, const char *path, struct strv *pending)
     const int flags = O_RDONLY | O_DIRECTORY;
     const char *source = scan->share->spec.source;
     int top = scan->survey->source;
+    size_t size;
+    const char *known =
+        strlen(path) > TREE_PATH_MAX ? NULL : listings_find(&scan->listings, path, &size);
+    if (known) {
+        scan->local = true;
+        note_directory(scan, -1, path);
+        return judge_entries(scan, -1, path, known, size, pending);
+    }
     AUTO_CLOSE int dir =
         fd_open_resolved(top, *path ? path : ".", flags, 0, RESOLVE_NO_SYMLINKS | RESOLVE_NO_XDEV);
     bool in_mount = dir < 0 && errno == EXDEV;
@@ -254,11 +286,10 @@ static int scan_dir(struct scan *scan, const char *path, struct strv *pending)
         return 0;
     }
     scan->local = in_mount ? is_local(dir) : scan->top_is_local;
-    buf_truncate(&scan->path, 0);
-    buf_add_string(&scan->path, path);
-    buf_add_string(&scan->path, *path ? "/" : "");
     note_directory(scan, dir, path);
-    return read_entries(scan, dir, pending);
+    if (read_records(scan, dir, path) < 0)
+        return -1;
+    return judge_entries(scan, dir, path, scan->records.data, scan->records.length, pending);
 }
 
 int scan_subtree(void *context, size_t job, struct err *err)
@@ -282,9 +313,10 @@ static void forget_results(void *context)
     strv_done(&scan->survey->repositories);
     buf_done(&scan->survey->host_index.items);
     strv_done(&scan->directories);
+    buf_done(&scan->listings.met);
 }
 
-/* A line of JSON, a NUL, and then the host index. */
+/* A line of JSON, a NUL, the listings, and then the host index. */
 static void pack_results(void *context, struct buf *out)
 {
     const struct scan *scan = context;
@@ -293,8 +325,10 @@ static void pack_results(void *context, struct buf *out)
     json_add_strings(results, "repositories", &survey->repositories);
     json_add_strings(results, "directories", &scan->directories);
     json_add_bool(results, "unwatchable", survey->shares->watch.wanted == WATCH_NEVER);
+    json_add_integer(results, "listings", (int64_t)scan->listings.met.length);
     AUTO_FREE char *text = json_print(results);
     buf_add(out, text, strlen(text) + 1);
+    buf_add(out, buf_text(&scan->listings.met), scan->listings.met.length);
     buf_add(out, buf_text(&survey->host_index.items), survey->host_index.items.length);
 }
 
@@ -308,7 +342,9 @@ static int merge_results(void *context, const struct buf *packed, struct err *er
         return -1;
     share_findings_add_json(&scan->share->found, results);
     json_strings(results, "repositories", &survey->repositories);
-    buf_add(&survey->host_index.items, packed->data + length + 1, packed->length - length - 1);
+    size_t listed = (size_t)json_integer(results, "listings", 0), at = length + 1 + listed;
+    buf_add(&scan->listings.met, packed->data + length + 1, listed);
+    buf_add(&survey->host_index.items, packed->data + at, packed->length - at);
     json_strings(results, "directories", &scan->directories);
     if (json_bool(results, "unwatchable")) {
         watch_close(&survey->shares->watch);
@@ -337,11 +373,8 @@ static int scan_all(struct scan *scan)
 bool scan_begin(struct scan *scan, struct survey *survey, struct err *err)
 {
     struct share *share = survey->share;
-    *scan = (struct scan){.survey = survey,
-                          .share = share,
-                          .buffer = memory_resize(NULL, 1, BUFFER_SIZE),
-                          .top_is_local = is_local(survey->source),
-                          .err = err};
+    *scan = (struct scan){
+        .survey = survey, .share = share, .top_is_local = is_local(survey->source), .err = err};
     hide_rules_init(&scan->rules, &survey->shares->record->settings.mounts, share->spec.source,
                     share->spec.target);
     if (!fd_is_regular(survey->source))
@@ -359,8 +392,10 @@ int share_scan(struct survey *survey, struct err *err)
     scan.counts = share->role == SHARE_PROJECT && share_is_layered(share);
     scan.since = clock_file_passed();
     host_index_start(&survey->host_index, survey->shares->epoch);
+    listings_open(&scan.listings, survey->shares->store->fd, survey->source, share->spec.source);
     if (scan_all(&scan) < 0)
         return -1;
+    listings_keep(&scan.listings);
     watch_directories(&scan);
     AUTO_STRV struct strv run_by_host = {0};
     if (share->spec.mode == MODE_RW &&

@@ -1,6 +1,7 @@
 #pragma once
 /* What the scan before a mount shares with those between two mounts, in share_scan_touched.c. */
 
+#include "listings.h"
 #include "survey.h"
 
 struct scan {
@@ -8,7 +9,8 @@ struct scan {
     struct share *share;
     struct hide_rules rules;
     struct buf path;
-    char *buffer;
+    struct buf records; /* of the directory that is being read */
+    struct listings listings;
     struct strv queue; /* of directories, of which the first `done` have been read */
     size_t done;
     bool counts; /* whether a host index is taken */

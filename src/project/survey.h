@@ -17,7 +17,7 @@ struct survey {
     bool top_changed; /* since the time given to share_scan_touched */
 };
 
-/* Reads every directory of the source once, and examines no file. */
+/* Judges every name in the source once, and examines no file. */
 int share_scan(struct survey *survey, struct err *err);
 
 /* Between two mounts: judges the share's `touched` and, if `since` is not 0, whatever has changed
@@ -36,6 +36,13 @@ int share_git_sort_hidden(struct survey *survey, struct err *err);
 /* Between two mounts, when it can have no stand-in: whether a file that the host has just written
  * is git's configuration, and holds a credential. */
 bool share_git_holds_secret(const struct survey *survey, const char *path);
+
+/* Every start waits for the user's settings, so a child asks git for them meanwhile. It needs the
+ * mask of the share that holds them and, for a bind, the project's findings. The second returns the
+ * `result` of the work in between, or its own failure. */
+pid_t share_git_begin_rules(const struct shares *shares, struct survey *surveys);
+int share_git_finish_rules(const struct shares *shares, struct survey *surveys, pid_t child,
+                           int result, struct err *err);
 
 /* Makes git work on what the sandbox sees. `surveys` has one entry for each share. */
 int share_git_adapt(const struct shares *shares, struct survey *surveys, struct err *err);

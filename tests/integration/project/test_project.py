@@ -167,7 +167,7 @@ def test_a_refresh_finds_a_mount_that_the_sandbox_has_moved(cowfold):
     assert cowfold.exec(sandbox, "cat /tmp/outer/data/a /tmp/*/data/.env; ls /tmp/moved/data") == \
         "one\n"
     cowfold.exec(sandbox, "mv /tmp/outer /tmp/again; mkdir /tmp/outer; ln -s /proc /tmp/outer/data")
-    data.write({"b": ""})
+    data.write({".netrc": ""})
     assert "nothing may be mounted" in cowfold.refuse("exec", sandbox, "true", expect=125)
 
 
