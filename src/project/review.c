@@ -342,8 +342,9 @@ int review_sync(const struct shares *shares, const struct view_operations *view,
     return changes_write_baseline(&changes, err);
 }
 
-/* Whatever moves a base replaces the baseline's file, and a snapshot replaces the upper layer. */
-static const char *const marked[REVIEW_MARKED] = {"ledger", "upper"};
+/* Whatever moves a base replaces the baseline's file or adds an amendment, and a snapshot replaces
+ * the upper layer. */
+static const char *const marked[REVIEW_MARKED] = {"ledger", "amendments", "upper"};
 
 /* Holding a file open keeps its number from being given to another. */
 void review_mark_set(struct review_mark *mark, const struct shares *shares)

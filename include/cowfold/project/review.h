@@ -8,7 +8,7 @@
 /* Fails unless there is a project that holds changes of its own. */
 int review_check(const struct shares *shares, struct err *err);
 
-#define REVIEW_MARKED 2
+#define REVIEW_MARKED 3
 
 /* The state that a listing reads. If a mark from before a listing still holds after it, nothing has
  * rewritten that state meanwhile. Both calls are for a moment when nothing is at work on it. */
