@@ -66,7 +66,7 @@ struct shares *workspace_prepare(struct task *task, struct workspace *workspace,
     workspace->looked = shares->epoch = clock_file_now();
     if (workspace_work(task, workspace, survey, &reply, err) < 0)
         return NULL;
-    workspace->outdated = workspace->lost = json_bool(reply, "raced");
+    workspace->outdated = workspace->lost = false;
     struct share *share = shares->items;
     for (const cJSON *item = json_get(reply, "shares")->child; item; item = item->next, share++) {
         AUTO_STRV struct strv shown = {0};

@@ -67,7 +67,7 @@ static cJSON *tell_findings(void *opaque)
     const struct shares *shares = &workspace->shares;
     cJSON *reply = json_object();
     json_add(reply, "watch", watch_to_json(&shares->watch));
-    json_add_bool(reply, "raced", shares->raced);
+    json_add_bool(reply, "stale", workspace->stale);
     json_add_strings(reply, "diverged", &shares->diverged);
     json_add_strings(reply, "suspect", &workspace->follow.new_suspect);
     json_add_integer(reply, "credit", workspace->follow.credit);
@@ -219,7 +219,7 @@ static int show_missed(void *opaque, struct err *err)
     for (size_t i = 0; i < shares->count; i++)
         shares->items[i].touched = shares->items[i].missed;
     int shown = follow_idle(&workspace->follow, err);
-    shares->raced = shown == 0;
+    workspace->stale = shown == 0;
     return shown < 0 ? -1 : 0;
 }
 
@@ -235,7 +235,7 @@ void workspace_show_idle(struct task *task, struct workspace *workspace)
     if (missed > 0 && !workspace->outdated) {
         bool shown = workspace_catch_up(task, workspace, false, &err) == 0 &&
                      workspace_work(task, workspace, show_missed, &reply, &err) == 0 &&
-                     !json_bool(reply, "raced");
+                     !json_bool(reply, "stale");
         /* Nobody but the worker can have written in the upper layer. */
         workspace_read_events(workspace);
         strv_done(&workspace->follow.written);

@@ -132,6 +132,7 @@ struct comparison {
     struct strv before; /* the layers of each side, for git */
     struct strv after;
     struct strv *paths;
+    bool with_host; /* and so each file on the later side is a copy of one that the host had */
 };
 
 static void comparison_done(struct comparison *comparison)
@@ -172,6 +173,16 @@ static bool stage_the_same(const struct comparison *comparison, const struct tre
            one.length == other.length && memcmp(buf_text(&one), buf_text(&other), one.length) == 0;
 }
 
+/* A copy keeps the size and the time. So the megabytes of an index need not be read again, if the
+ * host's was already at rest when it was copied. */
+static bool is_copy(const struct stat *host, const struct stat *copy)
+{
+    return S_ISREG(host->st_mode) && host->st_mode == copy->st_mode && host->st_size > 64 * KIB &&
+           host->st_size == copy->st_size && host->st_mtim.tv_nsec != 0 &&
+           memcmp(&host->st_mtim, &copy->st_mtim, sizeof host->st_mtim) == 0 &&
+           host->st_ctim.tv_sec + 2 < copy->st_ctim.tv_sec;
+}
+
 static int compare_entry(const struct tree_entry *entry, void *context, struct err *err)
 {
     (void)err;
@@ -186,6 +197,7 @@ static int compare_entry(const struct tree_entry *entry, void *context, struct e
     mode_t after = entry->after.status.st_mode;
     bool has_file = (before && !S_ISDIR(before)) || (after && !S_ISDIR(after));
     if (!has_file || text_ends_with(path, ".lock") || text_after(path_name(path), "sharedindex.") ||
+        (comparison->with_host && is_copy(&entry->before.status, &entry->after.status)) ||
         tree_node_same(&entry->before, &entry->after, path))
         return 0;
     if (!text_equal(path_name(path), "index") || strstr(rest, "refs/") ||
@@ -220,7 +232,8 @@ int git_state_list_own(const struct git_repository *repository, struct strv *pat
 int git_state_compare_host(const struct git_repository *repository, const char *host,
                            const char *twin, struct strv *paths, struct err *err)
 {
-    AUTO(comparison_done) struct comparison comparison = {repository, .paths = paths};
+    AUTO(comparison_done)
+    struct comparison comparison = {repository, .paths = paths, .with_host = true};
     STRV_ADD(&comparison.before, host);
     STRV_ADD(&comparison.after, host, twin);
     return compare(&comparison, &comparison.after, err);

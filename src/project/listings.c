@@ -25,8 +25,9 @@
 
 #define HOME "listings"
 #define TREES_MOST 16
-#define READ_LEAST 100 /* for fewer directories, writing the file takes longer than reading them   \
-                        */
+#define READ_LEAST                                                                                 \
+    100 /* for fewer directories, writing the file takes longer than reading them                  \
+         */
 #define SECOND ((int64_t)1000000000)
 #define JUST_READ UINT64_MAX
 
@@ -71,7 +72,7 @@ static bool is_usable(const struct listings *listings)
 void listings_open(struct listings *listings, int store, int top, const char *source)
 {
     struct stat status;
-    *listings = (struct listings){store, top, .passed = clock_file_passed(), .parent = -1};
+    *listings = (struct listings){store, .passed = clock_file_passed()};
     if (!keeps_times(top) || fstat(top, &status) < 0)
         return;
     listings->device = status.st_dev;
@@ -84,10 +85,7 @@ void listings_open(struct listings *listings, int store, int top, const char *so
 
 void listings_done(struct listings *listings)
 {
-    if (listings->parent_path)
-        fd_close(&listings->parent);
     memory_release(&listings->path);
-    memory_release(&listings->parent_path);
     file_map_done(&listings->kept);
     buf_done(&listings->met);
 }
@@ -115,21 +113,6 @@ bool listings_identify(const struct listings *listings, int dir, struct listing_
     return listings->path && identify(listings, dir, "", 0, key);
 }
 
-/* Siblings come one after another. */
-static int open_parent(struct listings *listings, const char *path)
-{
-    const char *slash = strrchr(path, '/');
-    size_t length = slash ? (size_t)(slash - path) : 0;
-    const char *known = listings->parent_path;
-    if (!known || strncmp(known, path, length) != 0 || known[length]) {
-        fd_close(&listings->parent);
-        memory_release(&listings->parent_path);
-        listings->parent_path = string_copy_n(path, length);
-        listings->parent = path_open_parent(listings->top, path);
-    }
-    return listings->parent;
-}
-
 static int compare_rows(const void *left, const void *right)
 {
     uint64_t one = ((const struct row *)left)->key.inode;
@@ -152,14 +135,12 @@ static bool are_whole(const char *records, size_t length)
     return length > 0;
 }
 
-const char *listings_find(struct listings *listings, const char *path, size_t *length)
+const char *listings_find(struct listings *listings, int parent, const char *name, size_t *length)
 {
     const struct header *header = listings->kept.data;
     struct row now;
     /* The scan must see a mount for what it is. */
-    if (!header || !*path ||
-        !identify(listings, open_parent(listings, path), path_name(path), STATX_ATTR_MOUNT_ROOT,
-                  &now.key))
+    if (!header || !identify(listings, parent, name, STATX_ATTR_MOUNT_ROOT, &now.key))
         return NULL;
     const struct row *row = array_search(&now, header + 1, header->count, sizeof now, compare_rows);
     size_t size = listings->kept.length;

@@ -17,14 +17,11 @@ struct listing_key {
 
 struct listings {
     int store;
-    int top;
     char *path; /* in the store; NULL if the tree's filesystem cannot be relied on */
     uint64_t device;
     int64_t passed;
     struct file_map kept;
     struct buf met; /* in this scan; two of these may be joined */
-    char *parent_path;
-    int parent;
 };
 
 /* For the open `top` of the tree at `source`. Neither this nor listings_keep can fail: a scan then
@@ -33,8 +30,8 @@ void listings_open(struct listings *listings, int store, int top, const char *so
 void listings_keep(const struct listings *listings);
 void listings_done(struct listings *listings);
 
-/* The `struct dirent` records of the directory at `path`, or NULL if it must be read. */
-const char *listings_find(struct listings *listings, const char *path, size_t *length);
+/* The `struct dirent` records of the directory `name` in `parent`, or NULL if it must be read. */
+const char *listings_find(struct listings *listings, int parent, const char *name, size_t *length);
 
 /* Before a directory is read: whether its listing can be added under *key. */
 bool listings_identify(const struct listings *listings, int dir, struct listing_key *key);

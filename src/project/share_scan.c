@@ -34,7 +34,8 @@ void scan_done(struct scan *scan)
     buf_done(&scan->records);
     listings_done(&scan->listings);
     strv_done(&scan->queue);
-    strv_done(&scan->directories);
+    free(scan->parent_path);
+    fd_close(&scan->parent);
 }
 
 static bool is_local(int fd)
@@ -63,41 +64,52 @@ static void watch(const struct scan *scan, int file, const char *path)
               path);
 }
 
-/* A live scan watches a directory before it reads it, so that no change falls between the two. The
- * other kind is shared among processes, which could not keep count. */
+static bool needs_watches(const struct scan *scan)
+{
+    return share_follows_host(scan->share) && scan->survey->shares->watch.fd >= 0;
+}
+
+/* A directory is watched before it is read, so that no change falls between the two. */
 static void note_directory(struct scan *scan, int dir, const char *path)
 {
     struct watch *watches = &scan->survey->shares->watch;
-    if (!share_follows_host(scan->share) || watches->fd < 0)
+    if (!needs_watches(scan))
         return;
-    if (!scan->local) {
-        watch_close(watches);
-        watches->wanted = WATCH_NEVER;
-    } else if (scan->live) {
+    if (scan->local) {
         watch(scan, dir, path);
     } else {
-        strv_add(&scan->directories, path);
+        watch_close(watches);
+        watches->wanted = WATCH_NEVER;
     }
 }
 
-static void watch_directories(const struct scan *scan)
+static int open_parent(struct scan *scan, const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    size_t length = slash ? (size_t)(slash - path) : 0;
+    const char *known = scan->parent_path;
+    if (!known || strncmp(known, path, length) != 0 || known[length]) {
+        fd_close(&scan->parent);
+        free(scan->parent_path);
+        scan->parent_path = string_copy_n(path, length);
+        scan->parent = path_open_parent(scan->survey->source, path);
+    }
+    return scan->parent;
+}
+
+/* The same for one that need not be read. */
+static const char *find_listing(struct scan *scan, const char *path, size_t *size)
 {
     struct shares *shares = scan->survey->shares;
-    int64_t wanted = shares->watch.wanted + (int64_t)scan->directories.count;
-    STRV_FOREACH (path, &scan->directories) {
-        struct stat status;
-        AUTO_CLOSE int dir =
-            fd_open_beneath(scan->survey->source, *path ? path : ".", O_PATH | O_DIRECTORY, 0);
-        int64_t before = shares->watch.wanted;
-        if (dir >= 0)
-            watch(scan, dir, path);
-        if (shares->watch.fd < 0) {
-            shares->watch.wanted = shares->watch.wanted == WATCH_NEVER ? WATCH_NEVER : wanted + 1;
-            return;
-        }
-        shares->raced |= shares->watch.wanted > before &&
-                         (fstat(dir, &status) < 0 || clock_file_changed(&status) > scan->since);
-    }
+    if (!scan->listings.kept.data || !*path || strlen(path) > TREE_PATH_MAX)
+        return NULL;
+    int parent = open_parent(scan, path);
+    const char *name = path_name(path);
+    if (parent < 0 || (needs_watches(scan) &&
+                       !watch_add_directory(&shares->watch, parent, name, events_of(scan->share),
+                                            (int)(scan->share - shares->items), path)))
+        return NULL;
+    return listings_find(&scan->listings, parent, name, size);
 }
 
 /* A mount point cannot be renamed, so each directory above `path` is going to be one. */
@@ -261,11 +273,10 @@ static int scan_dir(struct scan *scan, const char *path, struct strv *pending)
     const char *source = scan->share->spec.source;
     int top = scan->survey->source;
     size_t size;
-    const char *known =
-        strlen(path) > TREE_PATH_MAX ? NULL : listings_find(&scan->listings, path, &size);
+    const char *known = find_listing(scan, path, &size);
+    scan->directories++;
     if (known) {
         scan->local = true;
-        note_directory(scan, -1, path);
         return judge_entries(scan, -1, path, known, size, pending);
     }
     AUTO_CLOSE int dir =
@@ -312,7 +323,8 @@ static void forget_results(void *context)
     share_findings_done(&scan->share->found);
     strv_done(&scan->survey->repositories);
     buf_done(&scan->survey->host_index.items);
-    strv_done(&scan->directories);
+    strv_done(&scan->survey->shares->watch.added);
+    scan->directories = 0;
     buf_done(&scan->listings.met);
 }
 
@@ -323,8 +335,8 @@ static void pack_results(void *context, struct buf *out)
     const struct survey *survey = scan->survey;
     AUTO_JSON cJSON *results = share_findings_to_json(&scan->share->found);
     json_add_strings(results, "repositories", &survey->repositories);
-    json_add_strings(results, "directories", &scan->directories);
-    json_add_bool(results, "unwatchable", survey->shares->watch.wanted == WATCH_NEVER);
+    json_add_integer(results, "directories", scan->directories);
+    json_add(results, "watch", watch_to_json(&survey->shares->watch));
     json_add_integer(results, "listings", (int64_t)scan->listings.met.length);
     AUTO_FREE char *text = json_print(results);
     buf_add(out, text, strlen(text) + 1);
@@ -345,11 +357,8 @@ static int merge_results(void *context, const struct buf *packed, struct err *er
     size_t listed = (size_t)json_integer(results, "listings", 0), at = length + 1 + listed;
     buf_add(&scan->listings.met, packed->data + length + 1, listed);
     buf_add(&survey->host_index.items, packed->data + at, packed->length - at);
-    json_strings(results, "directories", &scan->directories);
-    if (json_bool(results, "unwatchable")) {
-        watch_close(&survey->shares->watch);
-        survey->shares->watch.wanted = WATCH_NEVER;
-    }
+    scan->directories += json_integer(results, "directories", 0);
+    watch_merge(&survey->shares->watch, json_get(results, "watch"));
     return 0;
 }
 
@@ -373,8 +382,11 @@ static int scan_all(struct scan *scan)
 bool scan_begin(struct scan *scan, struct survey *survey, struct err *err)
 {
     struct share *share = survey->share;
-    *scan = (struct scan){
-        .survey = survey, .share = share, .top_is_local = is_local(survey->source), .err = err};
+    *scan = (struct scan){.survey = survey,
+                          .share = share,
+                          .top_is_local = is_local(survey->source),
+                          .parent = -1,
+                          .err = err};
     hide_rules_init(&scan->rules, &survey->shares->record->settings.mounts, share->spec.source,
                     share->spec.target);
     if (!fd_is_regular(survey->source))
@@ -390,13 +402,15 @@ int share_scan(struct survey *survey, struct err *err)
     if (!scan_begin(&scan, survey, err))
         return 0;
     scan.counts = share->role == SHARE_PROJECT && share_is_layered(share);
-    scan.since = clock_file_passed();
+    struct watch *watches = &survey->shares->watch;
+    int64_t before = needs_watches(&scan) ? watches->wanted : WATCH_NEVER;
     host_index_start(&survey->host_index, survey->shares->epoch);
     listings_open(&scan.listings, survey->shares->store->fd, survey->source, share->spec.source);
     if (scan_all(&scan) < 0)
         return -1;
     listings_keep(&scan.listings);
-    watch_directories(&scan);
+    if (before != WATCH_NEVER && watches->fd < 0 && watches->wanted != WATCH_NEVER)
+        watches->wanted = before + scan.directories + 1;
     AUTO_STRV struct strv run_by_host = {0};
     if (share->spec.mode == MODE_RW &&
         unsafe_path_find_indirect(survey->shares, share, &run_by_host, err) < 0)

@@ -16,9 +16,11 @@ struct scan {
     bool counts; /* whether a host index is taken */
     bool local;  /* the filesystem has lasting inode numbers, and tells us of every change */
     bool top_is_local;
-    struct strv directories; /* that are yet to be watched */
-    bool live;               /* between two mounts */
-    int64_t since;           /* what changed after this is news */
+    int64_t directories; /* that have been met */
+    char *parent_path;   /* of the latest, since siblings come one after another */
+    int parent;
+    bool live;     /* between two mounts */
+    int64_t since; /* what changed after this is news */
     struct err *err;
 };
 

@@ -1,6 +1,7 @@
 #include "cowfold/project/watch.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -64,7 +65,7 @@ void watch_open(struct watch *watch)
         return;
     watch->slot_size = watches / watch->slots;
     watch->next_slot = (int64_t)geteuid() * SLOTS_MOST;
-    watch->room = 0;
+    watch->room = watch->highest = 0;
     watch->claims = open(CLAIMS, O_RDONLY | O_CLOEXEC);
     if (make_room(watch, watch->wanted ? watch->wanted : 1) &&
         (watch->fd = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) >= 0)
@@ -92,27 +93,54 @@ static struct strv *tags_of(struct watch *watch, int number)
     return &watch->tags[number];
 }
 
-void watch_add(struct watch *watch, int file, uint32_t events, int owner, const char *path)
+static void note_number(struct watch *watch, int number)
 {
-    char name[32];
-    snprintf(name, sizeof name, "/proc/self/fd/%d", file);
+    if (number <= watch->highest)
+        return;
+    watch->wanted += number - watch->highest;
+    watch->highest = number;
+}
+
+static void give_up(struct watch *watch)
+{
+    watch->wanted *= 2; /* a guess, which keeps it from trying again in vain */
+    watch_close(watch);
+}
+
+static bool add(struct watch *watch, const char *place, uint32_t events, int owner,
+                const char *path)
+{
     if (watch->fd < 0)
-        return;
-    int number = make_room(watch, watch->wanted + 1)
-                     ? inotify_add_watch(watch->fd, name, events | IN_MASK_ADD)
-                     : -1;
-    if (number < 0) {
-        watch->wanted *= 2; /* a guess, which keeps it from trying again in vain */
-        watch_close(watch);
-        return;
-    }
+        return false;
+    bool has_room = make_room(watch, watch->wanted + 1);
+    int number = has_room ? inotify_add_watch(watch->fd, place, events | IN_MASK_ADD) : -1;
+    if (number < 0 && !(has_room && events & IN_ONLYDIR && path_is_absent(errno)))
+        give_up(watch);
+    if (number < 0)
+        return false;
+    note_number(watch, number);
     AUTO_FREE char *tag = string_format("%d/%s", owner, path);
     struct strv *tags = tags_of(watch, number);
-    watch->wanted += tags->count == 0;
     if (strv_contains(tags, tag))
-        return;
-    strv_add(tags, tag);
+        return true;
     strv_format(&watch->added, "%d/%s", number, tag);
+    strv_add_owned(tags, TAKE(tag));
+    return true;
+}
+
+void watch_add(struct watch *watch, int file, uint32_t events, int owner, const char *path)
+{
+    char place[32];
+    snprintf(place, sizeof place, "/proc/self/fd/%d", file);
+    add(watch, place, events, owner, path);
+}
+
+bool watch_add_directory(struct watch *watch, int parent, const char *name, uint32_t events,
+                         int owner, const char *path)
+{
+    char place[32 + NAME_MAX];
+    snprintf(place, sizeof place, "/proc/self/fd/%d/%s", parent, name);
+    return add(watch, place, events | IN_ONLYDIR | IN_DONT_FOLLOW, owner, path);
 }
 
 cJSON *watch_to_json(const struct watch *watch)
@@ -122,8 +150,16 @@ cJSON *watch_to_json(const struct watch *watch)
     json_add_integer(report, "wanted", watch->wanted == WATCH_NEVER ? -1 : watch->wanted);
     json_add_integer(report, "slots", watch->slots);
     json_add_integer(report, "room", watch->room);
+    json_add_integer(report, "highest", watch->highest);
     json_add_strings(report, "added", &watch->added);
     return report;
+}
+
+static void take_tag(struct watch *watch, const char *added)
+{
+    char *tag;
+    int number = (int)strtol(added, &tag, 10);
+    strv_add(tags_of(watch, number), tag + 1);
 }
 
 void watch_adopt(struct watch *watch, const cJSON *report)
@@ -138,12 +174,29 @@ void watch_adopt(struct watch *watch, const cJSON *report)
     watch->next_slot += watch->slots - slots;
     watch->slots = slots;
     watch->room = json_integer(report, "room", 0);
+    watch->highest = (int)json_integer(report, "highest", 0);
+    const cJSON *item;
+    cJSON_ArrayForEach (item, json_get(report, "added"))
+        take_tag(watch, item->valuestring);
+}
+
+/* The child has claimed the same slots in the same order, and through the same open file. */
+void watch_merge(struct watch *watch, const cJSON *report)
+{
+    if (json_integer(report, "wanted", 0) < 0)
+        watch->wanted = WATCH_NEVER;
+    if (!json_bool(report, "open"))
+        watch_close(watch);
+    if (watch->fd < 0)
+        return;
+    note_number(watch, (int)json_integer(report, "highest", 0));
     const cJSON *item;
     cJSON_ArrayForEach (item, json_get(report, "added")) {
-        char *tag;
-        int number = (int)strtol(item->valuestring, &tag, 10);
-        strv_add(tags_of(watch, number), tag + 1);
+        take_tag(watch, item->valuestring);
+        strv_add(&watch->added, item->valuestring);
     }
+    if (!make_room(watch, watch->wanted))
+        give_up(watch);
 }
 
 static void tell(struct watch *watch, const struct inotify_event *event, watch_listener *listen,

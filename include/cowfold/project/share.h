@@ -61,7 +61,6 @@ struct shares {
     gid_t gid;
     int64_t epoch;        /* when the latest survey began: see baseline.h */
     struct watch watch;   /* while it is closed, anything may have changed */
-    bool raced;           /* a worker's finding: the host has changes that no event will name */
     struct strv diverged; /* a worker's finding: see changes_name_diverged */
 };
 

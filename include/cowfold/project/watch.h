@@ -16,6 +16,7 @@ struct watch {
     int64_t slots, slot_size, next_slot;
     int64_t room;      /* in the slots that are held */
     int64_t wanted;    /* how many watches there are, or would be; or WATCH_NEVER */
+    int highest;       /* of the watch descriptors, which count up whichever process adds one */
     struct strv *tags; /* by watch descriptor */
     size_t size;
     struct strv added; /* by this worker */
@@ -33,10 +34,16 @@ void watch_close(struct watch *watch);
 /* In a worker: watches the open `file`. Its events will name `owner`, and paths beneath `path`.
  * Closes the watch if it cannot. */
 void watch_add(struct watch *watch, int file, uint32_t events, int owner, const char *path);
+/* The same for the directory `name` in the open `parent`. Returns false if it is not watched. One
+ * that is missing, a link or unreadable does not close the watch. */
+bool watch_add_directory(struct watch *watch, int parent, const char *name, uint32_t events,
+                         int owner, const char *path);
 
 /* What a worker has done, for the keeper to take over. With NULL, that is unknown. */
 cJSON *watch_to_json(const struct watch *watch);
 void watch_adopt(struct watch *watch, const cJSON *report);
+/* In a worker: takes in the report of a child that has added watches beside it. */
+void watch_merge(struct watch *watch, const cJSON *report);
 
 typedef void watch_listener(int owner, const char *path, uint32_t events, void *context);
 
