@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
+#include "cowfold/base/path.h"
+#include "cowfold/base/text.h"
 #include "workspace_state.h"
 
 struct workspace *workspace_new(const struct store *store, const struct record *record,
@@ -74,7 +76,7 @@ struct shares *workspace_prepare(struct task *task, struct workspace *workspace,
         share_findings_done(&share->found);
         share_findings_add_json(&share->found, item);
         STRV_FOREACH (path, &shown)
-            if (strv_contains(&share->found.hidden, path))
+            if (text_equal(path_find_outer(&share->found.hidden, path), path))
                 strv_add(&workspace->now_hidden, path);
         json_strings(item, "touched", &share->touched);
     }

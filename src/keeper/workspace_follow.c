@@ -143,7 +143,8 @@ static int take_pass(struct workspace *workspace, const cJSON *reply, struct err
             backend->operations->cover(backend, &workspace->shares, share, &secrets, err) < 0)
             return -1;
         strv_add_all(&share->found.hidden, &secrets);
-        path_sort(&share->found.hidden, true);
+        if (secrets.count > 0)
+            path_sort(&share->found.hidden, true);
     }
     return 0;
 }
@@ -220,6 +221,9 @@ static int show_missed(void *opaque, struct err *err)
         shares->items[i].touched = shares->items[i].missed;
     int shown = follow_idle(&workspace->follow, err);
     workspace->stale = shown == 0;
+    /* They have not changed, and may be many to tell. */
+    for (size_t i = 0; i < shares->count; i++)
+        shares->items[i].found = (struct share_findings){0};
     return shown < 0 ? -1 : 0;
 }
 

@@ -345,7 +345,7 @@ int git_follow_excuse(const struct git_repository *repository, const char *git_d
 {
     const struct shares *shares = repository->shares;
     AUTO_STRV struct strv layers = {0};
-    AUTO_STRV struct strv arguments = {0};
+    AUTO_STRV struct strv names = {0};
     AUTO_BUF struct buf staged = {0};
     AUTO_JAIL struct git_jail jail;
     git_view_lowest(shares, repository->share, &layers);
@@ -354,10 +354,10 @@ int git_follow_excuse(const struct git_repository *repository, const char *git_d
     AUTO_FREE char *live = path_join(layers.items[layers.count - 1], git_dir);
     git_jail_mount(&jail, "/live", live)->writable = true;
     git_jail_set(&jail, "GIT_INDEX_FILE", "/live/index");
-    STRV_ADD(&arguments, "--literal-pathspecs", "ls-files", "-z", "--");
-    strv_add_all(&arguments, paths);
+    int result = git_view_list_staged(&jail, paths, &names, err);
+    git_join(&staged, &names);
     /* The sandbox may have broken its own index, and must be able to mend it. */
-    if (git_jail_run(&jail, (const char *const *)arguments.items, NULL, &staged, err) < 0 ||
+    if (result < 0 ||
         (staged.length > 0 && git_jail_run(&jail,
                                            GIT_ARGS("update-index", "--no-split-index",
                                                     "--assume-unchanged", "-z", "--stdin"),

@@ -15,8 +15,8 @@ int git_follow_list(const struct shares *shares, const struct share *share, stru
 /* Whether the host's state has moved and the sandbox's may follow it: 1, 0 or -1. */
 int git_follow_is_due(const struct git_repository *repository, struct err *err);
 
-/* Keeps git from taking the files at `paths` in a working tree for deleted. `git_dir` is that
- * tree's, relative to the share. */
+/* Keeps git from taking the files at the sorted `paths` in a working tree for deleted. `git_dir` is
+ * that tree's, relative to the share. */
 int git_follow_excuse(const struct git_repository *repository, const char *git_dir,
                       const struct strv *paths, struct err *err);
 

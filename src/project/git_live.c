@@ -92,19 +92,19 @@ static bool tracks_masked_files(const struct shares *shares)
 {
     const struct share *project = share_find(shares, SHARE_PROJECT);
     AUTO_CHECKOUT struct git_checkout checkout = {0};
-    AUTO_STRV struct strv arguments = {0};
-    AUTO_BUF struct buf tracked = {0};
+    AUTO_STRV struct strv masked = {0};
+    AUTO_STRV struct strv tracked = {0};
     AUTO_JAIL struct git_jail jail = {0};
     struct err why;
-    STRV_ADD(&arguments, "--literal-pathspecs", "ls-files", "--", ".git");
-    strv_add_all(&arguments, &project->found.hidden);
-    strv_add_all(&arguments, &project->found.replaced);
+    strv_add(&masked, ".git");
+    strv_add_all(&masked, &project->found.hidden);
+    strv_add_all(&masked, &project->found.replaced);
+    path_sort(&masked, true);
     int found = git_view_find(shares, project->spec.source, &checkout, &why);
     if (found <= 0)
         return found < 0 || project->found.hidden.count > 0;
     git_view_host(shares, &checkout, &jail);
-    return git_jail_run(&jail, (const char *const *)arguments.items, NULL, &tracked, &why) < 0 ||
-           tracked.length > 0;
+    return git_view_list_staged(&jail, &masked, &tracked, &why) < 0 || tracked.count > 0;
 }
 
 static bool is_index(const char *path)

@@ -36,7 +36,8 @@ static bool is_hidden_by_default(const struct survey *project, const char *path)
                     share->spec.target);
     bool hidden = hide_judge(&rules, path, false);
     rules.defaults = false;
-    return hidden && !hide_judge(&rules, path, false) && strv_contains(&share->found.hidden, path);
+    return hidden && !hide_judge(&rules, path, false) &&
+           text_equal(path_find_outer(&share->found.hidden, path), path);
 }
 
 /* Returns 1 if it is shown. A layered share gets the bytes that were compared, and not those that
@@ -66,10 +67,7 @@ static int show_if_staged(struct survey *project, const struct git_jail *jail, c
 static bool is_shown(const struct shares *shares, const char *host_path)
 {
     const struct share *holder = git_view_holder(shares, host_path);
-    STRV_FOREACH (hidden, &holder->found.hidden)
-        if (path_within(path_within(host_path, holder->spec.source), hidden))
-            return false;
-    return true;
+    return !path_find_outer(&holder->found.hidden, path_within(host_path, holder->spec.source));
 }
 
 /* Leaves in `hidden` what git must be asked about, which is seldom anything. */
@@ -84,6 +82,7 @@ static void narrow(const struct git_checkout *checkout, struct strv *hidden)
         return;
     strv_done(hidden);
     strv_add_all(hidden, &staged);
+    path_sort(hidden, true);
 }
 
 static int sort_checkout(struct survey *project, const char *link, struct err *err)
@@ -93,9 +92,7 @@ static int sort_checkout(struct survey *project, const char *link, struct err *e
     AUTO_FREE char *host_top = path_join(share->spec.source, top);
     AUTO_CHECKOUT struct git_checkout checkout = {0};
     AUTO_STRV struct strv asked = {0};
-    AUTO_STRV struct strv arguments = {0};
     AUTO_STRV struct strv names = {0};
-    AUTO_BUF struct buf listed = {0};
     STRV_FOREACH (hidden, &share->found.hidden)
         if (path_within(hidden, top) && !text_equal(hidden, top))
             strv_add(&asked, path_within(hidden, top));
@@ -106,13 +103,10 @@ static int sort_checkout(struct survey *project, const char *link, struct err *e
         narrow(&checkout, &asked);
     if (found <= 0 || asked.count == 0)
         return found < 0 ? -1 : 0;
-    STRV_ADD(&arguments, "--literal-pathspecs", "ls-files", "-z", "--");
-    strv_add_all(&arguments, &asked);
     AUTO_JAIL struct git_jail jail;
     git_view_host(project->shares, &checkout, &jail);
-    if (git_jail_run(&jail, (const char *const *)arguments.items, NULL, &listed, err) < 0)
+    if (git_view_list_staged(&jail, &asked, &names, err) < 0)
         return err->code == ERR_ARGUMENT ? 0 : -1;
-    git_split(&names, &listed);
     AUTO_FREE char *objects = path_join(checkout.common, "objects");
     bool may_show = is_shown(project->shares, objects) && names.count <= SHOWN_MAX;
     STRV_FOREACH (name, &names) {

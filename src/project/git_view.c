@@ -6,6 +6,8 @@
 #include "cowfold/base/text.h"
 #include "cowfold/git/git_patch.h"
 
+#define PATHSPECS_MOST 32 /* git tries each on every file */
+
 struct share *git_view_holder(const struct shares *shares, const char *path)
 {
     static const enum share_role roles[] = {SHARE_PROJECT, SHARE_REPOSITORY, SHARE_VOLUME};
@@ -62,6 +64,24 @@ int git_view_host_writable(const struct shares *shares, const struct git_checkou
         jail->uid = status.st_uid;
         jail->gid = status.st_gid;
     }
+    return 0;
+}
+
+int git_view_list_staged(const struct git_jail *jail, const struct strv *paths, struct strv *staged,
+                         struct err *err)
+{
+    AUTO_STRV struct strv arguments = {0};
+    AUTO_STRV struct strv names = {0};
+    AUTO_BUF struct buf listed = {0};
+    STRV_ADD(&arguments, "--literal-pathspecs", "ls-files", "-z", "--");
+    if (paths->count <= PATHSPECS_MOST)
+        strv_add_all(&arguments, paths);
+    if (git_jail_run(jail, (const char *const *)arguments.items, NULL, &listed, err) < 0)
+        return -1;
+    git_split(&names, &listed);
+    STRV_FOREACH (name, &names)
+        if (path_find_outer(paths, name))
+            strv_add(staged, name);
     return 0;
 }
 

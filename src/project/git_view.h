@@ -25,6 +25,11 @@ void git_view_sandbox(const struct shares *shares, struct git_jail *jail);
 int git_view_host_writable(const struct shares *shares, const struct git_checkout *checkout,
                            struct git_jail *jail, struct err *err);
 
+/* Adds the files that a jail's index stages at or beneath `paths`, which are sorted and outermost.
+ */
+int git_view_list_staged(const struct git_jail *jail, const struct strv *paths, struct strv *staged,
+                         struct err *err);
+
 /* The digits in a hash of the project's repository; those of SHA-1 if git cannot tell. */
 size_t git_view_hash_length(const struct shares *shares);
 

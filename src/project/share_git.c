@@ -178,6 +178,7 @@ static int excuse_hidden(struct survey *project, const char *link, struct err *e
         if (layered && path_within(path, top))
             strv_add(&names, path_within(path, top));
     }
+    path_sort(&names, true);
     int found = names.count > 0 ? find_checkout(project, link, &checkout, err) : 0;
     if (found <= 0)
         return found;

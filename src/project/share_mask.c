@@ -62,9 +62,8 @@ int share_mask_replace(struct survey *survey, const char *path, const struct buf
     struct stat status;
     if (path_status(survey->mask, path, &status) == 0)
         return 0;
-    STRV_FOREACH (hidden, &survey->share->found.hidden)
-        if (path_within(path, hidden))
-            return 0;
+    if (path_find_outer(&survey->share->found.hidden, path))
+        return 0;
     if (add_with_parents(survey, path, S_IFREG | 0644, err) < 0)
         return -1;
     AUTO_CLOSE int fd = fd_open_beneath(survey->mask, path, O_WRONLY, 0);

@@ -109,10 +109,12 @@ int share_scan_touched(struct survey *survey, int64_t since, struct strv *secret
     STRV_FOREACH (path, &share->found.hidden)
         if (lacks_cover(share, &hidden, path) && !is_still_excused(survey, path))
             strv_add(secrets, path);
-    strv_add_all(&hidden, secrets);
-    path_sort(&hidden, true);
     strv_done(&share->found.hidden);
-    strv_add_all(&share->found.hidden, &hidden);
+    share->found.hidden = hidden;
+    hidden = (struct strv){0};
+    strv_add_all(&share->found.hidden, secrets);
+    if (secrets->count > 0)
+        path_sort(&share->found.hidden, true);
     path_sort(&share->touched, false);
     return 0;
 }
