@@ -135,7 +135,8 @@ def test_a_start_reads_only_the_directories_that_have_changed(cowfold):
     subprocess.run(["umount", project / "11/sub"], check=True)
     assert "'11/sub' in it is a mount" in stderr
     for damaged in [whole[:len(whole) // 2], whole[:48] + b"\xff" * 9999,
-                    whole[:-9000] + bytes(9000), b"other boot" + whole[10:].replace(b"pem", b"pen")]:
+                    whole[:-9000] + bytes(9000),
+                    b"other boot" + whole[10:].replace(b"pem", b"pen")]:
         kept.write_bytes(damaged)
         assert look("cat */sub/* 2>/dev/null; true", "--hide", "*.pem") == ""
 
