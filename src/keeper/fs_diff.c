@@ -33,6 +33,7 @@ struct listing {
     const char *mount;         /* where the tree being walked is in the sandbox */
     const struct share *share; /* that tree, unless it is the root */
     const struct strv *layers; /* of that tree */
+    char *const *next_hidden;  /* the walk passes these in their order; may be NULL */
     struct strv lines;
     size_t size;
     bool partial;
@@ -60,14 +61,12 @@ static uint64_t mark_generated(const struct mount_list *scaffold, const char *pa
     return 0;
 }
 
-static bool is_hidden(const struct share *share, const char *path)
+static bool is_hidden(struct listing *listing, const char *path)
 {
-    if (!share || !share_is_layered(share))
-        return false;
-    STRV_FOREACH (hidden, &share->found.hidden)
-        if (path_within(path, hidden))
-            return true;
-    return false;
+    char *const **next = &listing->next_hidden;
+    while (*next && **next && path_compare(**next, path) < 0 && !path_within(path, **next))
+        ++*next;
+    return *next && **next && path_within(path, **next);
 }
 
 /* Git rewrites its index merely to refresh it, so that is known by what it stages. */
@@ -90,7 +89,7 @@ static int note_entry(const struct tree_entry *entry, void *context, struct err 
 {
     struct listing *listing = context;
     /* The sandbox has never seen what is hidden, and must not learn of it by writing there. */
-    bool hidden = is_hidden(listing->share, entry->path);
+    bool hidden = is_hidden(listing, entry->path);
     uint64_t beneath = hidden ? 0 : mark_of(&entry->before.status);
     /* Opening a file for writing copies it up, whether or not anything is written. */
     bool untouched = beneath && tree_node_same(&entry->before, &entry->after, entry->path);
@@ -153,6 +152,7 @@ static int note_share(struct listing *listing, const struct share *share, struct
     strv_format(&listing->lines, "%016llx " ABSENT " %s", (unsigned long long)mark_of(&status),
                 share->spec.target);
     listing->share = share;
+    listing->next_hidden = share_is_layered(share) ? share->found.hidden.items : NULL;
     return S_ISDIR(status.st_mode) ? note_tree(listing, share->spec.target, &paths, err) : 0;
 }
 
