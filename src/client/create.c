@@ -125,8 +125,7 @@ static int publish_exposed(const struct store *store, struct new_sandbox *sandbo
     struct net_settings *network = &sandbox->record.settings.network;
     AUTO_STRV struct strv exposed = {0};
     const cJSON *item;
-    bool native =
-        text_equal(settings_runtime(sandbox->record.settings.hardening.runtime), "native");
+    bool udp = settings_runtime_traits(sandbox->record.settings.hardening.runtime)->publishes_udp;
     if (!network->publish_all)
         return 0;
     AUTO_JSON cJSON *config = image_read_config(store, sandbox->record.image.id, err);
@@ -141,7 +140,7 @@ static int publish_exposed(const struct store *store, struct new_sandbox *sandbo
     STRV_FOREACH (text, &exposed) {
         struct net_publish publish;
         if (strchr(text, ':') || net_publish_parse(text, &publish, &(struct err){0}) < 0 ||
-            (publish.udp && !native))
+            (publish.udp && !udp))
             strv_format(&sandbox->warnings, "-P passes over '%.100s', which cannot be published.",
                         text);
         else if (publish.count > 1 || !is_published(&network->ports, &publish))

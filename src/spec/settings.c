@@ -169,15 +169,21 @@ const struct settings_group settings_groups[] = {
     {0},
 };
 
+const struct runtime_traits *settings_runtime_traits(const char *name)
+{
+    static const struct runtime_traits native = {"native", .isolation = 0, .publishes_udp = true};
+    static const struct runtime_traits gvisor = {"gvisor", .isolation = 1};
+    return !name || text_equal(name, native.name) ? &native : &gvisor;
+}
+
 const char *settings_runtime(const char *name)
 {
-    return !name || text_equal(name, "native") ? "native" : "gvisor";
+    return settings_runtime_traits(name)->name;
 }
 
 bool settings_runtime_reaches(const char *runtime, const char *floor)
 {
-    return text_equal(settings_runtime(floor), "native") ||
-           text_equal(settings_runtime(floor), settings_runtime(runtime));
+    return settings_runtime_traits(runtime)->isolation >= settings_runtime_traits(floor)->isolation;
 }
 
 int settings_apply(struct settings *settings, unsigned groups, const cJSON *object,

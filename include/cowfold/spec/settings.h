@@ -138,7 +138,15 @@ cJSON *settings_to_json(const struct settings *settings, unsigned groups);
 void settings_copy(const struct settings *source, struct settings *target);
 void settings_done(struct settings *settings);
 
-/* The usual name of a runtime, given any of RUNTIME_NAMES or NULL. */
+/* What a front must know of a back end, before any keeper runs. */
+struct runtime_traits {
+    const char *name; /* the usual one */
+    int isolation;    /* a rank */
+    bool publishes_udp;
+};
+
+/* Both take any of RUNTIME_NAMES, or NULL. */
+const struct runtime_traits *settings_runtime_traits(const char *name);
 const char *settings_runtime(const char *name);
 /* Whether `runtime` isolates no less than `floor` does. */
 bool settings_runtime_reaches(const char *runtime, const char *floor);

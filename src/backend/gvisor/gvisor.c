@@ -49,7 +49,7 @@ static int check_settings(const struct settings *settings, struct err *err)
         struct net_publish publish;
         if (net_publish_parse(text, &publish, err) < 0)
             return -1;
-        if (publish.udp)
+        if (publish.udp && !settings_runtime_traits(settings->hardening.runtime)->publishes_udp)
             return refuse("a published UDP port", err);
     }
     STRV_FOREACH (text, &settings->system.tmpfs) {
