@@ -57,7 +57,7 @@ GATEWAY := $(call objects,src/gateway/*.c)
 INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
 	$(wildcard src/init/*.c src/proto/init_protocol.c src/linux/privileges.c src/linux/filter.c \
 		src/base/fd.c src/base/glob.c src/base/terminal.c src/layer/tree_stream.c \
-		src/linux/static_origin.c))
+		src/linux/ipc.c src/linux/static_origin.c))
 # The search program runs there too, but is too large to be part of init. No sanitizer is static.
 SEARCH := $(patsubst %.c,$(BUILD)/plain/%.o,$(wildcard src/search/*.c) src/spec/file_glob.c \
 	src/linux/static_origin.c \

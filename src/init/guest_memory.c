@@ -2,11 +2,9 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/msg.h>
-#include <sys/sem.h>
-#include <sys/shm.h>
 #include <sys/stat.h>
 
+#include "cowfold/linux/ipc.h"
 #include "guest.h"
 
 #define ENTRIES_MOST 256 /* far more than the devices and mount points of a new guest */
@@ -67,12 +65,6 @@ void guest_memory_note(void)
 bool guest_memory_is_used(void)
 {
     const struct census now = take_census();
-    struct shm_info memory = {0};
-    struct seminfo semaphores = {0};
-    struct msginfo queues = {0};
-    shmctl(0, SHM_INFO, (struct shmid_ds *)&memory);
-    semctl(0, 0, SEM_INFO, &semaphores);
-    msgctl(0, MSG_INFO, (struct msqid_ds *)&queues);
-    return memory.used_ids > 0 || semaphores.semusz > 0 || queues.msgpool > 0 || now.unsure ||
-           now.entries != at_start.entries || now.inodes != at_start.inodes;
+    return ipc_has_objects() || now.unsure || now.entries != at_start.entries ||
+           now.inodes != at_start.inodes;
 }

@@ -4,14 +4,12 @@
 #include <linux/magic.h>
 #include <linux/openat2.h>
 #include <sched.h>
-#include <sys/msg.h>
-#include <sys/sem.h>
-#include <sys/shm.h>
 #include <sys/vfs.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "cowfold/linux/ipc.h"
 #include "cowfold/linux/namespace.h"
 #include "native.h"
 
@@ -49,22 +47,10 @@ static bool may_hold_files(const struct mount_list *steps, const struct mount_st
     return got < 0;
 }
 
-/* A kernel without System V IPC fails each call, and has none. */
-static bool has_ipc_objects(void)
-{
-    struct shm_info memory = {0};
-    struct seminfo semaphores = {0};
-    struct msginfo queues = {0};
-    shmctl(0, SHM_INFO, (struct shmid_ds *)&memory);
-    semctl(0, 0, SEM_INFO, &semaphores);
-    msgctl(0, MSG_INFO, (struct msqid_ds *)&queues);
-    return memory.used_ids > 0 || semaphores.semusz > 0 || queues.msgpool > 0;
-}
-
 static int fail_unless_empty(void *opaque, struct err *err)
 {
     const struct mount_list *steps = opaque;
-    bool any = has_ipc_objects();
+    bool any = ipc_has_objects();
     for (size_t i = 0; i < steps->count && !any; i++)
         any = may_hold_files(steps, &steps->steps[i]);
     return any ? err_set(err, ERR_EXISTS, NULL, "it holds something in memory") : 0;
