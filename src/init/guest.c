@@ -3,10 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <unistd.h>
 
 #define TCP_LISTEN "0A"
@@ -26,7 +29,23 @@ static int load_filter(uint32_t length)
 int guest_start(const struct init_setup *setup, const struct cgroups *cgroups)
 {
     guest_memory_note();
+    /* gVisor's rule for tracers would also close /proc/PID/cwd and exe to all but ancestors. */
+    fd_write_attribute(AT_FDCWD, "/proc/sys/kernel/yama/ptrace_scope", "0");
     return relays_start() < 0 || load_filter(setup->filter_length) < 0 ? -1 : cgroups->joins[0];
+}
+
+/* An older gVisor's /dev/tty opens for nobody. */
+int guest_name_terminal(int master)
+{
+    char path[32];
+    unsigned number;
+    AUTO_CLOSE int own = open("/dev/tty", O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    if (own >= 0 || errno == ENOENT)
+        return 0;
+    if (ioctl(master, TIOCGPTN, &number) < 0 || unshare(CLONE_NEWNS) < 0)
+        return -1;
+    snprintf(path, sizeof path, "/dev/pts/%u", number);
+    return mount(path, "/dev/tty", NULL, MS_BIND, NULL);
 }
 
 /* gVisor tells its file server of closed files only when it has a batch of them. Where it may

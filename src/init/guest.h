@@ -16,8 +16,16 @@ int guest_start(const struct init_setup *setup, const struct cgroups *cgroups);
 /* May take `reply`. `is_child` says that the subject is the pid of a child not yet reaped. */
 void guest_answer(const struct init_question *question, bool is_child, int *reply);
 
+/* For a new child whose standard input is its terminal: makes /dev/tty lead there. */
+int guest_name_terminal(int master);
+
 /* Has gVisor's file server close the files that the guest has closed. */
 void guest_push_closes(void);
+
+/* guest_fork.c. As init_fork, but may itself have run the child up to its exec. */
+pid_t guest_fork(struct child *child, struct cgroups *cgroups);
+/* Does what would otherwise make the first command slow, and runs nothing of the image. */
+void guest_warm_up(void);
 
 /* guest_tree.c. For a new child: a UTS namespace marks all that it starts. */
 int guest_mark(const struct child *child);

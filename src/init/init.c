@@ -6,6 +6,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -19,6 +20,7 @@
 #include "supervisor.h"
 
 #define CHILDREN_MAX 512
+#define WARM_UP_DELAY 20         /* by which a command that was waiting has come */
 #define WAITS 4                  /* beside the relays' */
 #define FAILED_STATUS (125 << 8) /* as wait gives an exit code */
 
@@ -82,8 +84,9 @@ static pid_t fork_child(struct state *state, struct child *child)
         errno = EAGAIN;
         return -1;
     }
-    bool ready = !init_is_guest(&state->setup) || open_relays(child, relays) >= 0;
-    pid_t pid = ready ? init_fork(&state->cgroups, NULL) : -1;
+    pid_t pid = !init_is_guest(&state->setup)     ? init_fork(&state->cgroups, NULL)
+                : open_relays(child, relays) >= 0 ? guest_fork(child, &state->cgroups)
+                                                  : -1;
     for (size_t i = 0; i < COUNT(relays) && pid != 0; i++)
         if (relays[i])
             relay_set_leader(relays[i], pid);
@@ -247,7 +250,7 @@ static int start(struct state *state)
     return fd_take(&signals);
 }
 
-int main(void)
+static int run_init(void)
 {
     static struct pollfd fds[WAITS + RELAY_WAITS];
     struct state state = {.questions = -1};
@@ -255,6 +258,9 @@ int main(void)
     int signals = getpid() == 1 ? start(&state) : -1;
     if (signals < 0)
         return 1;
+    if (init_is_guest(&state.setup) &&
+        poll(&(struct pollfd){INIT_CONTROL_FD, POLLIN, 0}, 1, WARM_UP_DELAY) == 0)
+        guest_warm_up();
     for (;;) {
         const int sources[WAITS] = {signals, INIT_CONTROL_FD, listener, state.questions};
         int timeout = -1;
@@ -274,4 +280,12 @@ int main(void)
         if (fds[3].revents)
             report_exits(&state);
     }
+}
+
+int main(int argc, char **argv)
+{
+    if (argc < 2)
+        return run_init();
+    return supervisor_run(strcmp(argv[1], INIT_SUPERVISE_CACHING) == 0 ? CALLER_CACHING_SERVER
+                                                                       : CALLER_SERVER);
 }

@@ -49,7 +49,7 @@ static int open_terminal(const struct child *child, uid_t owner)
         ioctl(terminal, TIOCSWINSZ, &size) < 0 || fchown(terminal, owner, (gid_t)-1) < 0 ||
         fd_arrange((int[]){terminal, terminal, terminal}, 3) < 0)
         return -1;
-    return guest ? 0
+    return guest ? guest_name_terminal(master)
                  : init_child_report(child, (struct init_report){.event = INIT_OPENED}, &master);
 }
 
@@ -157,6 +157,14 @@ static uint64_t stand_in_capabilities(const struct user *user)
     return has_files ? CAPABILITY(CAP_DAC_OVERRIDE) | CAPABILITY(CAP_FOWNER) : 0;
 }
 
+/* gVisor has every id, but could give a file only to those that the host has mapped. */
+static bool is_mapped(const struct init_setup *setup, const struct identity *identity)
+{
+    uint32_t most = setup->filter_traits & FILTER_ONE_ID ? 0 : UINT16_MAX;
+    errno = EINVAL;
+    return !init_is_guest(setup) || (identity->uid <= most && identity->gid <= most);
+}
+
 static void become(const struct child *child, const struct user *user)
 {
     static const struct identity root;
@@ -174,6 +182,8 @@ static void become(const struct child *child, const struct user *user)
         /* gVisor has no ambient capabilities, so only root could keep any. */
         if (init_is_guest(setup) && identity->uid != 0)
             kept = 0;
+    } else if (!is_mapped(setup, identity)) {
+        init_child_fail(child, STEP_BECOME_USER);
     }
     /* Before the capabilities go: without no_new_privs, loading a filter takes one. */
     if (is_command && filter_add(&filter_for_command[setup->filter_traits % FILTER_VARIANTS]) < 0)

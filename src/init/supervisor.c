@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -19,6 +20,7 @@
 
 struct supervisor {
     struct cgroups cgroups;
+    enum caller_kind kind;
     int proc;
     /* The first of the waiting calls is the worker's job. */
     struct seccomp_notif waiting[WAITING_MAX];
@@ -66,7 +68,7 @@ static bool receive(struct seccomp_notif *call)
 
 __attribute__((noreturn)) static void work(const struct supervisor *self, int socket)
 {
-    struct caller caller = {.call = self->waiting[self->first], self->proc, socket};
+    struct caller caller = {.call = self->waiting[self->first], self->proc, socket, self->kind};
     struct rlimit files;
     if (prctl(PR_SET_NAME, "cowfold-worker", 0, 0, 0) < 0 || init_join(&self->cgroups) < 0 ||
         fd_close_others((int[]){INIT_LISTENER_FD, self->proc, socket}, 3) < 0 ||
@@ -182,22 +184,40 @@ static void *supervise(void *opaque)
     return NULL;
 }
 
-bool supervisor_start(const struct cgroups *cgroups)
+static struct supervisor *prepare(const struct cgroups *cgroups, enum caller_kind kind)
 {
     static struct supervisor self;
-    struct seccomp_notif call;
-    pthread_attr_t attributes;
-    pthread_t thread;
     self.cgroups = *cgroups;
+    self.kind = kind;
     self.worker_pidfd = self.worker_socket = -1;
     self.move = (struct move){.parent = -1, .old = -1, .fresh = -1};
     self.proc = open("/proc", O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (self.proc >= 0 && pthread_attr_init(&attributes) == 0 &&
+    return &self;
+}
+
+bool supervisor_start(const struct cgroups *cgroups)
+{
+    struct supervisor *self = prepare(cgroups, CALLER_WORKLOAD);
+    struct seccomp_notif call;
+    pthread_attr_t attributes;
+    pthread_t thread;
+    if (self->proc >= 0 && pthread_attr_init(&attributes) == 0 &&
         pthread_attr_setstacksize(&attributes, STACK_SIZE) == 0 &&
-        pthread_create(&thread, &attributes, supervise, &self) == 0)
+        pthread_create(&thread, &attributes, supervise, self) == 0)
         return true;
-    fd_close(&self.proc);
+    fd_close(&self->proc);
     if (receive(&call))
         answer(&call, ANSWER_AS_USUAL);
     return false;
+}
+
+int supervisor_run(enum caller_kind kind)
+{
+    struct supervisor *self = prepare(&(struct cgroups){0}, kind);
+    /* There is no init to reap the workers. */
+    if (self->proc >= 0 && fcntl(INIT_LISTENER_FD, F_GETFD) >= 0 &&
+        prctl(PR_SET_DUMPABLE, 0, 0, 0, 0) == 0 &&
+        prctl(PR_SET_NAME, "cowfold-init", 0, 0, 0) == 0 && signal(SIGCHLD, SIG_IGN) != SIG_ERR)
+        supervise(self);
+    return 1;
 }

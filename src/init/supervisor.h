@@ -9,7 +9,10 @@
  * It is a thread of init, so no workload can signal it, and init never waits on a workload's locks.
  * It lets the rename of a file go on at once. All else is a job for a worker: a process in the
  * workload's cgroups, which resolves paths with the caller's ids and root directory. There is one
- * worker at a time, and it may be killed at any moment. */
+ * worker at a time, and it may be killed at any moment.
+ *
+ * gVisor has no listeners. There the supervisor is a process of the host, and its caller is
+ * gVisor's file server, which makes these calls for the workload. */
 #pragma once
 
 #include <linux/seccomp.h>
@@ -31,11 +34,21 @@ static inline long listener_control(unsigned long request, const void *argument)
 /* Call when the listener is first readable. Returns true once the supervisor has taken it over. */
 bool supervisor_start(const struct cgroups *cgroups);
 
+enum caller_kind {
+    CALLER_WORKLOAD,
+    CALLER_SERVER,
+    CALLER_CACHING_SERVER, /* which never looks a name up again */
+};
+
+/* Makes this process the supervisor of gVisor's file server. Returns only a failure's exit code. */
+int supervisor_run(enum caller_kind kind);
+
 /* The thread that waits for an answer. */
 struct caller {
     struct seccomp_notif call;
     int proc;   /* the sandbox's /proc */
     int worker; /* in a worker, its socket to the supervisor */
+    enum caller_kind kind;
     struct identity identity;
     uint64_t capabilities;
 };
@@ -65,6 +78,13 @@ int caller_stop_imitating(void);
 
 /* Whether two of our own descriptors are known to be on one mount. */
 bool caller_same_mount(const struct caller *caller, int one, int other);
+
+bool supervisor_is_on_overlay(int fd);
+
+/* For a worker in the caller's root, around the remaking of directories: each of the caller's
+ * descriptors whose file has been replaced meanwhile is made to refer to the new one. */
+int descriptors_note(const struct caller *caller);
+void descriptors_renew(const struct caller *caller);
 
 /* Whether a rename needs a worker; and the workers' jobs, which return the answer. */
 bool supervisor_moves_directory(const struct caller *caller);

@@ -1,6 +1,7 @@
 /* Reading a caller's arguments, and acting with its ids. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -8,6 +9,7 @@
 #include <sys/fsuid.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
+#include <sys/vfs.h>
 
 #include "supervisor.h"
 
@@ -171,4 +173,10 @@ bool caller_same_mount(const struct caller *caller, int one, int other)
 {
     long mount = mount_of(caller, one);
     return mount >= 0 && mount == mount_of(caller, other);
+}
+
+bool supervisor_is_on_overlay(int fd)
+{
+    struct statfs filesystem;
+    return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == OVERLAYFS_SUPER_MAGIC;
 }

@@ -40,11 +40,22 @@ int supervisor_chmod(struct caller *caller)
         return errno;
     if (caller_imitate(caller) < 0)
         return EPERM;
+    /* A file server has mounts of its own, and cannot change its root as a workload can. */
+    if (caller->kind != CALLER_WORKLOAD) {
+        fd_close(&root);
+        root = open("/", O_PATH | O_CLOEXEC);
+    }
     AUTO_CLOSE int file = place_open(&place, request.flags & AT_SYMLINK_NOFOLLOW ? O_NOFOLLOW : 0);
     if (file < 0 || fstat(file, &status) < 0)
         return errno;
-    if (!S_ISDIR(status.st_mode) && !caller_same_mount(caller, file, root))
+    bool allowed = S_ISDIR(status.st_mode) ||
+                   (caller_same_mount(caller, file, root) &&
+                    (caller->kind == CALLER_WORKLOAD || supervisor_is_on_overlay(root)));
+    if (!allowed && caller->kind == CALLER_WORKLOAD)
         return EPERM;
+    /* gVisor would not pass a refusal on, so the rest of the mode had better be set. */
+    if (!allowed)
+        request.mode &= ~(uint64_t)(S_ISUID | S_ISGID);
     if (S_ISLNK(status.st_mode))
         return EOPNOTSUPP;
     snprintf(path, sizeof path, "self/fd/%d", file);

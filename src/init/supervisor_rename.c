@@ -2,10 +2,8 @@
  * itself afterwards; the checks here keep one that is bound to fail from copying anything. */
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
 
 #include "supervisor.h"
 
@@ -37,12 +35,6 @@ static struct request decode(const struct seccomp_data *call)
                             call->nr == SYS_renameat2 ? (unsigned)args[4] : 0};
 }
 
-static bool is_on_overlay(int fd)
-{
-    struct statfs filesystem;
-    return fstatfs(fd, &filesystem) == 0 && filesystem.f_type == OVERLAYFS_SUPER_MAGIC;
-}
-
 bool supervisor_moves_directory(const struct caller *caller)
 {
     struct request request = decode(&caller->call.data);
@@ -51,7 +43,7 @@ bool supervisor_moves_directory(const struct caller *caller)
         if (place_read(&place, caller, request.dirs[i], request.paths[i], false) < 0)
             return false;
         AUTO_CLOSE int dir = place_open(&place, O_DIRECTORY | O_NOFOLLOW);
-        if (dir >= 0 && is_on_overlay(dir))
+        if (dir >= 0 && supervisor_is_on_overlay(dir))
             return true;
     }
     return false;
@@ -138,7 +130,7 @@ static bool has_entries(const struct side *side)
 
 static int prepare(const struct caller *caller, const struct side *side)
 {
-    if (!S_ISDIR(side->status.st_mode) || !is_on_overlay(side->parent))
+    if (!S_ISDIR(side->status.st_mode) || !supervisor_is_on_overlay(side->parent))
         return 0;
     return remake_directory(caller, side->parent, side->name);
 }
@@ -160,9 +152,15 @@ int supervisor_rename(struct caller *caller)
     /* overlayfs would say EXDEV before it looked. */
     if (request.flags != EXCHANGE && has_entries(&new))
         return ENOTEMPTY;
-    if (prepare(caller, &old) == 0 && (request.flags != EXCHANGE || prepare(caller, &new) == 0))
+    bool caching = caller->kind == CALLER_CACHING_SERVER;
+    if (caching && descriptors_note(caller) < 0)
         return ANSWER_AS_USUAL;
+    bool ready =
+        prepare(caller, &old) == 0 && (request.flags != EXCHANGE || prepare(caller, &new) == 0);
+    int error = ready ? 0 : errno;
+    if (caching)
+        descriptors_renew(caller);
     /* After any other failure the kernel says EXDEV, to which programs such as mv have an answer.
      */
-    return errno == ENOSPC || errno == EDQUOT || errno == EIO ? errno : ANSWER_AS_USUAL;
+    return error == ENOSPC || error == EDQUOT || error == EIO ? error : ANSWER_AS_USUAL;
 }

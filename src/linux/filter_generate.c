@@ -7,6 +7,7 @@
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/personality.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -16,6 +17,7 @@
 #include "generate.h"
 
 #define NEW_TIME_NAMESPACE 0x80
+#define NEW_LISTENER 8
 #define FCHMODAT2 452
 #define NUMBERS_SHARED 424 /* from here on, calls have the same number on every architecture */
 #define NUMBERS_END 467
@@ -95,7 +97,7 @@ static void refuse_namespaces(scmp_filter_ctx filter, uint32_t target, unsigned 
     static const unsigned kinds[] = {CLONE_NEWUSER, CLONE_NEWNS,  CLONE_NEWPID,
                                      CLONE_NEWNET,  CLONE_NEWIPC, CLONE_NEWUTS};
     unsigned inits = (traits & FILTER_STAND_IN ? CLONE_NEWUSER : 0U) |
-                     (traits & FILTER_GUEST ? CLONE_NEWUTS : 0U);
+                     (traits & FILTER_GUEST ? CLONE_NEWUTS | CLONE_NEWNS : 0U);
     for (size_t i = 0; i < COUNT(kinds); i++) {
         refuse(filter, EPERM, CALL(clone), has_bit(0, kinds[i]));
         if (!(kinds[i] & inits))
@@ -142,15 +144,8 @@ static void refuse_mode_bit(scmp_filter_ctx filter, uint32_t target, unsigned tr
         }
 }
 
-static scmp_filter_ctx exceptions(uint32_t target, unsigned traits)
+static void add_file_rules(scmp_filter_ctx filter, uint32_t target, unsigned traits)
 {
-    static const char *const owner_calls[] = {"chown", "fchown", "fchownat", "lchown", "setgroups"};
-    scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
-    refuse_namespaces(filter, target, traits);
-    refuse_sockets(filter, target);
-    /* The kernel reads only the low 32 bits of a request. */
-    refuse(filter, EPERM, CALL(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCSTI));
-    refuse(filter, EPERM, CALL(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCLINUX));
     if (traits & FILTER_NO_SETID) {
         refuse_mode_bit(filter, target, traits, S_ISUID);
         refuse_mode_bit(filter, target, traits, S_ISGID);
@@ -160,6 +155,31 @@ static scmp_filter_ctx exceptions(uint32_t target, unsigned traits)
         rule(filter, SCMP_ACT_NOTIFY, CALL(renameat), 0, NULL);
         rule(filter, SCMP_ACT_NOTIFY, CALL(renameat2), 1,
              &SCMP_A5(SCMP_CMP_NE, FILTER_PLAIN_RENAME));
+    }
+}
+
+/* Linux discards what a workload sends to init, and gVisor would stop or kill it. */
+static void discard_signals_to_init(scmp_filter_ctx filter, uint32_t target)
+{
+    const int senders[] = {CALL(kill), CALL(tkill), CALL(tgkill), CALL(rt_sigqueueinfo),
+                           CALL(rt_tgsigqueueinfo)};
+    for (size_t i = 0; i < COUNT(senders); i++)
+        refuse(filter, 0, senders[i], SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, 1));
+}
+
+static scmp_filter_ctx exceptions(uint32_t target, unsigned traits)
+{
+    static const char *const owner_calls[] = {"chown", "fchown", "fchownat", "lchown", "setgroups"};
+    scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
+    refuse_namespaces(filter, target, traits);
+    refuse_sockets(filter, target);
+    /* The kernel reads only the low 32 bits of a request. */
+    refuse(filter, EPERM, CALL(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCSTI));
+    refuse(filter, EPERM, CALL(ioctl), SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, TIOCLINUX));
+    add_file_rules(filter, target, traits);
+    if (traits & FILTER_GUEST) {
+        discard_signals_to_init(filter, target);
+        refuse(filter, EPERM, CALL(mount), SCMP_A3(SCMP_CMP_NE, MS_BIND));
     }
     for (size_t i = 0; (traits & FILTER_ONE_ID) && i < COUNT(owner_calls); i++)
         rule(filter, SCMP_ACT_ERRNO(0), number_of(target, owner_calls[i]), 0, NULL);
@@ -188,6 +208,9 @@ static void choose_actions(uint32_t target, unsigned traits, uint32_t actions[NU
         actions[allowed_numbers[i]] = SCMP_ACT_ALLOW;
     if (traits & FILTER_CLONE3)
         actions[CALL(clone3)] = SCMP_ACT_ALLOW;
+    /* For /dev/tty. It takes a capability that no workload has. */
+    if (traits & FILTER_GUEST)
+        actions[CALL(mount)] = SCMP_ACT_ALLOW;
 }
 
 /* The allow-list, written as its gaps. They are a quarter as many, and the kernel's time to load a
@@ -201,15 +224,6 @@ static scmp_filter_ctx gaps(const uint32_t actions[NUMBERS_END], int unused_from
     return filter;
 }
 
-/* Linux discards what a workload sends to init, and gVisor would stop or kill it. */
-static void discard_signals_to_init(scmp_filter_ctx filter, uint32_t target)
-{
-    const int senders[] = {CALL(kill), CALL(tkill), CALL(tgkill), CALL(rt_sigqueueinfo),
-                           CALL(rt_tgsigqueueinfo)};
-    for (size_t i = 0; i < COUNT(senders); i++)
-        refuse(filter, 0, senders[i], SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, 1));
-}
-
 /* clone3 and openat2 take their flags or mode in a structure, where no filter can see them. */
 static scmp_filter_ctx command_refusals(uint32_t target, unsigned traits)
 {
@@ -219,8 +233,6 @@ static scmp_filter_ctx command_refusals(uint32_t target, unsigned traits)
         rule(filter, SCMP_ACT_ERRNO(ENOSYS), CALL(openat2), 0, NULL);
     if (traits & FILTER_STAND_IN)
         refuse(filter, EPERM, CALL(unshare), has_bit(0, CLONE_NEWUSER));
-    if (traits & FILTER_GUEST)
-        discard_signals_to_init(filter, target);
     return filter;
 }
 
@@ -234,10 +246,16 @@ static scmp_filter_ctx runsc_refusals(uint32_t target, bool no_setid)
     for (size_t i = 0; i < COUNT(needless); i++)
         rule(filter, UNKNOWN, number_of(target, needless[i]), 0, NULL);
     refuse_sockets(filter, target);
-    if (no_setid) {
-        refuse_mode_bit(filter, target, 0, S_ISUID);
-        refuse_mode_bit(filter, target, 0, S_ISGID);
-    }
+    add_file_rules(filter, target, no_setid ? FILTER_NO_SETID : 0);
+    return filter;
+}
+
+/* A process can have one listener, and runsc does without its own if Linux seems too old for it. */
+static scmp_filter_ctx runsc_supervision(uint32_t target, bool no_setid)
+{
+    scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW);
+    refuse(filter, EINVAL, CALL(seccomp), has_bit(1, NEW_LISTENER));
+    add_file_rules(filter, target, FILTER_SUPERVISED | (no_setid ? FILTER_NO_SETID : 0));
     return filter;
 }
 
@@ -278,6 +296,19 @@ static void chain_allow_list(struct program *program, uint32_t target, unsigned 
     program_append(program, target, gaps(actions, unused_from));
 }
 
+static void print_for_runsc(uint32_t target, const char *name,
+                            scmp_filter_ctx (*make)(uint32_t target, bool no_setid))
+{
+    printf("const struct sock_fprog %s[] = {\n", name);
+    for (int no_setid = 0; no_setid < 2; no_setid++) {
+        struct program program = {0};
+        program_append(&program, target, make(target, no_setid));
+        program_print(&program);
+        puts(",");
+    }
+    puts("};");
+}
+
 int main(int argc, char **argv)
 {
     uint32_t target = target_from(argc, argv);
@@ -294,18 +325,13 @@ int main(int argc, char **argv)
     puts("};\nconst struct sock_fprog filter_for_command[] = {");
     for (unsigned traits = 0; traits < FILTER_VARIANTS; traits++) {
         struct program program = {0};
-        if (traits & (FILTER_CLONE3 | FILTER_NO_SETID | FILTER_STAND_IN | FILTER_GUEST))
+        if (traits & (FILTER_CLONE3 | FILTER_NO_SETID | FILTER_STAND_IN))
             program_append(&program, target, command_refusals(target, traits));
         program_print(&program);
         puts(",");
     }
-    puts("};\nconst struct sock_fprog filter_for_runsc[] = {");
-    for (int no_setid = 0; no_setid < 2; no_setid++) {
-        struct program program = {0};
-        program_append(&program, target, runsc_refusals(target, no_setid));
-        program_print(&program);
-        puts(",");
-    }
     puts("};");
+    print_for_runsc(target, "filter_for_runsc", runsc_refusals);
+    print_for_runsc(target, "filter_to_supervise_runsc", runsc_supervision);
     return fflush(stdout) != 0;
 }

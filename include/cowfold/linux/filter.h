@@ -9,7 +9,7 @@ enum filter_trait {
     FILTER_ONE_ID = 1 << 2,     /* there are no other ids: chown and setgroups succeed as no-ops */
     FILTER_SUPERVISED = 1 << 3, /* renames, and a chmod to those modes, go to a listener */
     FILTER_STAND_IN = 1 << 4,   /* init may give a command a user namespace */
-    FILTER_GUEST = 1 << 5,      /* on gVisor's kernel, init gives a command a UTS namespace */
+    FILTER_GUEST = 1 << 5,      /* on gVisor's kernel, init gives a command namespaces */
     FILTER_VARIANTS = 1 << 6,
 };
 
@@ -25,6 +25,8 @@ extern const struct sock_fprog filter_for_command[FILTER_VARIANTS];
 /* On the host, around all of gVisor, which filters its kernel much more tightly by itself. The
  * second is as with FILTER_NO_SETID. */
 extern const struct sock_fprog filter_for_runsc[2];
+/* Goes beneath the first of those, for a listener. The second is again as with FILTER_NO_SETID. */
+extern const struct sock_fprog filter_to_supervise_runsc[2];
 
 /* Sets no_new_privs and adds the filter. Sets errno. */
 int filter_load(const struct sock_fprog *filter);

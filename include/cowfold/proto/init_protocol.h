@@ -20,6 +20,10 @@
 
 #define INIT_CONTROL_FD 3
 #define INIT_LISTENER_FD 4 /* of the seccomp filter; closed if there is to be no supervisor */
+/* Given one of these as its argument, the program is no init, but the supervisor of gVisor's file
+ * server. With the second, gVisor takes it that nobody else changes its files. */
+#define INIT_SUPERVISE "supervise"
+#define INIT_SUPERVISE_CACHING "supervise-caching"
 #define INIT_STRINGS_SIZE ((size_t)2 << 20)
 #define INIT_STRINGS_MAX ((size_t)1 << 17)
 #define INIT_NEXT_JOB_SIZE ((size_t)16 << 10) /* of an init_spawn and its strings, to a helper */

@@ -26,6 +26,9 @@ int guest_set_up(struct backend *backend, struct err *err)
     if (launch_describe(&launch, &setup, err) < 0)
         return -1;
     setup.filter_traits = (setup.filter_traits & ~(unsigned)FILTER_CLONE3) | FILTER_GUEST;
+    /* Modes are judged on the host, around gVisor's file server, which may allow one. */
+    if (!ours->record->settings.hardening.no_supervisor)
+        setup.filter_traits &= ~(unsigned)FILTER_NO_SETID;
     const struct sock_fprog *filter = &filter_for_init[setup.filter_traits];
     setup.filter_length = filter->len;
     setup.join_count = 0;

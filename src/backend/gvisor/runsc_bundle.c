@@ -58,11 +58,21 @@ static void add_tmpfs(cJSON *mounts, const struct mount_step *step)
                 string_format("%s=%s", step->options.items[i], step->options.items[i + 1]));
 }
 
+/* One that later steps fill and then close is the shell's, and the guest sees it as files. */
+static bool is_sealed_later(const struct mount_list *steps, const struct mount_step *tmpfs)
+{
+    for (const struct mount_step *step = tmpfs; step < steps->steps + steps->count; step++)
+        if (step->kind == MOUNT_REBIND && (step->attributes & MOUNT_ATTR_RDONLY) &&
+            text_equal(step->target, tmpfs->target))
+            return true;
+    return false;
+}
+
 /* runsc adds /proc, /sys, /dev and /dev/pts. */
 static void add_mounts(cJSON *mounts, const struct mount_list *steps)
 {
     for (const struct mount_step *step = steps->steps; step < steps->steps + steps->count; step++)
-        if (is_tmpfs(step) && !text_equal(step->target, "dev"))
+        if (is_tmpfs(step) && !text_equal(step->target, "dev") && !is_sealed_later(steps, step))
             add_tmpfs(mounts, step);
     /* It would put a /tmp that is not listed in memory, and skips a type that it does not know. */
     add_mount(mounts, "nothing", "tmp");

@@ -84,6 +84,15 @@ static int child_limit_threads(const struct backend_setup *setup)
     return setrlimit(RLIMIT_NPROC, &limit);
 }
 
+/* gVisor's kernel wakes a thread to map each page, and then sleeps. One that takes the processor
+ * from it first spins for a whole time slice, waiting for it to sleep. Threads of this policy never
+ * do that, and get the same share of the processors. */
+static void child_take_turns(void)
+{
+    if (syscall(SYS_sched_getscheduler, 0) == SCHED_OTHER)
+        syscall(SYS_sched_setscheduler, 0, SCHED_BATCH, &(struct sched_param){0});
+}
+
 static int child_arrange(const struct start *start)
 {
     const int fds[] = {
@@ -94,16 +103,48 @@ static int child_arrange(const struct start *start)
                : fd_close_others((int[]){INIT_CONTROL_FD, RUNSC_INIT_FD}, 2);
 }
 
+__attribute__((noreturn)) static void child_supervise(const struct start *start, int listener)
+{
+    const struct gvisor *gvisor = start->gvisor;
+    const char *const arguments[] = {
+        "cowfold-init", gvisor->has_host_files ? INIT_SUPERVISE : INIT_SUPERVISE_CACHING, NULL};
+    const int fds[] = {start->null, start->null, start->null,
+                       start->program, [INIT_LISTENER_FD] = listener};
+    bool one_id = idmap_is_single(&gvisor->guest.native.setup.store->map);
+    if (filter_add(&filter_for_init[one_id ? FILTER_ONE_ID : 0]) == 0 &&
+        fd_arrange(fds, COUNT(fds)) == 0 && fd_close_others((int[]){3, INIT_LISTENER_FD}, 2) == 0)
+        fexecve(3, (char **)arguments, (char *[]){NULL});
+    _exit(1);
+}
+
+/* The file server's calls get a supervisor, wherever a native sandbox's would. */
+static int child_load_filters(const struct start *start)
+{
+    const struct settings *settings = &start->gvisor->guest.native.setup.record->settings;
+    bool no_setid = mount_settings_writable(&settings->mounts);
+    if (settings->hardening.no_supervisor)
+        return filter_load(&filter_for_runsc[no_setid]);
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) < 0)
+        return -1;
+    AUTO_CLOSE int listener = filter_listen(&filter_to_supervise_runsc[no_setid]);
+    if (listener < 0)
+        return errno == EBUSY || errno == EINVAL ? filter_add(&filter_for_runsc[no_setid]) : -1;
+    long pid = syscall(SYS_clone, SIGCHLD, NULL, NULL, NULL, NULL);
+    if (pid == 0)
+        child_supervise(start, listener);
+    return pid < 0 ? -1 : filter_add(&filter_for_runsc[false]);
+}
+
 __attribute__((noreturn)) static void child_run(struct start *start)
 {
     const struct native *shell = &start->gvisor->guest.native;
-    bool no_setid = mount_settings_writable(&shell->setup.record->settings.mounts);
     struct mount_failure failure;
     spawn_reset_signals();
     if (child_join(shell->setup.cgroup) < 0)
         launch_fail(start->control, "join", "the cgroups");
     if (child_limit_threads(&shell->setup) < 0)
         launch_fail(start->control, "limit", "runsc's threads");
+    child_take_turns();
     if (unshare(CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWUTS | CLONE_NEWCGROUP) < 0 ||
         mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0 ||
         setns(shell->net_namespace, CLONE_NEWNET) < 0)
@@ -114,7 +155,7 @@ __attribute__((noreturn)) static void child_run(struct start *start)
     /* After the change of ids, which would undo it. */
     if (prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0) < 0 || privileges_unbound(~PRIVILEGES_INIT) < 0)
         launch_fail(start->control, "drop", "capabilities");
-    if (filter_load(&filter_for_runsc[no_setid]) < 0)
+    if (child_load_filters(start) < 0)
         launch_fail(start->control, "load", "the seccomp filter");
     if (child_arrange(start) < 0)
         launch_fail(start->control, "close", "descriptors");

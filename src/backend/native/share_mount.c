@@ -229,12 +229,19 @@ static int open_or_make(int top, const char *path, uint64_t resolve, bool is_fil
 /* The image or the sandbox may have put links on the way. */
 static bool is_fit_point(int root, int point)
 {
-    struct stat root_status, status;
+    /* The last two are plain directories where another kernel mounts its own on them. */
+    static const char *const reserved[] = {".", "proc", "sys"};
+    struct stat other, status;
     struct statfs filesystem;
-    return fstat(root, &root_status) == 0 && fstat(point, &status) == 0 &&
-           fstatfs(point, &filesystem) == 0 && filesystem.f_type != PROC_SUPER_MAGIC &&
-           filesystem.f_type != SYSFS_MAGIC &&
-           (status.st_dev != root_status.st_dev || status.st_ino != root_status.st_ino);
+    if (fstat(point, &status) < 0 || fstatfs(point, &filesystem) < 0 ||
+        filesystem.f_type == PROC_SUPER_MAGIC || filesystem.f_type == SYSFS_MAGIC)
+        return false;
+    for (size_t i = 0; i < COUNT(reserved); i++)
+        if (fstatat(root, reserved[i], &other, AT_SYMLINK_NOFOLLOW) < 0
+                ? errno != ENOENT
+                : status.st_dev == other.st_dev && status.st_ino == other.st_ino)
+            return false;
+    return true;
 }
 
 static int attach(const struct assembly *parts, int tree, struct err *err)
