@@ -167,7 +167,7 @@ def test_commands_are_found_as_a_shell_finds_them(cowfold):
 
 @every_identity
 def test_a_command_has_its_callers_processors_and_scheduling(cowfold):
-    script = "grep Cpus_allowed_list /proc/self/status; cut -d ' ' -f 19,41 /proc/self/stat"
+    script = "busybox taskset -p $$ | cut -d: -f2; cut -d ' ' -f 19,41 /proc/self/stat"
     assert cowfold.sh(script) == subprocess.check_output(script, shell=True, text=True)
 
 

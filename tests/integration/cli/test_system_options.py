@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 
 import pytest
 
 from harness import as_identity
 from harness.projects import Project
+from harness.runtime import GVISOR
 
 both_kinds = as_identity("root", "user")
 NAMES = "hostname; cat /etc/hostname; echo $HOSTNAME; hostname -i"
@@ -14,7 +16,8 @@ NAMES = "hostname; cat /etc/hostname; echo $HOSTNAME; hostname -i"
 
 def mount_options(cowfold, path, *options):
     line = cowfold.sh(f"grep ' {path} ' /proc/mounts", *options).splitlines()[-1]
-    return set(line.split()[3].split(","))
+    options = re.sub(r"size=(\d+)\b", lambda size: f"size={int(size[1]) >> 10}k", line.split()[3])
+    return set(options.split(","))
 
 
 @both_kinds
@@ -49,7 +52,8 @@ def test_shm_size(cowfold):
 
 @both_kinds
 def test_tmpfs(cowfold):
-    assert {"rw", "nosuid", "nodev", "noexec"} <= mount_options(cowfold, "/a/b", "--tmpfs", "/a/b")
+    inert = {"noexec"} if GVISOR else {"nosuid", "nodev", "noexec"}
+    assert {"rw", *inert} <= mount_options(cowfold, "/a/b", "--tmpfs", "/a/b")
     assert "ro" in mount_options(cowfold, "/a", "--tmpfs", "/a:ro")
     script = """stat -c '%a %u %g' /a /a/b; cp /bin/busybox /a/b/echo; /a/b/echo ran
                 head -c 2000000 /dev/zero >/a/full || echo full"""

@@ -211,3 +211,40 @@ def test_a_snapshot_keeps_system_v_objects(cowfold, make, remove):
     number = cowfold.exec(sandbox, f"ipcmk {make}").split()[-1]
     cowfold("snapshot", "create", sandbox, "s")
     cowfold.exec(sandbox, f"ipcrm {remove} {number}")
+
+
+@every_identity
+def test_an_images_directory_is_renamed_under_all_that_the_guest_remembers(cowfold):
+    maker = cowfold.create(image="host")
+    cowfold.exec(maker, "mkdir -p /app/d; cd /app; echo one >a; ln a d/twin; ln -s ../a d/link")
+    cowfold("snapshot", "create", maker, "app")
+    sandbox = cowfold.create(*on_gvisor(cowfold), image="snapshot:app")
+    assert cowfold.exec(sandbox, """set -e; cd /app/d; cat ../a twin link >/dev/null
+        python3 -Sc 'import os; os.rename("/app", "/moved")'
+        echo two >>twin; touch new; pwd -P""") == "/moved/d\n"
+    cowfold("stop", sandbox)
+    assert cowfold.exec(sandbox, "ls -d /app; cd /moved; cat a; ls d").split() == [
+        "one", "two", "link", "new", "twin"]
+
+
+@every_identity
+def test_dev_tty_is_each_commands_own_terminal(cowfold):
+    sandbox = cowfold.create(*on_gvisor(cowfold))
+    script = "echo seen >/dev/tty; mount --bind /etc /tmp || echo refused >/dev/tty"
+    for user in ("0", "1000" if cowfold.identity.name != "single" else "0"):
+        output = cowfold.exec(sandbox, f"({script}) >/dev/null 2>&1", "-t", "-u", user)
+        assert output.split() == ["seen", "refused"]
+    assert cowfold.exec(sandbox, "echo seen >/dev/tty || echo none") == "none\n"
+
+
+def test_gvisors_threads_do_not_take_the_processor_from_each_other(cowfold, machine):
+    cowfold.create(*on_gvisor(cowfold))
+    assert os.sched_getscheduler(parts(machine)[2]) == os.SCHED_BATCH
+
+
+def test_a_workload_that_stops_every_new_process_cannot_hold_init_up(cowfold):
+    server = serve(cowfold)
+    server.call("start_process", name="stopper", command="while :; do kill -STOP -1; done")
+    for _ in range(3):
+        assert server.call("execute_command", command="sleep 600", timeoutMs=100)["timedOut"]
+    assert "exitCode" not in server.call("process_logs", name="stopper")

@@ -1,6 +1,8 @@
 """What a guest has written reaches the host: its output, and the files that it has closed."""
 
+import os
 import signal
+from glob import glob
 
 import pytest
 
@@ -72,3 +74,14 @@ def test_the_host_can_run_what_a_command_wrote_to_a_bind(cowfold):
     sandbox = cowfold.create(*on_gvisor(cowfold), "-v", f"{project}:/out")
     cowfold.exec(sandbox, "printf '#!/bin/sh\\necho ran' >/out/made; chmod +x /out/made")
     assert project.sh("./made") == "ran\n"
+
+
+def test_no_file_stays_open_on_the_host_wherever_gvisors_batch_of_closes_stood(cowfold, machine):
+    """Fails with a runsc whose batch is larger than guest_push_closes fills."""
+    project = Project(cowfold)
+    sandbox = cowfold.create(*on_gvisor(cowfold), "-v", f"{project}:/out")
+    (server,) = (each for each in machine.processes() if each.argv[:1] == ["runsc-gofer"])
+    for count in range(1, 30, 5):
+        cowfold.exec(sandbox, f"for name in $(seq {count}); do echo >/out/$name; done")
+        held = map(os.path.realpath, glob(f"/proc/{server.pid}/fd/*"))
+        assert [path for path in held if "/out/" in path] == []

@@ -11,6 +11,7 @@ assert RUNTIME in ("native", "gvisor"), f"COWFOLD_TEST_RUNTIME is {RUNTIME}: giv
 GVISOR = RUNTIME == "gvisor"
 LISTS = Path(__file__).resolve().parents[1] / "gvisor"
 KERNEL = "uname -r"
+OWN_MIB = 64 if GVISOR else 0  # what the runtime adds to a memory limit, for itself
 
 
 def read_list(name):
@@ -45,6 +46,11 @@ def guest_process(process, argv):
                 if re.search(rb"\0\0" + arguments + rb"\w+=", stack):
                     return place
     return None
+
+
+def own_limits(memory, pids=None):
+    """Returns the bytes and the pids that the host allows a sandbox which has these limits."""
+    return memory and memory + (OWN_MIB << 20), 128 + 5 * pids if GVISOR and pids else pids
 
 
 def on_gvisor(cowfold):

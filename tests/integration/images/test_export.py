@@ -86,12 +86,14 @@ for number, key in enumerate([b'plain', b'a/b:c', b'k' * 100]):
                          ids=["deep", "long"])
 def test_paths_up_to_the_limit_are_kept_and_the_rest_is_named(cowfold, name, levels, dropped):
     sandbox = cowfold.create(image="host")
-    before = python(cowfold, sandbox, f"""
+    python(cowfold, sandbox, f"""
 for level in range({levels} + 2):
     for length in (1, 245, 246):
         open('f' * length, 'w').close()
-    os.mkdir({name!r}), os.chdir({name!r})
-os.chdir('/workspace')""" + DESCRIBE)
+    os.mkdir({name!r}), os.chdir({name!r})""")
+    # Until then gVisor shows the times of its own clock, which can be a moment off the host's.
+    cowfold("stop", sandbox)
+    before = python(cowfold, sandbox, DESCRIBE)
     assert f"leaves out {dropped} of the paths" in carry_over(cowfold, sandbox)
 
     def fits(row):

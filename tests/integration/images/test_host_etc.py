@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import as_identity, every_identity, linux
+from harness import as_identity, every_identity, linux, wait_until
 
 pytestmark = pytest.mark.images()
 both_kinds = as_identity("root", "user")
@@ -138,6 +138,7 @@ def test_the_copy_follows_the_host(cowfold, machine, packages):
     machine.write_etc("timezone", "Etc/GMT\n")
     assert cowfold.sh("cat /etc/timezone", image="host") == "Etc/GMT\n"
     os.chmod("/etc/tool", 0o700)
+    wait_until(lambda: len(cowfold.sandbox_dirs()) == 1, "the runs have been cleared away")
     cowfold("run", "host", "test", "!", "-e", "/etc/tool")
 
     # A sandbox keeps its copy until it starts again. The others have gone.

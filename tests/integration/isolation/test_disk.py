@@ -64,7 +64,7 @@ def test_the_command_line_names_the_flag(cowfold):
 @pytest.mark.images()
 def test_a_deleted_file_cannot_fill_the_stores_filesystem(cramped):
     server = cramped.mcp("--default-image", "host")
-    script = "exec 3>f; rm f; " + FILL.format("/dev/fd/3").replace("usleep 20000", "sleep 0.02")
+    script = "exec 3>f; rm f; " + FILL.replace(">>{}", ">&3").replace("usleep 20000", "sleep 0.02")
     result = server.call("execute_command", command=script)
     assert result["diskExceeded"] and "No space" not in result["stderr"]
 

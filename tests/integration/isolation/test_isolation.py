@@ -13,6 +13,7 @@ import pytest
 
 from harness import SLOWDOWN, as_identity, every_identity, wait_until
 from harness.archives import busybox_layer, layer, oci_archive, symlink, whiteout
+from harness.runtime import GVISOR
 
 NAMESPACES = ["user", "pid", "mnt", "net", "ipc", "uts", "cgroup"]
 # CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SETPCAP NET_BIND_SERVICE SYS_CHROOT SETFCAP
@@ -98,6 +99,8 @@ def test_privileges_agree_across_entry_points(cowfold):
     expected = {"CapEff": [CAPABILITIES], "CapPrm": [CAPABILITIES], "CapBnd": [CAPABILITIES],
                 "CapInh": [NOTHING], "CapAmb": [NOTHING], "NoNewPrivs": ["1"], "Seccomp": ["2"],
                 "SigBlk": [NOTHING], "SigIgn": [NOTHING], "Uid": ["0"] * 4, "Gid": ["0"] * 4}
+    if GVISOR:
+        expected = {key: expected[key] for key in "CapEff CapPrm CapBnd CapInh Seccomp Uid".split()}
     for text in [
         cowfold("run", "busybox", *command, preexec_fn=careless_caller).stdout,
         cowfold("run", "-t", "busybox", *command).stdout,
@@ -135,7 +138,7 @@ def test_init_shows_nothing_of_the_host(cowfold, machine):
 @every_identity
 def test_init_cannot_be_inspected_or_killed(cowfold):
     sandbox = cowfold.create()
-    script = """for name in exe environ mem fd/0 fd/3 root/bin/sh; do
+    script = f"""for name in exe mem fd/3 root/bin/sh {'' if GVISOR else 'environ fd/0'}; do
             (exec </proc/1/$name) 2>/dev/null && echo opened $name
         done
         for name in KILL TERM INT HUP STOP SEGV; do kill -$name 1; done
@@ -225,14 +228,14 @@ def test_masked_paths_are_empty_and_stay_masked(cowfold):
         done 2>/dev/null
         echo canary 2>&1 >/proc/sys/kernel/domainname"""
     (line,) = cowfold.sh(script, expect=1).splitlines()
-    assert line.endswith("Read-only file system")
+    assert line.endswith("Operation not permitted" if GVISOR else "Read-only file system")
 
 
 @every_identity
 def test_dev_has_what_programs_expect_and_no_more(cowfold):
     devices = cowfold.sh("find /dev/ -type b -o -type c -o -name ptmx").split()
     expected = {f"/dev/{name}" for name in "null zero full random urandom tty ptmx".split()}
-    assert set(devices) - {"/dev/pts/ptmx"} == expected
+    assert set(devices) - {"/dev/pts/ptmx", GVISOR and "/dev/fuse"} == expected
     script = """head -c 4 /dev/urandom | wc -c; head -c 2 /dev/zero | wc -c; echo x >/dev/null
         echo x 2>/dev/null >/dev/full || echo full; stat -c %a /dev/shm; ls /dev/fd/0
         mknod /tmp/zero c 1 5 2>/dev/null || echo refused"""

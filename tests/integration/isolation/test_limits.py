@@ -8,6 +8,7 @@ import pytest
 
 from harness import SLOWDOWN, as_identity, every_identity, wait_until
 from harness.cgroups import cgroups_of, limits_on
+from harness.runtime import GVISOR, OWN_MIB, own_limits
 from harness.workloads import allocate, cpu_share, fork, forks_made, spin
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -73,7 +74,8 @@ class LimitsBite:
     """What must hold however cowfold came by its cgroups. guest_cgroups.py adds a login."""
 
     def test_run_is_killed_past_its_memory(self, limited):
-        result = run(limited, f"{allocate(8)} && echo fits && {allocate(64)}", "-m", "32m")
+        script = f"{allocate(8)} && echo fits && {allocate(64 + OWN_MIB)}"
+        result = run(limited, script, "-m", "32m")
         assert (result.code, result.stdout) == (KILLED, "fits\n")
         assert re.search(r"^cowfold: .*memory", result.stderr, re.M), result.stderr
 
@@ -93,7 +95,8 @@ class LimitsBite:
         assert (killed["exitCode"], killed["oomKilled"]) == (KILLED, True)
 
         # Neither that kill nor an ordinary SIGKILL is blamed on a later command.
-        later = server.call("execute_command", command="cat file; pidof sleep && kill -9 $$")
+        sleeps = "! pidof sleep" if GVISOR else "pidof sleep"
+        later = server.call("execute_command", command=f"cat file; {sleeps} && kill -9 $$")
         assert later["stdout"].startswith("kept\n")
         assert (later["exitCode"], later["oomKilled"]) == (KILLED, False)
 
@@ -128,7 +131,7 @@ class TestWithDelegatedCgroups(LimitsBite):
 @every_identity
 def test_limits_outlive_create_and_bind_every_exec(limited):
     sandbox = limited.create("-m", "32m", "--pids-limit", "10")
-    limited.exec(sandbox, allocate(64), expect=KILLED)
+    limited.exec(sandbox, allocate(64 + OWN_MIB), expect=KILLED)
     assert forks_made(limited.exec(sandbox, fork(30), expect=None)) == 9
 
 
@@ -160,8 +163,8 @@ def test_memory_is_one_budget_for_all_commands_and_shared_memory(cowfold):
     sandbox = cowfold.create("-m", "64m")
     cowfold.exec(sandbox, allocate(40))
     cowfold.exec(sandbox, "dd if=/dev/zero of=/dev/shm/ballast bs=1M count=40")
-    cowfold.exec(sandbox, allocate(40), expect=KILLED)
-    cowfold.exec(sandbox, f"rm /dev/shm/ballast && {allocate(40)}")
+    cowfold.exec(sandbox, allocate(40 + OWN_MIB // 2), expect=KILLED)
+    cowfold.exec(sandbox, f"rm {'-f ' * GVISOR}/dev/shm/ballast && {allocate(40)}")
 
 
 def test_one_sandbox_running_out_leaves_another_alone(server):
@@ -179,7 +182,8 @@ def test_a_workload_cannot_lift_its_limits(limited):
             { echo max >$file || echo -1 >$file; } 2>&1 && echo lifted $file
         done
         echo -1000 >/proc/self/oom_score_adj; cat /proc/self/oom_score_adj; """
-    result = run(limited, lift + allocate(64), "-m", "32m", "--pids-limit", "50", expect=KILLED)
+    result = run(limited, lift + allocate(64 + OWN_MIB), "-m", "32m", "--pids-limit", "50",
+                 expect=KILLED)
     *attempts, adjustment = result.stdout.splitlines()
     assert [line for line in attempts if not line.endswith(": Read-only file system")] == []
     assert re.search(r"/memory\.(max|limit_in_bytes):", result.stdout)
@@ -210,7 +214,7 @@ def test_the_callers_own_tighter_limit_still_holds(cowfold, machine):
 def test_flags_reach_the_kernel(cowfold, machine, options, memory, cpus):
     cowfold.spawn("run", *options, "busybox", "sleep", "600")
     limits = limits_on(sleeper(machine))
-    assert (limits["memory"], limits["cpus"]) == (memory, cpus)
+    assert (limits["memory"], limits["cpus"]) == (own_limits(memory)[0], cpus)
 
 
 @pytest.mark.parametrize("options, arguments, memory, cpus, pids", [
@@ -227,7 +231,8 @@ def test_a_call_gets_what_it_is_told(cowfold, machine, options, arguments, memor
     assert (created["memoryLimitMb"], enforced(created)) == (memory // MIB, ENFORCED)
     server.sh("sleep 600 &")
     limits = limits_on(sleeper(machine))
-    assert (limits["memory"], limits["cpus"], limits["pids"]) == (memory, cpus, pids)
+    assert (limits["memory"], limits["pids"]) == own_limits(memory, pids)
+    assert limits["cpus"] == cpus
     assert limits["swap"] == 0, "the memory limit must include swap"
 
 

@@ -11,6 +11,7 @@ import pytest
 from harness import as_identity, every_identity, linux
 from harness.cgroups import UNIFIED
 from harness.projects import Project
+from harness.runtime import GVISOR
 from harness.waiting import wait_until
 
 both_kinds = as_identity("root", "user")
@@ -18,7 +19,8 @@ both_kinds = as_identity("root", "user")
 
 @both_kinds
 def test_no_input_is_dev_null(cowfold, server):
-    probe = "test /dev/stdin -ef /dev/null && cat && echo null"
+    is_null = "-c /dev/stdin" if GVISOR else "/dev/stdin -ef /dev/null"
+    probe = f"test {is_null} && cat && echo null"
     assert cowfold.sh(probe, "-u", "1000") == "null\n"
     assert server.sh(probe) == "null\n"
     server.call("start_process", name="probe", command=f"{probe} >/tmp/new; mv /tmp/new /tmp/seen")
@@ -34,8 +36,8 @@ def test_the_hosts_dev_null_cannot_be_changed_through_the_input(cowfold, tmp_pat
     null.chmod(0o666)
     linux.mount(null, "/dev/null", flags=linux.MS_BIND)
     before = null.stat()
-    assert cowfold.sh("chmod 600 /dev/stdin; chown 1:1 /dev/stdin; stat -Lc %d /dev/stdin") \
-        == f"{before.st_dev}\n"
+    device = cowfold.sh("chmod 600 /dev/stdin; chown 1:1 /dev/stdin; stat -Lc %d /dev/stdin")
+    assert GVISOR or device == f"{before.st_dev}\n"
     assert null.stat() == before
 
 

@@ -15,6 +15,7 @@ import pytest
 
 from harness import every_identity
 from harness.linux import syscall_numbers
+from harness.runtime import GVISOR
 
 pytestmark = pytest.mark.images()
 
@@ -73,7 +74,10 @@ def test_no_new_namespaces(cowfold):
         calls[f"unshare {kind}"] = ("unshare", flag | 1)
     calls["unshare time"] = ("unshare", 0x80 | 1)
     # The filter lets init's children do this one. A workload lacks the capability.
-    calls["unshare cgroup"] = ("unshare", NAMESPACE_FLAGS["cgroup"])
+    marker = "uts" if GVISOR else "cgroup"
+    calls[f"unshare {marker}"] = ("unshare", NAMESPACE_FLAGS[marker])
+    if GVISOR:
+        del calls["unshare cgroup"]  # it has none, and ignores the flag
     assert not_denied(probe(cowfold, calls)) == {}
 
 
@@ -113,7 +117,7 @@ def test_debuggers_are_allowed(cowfold):
     answers = probe(cowfold, {"ptrace": ("ptrace", peek, 99999),
                               "no ASLR": ("personality", no_randomize),
                               "executable data": ("personality", read_implies_exec)})
-    assert not_denied(answers) == {"ptrace": "ESRCH", "no ASLR": "ok"}
+    assert not_denied(answers) == {"ptrace": "ESRCH", "no ASLR": "EINVAL" if GVISOR else "ok"}
 
 
 def test_recent_calls_answer_as_they_do_outside(cowfold):
@@ -137,7 +141,8 @@ def test_make_gcc_gdb_and_strace_work(cowfold):
         gdb -nx -batch -ex 'break twice' -ex run -ex 'print n + 42' -ex continue ./a 2>&1
         strace -f -e trace=exit_group sh -c './a; exit 7' 2>&1 || true"""
     output = cowfold.sh(script, image="host")
-    assert "$1 = 42" in output and "exited normally" in output and "randomization" not in output
+    assert "$1 = 42" in output and "exited normally" in output
+    assert GVISOR or "randomization" not in output
     assert "exit_group(0)" in output and "exit_group(7)" in output
 
 

@@ -7,6 +7,7 @@ import pytest
 from harness import as_identity, every_identity
 from harness.archives import busybox_layer, directory, file, layer, oci_archive
 from harness.projects import Project
+from harness.runtime import GVISOR
 
 pytestmark = pytest.mark.images()
 
@@ -33,6 +34,7 @@ def special_modes(project):
 @every_identity
 def test_a_writable_bind_takes_setgid_directories_and_no_such_file(cowfold):
     data = Project(cowfold, {"a/": None, "b/": None, "c/": None, "d/": None, "file": ""})
+    on_a_file = "ok" if GVISOR else "EPERM"  # gVisor sets the rest of the mode
     assert python(cowfold, """
 os.chdir("/data"); os.symlink("file", "link"); open("/tmp/own", "w")
 def ways(a, b, c, d, mode):
@@ -45,7 +47,7 @@ ways(*["link"] * 4, 0o4755)
 ways(*["/tmp/own"] * 4, 0o4755)
 print(attempt(os.chmod, "missing", 0o2775), attempt(os.chmod, "", 0o2775),
       attempt(os.link, "/tmp/own", "own"), attempt(os.open, "new", os.O_CREAT, 0o4755))
-""", "-v", f"{data}:/data") == ["ok"] * 4 + ["EPERM"] * 8 + ["ok"] * 4 + [
+""", "-v", f"{data}:/data") == ["ok"] * 4 + [on_a_file] * 8 + ["ok"] * 4 + [
         "ENOENT", "ENOENT", "EXDEV", "EPERM"]
     assert special_modes(data) == set("abcd")
     cowfold.sh("git init -q --shared /data/shared", "-v", f"{data}:/data", image="host")

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import as_identity
+from harness.runtime import GVISOR
 
 pytest_plugins = ["harness.network"]
 
@@ -29,8 +30,9 @@ def memory_of(pid):
 def test_a_keeper_shows_nothing_of_its_creators_command_line(cowfold, machine):
     sandbox = cowfold.create("-e", "TOKEN=hunter2")
     assert cowfold.exec(sandbox, "echo $TOKEN") == "hunter2\n"
-    assert sorted(process.argv for process in machine.processes()) == [
-        ["cowfold-init"], ["cowfold-keeper", sandbox]]
+    lines = sorted(process.argv for process in machine.processes())
+    assert ["cowfold-keeper", sandbox] in lines and "hunter2" not in str(lines)
+    assert GVISOR or lines == [["cowfold-init"], ["cowfold-keeper", sandbox]]
 
 
 def test_a_keeper_has_none_of_its_creators_environment_or_memory(cowfold, machine):

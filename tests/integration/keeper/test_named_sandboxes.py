@@ -9,6 +9,7 @@ import pytest
 
 from harness import SLOWDOWN, as_identity, every_identity, wait_until
 from harness.projects import Project
+from harness.runtime import OWN_MIB
 
 BUSYBOX = ["--default-image", "busybox"]
 
@@ -88,7 +89,7 @@ def test_files_survive_a_stop_and_a_killed_keeper(cowfold, machine, maker):
 def test_limits_hold_again_after_a_restart(cowfold):
     cowfold.create("--name", "dev", "-m", "32m")
     cowfold("stop", "dev")
-    cowfold.exec("dev", "dd if=/dev/zero of=/dev/null bs=64M count=1", expect=137)
+    cowfold.exec("dev", f"dd if=/dev/zero of=/dev/null bs={64 + OWN_MIB}M count=1", expect=137)
 
 
 def test_stop_removes_a_sandbox_that_cannot_start_again(cowfold, server):

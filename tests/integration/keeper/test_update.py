@@ -9,6 +9,7 @@ from harness import as_identity, wait_until
 from harness.cgroups import limits_on
 from harness.internet import SERVER
 from harness.network import as_root_and_user, echo
+from harness.runtime import OWN_MIB
 from harness.workloads import allocate
 
 pytest_plugins = ["harness.network"]
@@ -135,7 +136,7 @@ def test_a_gateway_that_dies_meanwhile_undoes_the_limits(cowfold, machine, inter
     (gateway,) = machine.processes("cowfold-gateway")
     os.kill(gateway.pid, signal.SIGSTOP)
     update = cowfold.spawn("update", "dev", "-m", "64m", "--allow", "a.test")
-    wait_until(lambda: limits()["memory"] == 64 * MIB, "the update is under way")
+    wait_until(lambda: limits()["memory"] == (64 + OWN_MIB) * MIB, "the update is under way")
     os.kill(gateway.pid, signal.SIGKILL)
     assert update.wait(30) == 1
     assert (limits(), recorded(cowfold)) == before
@@ -150,7 +151,7 @@ def test_a_limit_with_no_cgroup_is_added_while_stopped(cowfold):
     cowfold("update", "dev", "-m", "64m")
     seen = cowfold("inspect", "dev").json()
     assert (seen["status"], seen["enforced"]["memory"]) == ("stopped", True)
-    assert start_sleeper(cowfold)()["memory"] == 64 * MIB
+    assert start_sleeper(cowfold)()["memory"] == (64 + OWN_MIB) * MIB
 
 
 @as_identity("user")

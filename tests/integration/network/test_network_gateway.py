@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import struct
+import subprocess
 import threading
 import time
 from pathlib import Path
@@ -153,14 +154,16 @@ def remove_tproxy():
 
 @as_root_and_user
 @pytest.mark.parametrize("lack", [None, remove_tproxy])
-def test_connections_are_tracked_only_on_a_host_without_tproxy(box, internet, lack):
+def test_connections_are_tracked_only_on_a_host_without_tproxy(box, internet, machine, lack):
     internet.web("example.test")
     internet.web(address=SERVER_V6)
     denied = internet.web(address=OTHER_SERVER)
     sandbox = box("--allow", "example.test", "--allow", f"[{SERVER_V6}]:80", preexec_fn=lack)
     assert sandbox.sh(f"RES_OPTIONS=use-vc curl -fsS example.test '[{SERVER_V6}]'") == "okok"
     assert f"--allow {OTHER_SERVER}:80" in sandbox.denied(f"curl {OTHER_SERVER}")
-    tracked = sandbox.sh("cat /proc/sys/net/netfilter/nf_conntrack_count || echo 0")
+    (init, *_) = machine.processes("cowfold-init")
+    tracked = subprocess.check_output(["nsenter", "-n", "-t", str(init.pid), "sh", "-c",
+                                       "cat /proc/sys/net/netfilter/nf_conntrack_count || echo 0"])
     assert (int(tracked) > 0) == bool(lack) and denied.connections == 0
 
 
@@ -169,7 +172,7 @@ def test_a_host_without_veth_has_the_address_on_loopback(box, internet):
     size_of_the_request_for_a_pair = 176
     sandbox = box(preexec_fn=lambda: remove_call(
         "sendto", {2: size_of_the_request_for_a_pair}, errno.EOPNOTSUPP))
-    assert sandbox.sh("ls /sys/class/net; curl -fsS example.test") == "lo\nok"
+    assert sandbox.sh("ip -o link | cut -d' ' -f2; curl -fsS example.test") == "lo:\nok"
 
 
 def test_a_host_without_nftables_is_told_so_and_none_still_works(cowfold):

@@ -7,6 +7,7 @@ import pytest
 from harness import as_identity
 from harness.internet import SERVER
 from harness.network import as_root_and_user
+from harness.runtime import GVISOR
 
 pytest_plugins = ["harness.network"]
 pytestmark = pytest.mark.images()
@@ -28,11 +29,12 @@ def ping(address):
 @as_root_and_user
 def test_with_a_network_there_is_an_interface_besides_loopback(cowfold):
     # With a carrier from the first moment.
-    assert "state UP" in cowfold("run", "host", "ip", "link", "show", "eth0").stdout
-    address, route = cowfold.sh("hostname -I; ip route", image="host").splitlines()
+    link = cowfold("run", "host", "ip", "link", "show", "eth0").stdout
+    assert (",UP" if GVISOR else "state UP") in link
+    address, route, *others = cowfold.sh("hostname -I; ip route", image="host").splitlines()
     assert address.split() == ["198.18.0.1"]
-    assert route.startswith("default via 198.18.0.2 dev eth0")
-    assert cowfold.sh("ls /sys/class/net", "--network", "none", image="host") == "lo\n"
+    assert route.startswith("default via 198.18.0.2 dev eth0") and (GVISOR or not others)
+    assert cowfold.sh("ip -o link | cut -d' ' -f2", "--network", "none", image="host") == "lo:\n"
 
 
 def test_node_finds_an_outward_address_at_which_a_server_can_be_reached(box):

@@ -11,6 +11,9 @@ import pytest
 
 from harness import as_identity, every_identity
 from harness.projects import GIT_IDENTITY, Link, Project, apply, changes, read_tree
+from harness.runtime import GVISOR
+
+FIFO = [] if GVISOR else ["fifo"]  # gVisor keeps one in its memory
 
 
 @every_identity
@@ -24,7 +27,8 @@ def test_every_kind_of_change_is_listed(cowfold):
         mkdir -p redone was-file new/empty deep/er; printf k > redone/kept; touch was-dir deep/er/f
         mkfifo fifo; touch temporary; rm temporary; chown 0:0 edited""")
     assert cowfold("diff", sandbox).stdout.splitlines() == [
-        "A deep/er/f", "M edited", "A fifo  (special)", "D gone", "D hollow  (directory)",
+        "A deep/er/f", "M edited", *(f"A {name}  (special)" for name in FIFO),
+        "D gone", "D hollow  (directory)",
         "M link  (link)", "A new/empty  (directory)", "M private  (directory)  (mode 755 -> 700)",
         "D redone/lost", "M tool  (mode 644 -> 755)", "D tree/a/b", "M was-dir", "D was-dir/x",
         "M was-file  (directory)"]
@@ -145,7 +149,7 @@ def test_what_a_patch_cannot_carry_is_named(cowfold):
         truncate -s 1T huge; mkdir empty; chmod 600 private; touch .git/hooks/x
         python3 -c 'import os\nfor _ in range(1400): os.mkdir("dd"); os.chdir("dd")'""")
     result = cowfold("diff", "--patch", sandbox)
-    for name in ["fifo", "huge", "empty", "private", ".git/hooks/x", "dd/dd/dd"]:
+    for name in [*FIFO, "huge", "empty", "private", ".git/hooks/x", "dd/dd/dd"]:
         assert f"leaves out '{name}" in result.stderr
     assert "records in '.git'" in result.stderr
     project.sh("git apply --check", input=result.raw)
@@ -153,7 +157,7 @@ def test_what_a_patch_cannot_carry_is_named(cowfold):
 
     applied, refused = apply(cowfold, sandbox, expect=1)
     assert applied == {"a", "huge", "empty", "private"}
-    assert {path[:8] for path in refused} == {"fifo", ".git", ".git/hoo", "dd/dd/dd"}
+    assert {path[:8] for path in refused} == {*FIFO, ".git", ".git/hoo", "dd/dd/dd"}
     assert (project / "huge").stat().st_blocks == 0 and not (project / "dd").exists()
 
 

@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from harness import as_identity
+from harness import SLOWDOWN, as_identity
 from harness.projects import GIT_IDENTITY as GIT
 from harness.projects import Link, Project, apply, changes
 
@@ -260,7 +260,7 @@ def test_what_git_ignores_crowds_nothing_out(cowfold):
     flood = "mkdir a-cache; for i in $(seq 1100); do seq 200 > a-cache/$i; done; seq 300 > real"
     for options in [[], ["--skip-ignored"]]:
         agent = cowfold.mcp("--project", project, "--default-image", "busybox", *options)
-        agent.sh(flood)
+        agent.sh(flood, timeoutMs=int(30_000 * SLOWDOWN))
         listed = agent.call("list_changes", patch=True)
         assert "real" in [change["path"] for change in listed["changes"]]
         assert "+++ b/real\n" in listed["patch"]

@@ -8,6 +8,7 @@ import pytest
 
 from harness import as_identity, every_identity, linux
 from harness.projects import Link, Project, changes
+from harness.runtime import GVISOR
 
 AWKWARD = "my project, v2: final"
 
@@ -90,7 +91,8 @@ def test_a_busy_sandbox_keeps_its_mount_and_catches_up_later(cowfold):
     cowfold.exec(sandbox, "test /proc/$(cat /tmp/pid)/cwd -ef /workspace")
     cowfold.exec(sandbox, "p=$(cat /tmp/pid); kill $p; while test -e /proc/$p; do :; done")
     assert cowfold.exec(sandbox, "cat a") == "new\n"
-    assert str(cowfold.home) not in mount_of(cowfold, sandbox)
+    assert str(cowfold.home) not in (cowfold.exec(sandbox, "cat /proc/self/mountinfo") if GVISOR
+                                     else mount_of(cowfold, sandbox))
 
 
 @as_identity("user")
@@ -201,7 +203,8 @@ def test_a_writable_bind_cannot_plant_what_the_host_would_run(cowfold):
     attempts = ["echo x > .git/config", "echo x > .git/hooks/new", "rm .git/hooks/pre-commit",
                 "echo x > .git/modules/m/config", "echo x > sub/.mcp.json", "rm sub/.mcp.json",
                 "echo x > m/.git", "mv .git aside", "mv .git/hooks .git/old", "mv sub aside",
-                "chmod u+s a", "chmod g+s a", "echo x > scripts/push", "mv scripts aside"]
+                "echo x > scripts/push", "mv scripts aside",
+                *(f"chmod {who}+s a" + f" && test -{who} a" * GVISOR for who in "ug")]
     script = "".join(f"({each}) 2>/dev/null && echo '{each}'\n" for each in attempts)
     assert cowfold.sh(script + "touch .git/refs/heads/config", "--project", project,
                       "--project-mode", "rw") == ""

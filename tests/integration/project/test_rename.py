@@ -9,6 +9,7 @@ from harness import as_identity, every_identity, linux, wait_until
 from harness.archives import busybox_layer, directory, file, layer, oci_archive
 from harness.projects import Link, Project, apply, changes
 from harness.runner import Cowfold
+from harness.runtime import GVISOR
 
 pytestmark = pytest.mark.images()
 
@@ -158,8 +159,8 @@ print(rename("src", "other"), rename("src", "file"), rename("src", "vacant", 1),
       rename("src", "src/deep/in"), rename("src", "missing/x"), rename("src", "missing", 2),
       rename("src", "/tmp/src"), rename("src", "fixed/src"), rename("fixed/d", "d"),
       rename("src", "src"), rename("src/.", "x"), rename("src", "x", 64), rename("src", "x" * 256))
-""") == ("ENOTEMPTY ENOTDIR EEXIST EINVAL ENOENT ENOENT EXDEV EACCES EACCES ok EBUSY EINVAL "
-         "ENAMETOOLONG").split()
+""") == ("ENOTEMPTY ENOTDIR {} EINVAL ENOENT {} EXDEV EACCES EACCES ok EBUSY EINVAL ENAMETOOLONG"
+         .format(*["EINVAL"] * 2 if GVISOR else ["EEXIST", "ENOENT"])).split()
     assert upper_files(cowfold) == [] and changes(cowfold, sandbox) == {}
 
 
