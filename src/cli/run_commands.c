@@ -244,6 +244,7 @@ static int run_job(struct invocation *invocation, struct job_report *job_report,
                !tells_of_discarding(settings);
     /* This keeper is gone when we are, and so shows no more of our command line than we do. */
     runtime.fork_keeper = settings->run.keep ? NULL : invocation->keeper;
+    runtime.cgroups.brief = !settings->run.keep;
     if (plan_sandbox(invocation, &runtime, settings->run.keep, job_report->asked->apply.count > 0,
                      &sandbox, err) < 0 ||
         choose_command(invocation, &record->image, &job.argv, err) < 0 ||

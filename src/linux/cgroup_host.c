@@ -14,12 +14,10 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/file.h"
 #include "cowfold/base/text.h"
-#include "cowfold/base/uuid.h"
 #include "cowfold/linux/cgroup.h"
+#include "scope.h"
 #include "systemd.h"
 
-#define MOUNT_POINT "/sys/fs/cgroup"
-#define LEAF "cowfold.front"
 #define SCOPE_PATIENCE 10000
 
 #define DELEGATE_HINT                                                                              \
@@ -65,7 +63,7 @@ static char *find_cgroup(const struct strv *memberships, const char *controller)
         const char *controllers = strsep(&path, ":");
         if (path && !text_after(path, "/..") &&
             (controller ? has_word(controllers, controller) : !*controllers))
-            return string_format(MOUNT_POINT "%s%s%s", controller ? "/" : "",
+            return string_format(CGROUP_MOUNT "%s%s%s", controller ? "/" : "",
                                  controller ? controller : "", path[1] ? path : "");
     }
     return NULL;
@@ -124,7 +122,7 @@ static bool is_delegated(const char *path)
 {
     AUTO_FREE char *unit = string_copy(path);
     while (!text_ends_with(unit, ".scope") && !text_ends_with(unit, ".service")) {
-        if (text_ends_with(unit, ".slice") || text_equal(unit, MOUNT_POINT))
+        if (text_ends_with(unit, ".slice") || text_equal(unit, CGROUP_MOUNT))
             return false;
         *strrchr(unit, '/') = '\0';
     }
@@ -152,8 +150,8 @@ static int vacate(const char *path, int dir, struct err *err)
     if (!text_equal(members, only_us))
         return err_set(err, ERR_SYSTEM, DELEGATE_HINT, "other processes share the cgroup '%s'",
                        path);
-    if ((mkdirat(dir, LEAF, 0755) < 0 && errno != EEXIST) ||
-        fd_write_attribute(dir, LEAF "/cgroup.procs", "0") < 0)
+    if ((mkdirat(dir, CGROUP_LEAF, 0755) < 0 && errno != EEXIST) ||
+        fd_write_attribute(dir, CGROUP_LEAF "/cgroup.procs", "0") < 0)
         return err_errno(err, DELEGATE_HINT, "cannot move into a leaf of the cgroup '%s'", path);
     return 0;
 }
@@ -183,17 +181,32 @@ static int adopt(struct cgroup_host *host, const char *path, struct err *err)
     return 0;
 }
 
-static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
+static void keep_seat(struct cgroup_host *host, int seat)
 {
-    char unique[UUID_SIZE];
-    uuid_generate(unique);
-    AUTO_FREE char *unit = string_format("cowfold.%.8s.scope", unique);
+    host->seated = seat >= 0;
+    host->seat = seat;
+}
+
+static bool adopt_shared_scope(struct cgroup_host *host, const char *home)
+{
+    AUTO_CLOSE int seat = -1;
+    AUTO_FREE char *scope = scope_join(home, &seat);
+    if (!scope || adopt(host, scope, &host->obstacle) < 0)
+        return false;
+    keep_seat(host, fd_take(&seat));
+    return true;
+}
+
+static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares, bool shared)
+{
+    AUTO_FREE char *unit = scope_name(shared);
     if (systemd_request_scope(unit, (uint64_t)cgroup_cpu_weight(cpu_shares), &host->obstacle) < 0)
         return;
     for (int64_t deadline = clock_deadline(SCOPE_PATIENCE); clock_now() < deadline; usleep(500)) {
         AUTO_FREE char *own = NULL;
         if (own_cgroup(NULL, &own, &host->obstacle) == 0 && own && text_ends_with(own, unit)) {
-            adopt(host, own, &host->obstacle);
+            if (adopt(host, own, &host->obstacle) == 0 && shared)
+                keep_seat(host, scope_open_to_others(own));
             return;
         }
     }
@@ -204,7 +217,7 @@ static void adopt_new_scope(struct cgroup_host *host, int64_t cpu_shares)
 static bool is_unified(void)
 {
     struct statfs filesystem;
-    return statfs(MOUNT_POINT, &filesystem) == 0 && filesystem.f_type == CGROUP2_SUPER_MAGIC;
+    return statfs(CGROUP_MOUNT, &filesystem) == 0 && filesystem.f_type == CGROUP2_SUPER_MAGIC;
 }
 
 /* The v2 cgroup that we were started in, which we may have left for its leaf since. */
@@ -214,8 +227,8 @@ static char *find_home(struct err *err)
     if (own_cgroup(NULL, &own, err) < 0)
         return NULL;
     if (!own)
-        err_set(err, ERR_SYSTEM, DELEGATE_HINT, "our cgroup is not under " MOUNT_POINT);
-    else if (text_ends_with(own, "/" LEAF))
+        err_set(err, ERR_SYSTEM, DELEGATE_HINT, "our cgroup is not under " CGROUP_MOUNT);
+    else if (text_ends_with(own, "/" CGROUP_LEAF))
         *strrchr(own, '/') = '\0';
     return own;
 }
@@ -239,10 +252,14 @@ static void prepare_v2(struct cgroup_host *host, int64_t cpu_shares)
     AUTO_FREE char *home = find_home(&host->obstacle);
     if (!home || adopt_home(host, home))
         return;
-    if (systemd_is_running())
-        adopt_new_scope(host, cpu_shares);
-    else if (geteuid() == 0) /* with no systemd, nothing takes the top's controllers back */
-        adopt(host, MOUNT_POINT, &host->obstacle);
+    /* A weight must count against other units too, so it takes a scope of its own. */
+    bool shared = host->brief && !cpu_shares;
+    if (systemd_is_running()) {
+        if (!shared || !adopt_shared_scope(host, home))
+            adopt_new_scope(host, cpu_shares, shared);
+    } else if (geteuid() == 0) { /* with no systemd, nothing takes the top's controllers back */
+        adopt(host, CGROUP_MOUNT, &host->obstacle);
+    }
 }
 
 /* A memory limit that swap escapes is no limit. */
@@ -282,4 +299,7 @@ void cgroup_host_done(struct cgroup_host *host)
 {
     for (enum controller controller = 0; controller < CONTROLLERS; controller++)
         string_set(&host->parents[controller], NULL);
+    if (host->seated)
+        fd_close(&host->seat);
+    host->seated = false;
 }

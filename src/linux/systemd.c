@@ -10,6 +10,10 @@
 #include "cowfold/base/memory.h"
 #include "cowfold/base/worker.h"
 
+/* Its name, object and interface. */
+#define MANAGER                                                                                    \
+    "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"
+
 #define MANAGER_HINT                                                                               \
     "Log in so that systemd starts a manager for this user, or run `sudo loginctl enable-linger "  \
     "USER`."
@@ -17,6 +21,7 @@
 struct scope {
     const char *unit;
     uint64_t cpu_weight;
+    const char *cgroup; /* within it, if it exists already */
 };
 
 struct bus;
@@ -41,6 +46,19 @@ bool systemd_is_running(void)
     return access("/run/systemd/system", F_OK) == 0;
 }
 
+/* The manager's own socket needs no bus daemon, and no variable that a client might strip. */
+static char *socket_path(void)
+{
+    return geteuid() == 0 ? string_copy("/run/systemd/private")
+                          : string_format("/run/user/%u/systemd/private", geteuid());
+}
+
+bool systemd_can_be_asked(void)
+{
+    AUTO_FREE char *path = socket_path();
+    return access(path, W_OK) == 0;
+}
+
 static bool load(struct bus_library *library)
 {
     void *handle = dlopen("libsystemd.so.0", RTLD_LAZY);
@@ -58,22 +76,22 @@ static int request_for_parent(void *context, struct err *err)
     struct bus *bus;
     if (!load(&library))
         return err_set(err, ERR_SYSTEM, "Install libsystemd.", "cannot load libsystemd");
-    /* The manager's own socket needs no bus daemon, and no variable that a client might strip. */
-    AUTO_FREE char *address =
-        geteuid() == 0 ? string_copy("unix:path=/run/systemd/private")
-                       : string_format("unix:path=/run/user/%u/systemd/private", geteuid());
+    AUTO_FREE char *path = socket_path();
+    AUTO_FREE char *address = string_format("unix:path=%s", path);
     int result = library.create(&bus);
     if (result >= 0)
         result = library.set_address(bus, address);
     if (result >= 0)
         result = library.start(bus);
-    if (result >= 0)
+    if (result >= 0 && scope->cgroup)
+        result = library.call_method(bus, MANAGER, "AttachProcessesToUnit", &error, NULL, "ssau",
+                                     scope->unit, scope->cgroup, 1, (uint32_t)getppid());
+    else if (result >= 0)
         result = library.call_method(
-            bus, "org.freedesktop.systemd1", "/org/freedesktop/systemd1",
-            "org.freedesktop.systemd1.Manager", "StartTransientUnit", &error, NULL,
-            "ssa(sv)a(sa(sv))", scope->unit, "fail", 6, "TasksMax", "t", UINT64_MAX, "Description",
-            "s", "cowfold sandboxes", "Delegate", "b", 1, "CPUWeight", "t", scope->cpu_weight,
-            "CollectMode", "s", "inactive-or-failed", "PIDs", "au", 1, (uint32_t)getppid(), 0);
+            bus, MANAGER, "StartTransientUnit", &error, NULL, "ssa(sv)a(sa(sv))", scope->unit,
+            "fail", 6, "TasksMax", "t", UINT64_MAX, "Description", "s", "cowfold sandboxes",
+            "Delegate", "b", 1, "CPUWeight", "t", scope->cpu_weight, "CollectMode", "s",
+            "inactive-or-failed", "PIDs", "au", 1, (uint32_t)getppid(), 0);
     if (result < 0)
         return err_set(err, ERR_SYSTEM, MANAGER_HINT, "systemd gave no delegated cgroup: %s",
                        error.message ? error.message : strerror(-result));
@@ -82,6 +100,12 @@ static int request_for_parent(void *context, struct err *err)
 
 int systemd_request_scope(const char *unit, uint64_t cpu_weight, struct err *err)
 {
-    struct scope scope = {unit, cpu_weight};
+    struct scope scope = {unit, cpu_weight, NULL};
+    return worker_call(NULL, &(struct worker){request_for_parent, .argument = &scope}, NULL, err);
+}
+
+int systemd_request_move(const char *unit, const char *cgroup, struct err *err)
+{
+    struct scope scope = {unit, 0, cgroup};
     return worker_call(NULL, &(struct worker){request_for_parent, .argument = &scope}, NULL, err);
 }

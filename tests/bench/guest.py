@@ -5,6 +5,7 @@ grace period, which a fast host can hide, are therefore counted and not timed.
 """
 
 import collections
+import contextlib
 import os
 import re
 import subprocess
@@ -58,6 +59,19 @@ def in_scope():
         count_waits("with limits, in a delegated cgroup", run(*LIMITS))
 
 
+@contextlib.contextmanager
+def another_run():
+    with subprocess.Popen(["/cowfold/build/cowfold", "run", "-i", *LIMITS, "busybox", "sh", "-c",
+                           "echo; cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+        assert first.stdout.readline()
+        yield
+
+
+def beside_another(where):
+    compare(f"While another run lives, as uid {os.getuid()}{where}",
+            {"no limits, so no scope": run(), " ".join(LIMITS): run(*LIMITS)})
+
+
 def outside():
     subprocess.run(["/cowfold/build/cowfold", "image", "import", "/cowfold/fixtures/busybox.tar",
                     "busybox"], check=True, stdout=subprocess.DEVNULL)
@@ -65,9 +79,19 @@ def outside():
             {"no limits, so no scope": run(), " ".join(LIMITS): run(*LIMITS)})
     if os.getuid() == 0:
         count_waits("that each ask for a scope", run(*LIMITS))
+    with another_run():
+        beside_another("")
+        if os.getuid() == 0:
+            count_waits("that share a scope", run(*LIMITS))
+        else:
+            in_new_scope("terminal")
+    in_new_scope("scope", "-p", "Delegate=yes")
+
+
+def in_new_scope(part, *properties):
     sys.stdout.flush()
     subprocess.run(["systemd-run", *["--user"] * bool(os.getuid()), "--quiet", "--scope",
-                    "-p", "Delegate=yes", sys.executable, __file__, "scope"], check=True)
+                    *properties, sys.executable, __file__, part], check=True)
 
 
 if __name__ == "__main__":
@@ -75,6 +99,8 @@ if __name__ == "__main__":
     os.environ.setdefault("HOME", "/root")
     if sys.argv[1:] == ["scope"]:
         in_scope()
+    elif sys.argv[1:] == ["terminal"]:
+        beside_another(" in a desktop's terminal")
     else:
         outside()
     if os.getuid() == 0 and not sys.argv[1:]:

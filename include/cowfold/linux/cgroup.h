@@ -26,10 +26,13 @@ struct cgroup_limits {
 
 /* Where this process may make cgroups. */
 struct cgroup_host {
+    bool brief; /* set by a front that outlives its sandboxes, and so may share a scope */
     bool prepared;
     bool unified;
     char *parents[CONTROLLERS]; /* NULL where a controller cannot be used */
     struct err obstacle;        /* why not, and the fix */
+    bool seated;
+    int seat; /* which keeps a shared scope alive */
 };
 
 /* Finds the places not yet found. On v2 this may move the calling process, and no other, into a

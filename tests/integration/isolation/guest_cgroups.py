@@ -4,6 +4,7 @@ pytest shares its cgroup with whatever it starts, so root must ask systemd for a
 must. tests/vm/suite.sh holds a real login open, and the identity "login" starts inside that.
 """
 
+import contextlib
 import os
 import signal
 import subprocess
@@ -23,6 +24,7 @@ pytestmark = pytest.mark.guest
 
 LOGIN = Identity("login", "user", 1000, range(100000, 165536))
 CLIENT_VARIABLES = ["HOME", "LOGNAME", "PATH", "SHELL", "TERM", "USER"]
+IDLE = ["/bin/sleep", "700"]
 root_and_login = as_identity("root", "login")
 
 
@@ -118,6 +120,98 @@ def test_a_server_leaves_no_cgroup_or_scope(cowfold, machine, ending):
         server.process.send_signal(signal.SIGKILL)
     wait_until(lambda: not cowfold.leftovers(), "the sandbox is gone")
     wait_until(lambda: not scope.exists(), "systemd has removed the scope")
+
+
+def start_sleeper(cowfold, seconds, *options):
+    """Returns a run with a limit, and its command's pid."""
+    front = cowfold.spawn("run", "-m", "32m", *options, "busybox", "sleep", seconds)
+    found = wait_until(lambda: cowfold.machine.running("sleep", seconds), "the command runs")
+    return front, found[0].pid
+
+
+@contextlib.contextmanager
+def started(argv, **options):
+    with subprocess.Popen(argv, **options) as process:
+        try:
+            yield
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def terminal(machine, identity):
+    """Starts commands beneath the user's manager, as a desktop's terminal does."""
+    cgroup = ROOT / "user.slice/user-1000.slice/user@1000.service/app.slice/terminal.scope"
+    argv = identity.command("systemd-run", "--user", "--quiet", "--scope", "--unit=terminal", *IDLE)
+    with started(argv, env={"XDG_RUNTIME_DIR": f"/run/user/{identity.uid}"}):
+        wait_until(lambda: machine.running(*IDLE), "the terminal is open")
+        with machine.sparing():
+            yield Placed(cgroup)
+
+
+def assert_runs_share_a_scope(cowfold, machine):
+    first, pid = start_sleeper(cowfold, "601")
+    scope = scope_of(pid)
+    second, pid = start_sleeper(cowfold, "602", "--pids-limit", "20")
+    assert scope_of(pid) == scope
+    first.kill()
+    wait_until(lambda: len(list(scope.glob("cowfold-*"))) == 1, "the first run is gone")
+    systemctl(cowfold.identity, "daemon-reload")
+    # The one that asked for the scope has gone, and yet a third finds it.
+    third, other = start_sleeper(cowfold, "603")
+    assert scope_of(other) == scope
+    run(cowfold, allocate(64), "-m", "32m", expect=KILLED)
+    third.kill()
+    wait_until(lambda: len(list(scope.glob("cowfold-*"))) == 1, "only the second is left")
+    assert second.poll() is None
+    assert limits_on(pid) == {"memory": 32 * MIB, "swap": 0, "cpus": None, "pids": 20}
+    second.kill()
+    cowfold.wait_until_clean()
+    wait_until(lambda: not scope.exists(), "systemd has removed the scope")
+
+
+@root_and_login
+def test_runs_share_a_scope_that_goes_with_the_last(cowfold, machine):
+    assert_runs_share_a_scope(cowfold, machine)
+
+
+@as_identity("login")
+def test_runs_in_a_terminal_share_a_scope(cowfold, machine, terminal):
+    machine.cgroups = terminal
+    assert_runs_share_a_scope(cowfold, machine)
+
+
+def test_a_shared_scope_is_not_for_every_run(cowfold, machine):
+    first, pid = start_sleeper(cowfold, "601")
+    scope = scope_of(pid)
+    assert scope_of(start_sleeper(cowfold, "602", "--cpu-shares", "256")[1]) != scope
+    cowfold.delegate_cgroups()
+    assert not scope_of(start_sleeper(cowfold, "603")[1]).name.startswith("cowfold")
+    machine.cgroups.owner = None
+    # A caller from whom systemd is hidden could never leave its cgroup.
+    linux.mount("tmpfs", "/run/systemd", "tmpfs")
+    os.mkdir("/run/systemd/system")
+    assert "systemd" in cowfold.refuse("run", "-m", "32m", "busybox", "true", expect=125)
+
+
+def test_a_run_does_not_stay_in_a_scope_that_emptied_as_it_entered(cowfold, machine):
+    first, pid = start_sleeper(cowfold, "601")
+    scope = scope_of(pid)
+    log = cowfold.home / "calls"
+    late = ["strace", "-o", log, "-e", "pipe2", "-e", "inject=pipe2:signal=STOP:when=1",
+            *cowfold.argv("run", "-m", "32m", "busybox", "sleep", "602")]
+    # A process with no seat keeps the directory there, as a slow systemd would.
+    with started(Placed(scope / "cowfold.front").command(IDLE)), started(late, env=cowfold.env):
+        wait_until(lambda: machine.running(*IDLE), "the stranger is in")
+        wait_until(lambda: log.exists() and "stopped by" in log.read_text(), "it is about to enter")
+        first.kill()
+        first.wait()
+        (front,) = machine.processes("cowfold")
+        os.kill(front.pid, signal.SIGCONT)
+        (command,) = wait_until(lambda: machine.running("sleep", "602"), "its command runs")
+        chosen = scope_of(command.pid)
+        os.kill(front.pid, signal.SIGKILL)
+    assert chosen != scope
 
 
 @root_and_login
