@@ -110,6 +110,13 @@ def test_snapshots_do_not_read_each_others_records(cowfold):
     wait_until(lambda: not os.listdir(cowfold.store / "sealed"), "their files have gone")
 
 
+def test_volumes_do_not_read_each_others_labels(cowfold):
+    for number in range(10):
+        cowfold("volume", "create", f"v{number}")
+    assert calls_of(cowfold, "openat", "volume", "prune", "-a").count('"volumes/') <= 20
+    assert cowfold("volume", "ls", "-q").stdout == ""
+
+
 @pytest.mark.parametrize("size", [300_000, 17 * MIB])
 def test_a_tail_reads_only_the_end_of_a_log(cowfold, size):
     cowfold("run", "-d", "--name", "box", "busybox", "sh", "-c",
