@@ -25,10 +25,21 @@ static bool affords(struct follow *follow, const struct change *change)
     return true;
 }
 
+/* Announcing it would copy up a directory that the host has replaced, which may then not be
+ * announced itself, and so would stay. */
+static bool is_beneath_file(const struct change *change)
+{
+    for (const struct change *above = change->parent; above; above = above->parent)
+        if (above->before.status.st_mode && !S_ISDIR(above->before.status.st_mode))
+            return true;
+    return false;
+}
+
 static void show(struct follow *follow, struct changes *changes, struct change *change)
 {
     struct err why;
-    if (!change->behind || change->in_git || (change->untouched && !affords(follow, change)))
+    if (!change->behind || change->in_git ||
+        (change->untouched && (is_beneath_file(change) || !affords(follow, change))))
         return;
     struct share *project = share_find(follow->shares, SHARE_PROJECT);
     if (changes_show_host(changes, change, follow->view, &why) < 0) {
