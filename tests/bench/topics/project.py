@@ -1,6 +1,7 @@
 """What a large git repository adds to a start, and to a command after an edit on the host."""
 
 import itertools
+import shlex
 import subprocess
 
 from harness.large_project import large_project, source_path
@@ -8,6 +9,7 @@ from measure import command, spawn, timed, wait
 
 SIZES = [30_000, 100_000]
 OPTIONS = ["--network", "none"]
+CHANGE_2000 = "for file in package-[12]/*/*; do echo >>$file; done"
 
 
 def after(edit, contender):
@@ -42,11 +44,11 @@ def compare_starts(bench, cowfold, project, server, title):
 
     bare = cowfold.mcp(*OPTIONS)
     bench.run_as(cowfold, lambda: bench.compare(
-        f"cowfold run, {title}", rounds=30, pause=0.02, contenders={
+        f"cowfold run, {title}", rounds=15, pause=0.02, contenders={
             "with no project": run(),
             "on the project": run("--project", project),
             "find on the project": command("find", project)}))
-    bench.compare(f"create_sandbox and a command, {title}", rounds=30, pause=0.02, contenders={
+    bench.compare(f"create_sandbox and a command, {title}", rounds=15, pause=0.02, contenders={
         "with no project": lambda: create(bare),
         "on the project": lambda: create(server)})
     bare.close()
@@ -54,12 +56,13 @@ def compare_starts(bench, cowfold, project, server, title):
 
 def compare_commands(bench, title, edit, run, host_status):
     """`run` takes a command's words, and returns a contender."""
-    bench.compare(f"A command, {title}", rounds=40, pause=0.02, contenders={
-        "idle": run("true"),
-        "at once after an edit on the host": after(edit, run("true"))})
-    bench.compare(f"git status after an edit on the host, {title}", rounds=10, contenders={
+    bench.compare(f"git status after an edit on the host, {title}", rounds=7, contenders={
         "on the host": after(edit, host_status),
         "inside": after(edit, run("git", "status", "--short"))})
+    run("sh", "-ec", CHANGE_2000)()
+    bench.compare(f"A command, with 2,000 files changed, {title}", rounds=25, contenders={
+        "idle": run("true"),
+        "at once after an edit on the host": after(edit, run("true"))}, pause=0.02)
 
 
 def compare_all(bench, cowfold, files):
@@ -69,11 +72,10 @@ def compare_all(bench, cowfold, files):
     server = cowfold.mcp(*OPTIONS, "--project", project, "--default-image", "host")
     host_status = command("git", "-C", project, "--no-optional-locks", "status", "--short",
                           env=cowfold.env)
-    compare_starts(bench, cowfold, project, server, f"{title}, with no other sandbox")
     server.sh("true")
     compare_starts(bench, cowfold, project, server, f"{title}, open in another sandbox")
     compare_commands(bench, f"over MCP, {title}", editor(project),
-                     lambda *words: lambda: timed(server.sh, " ".join(words)),
+                     lambda *words: lambda: timed(server.sh, shlex.join(words)),
                      lambda: timed(project.sh, "exec git --no-optional-locks status --short"))
     server.close()
     sandbox = cowfold.create(*OPTIONS, "--project", project, image="host")

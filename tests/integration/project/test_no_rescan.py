@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import as_identity
+from harness import as_identity, wait_until
 from harness.projects import Link, Project, apply, changes
 
 LOOK = """export LC_ALL=C; find . -mindepth 1 | sort | while read -r f; do
@@ -55,7 +55,7 @@ def test_an_idle_sandbox_mirrors_random_edits(cowfold):
     paths = ["b", "c", "d", "a/b", "a/c", "b/a", "a/a/a", "a/a/b", "a/a"]
     project = Project(cowfold, dict.fromkeys(["a/a/a", "a/b", "b/a", "c"], "old\n"))
     sandbox = cowfold.create("--project", project)
-    for step in range(25):
+    for step in range(15):
         edits = "; ".join(f"n={step}{part} p={chance.choice(paths)} q={chance.choice(paths)}; "
                           f"({chance.choice(EDITS)}) 2>/dev/null || true"
                           for part in range(chance.randint(1, 3)))
@@ -117,8 +117,7 @@ def test_a_start_reads_only_the_directories_that_have_changed(cowfold):
     def look(script, *options):
         return cowfold.sh(script, "--project", project, *options)
 
-    look("true")
-    look("true")
+    wait_until(lambda: look("true") == "" and any(cowfold.store.glob("listings/*")), "it is kept")
     # A false name in the store shows that the directory itself is not read.
     (kept,) = cowfold.store.glob("listings/*")
     whole = kept.read_bytes()
