@@ -150,3 +150,9 @@ def test_a_tracked_file_with_a_secrets_name_is_found_in_any_index(cowfold, init,
     project.sh(f"git init -q {init}; git add .; $GIT commit -qm first; touch new; {then}")
     project.write({"z/.env.test": "tracked", "a/.env": "SECRET"})
     assert cowfold.sh("cat a/.env z/.env.test 2>/dev/null; true", "--project", project) == "tracked"
+
+
+def test_git_takes_none_of_many_hidden_files_for_deleted(cowfold):
+    project = Project(cowfold, {f"{top}/{name}": "" for top in range(40) for name in ["a", "k"]})
+    assert cowfold.sh("rm 7/a; git status --short; ls 8", "--project", project.commit(),
+                      "--hide", "k", image="host") == " D 7/a\na\n"
