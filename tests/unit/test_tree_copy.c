@@ -137,7 +137,7 @@ static void a_copied_layer_removes_and_hides_what_its_original_does(void **state
 
     AUTO_CLOSE int middle = copy(scratch);
     AUTO_BUF struct buf seen = {0};
-    struct tree_stack stack = {(int[]){lower, middle, top}, 3, 1, false};
+    struct tree_stack stack = {(int[]){lower, middle, top}, .count = 3, .lower_count = 1};
     assert_return_code(tree_diff_walk(&stack, note, &seen, &(struct err){0}), 0);
     assert_string_equal(seen.data, "-+dir -dir/hidden +dir/newer +dir/older dir/undone -gone ");
 }
