@@ -125,7 +125,8 @@ static int disown_whiteouts(const struct changes *changes, struct err *err)
     return append(changes, &amendments, err);
 }
 
-/* A directory that has come into the upper layer is as one that the sandbox has written in. */
+/* A directory that has come into the upper layer is as one that the sandbox has written in. It may
+ * have come from a snapshot's layer. */
 static int adopt_directory(struct follow *follow, const struct changes *changes,
                            const struct change *change, struct err *err)
 {
@@ -137,6 +138,8 @@ static int adopt_directory(struct follow *follow, const struct changes *changes,
     if (dir < 0 || fstat(dir, &copy.status) < 0)
         return err_errno(err, NULL, "cannot open '%s' in the store", change->path);
     watch_add(&follow->shares->watch, dir, IN_CREATE | IN_MOVED_TO, SHARE_UPPER, change->path);
+    if (!change->untouched)
+        return 0;
     return originals_keep(&changes->originals, change->path, &change->base, &copy, err);
 }
 
@@ -167,10 +170,7 @@ static int rebase_all(struct follow *follow, struct changes *changes, struct err
     int64_t latest = 0;
     for (size_t i = 0; i < changes->count; i++) {
         struct change *change = changes->items[i];
-        if (!change->untouched)
-            continue;
-        bool stale = is_stale(change);
-        if (stale) {
+        if (is_stale(change)) {
             changes_rebase(change, 0);
             change->base.emptied = false;
             baseline_amend(&changes->baseline, change->path, &change->base, &amendments);

@@ -44,6 +44,17 @@ def test_plain_edits_show_with_no_new_mount_and_can_be_built_on(cowfold):
     assert project.sh("cat saved a/new") == "host\n1\n2\n3\ninside\n" * 2
 
 
+def test_a_write_beside_such_an_edit_merges_after_a_snapshot(cowfold):
+    project = Project(cowfold, {"sub/a": "1\n2\n3\n", "sub/b": ""})
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, "touch sub/own")
+    cowfold("snapshot", "create", sandbox, "saved")
+    project.save("sub/b", "host")
+    assert cowfold.exec(sandbox, "cat sub/b; echo inside >>sub/a") == "host"
+    project.sh("sed -i '1i host' sub/a")
+    assert apply(cowfold, sandbox) == ({"sub/a", "sub/own"}, {})
+
+
 EDITS = ["echo $n >>$p", "echo $n >$p", "echo $n >../x; mv -T ../x $p", "rm $p", "mv -T $p $q",
          "chmod +x $p", "mkdir -p $p; echo $n >$p/a", "rm $p; echo $n >$p", "ln $p $q"] * 2 + [
          "rm -r $p", "chmod 750 $p"]
