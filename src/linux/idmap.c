@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <pwd.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -22,6 +23,7 @@
 /* Above what useradd and systemd hand out, and below 2^31, which some programs read as negative. */
 #define ROOT_BASE 0x70000000U
 
+#define MAPPER_STACK ((size_t)64 << 10)
 #define MAPPER_HINT                                                                                \
     "Install uidmap and check /etc/subuid and /etc/subgid, or start a new store with --store."
 
@@ -174,28 +176,59 @@ static int write_range(pid_t pid, const char *name, const struct id_ranges *rang
     return write_proc(pid, name, text, err);
 }
 
+struct mapper {
+    char *const *argv;
+    int streams[3];
+    pid_t parent;
+    struct cpu_affinity *apart; /* or NULL, to leave the parent where it is */
+    int error;
+};
+
+/* In a child that has our memory, while we sleep. We would wake on its processor and wait there
+ * until it had finished, and once it is setuid we may not move it. So it moves us. */
+static int become_mapper(void *opaque)
+{
+    struct mapper *mapper = opaque;
+    if (mapper->apart)
+        *mapper->apart = cpu_affinity_separate(mapper->parent);
+    spawn_reset_signals();
+    if (fd_arrange(mapper->streams, COUNT(mapper->streams)) == 0 && fd_close_others(NULL, 0) == 0)
+        execvpe(mapper->argv[0], mapper->argv, (char *[]){NULL});
+    mapper->error = errno;
+    return 1;
+}
+
 static pid_t start_mapper(const char *program, pid_t pid, const struct id_ranges *ranges,
-                          int complaints, struct err *err)
+                          int complaints, struct cpu_affinity *apart, struct err *err)
 {
     AUTO_STRV struct strv argv = {0};
+    AUTO_FREE char *stack = memory_resize(NULL, MAPPER_STACK, 1);
+    AUTO_CLOSE int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     strv_add(&argv, program);
     strv_format(&argv, "%d", pid);
     add_words(&argv, ranges);
-    pid_t mapper = spawn_program((const char *const *)argv.items, (const char *const[]){NULL},
-                                 (int[]){-1, -1, complaints}, 3, err);
-    return mapper < 0 ? err_hint(err, MAPPER_HINT) : mapper;
+    struct mapper mapper = {argv.items, {null, null, complaints}, getpid(), apart, 0};
+    int flags = CLONE_VM | CLONE_VFORK | SIGCHLD;
+    pid_t child = null < 0 ? -1 : clone(become_mapper, stack + MAPPER_STACK, flags, &mapper);
+    if (child > 0 && !mapper.error)
+        return child;
+    if (child > 0) {
+        spawn_wait(child);
+        errno = mapper.error;
+    }
+    return err_errno(err, MAPPER_HINT, "cannot start '%s'", program);
 }
 
 static int start_mappers(const struct idmap *map, pid_t pid, struct idmap_writing *writing,
                          struct err *err)
 {
     AUTO_CLOSE int mapper_end = -1;
+    AUTO(cpu_affinity_end) struct cpu_affinity apart = {0};
+    pid_t *mappers = writing->mappers;
     if (fd_pipe(&writing->complaints, &mapper_end) < 0)
         return err_errno(err, NULL, "cannot make a pipe");
-    if ((writing->mappers[0] = start_mapper("newuidmap", pid, &map->uids, mapper_end, err)) < 0)
-        return -1;
-    AUTO(cpu_affinity_end) struct cpu_affinity apart = cpu_affinity_separate(writing->mappers[0]);
-    if ((writing->mappers[1] = start_mapper("newgidmap", pid, &map->gids, mapper_end, err)) < 0)
+    if ((mappers[0] = start_mapper("newuidmap", pid, &map->uids, mapper_end, &apart, err)) < 0 ||
+        (mappers[1] = start_mapper("newgidmap", pid, &map->gids, mapper_end, NULL, err)) < 0)
         return -1;
     if (cpu_affinity_end(&apart) < 0)
         return err_errno(err, NULL, "cannot take back this process's processors");

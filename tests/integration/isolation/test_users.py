@@ -1,6 +1,8 @@
 """Users and their files: ids, modes and homes, as Docker's and Podman's users expect them."""
 
+import os
 import stat
+import subprocess
 
 import pytest
 
@@ -214,3 +216,15 @@ def test_only_the_operator_allows_setuid(cowfold):
     assert strict.sh(probe).split()[1] == "1"
     strict.refuse("execute_command", sandboxId="lax", command="true")
     strict.refuse("create_sandbox", allowSetuid=True)
+
+
+@as_identity("user")
+@pytest.mark.images("busybox")
+def test_the_id_mappers_leave_a_sandbox_every_processor_and_are_named_if_missing(cowfold):
+    assert int(cowfold.sh("nproc", "--runtime", "native")) == len(os.sched_getaffinity(0))
+    argv = cowfold.argv("run", "busybox", "true")
+    at = argv.index(str(cowfold.binary))
+    result = subprocess.run([*argv[:at], "env", "PATH=/nowhere", *argv[at:]], env=cowfold.env,
+                            capture_output=True, text=True)
+    assert result.returncode == 125
+    assert "cannot start 'newuidmap'" in result.stderr and "Install uidmap" in result.stderr
