@@ -7,6 +7,7 @@ import signal
 import pytest
 
 from harness import as_identity, wait_until
+from harness.runtime import GVISOR, OWN_MIB
 
 
 def table(text):
@@ -52,10 +53,12 @@ def test_stats(cowfold):
     limited, free = cowfold("stats", "--json").json()
     assert (limited["processes"], free["processes"]) == (1, 0)
     assert (limited["memoryBy"], free["memoryBy"]) == ("cgroup", "processes")
-    assert 20e6 < limited["memoryBytes"] <= limited["peakMemoryBytes"] < 40e6
+    assert 20e6 < limited["memoryBytes"] <= limited["peakMemoryBytes"] < 40e6 + (OWN_MIB << 20)
     rows = table(cowfold("stats").stdout)
     assert [row["PEAK"][-3:] for row in rows] == ["MiB", "-"]
-    assert cowfold("stats", "--json", "free").json() == [free]
+    (alone,) = cowfold("stats", "--json", "free").json()
+    # gVisor is never quite still.
+    assert alone["sandboxId"] == free["sandboxId"] if GVISOR else alone == free
     assert "limited" in cowfold.refuse("stats", "limted")
 
 

@@ -9,6 +9,7 @@ import pytest
 from harness import as_identity, every_identity, linux
 from harness.engine import Engine
 from harness.runner import Cowfold
+from harness.runtime import GVISOR
 from harness.session import CHECKOUT
 
 pytestmark = pytest.mark.images()
@@ -114,7 +115,8 @@ def test_inside_a_sandbox(cowfold):
     inner = ["--env", "ASAN_OPTIONS=detect_leaks=0", "-v", f"{cowfold.binary.parent}:/opt/bin:ro",
              "host", "/opt/bin/cowfold"]
     findings = by_check(cowfold("run", *inner, "doctor", "--json", expect=1).stdout)
-    assert gaps(findings) == {"namespaces": "fail", "store": "fail"}
+    old = {"kernel": "warn"} if GVISOR else {}  # it says that it is Linux 4.4
+    assert gaps(findings) == {"namespaces": "fail", "store": "fail", **old}
     assert "outside the container" in findings["namespaces"]["fix"]
     assert "volume" in findings["store"]["fix"]
 

@@ -219,6 +219,7 @@ def test_a_flood_of_output_costs_no_memory(server, machine):
 
     server.sh("true")
     before = peak()
-    result = server.call("execute_command", command="dd if=/dev/zero bs=1M count=256")
+    result = server.call("execute_command", command="dd if=/dev/zero bs=1M count=256",
+                         timeoutMs=int(30_000 * SLOWDOWN))
     assert (result["exitCode"], result["truncated"]) == (0, True)
     assert peak() - before < 32 << 20
