@@ -7,11 +7,12 @@ import os
 
 import pytest
 
-from harness import archives, as_identity, every_identity, wait_until, workloads
+from harness import SLOWDOWN, archives, as_identity, every_identity, wait_until, workloads
 from harness.internet import SERVER
 from harness.manual import examples, run_script
 from harness.projects import Project
 from harness.registry import Registry
+from harness.runtime import OWN_MIB
 
 pytest_plugins = ["harness.network"]
 FETCH = "wget -q -O /dev/null"
@@ -60,8 +61,8 @@ def test_the_report_tells_what_a_job_did(cowfold):
 
 
 @pytest.mark.parametrize("limit, options, script", [
-    ("timeout", ["--timeout", "200ms"], "sleep 600"),
-    ("memory", ["-m", "32m"], workloads.allocate(64)),
+    ("timeout", ["--timeout", f"{int(200 * SLOWDOWN)}ms"], "sleep 600"),
+    ("memory", ["-m", "32m"], workloads.allocate(64 + OWN_MIB)),
     ("pids", ["--pids-limit", "8"], workloads.fork(20)),
     ("cpu", ["--cpus", "0.2"], "head -c 20000000 /dev/zero | md5sum"),
     ("disk", ["--disk", "1m"], "head -c 30000000 /dev/zero > big; sleep 20"),
@@ -210,7 +211,8 @@ def test_a_sandbox_that_vanishes_fails_every_guard(cowfold, guard):
 def test_what_a_job_leaves_running_is_dead_before_it_is_judged(cowfold):
     project = Project(cowfold)
     churn = "i=0; while [ $i -lt 5000 ]; do : > out/$((i += 1)); usleep 200; done"
-    report = job(cowfold, f"mkdir out; setsid sh -c '{churn}' >/dev/null 2>&1 & sleep 0.1",
+    report = job(cowfold, f"mkdir out; setsid sh -c '{churn}' >/dev/null 2>&1 & "
+                          "until test -e out/1; do sleep 0.01; done; sleep 0.1",
                  "--project", project, "--only-write", "out", "--apply", "out")
     assert set(changed(report)) == set(project.tree()) - {"out"} != set()
 

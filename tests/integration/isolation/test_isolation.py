@@ -127,12 +127,14 @@ def test_init_shows_nothing_of_the_host(cowfold, machine):
     assert "cowfold-init" in seen
     assert "host-secret" not in seen and str(machine.session.dir) not in seen
 
-    (init,) = machine.processes("cowfold-init")
-    assert Path(f"/proc/{init.pid}/environ").read_bytes() == b""
-    assert os.readlink(f"/proc/{init.pid}/exe").startswith("/memfd:")
-    with open(f"/proc/{init.pid}/exe", "rb") as binary:
-        assert fcntl.fcntl(binary, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE
-    assert host_status(init)["Seccomp"] == ["2"]
+    inits = machine.processes("cowfold-init")
+    assert len(inits) == 1 + GVISOR  # the supervisor is a process of its own there
+    for init in inits:
+        assert Path(f"/proc/{init.pid}/environ").read_bytes() == b""
+        assert os.readlink(f"/proc/{init.pid}/exe").startswith("/memfd:")
+        with open(f"/proc/{init.pid}/exe", "rb") as binary:
+            assert fcntl.fcntl(binary, fcntl.F_GET_SEALS) & fcntl.F_SEAL_WRITE
+        assert host_status(init)["Seccomp"] == ["2"]
 
 
 @every_identity
