@@ -184,7 +184,7 @@ static int conclude(const struct job_result *result)
                  "the sandbox's processes were killed for lack of disk space: see --disk");
     if (job_explain_exit(result->exit_code))
         log_line(LOG_NOTICE, "%s", job_explain_exit(result->exit_code));
-    if (result->lost)
+    if (result->lost && !result->oom_killed)
         log_line(LOG_NOTICE, "the command was killed with the sandbox's init");
     if (result->ended)
         log_line(LOG_NOTICE, "the sandbox %s", result->ended);

@@ -165,7 +165,8 @@ static void watch(struct task *task, void *opaque)
         if (task_poll(task, NULL, 0, next_look(disk)) < 0)
             break;
         look(task, disk);
-    } while (!processes_are_idle(disk->processes));
+        /* The command that started us holds the gate until the back end has taken it. */
+    } while (processes_gate_is_held(disk->processes) || !processes_are_idle(disk->processes));
     disk->watching = false;
 }
 
