@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import every_identity
+from harness import SLOWDOWN, every_identity
 from harness.runner import Cowfold
 
 MIB = 1 << 20
@@ -65,7 +65,7 @@ def test_the_command_line_names_the_flag(cowfold):
 def test_a_deleted_file_cannot_fill_the_stores_filesystem(cramped):
     server = cramped.mcp("--default-image", "host")
     script = "exec 3>f; rm f; " + FILL.replace(">>{}", ">&3").replace("usleep 20000", "sleep 0.02")
-    result = server.call("execute_command", command=script)
+    result = server.call("execute_command", command=script, timeoutMs=int(30_000 * SLOWDOWN))
     assert result["diskExceeded"] and "No space" not in result["stderr"]
 
 
