@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from harness import SLOWDOWN
+
 from harness.mcp import HANDSHAKE, STATELESS
 
 
@@ -13,7 +15,7 @@ def host(cowfold):
 
 
 def output(server, language, code):
-    result = server.call("run_code", language=language, code=code)
+    result = server.call("run_code", language=language, code=code, timeoutMs=int(30_000 * SLOWDOWN))
     assert result["exitCode"] == 0, result
     return result["stdout"]
 
