@@ -74,9 +74,19 @@ static void check_shown(struct follow *follow, struct share *project, struct cha
     changes_rebase(change, 0);
 }
 
+static bool is_replaced_directory(const struct change *change)
+{
+    uint64_t was = change->stored.inode;
+    return S_ISDIR(change->before.status.st_mode) && !change->in_git && !change->hidden &&
+           was != INODE_ABSENT && was != INODE_UNKNOWN && was != change->before.status.st_ino;
+}
+
 static void show_all(struct follow *follow, struct changes *changes, bool forget)
 {
     struct share *project = share_find(follow->shares, SHARE_PROJECT);
+    for (size_t i = 0; i < changes->count; i++)
+        if (is_replaced_directory(changes->items[i]))
+            follow->view->release(follow->shares, project, changes->items[i]->path);
     for (size_t i = changes->count; i-- > 0;)
         if (!changes->items[i]->before.status.st_mode)
             show(follow, changes, changes->items[i]);

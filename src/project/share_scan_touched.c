@@ -50,12 +50,22 @@ static void drop_beneath(struct strv *paths, const struct strv *hidden)
     }
 }
 
-/* A cover stays on an overlay, but the host takes one off a bind by replacing the file. In a
- * writable volume a new file is most likely the command's own, as after `cp .env.example .env`. */
-static bool lacks_cover(const struct share *share, const struct strv *hidden, const char *path)
+static bool is_masked(const struct survey *survey, const char *path)
 {
+    struct stat status;
+    AUTO_FREE char *name = share_scratch_path(survey->shares, survey->share, "mask");
+    AUTO_CLOSE int mask = share_open_stored(survey->shares->store->fd, name, &(struct err){0});
+    return mask >= 0 && path_status(mask, path, &status) == 0;
+}
+
+/* A mask stays, but a cover follows its directory when the host moves that, and the host takes one
+ * off a bind by replacing the file. In a writable volume a new file is most likely the command's
+ * own, as after `cp .env.example .env`. */
+static bool lacks_cover(const struct survey *survey, const struct strv *hidden, const char *path)
+{
+    const struct share *share = survey->share;
     const char *outer = path_find_outer(hidden, path);
-    if (outer && (share_is_layered(share) || !text_equal(path, outer)))
+    if (outer && (!text_equal(path, outer) || (share_is_layered(share) && is_masked(survey, path))))
         return false;
     if (share->role == SHARE_VOLUME && share->spec.mode == MODE_RW)
         return outer != NULL;
@@ -107,7 +117,7 @@ int share_scan_touched(struct survey *survey, int64_t since, struct strv *secret
     path_sort(&share->found.hidden, true);
     drop_beneath(&share->touched, &share->found.hidden);
     STRV_FOREACH (path, &share->found.hidden)
-        if (lacks_cover(share, &hidden, path) && !is_still_excused(survey, path))
+        if (lacks_cover(survey, &hidden, path) && !is_still_excused(survey, path))
             strv_add(secrets, path);
     strv_done(&share->found.hidden);
     share->found.hidden = hidden;

@@ -28,4 +28,7 @@ struct view_operations {
      * it come into the upper layer, and for a moment so does a whiteout. A directory that shows
      * there stays as it is. */
     int (*forget_name)(const struct shares *shares, const struct share *share, const char *path);
+    /* The cover on a secret holds the directories above it, which then cannot be forgotten, nor
+     * shown under another name. This puts whiteouts in place of those beneath `directory`. */
+    void (*release)(const struct shares *shares, const struct share *share, const char *directory);
 };

@@ -26,6 +26,7 @@
 #define MOVED_SIZE_MOST MIB /* moving a file of the host's copies it */
 
 struct place {
+    const struct shares *shares;
     const struct share *share;
     const struct view_edit *edit;
     int upper;
@@ -49,6 +50,12 @@ static int forget(const struct share *share)
     if (context < 0 && errno == EPERM && unshare(CLONE_NEWNS) == 0)
         context = fspick(share->mount, "", flags);
     return context < 0 ? -1 : fsconfig(context, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
+}
+
+static bool is_mounted_on(int parent, const char *name)
+{
+    AUTO_CLOSE int plain = fd_open_resolved(parent, name, O_PATH | O_NOFOLLOW, 0, WITHIN_MOUNT);
+    return plain < 0 && errno == EXDEV;
 }
 
 static bool is_same_version(const struct stat *one, const struct stat *other)
@@ -86,16 +93,55 @@ static int discard_moved(const struct place *place, int held, unsigned back)
     return fail_with(EAGAIN);
 }
 
+static bool may_be_own(const struct shares *shares, const struct share *share, const char *path)
+{
+    struct stat own;
+    AUTO_STRV struct strv layers = {0};
+    share_state_paths(shares, share, "upper", &layers);
+    STRV_FOREACH (layer, &layers) {
+        AUTO_CLOSE int upper = fd_open_beneath(shares->store->fd, layer, O_PATH | O_DIRECTORY, 0);
+        if (path_status(upper, path, &own) == 0 || !path_is_absent(errno))
+            return true;
+    }
+    return false;
+}
+
+/* Removing the name takes the cover off, and leaves a whiteout for any process that is there. */
+static void remove_covered(const struct shares *shares, const struct share *share,
+                           const char *directory)
+{
+    STRV_FOREACH (path, &share->found.hidden) {
+        if (!path_within(path, directory))
+            continue;
+        AUTO_CLOSE int parent = path_open_parent(share->mount, path);
+        if (is_mounted_on(parent, path_name(path)) && !may_be_own(shares, share, path))
+            unlinkat(parent, path_name(path), 0);
+    }
+}
+
+static int remove_directory(const struct place *place)
+{
+    struct stat left;
+    if (unlinkat(place->parent, place->name, AT_REMOVEDIR) == 0)
+        return 0;
+    /* It may still lead to the host's directory, wherever that has gone. */
+    remove_covered(place->shares, place->share, place->edit->path);
+    if (forget(place->share) < 0)
+        return -1;
+    if (unlinkat(place->parent, place->name, AT_REMOVEDIR) == 0)
+        return 0;
+    if (errno != ENOENT)
+        return -1;
+    /* That is also the answer for one that a process holds, and the host has removed. */
+    return fstatat(place->parent, place->name, &left, AT_SYMLINK_NOFOLLOW) == 0
+               ? fail_with(ENOTEMPTY)
+               : 0;
+}
+
 static int remove_entry(const struct place *place, const struct stat *own, struct stat *shown)
 {
-    if (S_ISDIR(shown->st_mode)) {
-        if (unlinkat(place->parent, place->name, AT_REMOVEDIR) == 0)
-            return 0;
-        /* It may still lead to the host's directory, wherever that has gone. */
-        if (forget(place->share) < 0)
-            return -1;
-        return unlinkat(place->parent, place->name, AT_REMOVEDIR) == 0 || errno == ENOENT ? 0 : -1;
-    }
+    if (S_ISDIR(shown->st_mode))
+        return remove_directory(place);
     if (!own->st_mode && shown->st_size > MOVED_SIZE_MOST && !place->edit->wanted.st_mode &&
         forget(place->share) == 0 &&
         fstatat(place->parent, place->name, shown, AT_SYMLINK_NOFOLLOW) < 0)
@@ -235,8 +281,8 @@ static int write_edit(const struct shares *shares, const struct share *share,
     signal(SIGIO, SIG_IGN); /* which tells of a process that waits for a lease */
     act_as(shares->uid, shares->gid);
     unlinkat(parent, draft, 0);
-    int result =
-        change_entry(&(struct place){share, edit, upper, parent, path_name(edit->path), draft});
+    int result = change_entry(
+        &(struct place){shares, share, edit, upper, parent, path_name(edit->path), draft});
     int number = errno;
     unlinkat(parent, draft, 0);
     act_as(geteuid(), getegid());
@@ -275,7 +321,14 @@ static int forget_name(const struct shares *shares, const struct share *share, c
     return result < 0 ? fail_with(number) : 0;
 }
 
-const struct view_operations native_view = {write_edit, forget, forget_name};
+static void release(const struct shares *shares, const struct share *share, const char *directory)
+{
+    act_as(shares->uid, shares->gid);
+    remove_covered(shares, share, directory);
+    act_as(geteuid(), getegid());
+}
+
+const struct view_operations native_view = {write_edit, forget, forget_name, release};
 
 struct covering {
     const struct shares *shares;
@@ -302,9 +355,7 @@ static int make_lids(void)
 static bool is_covered(int top, const char *path, const struct stat *status)
 {
     AUTO_CLOSE int parent = path_open_parent(top, path);
-    AUTO_CLOSE int plain =
-        fd_open_resolved(parent, path_name(path), O_PATH | O_NOFOLLOW, 0, WITHIN_MOUNT);
-    return plain < 0 && errno == EXDEV &&
+    return is_mounted_on(parent, path_name(path)) &&
            (S_ISDIR(status->st_mode) ? (status->st_mode & 0222) == 0 : status->st_size == 0);
 }
 
@@ -335,6 +386,9 @@ static int cover(void *opaque, struct err *err)
     /* A name that is remembered as missing would come to light later. */
     if (lids < 0 || (share_is_layered(call->share) && forget(call->share) < 0))
         return err_errno(err, NULL, "cannot update '%s'", call->share->spec.target);
+    /* A cover moves when its directory is first looked up under a new name, so that comes first. */
+    STRV_FOREACH (path, call->paths)
+        path_status(call->share->mount, path, &(struct stat){0});
     STRV_FOREACH (path, call->paths)
         if (cover_path(call, lids, own_mounts, path) < 0)
             return err_errno(err, "Stop the sandbox's processes.", "cannot hide '%s'", path);

@@ -171,6 +171,64 @@ def test_a_new_secret_is_hidden_from_a_process_that_runs(cowfold, watching, mode
         assert changes(cowfold, sandbox) == {}
 
 
+def busy_with_new_secret(cowfold, project, *options):
+    sandbox = cowfold.create(*options)
+    cowfold.exec(sandbox, BUSY)
+    project.write({"dir/.env": "SECRET"})
+    cowfold.exec(sandbox, "true")
+    return sandbox
+
+
+@pytest.mark.parametrize("share", ["project", "volume"])
+def test_a_secret_is_hidden_where_another_has_moved_away(cowfold, watching, share):
+    project = Project(cowfold, {"dir/a": "a"})
+    options = ["--project", project] if share == "project" else ["-v", f"{project}:/v:overlay"]
+    sandbox = busy_with_new_secret(cowfold, project, *options)
+    project.sh("mv dir moved; mkdir dir; printf SECRET >dir/.env")
+    for _ in range(2):
+        assert cowfold.exec(sandbox, "cd /v 2>/dev/null; cat moved/.env dir/.env; true") == ""
+    if share == "project":
+        assert cowfold.exec(sandbox, "cat moved/a; ls dir") == "a"
+        cowfold("stop", sandbox)
+        assert changes(cowfold, sandbox) == {}
+
+
+@pytest.mark.parametrize("edits", [["echo b >>dir/a", "mv dir moved", "mv moved dir"],
+                                   ["rm -r dir", "mkdir dir; echo b >dir/a; echo S >dir/.env"]])
+def test_a_directory_with_a_new_secret_follows_the_host(cowfold, watching, edits):
+    project = Project(cowfold, {"dir/a": "a"})
+    sandbox = busy_with_new_secret(cowfold, project, "--project", project)
+    for edit in edits:
+        project.sh(edit)
+        look = "ls; cat */a 2>/dev/null || true"
+        assert cowfold.exec(sandbox, f"cat */.env 2>/dev/null; {look}") == project.sh(look), edit
+        assert changes(cowfold, sandbox) == {}, edit
+
+
+def test_the_sandbox_keeps_its_own_file_beneath_a_secret_that_goes(cowfold):
+    project = Project(cowfold, {"dir/a": "a"})
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, f"printf own >dir/.env; {BUSY}")
+    for edit in ["echo SECRET >dir/.env", "rm -r dir"]:
+        project.sh(edit)
+        cowfold.exec(sandbox, "true")
+    cowfold("stop", sandbox)
+    assert cowfold.exec(sandbox, "cat dir/.env") == "own"
+
+
+@pytest.mark.parametrize("edit", ["mv dir moved", "rm -r dir"])
+def test_a_directory_that_a_process_holds_is_no_change_when_it_goes(cowfold, edit):
+    project = Project(cowfold, {"dir/a": "a", "dir/deep/b": "b"})
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, f"cd dir; {BUSY}")
+    for each in ["echo b >>dir/a", edit]:
+        project.sh(each)
+        assert changes(cowfold, sandbox) == {}
+    cowfold("stop", sandbox)
+    assert cowfold.exec(sandbox, "find . | sort") == project.sh("find . | sort")
+    assert changes(cowfold, sandbox) == {}
+
+
 def test_a_file_that_was_shown_before_it_became_a_secret_does_not_stay(cowfold):
     project = Project(cowfold)
     sandbox = cowfold.create("--project", project)
