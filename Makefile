@@ -60,7 +60,7 @@ INIT := $(patsubst %.c,$(BUILD)/static/%.o, \
 		src/linux/ipc.c src/linux/static_origin.c))
 # The search program runs there too, but is too large to be part of init. No sanitizer is static.
 SEARCH := $(patsubst %.c,$(BUILD)/plain/%.o,$(wildcard src/search/*.c) src/spec/file_glob.c \
-	src/linux/static_origin.c \
+	src/git/git_index.c src/linux/static_origin.c \
 	$(patsubst %,src/base/%.c,buf err fd file glob memory path strv text uuid))
 
 # Each NAME_generate.c is a program for the build machine that prints NAME_generated.c: netlink

@@ -9,7 +9,7 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "git_index.h"
+#include "cowfold/git/git_index.h"
 #include "git_view.h"
 
 #define INDEX_SIZE_MOST (256 * MIB) /* that is read without git */

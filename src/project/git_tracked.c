@@ -8,7 +8,7 @@
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "git_index.h"
+#include "cowfold/git/git_index.h"
 #include "git_view.h"
 #include "survey.h"
 

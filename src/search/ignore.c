@@ -11,6 +11,7 @@
 #include "cowfold/base/glob.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "cowfold/git/git_index.h"
 #include "cowfold/spec/mount_settings.h"
 #include "search.h"
 

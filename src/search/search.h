@@ -13,9 +13,6 @@ static inline void search_print(int type, int64_t number, const char *text)
     printf("%c %lld %s%c", type, (long long)number, text, '\0');
 }
 
-/* git_index.c: adds the paths in the bytes of a git index, which has them sorted. */
-void git_index_paths(const struct buf *index, struct strv *paths);
-
 /* ignore.c: what git ignores in one directory. Paths are relative to /workspace, the current
  * directory, and "" is that itself. */
 struct ignore {

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "../../src/project/git_index.h"
+#include "cowfold/git/git_index.h"
 #include "fuzz.h"
 
 /* With no room after its bytes, so that a read past them is seen. */
@@ -30,7 +30,10 @@ void fuzz_one(struct input *input)
     AUTO_BUF struct buf one = exactly(input_part(input));
     AUTO_BUF struct buf other = exactly(*input);
     AUTO_STRV struct strv found = {0};
+    AUTO_STRV struct strv paths = {0};
     int read = find(&one, &found);
+    git_index_paths(&one, &paths);
+    REQUIRE(paths.count >= found.count);
     REQUIRE(git_index_compare(&one, &one) == (read == 0 ? 1 : -1));
     int same = git_index_compare(&one, &other);
     REQUIRE(same == git_index_compare(&other, &one) && (same < 0 || read == 0));

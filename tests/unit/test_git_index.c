@@ -7,7 +7,7 @@
 #include <cmocka.h>
 #include <string.h>
 
-#include "../../src/project/git_index.h"
+#include "cowfold/git/git_index.h"
 
 #define FIRST_ENTRY 12
 #define MODE_AT 24

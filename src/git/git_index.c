@@ -1,5 +1,5 @@
 /* The format is in gitformat-index(5). */
-#include "git_index.h"
+#include "cowfold/git/git_index.h"
 
 #include <limits.h>
 #include <stdint.h>
@@ -121,6 +121,20 @@ int git_index_find(const void *bytes, size_t size, const struct strv *paths, str
         }
     }
     return -1;
+}
+
+void git_index_paths(const struct buf *index, struct strv *paths)
+{
+    for (size_t i = 0; i < COUNT(hash_sizes); i++) {
+        struct reader reader;
+        if (!begin(&reader, index->data, index->length, hash_sizes[i]))
+            continue;
+        while (reader.left > 0 && read_next(&reader) > 0)
+            strv_add(paths, reader.name);
+        if (reader.left == 0)
+            return;
+        strv_done(paths);
+    }
 }
 
 static bool is_same_entry(const struct reader *one, const struct reader *other)
