@@ -29,13 +29,15 @@ int terminal_open_peer(int master, int access)
     return open(path, access | O_NOCTTY | O_CLOEXEC);
 }
 
-void terminal_type_end(int master, int peer, bool *mid_line)
+bool terminal_type_end(int master, int peer, bool *mid_line)
 {
     struct termios modes;
     if (poll(&(struct pollfd){peer, POLLIN, 0}, 1, 0) != 0 || tcgetattr(master, &modes) < 0)
-        return;
+        return false;
     /* To a line editor, Ctrl-D is the end only on an empty line. */
     bool ends_line = *mid_line && !(modes.c_lflag & ICANON);
-    if (write(master, ends_line ? "\n" : "\4", 1) == 1 && ends_line)
-        *mid_line = false;
+    if (write(master, ends_line ? "\n" : "\4", 1) != 1)
+        return false;
+    *mid_line &= !ends_line;
+    return true;
 }

@@ -44,6 +44,7 @@ struct relay {
     int peer;
     size_t owed; /* of the output of a leader that has exited */
     bool mid_line;
+    bool typed_end;
     int64_t last_end; /* the interval in which the end of input was last typed */
     struct flow flows[2];
 };
@@ -83,7 +84,7 @@ static struct relay *add(int kind, int *outside, int *inside)
     relay->leader = 0;
     relay->peer = -1;
     relay->owed = 0;
-    relay->mid_line = false;
+    relay->mid_line = relay->typed_end = false;
     for (struct flow *flow = relay->flows; flow < relay->flows + 2; flow++) {
         flow->start = flow->end = 0;
         flow->ended = false;
@@ -144,7 +145,7 @@ struct relay *relay_open_terminal(int socket, int *master)
 {
     AUTO_CLOSE int outside = fcntl(socket, F_DUPFD_CLOEXEC, 0);
     AUTO_CLOSE int inside = terminal_open_master();
-    AUTO_CLOSE int peer = inside < 0 ? -1 : terminal_open_peer(inside, O_RDONLY);
+    AUTO_CLOSE int peer = inside < 0 ? -1 : terminal_open_peer(inside, O_RDONLY | O_NONBLOCK);
     struct relay *relay = outside < 0 || peer < 0 ? NULL : add(TERMINAL, &outside, &inside);
     if (!relay)
         return NULL;
@@ -259,9 +260,14 @@ static void type_end(struct relay *relay)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     int64_t interval = (now.tv_sec * 1000 + now.tv_nsec / 1000000) / TERMINAL_END_INTERVAL;
-    if (interval != relay->last_end)
-        terminal_type_end(relay->fds[INSIDE], relay->peer, &relay->mid_line);
+    if (interval == relay->last_end)
+        return;
     relay->last_end = interval;
+    /* gVisor's poll does not show an end that is unread, and its read returns none while another
+     * waits behind it. So the last one is taken back before the next is typed. */
+    if (relay->typed_end && poll(&(struct pollfd){relay->peer, POLLIN, 0}, 1, 0) == 0)
+        fd_read_full(relay->peer, &(char){0}, 1);
+    relay->typed_end |= terminal_type_end(relay->fds[INSIDE], relay->peer, &relay->mid_line);
 }
 
 static bool has_room(const struct relay *relay)

@@ -85,3 +85,10 @@ def test_no_file_stays_open_on_the_host_wherever_gvisors_batch_of_closes_stood(c
         cowfold.exec(sandbox, f"for name in $(seq {count}); do echo >/out/$name; done")
         held = map(os.path.realpath, glob(f"/proc/{server.pid}/fd/*"))
         assert [path for path in held if "/out/" in path] == []
+
+
+@pytest.mark.parametrize("typed", ["word\n", "word"])
+def test_a_late_reader_of_a_terminal_sees_the_end_of_piped_input(cowfold, typed):
+    result = cowfold("run", *on_gvisor(cowfold), "-it", "busybox", "sh", "-c",
+                     "sleep 0.3; tr w W; sleep 0.3; cat; echo $((6*7))", input=typed, timeout=8)
+    assert "Word" in result.stdout and "42" in result.stdout
