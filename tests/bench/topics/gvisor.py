@@ -13,7 +13,7 @@ POOL_REFILL = 1.5  # seconds
 FILE_WORK = "cp -a /usr/lib/python3.11 /workspace/copy && rm -r /workspace/copy"
 
 
-def compare_runs(bench, cowfold, engine, options):
+def compare_runs(bench, cowfold, user, engine, options):
     job = ["-m", "512m", "--cpus", "1", "busybox", "/bin/sh", "-c", "true"]
     docker = ["/usr/bin/docker", "-H", engine.host, "run", "--rm", "--runtime"]
     for title, stack, network in [("a network", "host", []),
@@ -21,6 +21,8 @@ def compare_runs(bench, cowfold, engine, options):
         bench.compare(f"Run `sh -c true` with {title}", rounds=30, pause=0.1, contenders={
             "cowfold run --runtime gvisor":
                 command(cowfold.binary, "run", *options, *network, *job, env=cowfold.env),
+            "the same as a user, through setpriv":
+                command(*user.argv("run", *options, *network, *job), env=user.env),
             "docker run --runtime runsc": command(*docker, f"runsc-{stack}", *network, *job),
             "cowfold run": command(cowfold.binary, "run", *network, *job, env=cowfold.env),
         })
@@ -76,10 +78,13 @@ def start_server(bench, cowfold, *options):
 def run(bench):
     session = bench.machine.session
     cowfold = bench.cowfold("busybox", "debian")
+    user = bench.cowfold("busybox", identity="user")
+    user.delegate_cgroups()
     options = ["--runtime", "gvisor", "--runsc", str(session.runsc())]
     # Started first: the engine hides /run, where a server may have to find systemd.
     guest, native = start_server(bench, cowfold, *options), start_server(bench, cowfold)
-    pooled = start_server(bench, cowfold, *options, "--pool", "2")
+    pools = {name: start_server(bench, runner, *options, "--pool", "2") for name, runner in
+             [("cowfold --pool 2, gVisor", cowfold), ("the same as a user", user)]}
     # The platform and the network stacks that cowfold uses. All else is runsc's default.
     runtimes = {f"runsc-{stack}": {"path": str(session.runsc()),
                                    "runtimeArgs": ["--platform=systrap", f"--network={stack}"]}
@@ -89,7 +94,7 @@ def run(bench):
     for image in ("busybox", "debian"):
         engine.load(session.archive(image), image)
     peers = {"cowfold, gVisor": guest, "Docker, gVisor": Docker(engine), "cowfold, native": native}
-    compare_runs(bench, cowfold, engine, options)
-    compare_first_commands(bench, {"cowfold --pool 2, gVisor": pooled, **peers})
+    compare_runs(bench, cowfold, user, engine, options)
+    compare_first_commands(bench, {**pools, **peers})
     compare_work(bench, peers)
     compare_memory(bench, peers)
