@@ -143,8 +143,12 @@ static int note_share(struct listing *listing, const struct share *share, struct
         share_state_paths(shares, share, "pinned", &paths);
     else
         strv_add(&paths, share->spec.source);
-    if (share_is_layered(share))
+    if (share_is_layered(share)) {
+        /* Or what the host's git has done since would count as the sandbox's doing. */
+        if (share_git_list_twins(shares, share, &paths, err) < 0)
+            return -1;
         share_state_paths(shares, share, "upper", &paths);
+    }
     struct stat status;
     if (fstatat(listing->shares->store->fd, paths.items[paths.count - 1], &status, 0) < 0)
         return err_errno(err, NULL, "cannot examine '%s'", share->spec.target);
@@ -205,11 +209,17 @@ struct change_of_file {
     mode_t mode;
 };
 
+static bool shows_beneath(const char *line)
+{
+    return !line || memcmp(line, line + MARK_WIDTH + 1, MARK_WIDTH) == 0;
+}
+
 /* Either line may be NULL, and then that moment had what the other says lies beneath. */
 static struct change_of_file change_between(const char *then, const char *now)
 {
     const char *line = now ? now : then;
-    if (!line)
+    /* If it differs even so, then only what lies beneath has changed. */
+    if (!line || (shows_beneath(then) && shows_beneath(now)))
         return (struct change_of_file){0};
     uint64_t old = strtoull(then ? then : line + MARK_WIDTH + 1, NULL, 16);
     uint64_t new = strtoull(now ? now : line + MARK_WIDTH + 1, NULL, 16);

@@ -254,6 +254,20 @@ uint64_t share_git_hash_index(const struct shares *shares, const struct share *s
     return hash;
 }
 
+int share_git_list_twins(const struct shares *shares, const struct share *share,
+                         struct strv *layers, struct err *err)
+{
+    AUTO_STRV struct strv repositories = {0};
+    if (git_follow_list(shares, share, &repositories, err) < 0)
+        return -1;
+    STRV_FOREACH (path, &repositories) {
+        AUTO_FREE char *twin = git_state_twin(&(struct git_repository){shares, share, path});
+        if (twin && !strv_contains(layers, twin))
+            strv_add(layers, twin);
+    }
+    return 0;
+}
+
 /* Files keep their sizes and times inside, but not their owners or inode numbers. Were git to
  * compare those, it would read the whole project again. */
 #define GIT_SETTINGS "GIT_CONFIG_PARAMETERS='safe.directory=" WORKSPACE "' 'core.checkStat=minimal'"

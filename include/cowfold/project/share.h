@@ -98,6 +98,10 @@ int share_prepare_all(struct shares *shares, struct err *err);
 uint64_t share_git_hash_index(const struct shares *shares, const struct share *share,
                               const struct strv *layers, const char *path);
 
+/* In a worker: adds the layers that show each repository's state as the sandbox was given it. */
+int share_git_list_twins(const struct shares *shares, const struct share *share,
+                         struct strv *layers, struct err *err);
+
 /* What to say once about the hidden files, or NULL if there are none. */
 char *share_describe_hidden(const struct shares *shares);
 

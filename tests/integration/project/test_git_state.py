@@ -269,3 +269,26 @@ def test_an_index_refresh_is_no_write_but_staging_is(cowfold, mode):
            "sh", "-c"]
     cowfold(*job, "touch -d 2001-01-01 out; git update-index --refresh")
     assert ".git/index" in cowfold(*job, "git rm -q --cached a", expect=None).stderr
+
+
+@pytest.mark.parametrize("mode", ["overlay", "copy"])
+def test_a_report_leaves_out_what_the_hosts_git_did(cowfold, mode):
+    project, sandbox = start(cowfold, "--project-mode", mode)
+    project.sh("git branch doomed")
+    cowfold.exec(sandbox, "git branch inside")
+    project.sh("git branch outside; git branch -qD doomed")
+    host_commits(project)
+    changes = cowfold("report", sandbox).json()["changes"]
+    assert {(each["kind"], each["path"]) for each in changes if "/logs/" not in each["path"]} == \
+        {("added", ".git/refs/heads/inside")}
+
+
+def test_a_commit_on_the_host_during_a_job_is_not_the_jobs_write(cowfold):
+    project = Project(cowfold, {"a": "one\n"}).commit()
+    job = cowfold.spawn("run", "-i", "--project", project, "--only-write", "out", "host",
+                        "sh", "-c", "echo ready; read line")
+    assert job.stdout.readline() == b"ready\n"
+    project.sh("git branch outside")
+    host_commits(project)
+    _, errors = job.communicate(b"\n", timeout=60)
+    assert job.returncode == 0, errors
