@@ -9,13 +9,15 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <termios.h>
 #include <time.h>
 
 #include "cowfold/base/terminal.h"
 #include "guest.h"
 
 #define BUFFER_SIZE 32768
-#define LAST_READS 256 /* enough for all that a terminal can hold */
+#define LAST_READS 256       /* enough for all that a terminal can hold */
+#define LINES_MOST (1 << 18) /* more than its input can hold */
 #define OUTPUT_PATH "/dev/.cowfold-output"
 
 enum side {
@@ -105,6 +107,34 @@ static void finish(struct relay *relay)
         relays_end--;
 }
 
+static bool is_signal_key(const struct termios *modes, cc_t key)
+{
+    return key != _POSIX_VDISABLE &&
+           (key == modes->c_cc[VINTR] || key == modes->c_cc[VQUIT] || key == modes->c_cc[VSUSP]);
+}
+
+/* gVisor looks at no key while a whole line is unread, so Ctrl-C would wait for the very program
+ * that it is to stop. Linux discards the input before such a key, and doing so clears its way.
+ * Returns where the next write must end, so that each key has its turn. */
+static size_t clear_way_for_signal(struct relay *relay)
+{
+    struct flow *flow = &relay->flows[OUTSIDE];
+    struct termios modes;
+    if (relay->peer < 0 || tcgetattr(relay->fds[INSIDE], &modes) < 0 ||
+        (modes.c_lflag & (ISIG | ICANON | NOFLSH)) != (ISIG | ICANON))
+        return flow->end;
+    size_t key = flow->start;
+    while (key < flow->end && !is_signal_key(&modes, (cc_t)flow->buffer[key]))
+        key++;
+    if (key == flow->end)
+        return flow->end;
+    char line[4096];
+    for (int lines = 0; lines < LINES_MOST && read(relay->peer, line, sizeof line) >= 0;)
+        lines++;
+    flow->start = key;
+    return key + 1;
+}
+
 /* Moves at most one buffer, and returns whether all of it has gone. */
 static bool move(struct relay *relay, enum side from)
 {
@@ -124,8 +154,10 @@ static bool move(struct relay *relay, enum side from)
         if (from == OUTSIDE)
             relay->mid_line = flow->buffer[got - 1] != '\n';
     }
+    bool is_typed = relay->kind == TERMINAL && from == OUTSIDE;
+    size_t end = is_typed ? clear_way_for_signal(relay) : flow->end;
     /* Init has no handler, so a SIGPIPE is discarded. */
-    ssize_t written = write(to, flow->buffer + flow->start, flow->end - flow->start);
+    ssize_t written = write(to, flow->buffer + flow->start, end - flow->start);
     flow->ended = written < 0 && errno != EAGAIN;
     size_t moved = written > 0 ? (size_t)written : 0;
     flow->start += moved;

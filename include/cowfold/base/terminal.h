@@ -7,7 +7,7 @@
 
 int terminal_open_master(void);
 
-/* The side that a program reads. `access` is O_RDONLY or O_RDWR. */
+/* The side that a program reads. `access` is O_RDONLY or O_RDWR, and may have O_NONBLOCK. */
 int terminal_open_peer(int master, int access);
 
 /* A terminal has no lasting end of file. Ctrl-D ends one read, and is lost if the reader first

@@ -56,6 +56,22 @@ def test_ctrl_c_ends_a_whole_pipeline(cowfold, machine, flags):
     wait_until(lambda: not machine.processes("sleep"), "the pipeline has gone")
 
 
+@pytest.mark.parametrize("key, name", [("\x03", "INT"), ("\x1c", "QUIT"), ("\x1a", "TSTP")])
+def test_a_signal_key_overtakes_and_discards_unread_lines(cowfold, key, name):
+    script = f"""import signal
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIG{name}]); print("ready")
+signal.sigwait([signal.SIG{name}]); print("caught"); print("read", input()[-4:])"""
+    terminal = Terminal(cowfold, "run", "-it", "host", "python3", "-c", script)
+    terminal.expect("ready")
+    terminal.type("one\rtwo\r")
+    terminal.expect("one")
+    terminal.type(f"three\r{key}")
+    terminal.expect("caught")
+    terminal.type("next\r")
+    terminal.expect("read next")
+    assert terminal.wait() == 0
+
+
 def test_without_t_the_command_never_holds_our_terminal(cowfold):
     script = "test -t 0 || test -t 1 || test -t 2 || (: < /dev/tty) || tr a-z A-Z"
     terminal = Terminal(cowfold, "run", "-i", "busybox", "sh", "-c", script)
