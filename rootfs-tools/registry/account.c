@@ -10,11 +10,14 @@
 #include "cowfold/base/file.h"
 #include "request.h"
 
+#define DRAFT "%s.cowfold-draft"
+
 /* A file of credentials, locked against other logins. */
 struct auth_file {
     char *path; /* with links followed, so that they stay links */
     int lock;
     cJSON *content;
+    char *draft; /* always the same name, so that one which a kill leaves is found again */
 };
 
 #define AUTO_AUTH_FILE(name) AUTO(auth_file_done) struct auth_file name = {.lock = -1}
@@ -22,6 +25,7 @@ struct auth_file {
 static void auth_file_done(struct auth_file *file)
 {
     free(file->path);
+    free(file->draft);
     fd_close(&file->lock);
     json_release(&file->content);
 }
@@ -31,8 +35,11 @@ static int auth_file_open(struct auth_file *file, const char *path, struct err *
 {
     AUTO_BUF struct buf text = {0};
     file->path = realpath(path, NULL);
+    if (!file->path && err_is_host_failure(errno))
+        return err_errno(err, NULL, "cannot examine '%s'", path);
     if (!file->path)
         file->path = string_copy(path);
+    file->draft = string_format(DRAFT, file->path);
     AUTO_FREE char *copy = string_copy(file->path);
     const char *dir = dirname(copy);
     if (file_make_dirs(AT_FDCWD, dir, 0700, err) < 0)
@@ -40,6 +47,7 @@ static int auth_file_open(struct auth_file *file, const char *path, struct err *
     file->lock = open(dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (file->lock < 0 || flock(file->lock, LOCK_EX) < 0)
         return err_errno(err, NULL, "cannot lock '%s'", dir);
+    unlink(file->draft);
     if (file_read(AT_FDCWD, path, CREDENTIALS_SIZE_MAX, &text, err) < 0 &&
         err->code != ERR_NOT_FOUND)
         return -1;
@@ -58,7 +66,7 @@ static int auth_file_write(const struct auth_file *file, struct err *err)
 {
     AUTO_FREE char *json = json_print_utf8(file->content, true);
     AUTO_FREE char *text = string_format("%s\n", json);
-    return file_replace(AT_FDCWD, file->path, text, strlen(text), true, err);
+    return file_replace_by(AT_FDCWD, file->draft, file->path, text, strlen(text), true, err);
 }
 
 /* Removes the registry's entry under each of its spellings. Returns whether there was one. */
@@ -116,6 +124,8 @@ static char *choose_file(const struct image_job *job, const char *registry, stru
     credentials_files(job, &paths);
     STRV_FOREACH (path, &paths) {
         AUTO_JSON cJSON *content = json_read_file(AT_FDCWD, path, CREDENTIALS_SIZE_MAX, err);
+        if (!content && err_is_host_failure(err->number))
+            return NULL;
         if (credentials_helper(content, registry, "") ||
             credentials_match(json_get(content, "auths"), registry, ""))
             return string_copy(path);
@@ -192,8 +202,12 @@ static int forget(const struct image_job *job, const char *path, const char *reg
                   cJSON *entries, struct err *err)
 {
     AUTO_AUTH_FILE(file);
-    if (access(path, F_OK) < 0)
-        return 0;
+    AUTO_FREE char *draft = string_format(DRAFT, path);
+    int found = file_is_accessible(AT_FDCWD, path, F_OK, err);
+    if (found == 0)
+        found = file_is_accessible(AT_FDCWD, draft, F_OK, err);
+    if (found <= 0)
+        return found;
     if (auth_file_open(&file, path, err) < 0)
         return -1;
     const char *helper = credentials_helper(file.content, registry, "");

@@ -50,6 +50,13 @@ def test_a_login_lasts_until_the_logout(cowfold, host):
     assert cowfold("logout", host).stdout == "Not logged in\n"
 
 
+def test_a_logout_removes_what_a_killed_login_left(cowfold, host):
+    draft = cowfold.home / ".docker/config.json.cowfold-draft"
+    write_json(draft, {"auths": {host: {"auth": AUTH}}})
+    cowfold("logout", host)
+    assert list(draft.parent.iterdir()) == []
+
+
 def test_all_else_in_the_file_stays(cowfold, host):
     config, real = cowfold.home / ".docker/config.json", cowfold.home / "dotfiles/docker"
     rest = {"psFormat": "é", "n": 1.5, "auths": {"example.com": {"auth": basic("a", "b")}}}

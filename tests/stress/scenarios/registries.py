@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 
 from harness.archives import MEDIA, digest
 from harness.pulling import basic
@@ -36,11 +37,13 @@ def write_logins(cowfold, content):
     path.parent.mkdir()
     path.write_text(json.dumps(content))
     path.chmod(0o600)
+    for owned in path, path.parent:
+        os.chown(owned, cowfold.identity.uid, cowfold.identity.uid)
     return path
 
 
 class Login(Scenario):
-    """The file is as it was or as it should be, and no copy of a password lies beside it."""
+    """The file is as it was or as it should be, and a logout leaves no copy of the password."""
 
     images = []
     before, after = OTHERS, LOGGED_IN
@@ -57,6 +60,7 @@ class Login(Scenario):
     def check(self):
         assert json.loads(self.file.read_text()) in [self.after, self.before][:2 - self.succeeded]
         assert self.file.stat().st_mode & 0o777 == 0o600
+        self.cowfold("logout", HOST)
         assert list(self.file.parent.iterdir()) == [self.file]
         assert "secret" not in self.outcome.stdout + self.outcome.stderr
 
