@@ -27,6 +27,8 @@ SCENARIOS = [Run, RunHost, RunShared, RunOnline, RunJob, Create, Exec, Resume, R
 INFALLIBLE = set("""arch_prctl close exit exit_group futex getegid geteuid getgid getpid getppid
     getrandom gettid getuid kill munmap pidfd_send_signal restart_syscall rseq rt_sigaction
     rt_sigprocmask rt_sigreturn set_robust_list set_tid_address umask wait4 waitid""".split())
+# Nor has it a way to fail a supervisor's talk with a caller that is alive.
+INFALLIBLE_ON = "^ioctl .*seccomp notify"
 
 # Each call fails in the way that is most its own. For all others that is ENOMEM.
 ERRORS = {call: error for error, calls in {
@@ -83,9 +85,10 @@ def name_of(value):
 def test_every_step_fails_once(scenario, machine, identity, share, count, pytestconfig):
     reference = rehearse(scenario, machine, identity)
     error, about = map(pytestconfig.getoption, ["error", "about"])
+    sure = {step for step, _ in reference.steps(INFALLIBLE_ON)}
     blows = [Blow(step, error=error or ERRORS.get(step.call, "ENOMEM"))
              for step in share.of(step for step, _ in reference.steps(about))
-             if step.call not in INFALLIBLE]
+             if step.call not in INFALLIBLE and step not in sure]
     struck, failures = campaign(reference, blows)
     count("system calls failed", len(struck))
     count(f"system calls failed: {scenario.__name__}", len(struck))

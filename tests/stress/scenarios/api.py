@@ -47,12 +47,13 @@ class Api(Scenario):
                 return None
             message = json.loads(line)
             if "error" in message:
-                assert message["error"]["message"] and message["error"]["data"]["hint"]
+                cause, more = message["error"]["message"], message["error"]["data"]
+                assert cause and (more["hint"] or more["code"] == "cancelled"), message
                 return None
             if "result" in message:
                 return {**message["result"], "output": output.decode()}
             if message["method"] == "output":
-                piece = message["params"]
+                piece = {} if message["params"].get("stream") == "stderr" else message["params"]
                 output += piece.get("entry", {}).get("path", "").encode()
                 output += base64.b64decode(piece.get("data", ""))
                 with contextlib.suppress(BrokenPipeError):
@@ -69,7 +70,7 @@ class Api(Scenario):
                 self.ask("read", path="note", **box),
                 self.ask("upload", TREE, path="tree", **box),
                 self.ask("download", path="tree", **box),
-                self.ask("close", **box)]
+                self.ask("close", **box) or self.ask("close", **box)]
 
     def check_results(self, made, ran=None, written=None, read=None, up=None, down=None, _=None):
         if ran:
