@@ -1,11 +1,14 @@
 #include "cowfold/tools/pool.h"
 
+#include <sys/param.h>
+
 #include "cowfold/base/log.h"
 #include "cowfold/base/text.h"
 #include "cowfold/tools/policy.h"
 
 #define IDLE_TIME 300000
-#define REFILL_DELAY 20 /* leaves the processors to the first command of the one that was taken */
+#define REST_LEAST 20
+#define REST_MOST 100
 
 static bool has_room(const struct session *session)
 {
@@ -37,15 +40,25 @@ static void expire(struct task *task, void *opaque)
     drop_all(task, session);
 }
 
+/* Leaves the processors to the first command of the one that was taken. Where a start is slow, so
+ * is that command. */
+static int rest(struct task *task, const struct pool *pool)
+{
+    int64_t time = MIN(MAX(pool->start_time / 3, REST_LEAST), REST_MOST);
+    return task_poll(task, NULL, 0, clock_deadline(time));
+}
+
 static void refill(struct task *task, void *opaque)
 {
     struct session *session = opaque;
     struct tool_call call = {.task = task, .session = session};
     struct err err;
-    while (task_poll(task, NULL, 0, clock_deadline(REFILL_DELAY)) == 0 && has_room(session)) {
+    while (rest(task, &session->pool) == 0 && has_room(session)) {
+        int64_t began = clock_now();
         cJSON *description = session_open(task, session, &err) < 0
                                  ? NULL
                                  : session_make(&call, session->settings, NULL, &err);
+        session->pool.start_time = clock_now() - began;
         /* A call that finds the pool empty makes its own, and hears of the failure. */
         if (!json_add(session->pool.ready, NULL, description))
             break;

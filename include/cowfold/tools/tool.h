@@ -7,8 +7,9 @@
 
 /* See pool.h. */
 struct pool {
-    cJSON *ready;   /* an array of descriptions */
-    int64_t wanted; /* when a call last made a sandbox */
+    cJSON *ready;       /* an array of descriptions */
+    int64_t wanted;     /* when a call last made a sandbox */
+    int64_t start_time; /* how long the latest took to make */
     bool filling;
     bool expiring;
 };
