@@ -16,11 +16,11 @@ def costs(bench, cowfold, server, first):
         server.destroy(made[0])
         return elapsed
 
-    return bench.sample({
-        "MCP create": create,
-        "MCP execute": lambda: timed(server.execute, first),
-        "cowfold run": command(cowfold.binary, "run", "busybox", "true", env=cowfold.env),
-    }, rounds=150, pause=0.02)
+    calls = {"MCP create": create, "MCP execute": lambda: timed(server.execute, first)}
+    # Apart, since a run is still being cleaned up after when the next sample begins.
+    runs = {"cowfold run": command(cowfold.binary, "run", "busybox", "true", env=cowfold.env)}
+    return {**bench.sample(calls, rounds=150, pause=0.02),
+            **bench.sample(runs, rounds=150, pause=0.02)}
 
 
 def run(bench):
