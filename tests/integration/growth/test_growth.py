@@ -144,6 +144,12 @@ def test_idle_visitors_are_not_polled_for_and_still_wake(cowfold):
         peer.sendall(burst := os.urandom(crowds.BURST))
         assert peer.recv(len(burst), socket.MSG_WAITALL) == burst
 
+    def fewest_polled(peer: socket.socket) -> int:
+        with watching(cowfold, "cowfold-keeper", "/poll") as trace:
+            for _ in range(20):
+                echo(peer)
+        return min(map(int, re.findall(r"\bp?poll\(.*\], (\d+), ", trace.read_text())))
+
     box = cowfold.create("-p", "8000:8000", image="host")
     assert cowfold.spawn("exec", box, "python3", "-c", crowds.SERVER).stdout.readline()
     with contextlib.ExitStack() as stack:
@@ -151,11 +157,8 @@ def test_idle_visitors_are_not_polled_for_and_still_wake(cowfold):
                  for _ in range(100)]
         for peer in peers + 40 * peers[:1]:
             echo(peer)
-        with watching(cowfold, "cowfold-keeper", "/poll") as trace:
-            for _ in range(20):
-                echo(peers[0])
-        counts = re.findall(r"\bp?poll\(.*\], (\d+), ", trace.read_text())
-        assert counts and min(map(int, counts)) < 50
+        # Each also wakes once by itself, to give back its buffers, and is then polled for a while.
+        wait_until(lambda: fewest_polled(peers[0]) < 50, "the idle ones are left out of a poll")
         for peer in peers[1:50]:
             echo(peer)
         cowfold("rm", box)
