@@ -227,7 +227,8 @@ void holdings_done(struct holdings *holdings)
 int holdings_remove(const struct store *store, const struct holding *holding, struct err *err)
 {
     enum holding_kind kind = holding->kind;
-    int result = kind == HOLDING_SANDBOX      ? collect_stopped(NULL, store, holding->id, err)
+    int result = kind == HOLDING_SANDBOX
+                     ? collect_stopped(NULL, store, holding->id, SWEEP_LATER, err)
                  : kind == HOLDING_SNAPSHOT   ? snapshot_unlink(store, holding->name, err)
                  : kind == HOLDING_IMAGE      ? image_remove(store, holding->entry, err)
                  : kind == HOLDING_BUILD_STEP ? build_cache_remove(store, holding->id, err)

@@ -1,6 +1,7 @@
 /* Removing sandboxes. */
 #include "command.h"
 #include "cowfold/base/log.h"
+#include "cowfold/store/snapshot.h"
 #include "output.h"
 
 struct gc_flags {
@@ -42,13 +43,13 @@ static int rm(struct invocation *invocation, struct err *err)
         return -1;
     STRV_FOREACH (key, &invocation->operands) {
         AUTO_FREE char *id = record_resolve(&runtime.store, key, true, err);
-        if (id ? sandbox_destroy(NULL, &runtime, id, err) < 0
+        if (id ? sandbox_destroy_among_many(&runtime, id, err) < 0
                : !flags->force || err->code != ERR_NOT_FOUND) {
             log_fatal(err);
             status = 1;
         }
     }
-    return status;
+    return snapshot_settle(&runtime.store, err) < 0 ? -1 : status;
 }
 
 static int gc(struct invocation *invocation, struct err *err)
@@ -71,11 +72,11 @@ static int gc(struct invocation *invocation, struct err *err)
     cJSON_ArrayForEach (row, rows) {
         if (filter->idle && json_integer(row, "idleMs", 0) < 0)
             continue;
-        if (sandbox_destroy(NULL, &runtime, json_string(row, "sandboxId"), err) < 0)
+        if (sandbox_destroy_among_many(&runtime, json_string(row, "sandboxId"), err) < 0)
             return -1;
         output_line("%s", json_string(row, "sandboxId"));
     }
-    return 0;
+    return snapshot_settle(&runtime.store, err);
 }
 
 const struct command manage_commands[] = {

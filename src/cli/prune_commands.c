@@ -287,10 +287,12 @@ static int prune_kind(const struct invocation *invocation, enum holding_kind onl
     if (plan(invocation, only, &runtime, &holdings, err) < 0 ||
         remove_doomed(&runtime.store, &holdings, flags->dry_run, only == HOLDING_KINDS, err) < 0)
         return -1;
-    if (flags->dry_run || only == HOLDING_SANDBOX || only == HOLDING_NETWORK)
+    if (flags->dry_run || only == HOLDING_NETWORK)
         return 0;
-    if (flags->snapshots && snapshot_reclaim(&runtime.store, err) < 0)
+    if (snapshot_reclaim(&runtime.store, err) < 0)
         return -1;
+    if (only == HOLDING_SANDBOX)
+        return 0;
     int count = image_sweep(&runtime.store, err);
     if (count < 0)
         return -1;

@@ -47,15 +47,26 @@ int sandbox_stop(struct task *task, struct runtime *runtime, const char *id, str
     return sandbox_end(task, runtime, id, &(struct end_request){0}, err);
 }
 
-int sandbox_destroy(struct task *task, struct runtime *runtime, const char *id, struct err *err)
+static int destroy(struct task *task, struct runtime *runtime, const char *id, enum sweep sweep,
+                   struct err *err)
 {
     for (int64_t began = clock_now();;) {
         if (sandbox_end(task, runtime, id, &(struct end_request){.discard = true}, err) < 0)
             return -1;
-        if (collect_stopped(task, &runtime->store, id, err) == 0)
+        if (collect_stopped(task, &runtime->store, id, sweep, err) == 0)
             return 0;
         /* Someone has started it again, or is looking at its lock. */
         if (err->code != ERR_EXISTS || ask_pause(task, &runtime->store, id, began, err) < 0)
             return -1;
     }
+}
+
+int sandbox_destroy(struct task *task, struct runtime *runtime, const char *id, struct err *err)
+{
+    return destroy(task, runtime, id, SWEEP_NOW, err);
+}
+
+int sandbox_destroy_among_many(struct runtime *runtime, const char *id, struct err *err)
+{
+    return destroy(NULL, runtime, id, SWEEP_LATER, err);
 }

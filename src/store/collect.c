@@ -20,14 +20,12 @@ int collect_discard(const struct store *store, const struct record *record, char
     /* The record is the only note of the cgroups, so it stays until they have gone. */
     if (cgroup_remove(&record->cgroups, err) < 0)
         return -1;
-    bool sweeps = record->sealed.count > 0;
-    if (sweeps)
+    if (record->sealed.count > 0)
         snapshot_owe_sweep(store);
     if (store_discard(store, path, moved, err) < 0 && err->code != ERR_NOT_FOUND)
         return -1;
     record_release_name(store, record->settings.life.name);
-    /* A keeper sweeps later, when it has answered. */
-    return sweeps && !moved ? snapshot_sweep(store, err) : 0;
+    return 0;
 }
 
 static int lock_stopped(const struct store *store, const char *id, struct err *err)
@@ -47,6 +45,8 @@ static int lock_stopped(const struct store *store, const char *id, struct err *e
 struct collection {
     const struct store *store;
     const char *id;
+    bool samples;
+    enum sweep sweep;
 };
 
 static int remove_stopped(void *opaque, struct err *err)
@@ -64,7 +64,8 @@ static int remove_stopped(void *opaque, struct err *err)
     if (collect_discard(store, &record, NULL, err) < 0)
         return -1;
     fd_close(&lock);
-    return store_collect(store, err);
+    return record.sealed.count > 0 && collection->sweep == SWEEP_NOW ? snapshot_reclaim(store, err)
+                                                                     : store_collect(store, err);
 }
 
 static int64_t stopped_for(const struct store *store, const char *id)
@@ -143,20 +144,43 @@ static size_t collect_each(const struct store *store, const struct strv *ids, bo
     return kept;
 }
 
-static int collect_everything(void *opaque, struct err *err)
+static void collect_whole(const struct store *store, const struct strv *ids)
 {
-    const struct store *store = ((const struct collection *)opaque)->store;
-    AUTO_STRV struct strv ids = {0};
     AUTO_STRV struct strv names = {0};
     AUTO_STRV struct strv surplus = {0};
-    if (file_list(store->fd, "sandboxes", &ids, err) < 0 ||
-        file_list(store->fd, "names", &names, err) < 0)
-        log_err(err);
-    if (collect_each(store, &ids, false) > KEPT_MOST && kept_find_surplus(store, &surplus, err) < 0)
-        log_err(err);
+    struct err err;
+    if (file_list(store->fd, "names", &names, &err) < 0)
+        log_err(&err);
+    if (collect_each(store, ids, false) > KEPT_MOST && kept_find_surplus(store, &surplus, &err) < 0)
+        log_err(&err);
     collect_each(store, &surplus, true);
     STRV_FOREACH (name, &names)
         record_release_name(store, name);
+}
+
+static void collect_sample(const struct store *store, const struct strv *ids, const char *also)
+{
+    AUTO_STRV struct strv sample = {0};
+    /* From a new place each time, so that every one has its turn. */
+    size_t first = (size_t)clock_now() * COLLECT_SAMPLE;
+    for (size_t i = 0; i < COLLECT_SAMPLE; i++)
+        strv_add(&sample, ids->items[(first + i) % ids->count]);
+    if (also)
+        strv_add(&sample, also);
+    collect_each(store, &sample, false);
+}
+
+static int collect_listed(void *opaque, struct err *err)
+{
+    const struct collection *collection = opaque;
+    const struct store *store = collection->store;
+    AUTO_STRV struct strv ids = {0};
+    if (file_list(store->fd, "sandboxes", &ids, err) < 0)
+        log_err(err);
+    if (collection->samples && ids.count > COLLECT_SAMPLE)
+        collect_sample(store, &ids, collection->id);
+    else
+        collect_whole(store, &ids);
     if (snapshot_sweep_is_owed(store) && snapshot_sweep(store, err) < 0)
         log_err(err);
     return store_collect(store, err);
@@ -169,44 +193,28 @@ static int hand_off(struct task *task, int (*run)(void *collection, struct err *
     return task ? worker_call(task, &worker, NULL, err) : run(&collection, err);
 }
 
-void collect_all(struct task *task, const struct store *store)
+static void collect(struct task *task, struct collection collection)
 {
     struct err err;
-    if (hand_off(task, collect_everything, (struct collection){store, NULL}, &err) < 0 &&
-        !task_cancelled(task))
+    if (hand_off(task, collect_listed, collection, &err) < 0 && !task_cancelled(task))
         log_err(&err);
 }
 
-static int collect_sample(void *opaque, struct err *err)
+void collect_all(struct task *task, const struct store *store)
 {
-    const struct collection *collection = opaque;
-    const struct store *store = collection->store;
-    AUTO_STRV struct strv ids = {0};
-    AUTO_STRV struct strv sample = {0};
-    if (file_list(store->fd, "sandboxes", &ids, err) < 0 || ids.count <= COLLECT_SAMPLE)
-        return collect_everything(opaque, err);
-    /* From a new place each time, so that every one has its turn. */
-    size_t first = (size_t)clock_now() * COLLECT_SAMPLE;
-    for (size_t i = 0; i < COLLECT_SAMPLE; i++)
-        strv_add(&sample, ids.items[(first + i) % ids.count]);
-    if (collection->id)
-        strv_add(&sample, collection->id);
-    collect_each(store, &sample, false);
-    return store_collect(store, err);
+    collect(task, (struct collection){.store = store});
 }
 
 void collect_for_start(struct task *task, const struct store *store, const char *name)
 {
-    struct err err;
-    AUTO_FREE char *holder = name ? record_resolve(store, name, false, &err) : NULL;
-    if (hand_off(task, collect_sample, (struct collection){store, holder}, &err) < 0 &&
-        !task_cancelled(task))
-        log_err(&err);
+    AUTO_FREE char *holder = name ? record_resolve(store, name, false, &(struct err){0}) : NULL;
+    collect(task, (struct collection){store, holder, .samples = true});
 }
 
-int collect_stopped(struct task *task, const struct store *store, const char *id, struct err *err)
+int collect_stopped(struct task *task, const struct store *store, const char *id, enum sweep sweep,
+                    struct err *err)
 {
     if (!record_exists(store, id))
         return 0;
-    return hand_off(task, remove_stopped, (struct collection){store, id}, err);
+    return hand_off(task, remove_stopped, (struct collection){store, id, .sweep = sweep}, err);
 }

@@ -13,11 +13,19 @@ void collect_all(struct task *task, const struct store *store);
  * so many and at the one that has `name`, which may be NULL. */
 void collect_for_start(struct task *task, const struct store *store, const char *name);
 
+/* When to look for snapshots' files that have lost their last use. That reads every record, so
+ * whoever removes many sandboxes calls snapshot_settle once, after them all. */
+enum sweep {
+    SWEEP_NOW,
+    SWEEP_LATER
+};
+
 /* Removes one sandbox. ERR_EXISTS means that it has a keeper. */
-int collect_stopped(struct task *task, const struct store *store, const char *id, struct err *err);
+int collect_stopped(struct task *task, const struct store *store, const char *id, enum sweep sweep,
+                    struct err *err);
 
 /* With the sandbox's lock held and its processes dead: removes its cgroups and its name, and moves
  * its directory to the trash, setting *moved if that is not NULL. Rollback, destroy and recovery
- * all end here, and it may be repeated. */
+ * all end here, and it may be repeated. It may leave a sweep owed. */
 int collect_discard(const struct store *store, const struct record *record, char **moved,
                     struct err *err);

@@ -110,6 +110,20 @@ def test_snapshots_do_not_read_each_others_records(cowfold):
     wait_until(lambda: not os.listdir(cowfold.store / "sealed"), "their files have gone")
 
 
+@pytest.mark.parametrize("command", ["rm", "gc --label many", "container prune"])
+def test_removed_sandboxes_do_not_read_each_others_records(cowfold, command):
+    names = [f"b{number}" for number in range(16)]
+    for name in names:
+        cowfold.create("--name", name, "--label", "many=")
+        cowfold("snapshot", "create", name, name)
+    cowfold("snapshot", "rm", *names)
+    cowfold("stop", *names)
+    wait_until(lambda: not cowfold.machine.processes("cowfold-keeper"), "their keepers have gone")
+    trace = calls_of(cowfold, "openat", *command.split(), *(names if command == "rm" else []))
+    assert len(names) <= trace.count('/record"') < 7 * len(names)
+    assert not os.listdir(cowfold.store / "sealed")
+
+
 def test_volumes_do_not_read_each_others_labels(cowfold):
     for number in range(10):
         cowfold("volume", "create", f"v{number}")
