@@ -90,15 +90,9 @@ void path_sort(struct strv *paths, bool outermost)
 /* How many of the paths do not come after `path`. */
 static size_t count_up_to(const struct strv *paths, const char *path)
 {
-    size_t low = 0;
-    for (size_t high = paths->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (path_compare(paths->items[middle], path) <= 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    size_t count =
+        array_count_before(&path, paths->items, paths->count, sizeof path, compare_items);
+    return count + (count < paths->count && strcmp(paths->items[count], path) == 0);
 }
 
 const char *path_find_outer(const struct strv *paths, const char *path)

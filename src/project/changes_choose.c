@@ -4,22 +4,21 @@
 
 #include <string.h>
 
+#include "cowfold/base/array.h"
 #include "cowfold/base/glob.h"
 #include "cowfold/base/path.h"
 
 #define WILDCARDS "*?[\\"
 
+static int compare_path(const void *path, const void *change)
+{
+    return path_compare(path, (*(struct change *const *)change)->path);
+}
+
 static size_t first_from(const struct changes *changes, const char *path)
 {
-    size_t low = 0;
-    for (size_t high = changes->count; low < high;) {
-        size_t middle = low + (high - low) / 2;
-        if (path_compare(changes->items[middle]->path, path) < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    return array_count_before(path, changes->items, changes->count, sizeof(struct change *),
+                              compare_path);
 }
 
 struct change *changes_find(const struct changes *changes, const char *path)
