@@ -31,8 +31,8 @@ struct index_header {
  * of cowfold may have another rule. */
 static uint64_t first_stamp(void)
 {
-    char boot[UUID_SIZE + 1];
-    if (fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", boot, sizeof boot) < 0)
+    char boot[UUID_SIZE];
+    if (uuid_of_boot(boot) < 0)
         uuid_generate(boot); /* like no other boot's */
     return text_hash(text_hash(TEXT_HASH_START, COWFOLD_VERSION), boot);
 }

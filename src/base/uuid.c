@@ -1,9 +1,12 @@
 #include "cowfold/base/uuid.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <stdlib.h>
 #include <sys/random.h>
 #include <unistd.h>
+
+#include "cowfold/base/fd.h"
 
 void uuid_generate(char uuid[UUID_SIZE])
 {
@@ -20,4 +23,11 @@ void uuid_generate(char uuid[UUID_SIZE])
         else if (shape[i] == 'y')
             uuid[i] = digits[8 | (random[i] & 3)];
     }
+}
+
+int uuid_of_boot(char uuid[UUID_SIZE])
+{
+    /* There is no room for its newline. */
+    return fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", uuid, UUID_SIZE) < 0 ? -1
+                                                                                               : 0;
 }

@@ -5,28 +5,18 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "cowfold/linux/filesystem.h"
 
 #define FEW 16
 
 bool changes_flush_filesystem(int fd, size_t files)
 {
-    /* Elsewhere, as with FUSE, syncfs may succeed without having asked whoever holds the files. */
-    static const unsigned thorough[] = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
-                                        F2FS_SUPER_MAGIC};
-    struct statfs status;
-    if (files <= FEW || fstatfs(fd, &status) < 0)
-        return false;
-    for (size_t i = 0; i < COUNT(thorough); i++)
-        if ((unsigned)status.f_type == thorough[i])
-            return syncfs(fd) == 0;
-    return false;
+    return files > FEW && filesystem_has(fd, FILESYSTEM_SYNCS_WHOLE) && syncfs(fd) == 0;
 }
 
 /* What has gone again, or cannot be synced by its nature, is passed over. */

@@ -1,20 +1,18 @@
 /* Showing an idle sandbox the host's plain edits, at a cost that follows those edits alone. The
  * mount stays, and with it all that the kernel has cached: only the edited names are forgotten.
  * Whatever bears on hiding or on git's state is left to a new mount, as is any doubt. */
+#include "cowfold/linux/filesystem.h"
 #include "cowfold/project/follow.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/inotify.h>
-#include <sys/vfs.h>
 
 #include "changes.h"
 #include "cowfold/base/clock.h"
 #include "cowfold/base/fd.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
-#include "cowfold/linux/kernel.h"
 #include "git_state.h"
 
 #define AMENDMENTS_MOST 4096 /* every lookup passes them all */
@@ -153,16 +151,6 @@ static bool is_shown(const struct share *project, const struct change *change)
            (S_ISDIR(host->st_mode) || clock_file_changed(&shown) == clock_file_changed(host));
 }
 
-/* Whether a file whose time has been read gets a later one at its next change, even in that tick.
- */
-static bool has_fine_times(int tree)
-{
-    struct statfs status;
-    unsigned type = fstatfs(tree, &status) == 0 ? (unsigned)status.f_type : 0;
-    return !kernel_is_before("6.13") && (type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC ||
-                                         type == BTRFS_SUPER_MAGIC || type == TMPFS_MAGIC);
-}
-
 /* The base of a path moves on only once the sandbox can no longer get an older version. */
 static int rebase_all(struct follow *follow, struct changes *changes, struct err *err)
 {
@@ -181,7 +169,7 @@ static int rebase_all(struct follow *follow, struct changes *changes, struct err
             return -1;
     }
     /* So that a file which the sandbox reads cannot change again and keep its ctime. */
-    if (!has_fine_times(changes->stack.layers[0]))
+    if (!filesystem_has(changes->stack.layers[0], FILESYSTEM_FINE_TIMES))
         clock_file_wait_past(latest);
     return append(changes, &amendments, err);
 }

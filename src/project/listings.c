@@ -3,11 +3,9 @@
 
 #include <dirent.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <string.h>
 #include <sys/syscall.h>
 #include <sys/sysmacros.h>
-#include <sys/vfs.h>
 
 #include "cowfold/base/array.h"
 #include "cowfold/base/clock.h"
@@ -15,6 +13,8 @@
 #include "cowfold/base/file.h"
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
+#include "cowfold/base/uuid.h"
+#include "cowfold/linux/filesystem.h"
 
 #ifndef STATX_TYPE /* musl has none, or only a part */
 #include <linux/stat.h>
@@ -25,9 +25,8 @@
 
 #define HOME "listings"
 #define TREES_MOST 16
-#define READ_LEAST                                                                                 \
-    100 /* for fewer directories, writing the file takes longer than reading them                  \
-         */
+/* For fewer directories, writing the file takes longer than reading them. */
+#define READ_LEAST 100
 #define SECOND ((int64_t)1000000000)
 #define JUST_READ UINT64_MAX
 
@@ -45,19 +44,10 @@ struct row {
     uint64_t length;
 };
 
-static bool keeps_times(int top)
-{
-    struct statfs status;
-    unsigned type = fstatfs(top, &status) == 0 ? (unsigned)status.f_type : 0;
-    return type == EXT4_SUPER_MAGIC || type == XFS_SUPER_MAGIC || type == BTRFS_SUPER_MAGIC ||
-           type == F2FS_SUPER_MAGIC || type == TMPFS_MAGIC;
-}
-
 static bool make_header(const struct listings *listings, struct header *header)
 {
     *header = (struct header){.device = listings->device};
-    return fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", header->boot,
-                             sizeof header->boot) > 0;
+    return uuid_of_boot(header->boot) == 0;
 }
 
 static bool is_usable(const struct listings *listings)
@@ -73,7 +63,7 @@ void listings_open(struct listings *listings, int store, int top, const char *so
 {
     struct stat status;
     *listings = (struct listings){store, .passed = clock_file_passed()};
-    if (!keeps_times(top) || fstat(top, &status) < 0)
+    if (!filesystem_has(top, FILESYSTEM_KEEPS_TIMES) || fstat(top, &status) < 0)
         return;
     listings->device = status.st_dev;
     listings->path =

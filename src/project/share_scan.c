@@ -7,12 +7,10 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <linux/openat2.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/inotify.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "cowfold/base/clock.h"
@@ -21,6 +19,7 @@
 #include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/layer/tree_diff.h"
+#include "cowfold/linux/filesystem.h"
 #include "unsafe_path.h"
 
 #define FANOUT_FROM 256
@@ -36,18 +35,6 @@ void scan_done(struct scan *scan)
     strv_done(&scan->queue);
     free(scan->parent_path);
     fd_close(&scan->parent);
-}
-
-static bool is_local(int fd)
-{
-    static const unsigned others[] = {NFS_SUPER_MAGIC,   V9FS_MAGIC,        FUSE_SUPER_MAGIC,
-                                      CIFS_SUPER_MAGIC,  SMB2_SUPER_MAGIC,  CEPH_SUPER_MAGIC,
-                                      MSDOS_SUPER_MAGIC, EXFAT_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC};
-    struct statfs status;
-    bool local = fstatfs(fd, &status) == 0;
-    for (size_t i = 0; local && i < COUNT(others); i++)
-        local = (unsigned)status.f_type != others[i];
-    return local;
 }
 
 /* A bind shows a write by itself, but that may have put a credential in git's configuration. */
@@ -296,7 +283,7 @@ static int scan_dir(struct scan *scan, const char *path, struct strv *pending)
         strv_add(&scan->share->found.hidden, path);
         return 0;
     }
-    scan->local = in_mount ? is_local(dir) : scan->top_is_local;
+    scan->local = in_mount ? filesystem_has(dir, FILESYSTEM_LOCAL) : scan->top_is_local;
     note_directory(scan, dir, path);
     if (read_records(scan, dir, path) < 0)
         return -1;
@@ -384,7 +371,7 @@ bool scan_begin(struct scan *scan, struct survey *survey, struct err *err)
     struct share *share = survey->share;
     *scan = (struct scan){.survey = survey,
                           .share = share,
-                          .top_is_local = is_local(survey->source),
+                          .top_is_local = filesystem_has(survey->source, FILESYSTEM_LOCAL),
                           .parent = -1,
                           .err = err};
     hide_rules_init(&scan->rules, &survey->shares->record->settings.mounts, share->spec.source,

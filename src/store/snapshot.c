@@ -25,9 +25,9 @@ const char *snapshot_name(const char *text)
 
 char *snapshot_boot_id(struct err *err)
 {
-    char id[64];
-    if (fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", id, sizeof id) >= 0)
-        return string_format("boot %.*s", (int)strcspn(id, "\n"), id);
+    char id[UUID_SIZE];
+    if (uuid_of_boot(id) == 0)
+        return string_format("boot %s", id);
     err_errno(err, NULL, "cannot read the host's boot id");
     return NULL;
 }
