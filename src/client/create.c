@@ -21,9 +21,10 @@ void new_sandbox_done(struct new_sandbox *sandbox)
 }
 
 /* A fork has its snapshot's variables and user, beneath its own. All else is its own policy. */
-static int fork_snapshot(const struct store *store, const char *name, struct record *record,
+static int fork_snapshot(const struct store *store, const char *name, struct new_sandbox *sandbox,
                          struct err *err)
 {
+    struct record *record = &sandbox->record;
     AUTO_RECORD struct record snapshot = {0};
     struct process_settings *own = &record->settings.process;
     struct process_settings *inherited = &snapshot.settings.process;
@@ -36,6 +37,13 @@ static int fork_snapshot(const struct store *store, const char *name, struct rec
     strv_put_beneath(&own->call_env, &inherited->call_env);
     if (!own->user)
         own->user = TAKE(inherited->user);
+    const struct runtime_traits *then =
+        settings_runtime_traits(snapshot.settings.hardening.runtime);
+    if (!record->settings.hardening.runtime && then->isolation > 0)
+        strv_format(&sandbox->warnings,
+                    "the snapshot '%s' was taken under --runtime %s, but this fork runs on the "
+                    "host's kernel. Give --runtime to choose.",
+                    name, then->name);
     return 0;
 }
 
@@ -72,7 +80,7 @@ static int choose_image(struct task *task, const struct store *store,
     if (sandbox->image_hold < 0)
         return -1;
     if (forks)
-        return fork_snapshot(store, snapshot_name(request->reference), &sandbox->record, err);
+        return fork_snapshot(store, snapshot_name(request->reference), sandbox, err);
     if (pull_obtain(task, store, request, &sandbox->record.image, err) < 0)
         return -1;
     check_user(store, sandbox);

@@ -147,6 +147,14 @@ def test_a_snapshot_forks_under_the_other_runtime(cowfold, first, second):
     assert kernel_of(forker.sh(KERNEL)) == second
 
 
+def test_a_fork_that_leaves_gvisor_unasked_says_so(cowfold):
+    cowfold("snapshot", "create", cowfold.create(*on_gvisor(cowfold)), "guarded")
+    cowfold("snapshot", "create", cowfold.create(), "plain")
+    assert "on the host's kernel" in cowfold("run", "snapshot:guarded", "true").stderr
+    assert cowfold("run", "--runtime", "native", "snapshot:guarded", "true").stderr == ""
+    assert cowfold("run", "snapshot:plain", "true").stderr == ""
+
+
 def test_restoring_a_native_snapshot_stays_on_gvisor(cowfold):
     server = serve(cowfold)
     server.call("snapshot_sandbox", sandboxId=server.create(), name="base")
