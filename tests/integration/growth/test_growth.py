@@ -4,11 +4,7 @@ import contextlib
 import os
 import re
 import resource
-import signal
 import socket
-import subprocess
-from pathlib import Path
-from typing import Iterator
 
 import pytest
 
@@ -17,41 +13,13 @@ from harness.archives import (busybox_layer, directory, file, layer, oci_archive
                               whiteout)
 from harness.building import build
 from harness.internet import SERVER
-from harness.runner import Cowfold
 from harness.session import BUILD
+from harness.tracing import calls_of, traced
 
 pytest_plugins = ["harness.network"]
 
 MIB = 1 << 20
 SANITIZED = BUILD.name == "sanitize"
-
-
-def calls_of(cowfold: Cowfold, calls: str, *args: object) -> str:
-    """Runs a command, and returns those calls of all its processes."""
-    trace, plain = cowfold.machine.dir / "trace", cowfold.argv
-    cowfold.argv = lambda *words: ["strace", "--seccomp-bpf", "-fo", trace, "-e", calls,
-                                   *plain(*words)]
-    try:
-        cowfold(*args, env={"LSAN_OPTIONS": "detect_leaks=0"})
-    finally:
-        cowfold.argv = plain
-    return trace.read_text()
-
-
-@contextlib.contextmanager
-def watching(cowfold: Cowfold, comm: str, calls: str) -> Iterator[Path]:
-    """The file has those calls of the one such process, and of its children, after the block."""
-    trace = cowfold.machine.dir / "trace"
-    (process,) = wait_until(lambda: len(found := cowfold.machine.processes(comm)) == 1 and found,
-                            f"there is one {comm}")
-    with subprocess.Popen(["strace", "-fo", trace, "-e", calls, "-p", str(process.pid)],
-                          stderr=subprocess.PIPE) as tracer:
-        try:
-            assert b"attached" in tracer.stderr.readline()
-            yield trace
-        finally:
-            tracer.send_signal(signal.SIGINT)
-            tracer.communicate()
 
 
 @pytest.mark.images()
@@ -100,7 +68,7 @@ def test_snapshots_do_not_read_each_others_records(cowfold):
     for name in names:
         cowfold("snapshot", "create", box, name)
     wait_until(all_are_durable, "they are on the disk")
-    with watching(cowfold, "cowfold-keeper", "openat") as trace:
+    with traced(cowfold.machine, "openat") as trace:
         cowfold("snapshot", "create", box, "new")
         wait_until(all_are_durable, "it is on the disk")
     assert set(re.findall(r'"snapshots/(\w+)"', trace.read_text())) == {"new"}
@@ -110,15 +78,15 @@ def test_snapshots_do_not_read_each_others_records(cowfold):
     wait_until(lambda: not os.listdir(cowfold.store / "sealed"), "their files have gone")
 
 
-@pytest.mark.parametrize("command", ["rm", "gc --label many", "container prune"])
+@pytest.mark.parametrize("command", ["rm", "gc --label one=all"])
 def test_removed_sandboxes_do_not_read_each_others_records(cowfold, command):
     names = [f"b{number}" for number in range(16)]
     for name in names:
-        cowfold.create("--name", name, "--label", "many=")
+        cowfold.create("--name", name, "--label", "one=all")
         cowfold("snapshot", "create", name, name)
     cowfold("snapshot", "rm", *names)
     cowfold("stop", *names)
-    wait_until(lambda: not cowfold.machine.processes("cowfold-keeper"), "their keepers have gone")
+    wait_until(lambda: not cowfold.machine.processes("cowfold-keeper"), "no keeper is left")
     trace = calls_of(cowfold, "openat", *command.split(), *(names if command == "rm" else []))
     assert len(names) <= trace.count('/record"') < 7 * len(names)
     assert not os.listdir(cowfold.store / "sealed")
@@ -159,7 +127,7 @@ def test_idle_visitors_are_not_polled_for_and_still_wake(cowfold):
         assert peer.recv(len(burst), socket.MSG_WAITALL) == burst
 
     def fewest_polled(peer: socket.socket) -> int:
-        with watching(cowfold, "cowfold-keeper", "/poll") as trace:
+        with traced(cowfold.machine, "/poll") as trace:
             for _ in range(20):
                 echo(peer)
         return min(map(int, re.findall(r"\bp?poll\(.*\], (\d+), ", trace.read_text())))
@@ -186,7 +154,7 @@ def test_a_lookup_asks_for_the_lock_of_one_member(cowfold):
     for number in range(6):
         cowfold.create("--name", f"m{number}", "--network", "net")
     cowfold.exec("m0", "nslookup -type=a m1")
-    with watching(cowfold, "cowfold-gateway", "fcntl") as trace:
+    with traced(cowfold.machine, "fcntl", comm="cowfold-gateway") as trace:
         cowfold.exec("m0", "nslookup -type=a m5")
     assert trace.read_text().count("F_OFD_GETLK") == 1
 

@@ -1,4 +1,4 @@
-"""Watching, or holding up, the system calls of a sandbox's keeper and its workers."""
+"""Watching, or holding up, the system calls of cowfold's processes."""
 
 import contextlib
 import os
@@ -9,14 +9,27 @@ import subprocess
 from .waiting import wait_until
 
 
+def calls_of(cowfold, calls, *args):
+    """Runs a command, and returns those calls of all its processes."""
+    trace, plain = cowfold.machine.dir / "trace", cowfold.argv
+    cowfold.argv = lambda *words: ["strace", "--seccomp-bpf", "-fo", trace, "-e", calls,
+                                   *plain(*words)]
+    try:
+        cowfold(*args, env={"LSAN_OPTIONS": "detect_leaks=0"})
+    finally:
+        cowfold.argv = plain
+    return trace.read_text()
+
+
 @contextlib.contextmanager
-def traced(machine, calls, *options):
-    """Yields the file in which strace notes those calls, each after the pid that made it."""
+def traced(machine, calls, *options, comm="cowfold-keeper"):
+    """Yields the file in which strace notes those calls of that process and of its children, each
+    after the pid that made it."""
     # A worker has the same name, and the keeper for its parent.
-    keepers = wait_until(lambda: len(found := machine.processes("cowfold-keeper")) == 1 and found,
-                         "the keeper has no worker")
+    (process,) = wait_until(lambda: len(found := machine.processes(comm)) == 1 and found,
+                            f"there is one {comm}")
     log = machine.dir / "trace"
-    tracer = subprocess.Popen(["strace", "-fyo", log, "-p", str(keepers[0].pid),
+    tracer = subprocess.Popen(["strace", "-fyo", log, "-p", str(process.pid),
                                "-e", f"trace={calls}", *options], stderr=subprocess.PIPE)
     try:
         assert b"attached" in tracer.stderr.readline()
