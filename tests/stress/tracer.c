@@ -198,6 +198,14 @@ static void on_call(struct tracee *tracee)
         strike(tracee->pid, &call);
 }
 
+/* Only the process whose call is awaited need stop at each call. */
+static void resume(const struct tracee *tracee, int request, int signal)
+{
+    bool counted = target.nth == 0 || strcmp(tracee->name, target.process) == 0;
+    trace(request == PTRACE_SYSCALL && !counted ? PTRACE_CONT : request, tracee->pid, 0,
+          (unsigned long)signal);
+}
+
 static void on_fork(struct tracee *parent)
 {
     unsigned long pid = 0;
@@ -210,7 +218,7 @@ static void on_fork(struct tracee *parent)
     child->ours = parent->ours;
     child->loader = parent->loader;
     if (child->held)
-        trace(PTRACE_SYSCALL, child->pid, 0, 0);
+        resume(child, PTRACE_SYSCALL, 0);
 }
 
 /* Returns how the tracee is to go on. */
@@ -247,7 +255,7 @@ static void follow(void)
             request = on_event(tracee, status >> 16, WSTOPSIG(status));
         else
             passed = WSTOPSIG(status);
-        trace(request, pid, 0, (unsigned long)passed);
+        resume(tracee, request, passed);
         if (request == PTRACE_DETACH)
             tracee->pid = 0;
     }
