@@ -9,9 +9,9 @@ from harness.registry import Registry
 from scenarios.api import Api
 from scenarios.builds import Build
 from scenarios.files import Apply, CopyIn, CopyOut, RunJob
+from scenarios.host import CopyEtc, RunHost, shrink_etc
 from scenarios.images import Export, Import, Pull
-from scenarios.launch import CopyEtc, Create, Exec, Remove, Resume
-from scenarios.launch import Run, RunHost, RunOnline, RunShared
+from scenarios.launch import Create, Exec, Remove, Resume, Run, RunOnline, RunShared
 from scenarios.pipelines import Detach, Found, Join, MakeNetwork, Start, Stop
 from scenarios.registries import Login, Logout, PullPrivate, Push, front_of
 from scenarios.server import Serve, ServeTools
@@ -21,7 +21,7 @@ from trials import Blow, campaign, rehearse
 SCENARIOS = [Run, RunHost, RunShared, RunOnline, RunJob, Create, Exec, Resume, Remove, SnapshotIdle,
              SnapshotBusy, SnapshotFold, Restore, Prune, Apply, CopyIn, CopyOut, Import, Pull,
              Export, Serve, ServeTools, Detach, Stop, Start, MakeNetwork, Found, Join,
-             Login, Logout, PullPrivate, Push, Build, Api]
+             Login, Logout, PullPrivate, Push, Build, Api, CopyEtc]
 
 # Given sound arguments, the kernel has no way to fail these. close lets go whatever it returns.
 INFALLIBLE = set("""arch_prctl close exit exit_group futex getegid geteuid getgid getpid getppid
@@ -55,7 +55,7 @@ VICTIMS = {
 
 
 @pytest.fixture(autouse=True)
-def servers(request, scenario, machine):
+def surroundings(request, scenario, machine):
     if scenario in (RunOnline, Join):
         internet = request.getfixturevalue("internet")
         internet.web("allowed.test", https=None)
@@ -68,6 +68,8 @@ def servers(request, scenario, machine):
             registry.push(Pull.NAME, Pull.LAYERS)
             yield
     else:
+        if scenario in (RunHost, CopyEtc):
+            shrink_etc(machine)
         yield
 
 
@@ -77,7 +79,6 @@ def name_of(value):
 
 @pytest.mark.parametrize("scenario, identity", [
     *(pytest.param(scenario, "root", marks=pytest.mark.quick) for scenario in SCENARIOS),
-    (CopyEtc, "root"),  # more steps than all the others together
     # Where a user's way differs: ids are mapped by helpers, and files reached from a namespace.
     *((scenario, "user")
       for scenario in [Run, RunShared, Remove, SnapshotBusy, Apply, Import, Join]),

@@ -23,33 +23,6 @@ class Run(Scenario):
         assert self.listed("ls") == []
 
 
-class RunHost(Run):
-    """On the host's programs, in a linked worktree where git tracks a hidden file."""
-
-    def prepare(self):
-        Project(self.cowfold, {"a": "", "d/.env": "secret"}).commit().sh(
-            "git worktree add -q ../linked; chmod 750 ../linked/d")
-        self.cowfold("run", "host", "true")  # see CopyEtc
-        self.cowfold.wait_until_clean()
-
-    def command(self):
-        return ["run", *LIMITS, "--project", "linked", "host", "sh", "-c",
-                guards("ls / /etc /etc/ssl; stat -c %a d; git status --short; git log --format=%s")]
-
-
-class CopyEtc(Scenario):
-    """A store's first run on the host's programs. The copy of /etc that it leaves must be whole."""
-
-    def command(self):
-        return ["run", "host", "true"]
-
-    def check(self):
-        assert self.succeeded or self.listed("ls") == []
-        script = r"find /etc -printf '%p %M %U %l\n' -type f -printf '%p %s\n' | sort"
-        self.same("the files of /etc", self.cowfold.sh(script, image="host"))
-        assert "/etc/ld.so.cache -r" in self.seen["the files of /etc"]
-
-
 class Shared(Scenario):
     """With a project, a writable bind, and secrets and hooks in both."""
 
