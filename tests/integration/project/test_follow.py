@@ -59,9 +59,12 @@ def watching(request, cowfold):
 
 
 def watches(machine):
-    return sum(Path(f"/proc/{keeper.pid}/fdinfo/{fd}").read_text().count("inotify wd")
-               for keeper in machine.processes("cowfold-keeper")
-               for fd in os.listdir(f"/proc/{keeper.pid}/fd"))
+    total = 0
+    for keeper in machine.processes("cowfold-keeper"):
+        for info in Path(f"/proc/{keeper.pid}/fdinfo").glob("*"):
+            with contextlib.suppress(FileNotFoundError):  # the last command's socket is closing
+                total += info.read_text().count("inotify wd")
+    return total
 
 
 def start(cowfold, *args):
