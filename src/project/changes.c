@@ -213,12 +213,25 @@ static int visit(const struct tree_entry *entry, void *context, struct err *err)
     return verdict;
 }
 
+/* A directory that holds changes cannot give way to the file or link that the host now has there.
+ */
+static bool is_displaced(const struct change *change)
+{
+    mode_t host = change->before.status.st_mode;
+    return change->behind && change->implied && !change->in_git &&
+           S_ISDIR(change->after.status.st_mode) && host && !S_ISDIR(host);
+}
+
 /* Children come after their parent, so going backwards finishes each before it is looked at. */
 static void relate(const struct changes *changes)
 {
     for (size_t i = changes->count; i-- > 0;) {
         struct change *change = changes->items[i];
         struct change *parent = change->parent;
+        if (is_displaced(change)) {
+            change->behind = false;
+            change->differs = change->conflict = true;
+        }
         change->implied &= !change->before.status.st_mode != !change->after.status.st_mode;
         if (!parent)
             continue;

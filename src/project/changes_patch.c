@@ -61,6 +61,15 @@ static bool is_in_repository(const struct change *change)
            strcasecmp(path_name(change->path), ".gitmodules") == 0;
 }
 
+/* Whether the host has a file or link on the way to it, which the patch does not remove. */
+static bool is_blocked(const struct change *change)
+{
+    for (const struct change *above = change->parent; above; above = above->parent)
+        if (above->before.status.st_mode && !S_ISDIR(above->before.status.st_mode))
+            return !above->chosen || !above->differs || above->conflict || above->unresolved;
+    return false;
+}
+
 static const char *obstacle(const struct change *change, int64_t room)
 {
     const struct stat *before = &change->before.status;
@@ -71,6 +80,8 @@ static const char *obstacle(const struct change *change, int64_t room)
         return "git takes no patch to a repository's own files";
     if (change->conflict || change->unresolved)
         return "it is a conflict, and the patch would undo the host's change";
+    if (is_blocked(change))
+        return "the host has a file or link in the place of its directory";
     if (change->too_deep)
         return "its path is too long";
     if ((before->st_mode && !is_blob(before->st_mode) && !S_ISDIR(before->st_mode)) ||

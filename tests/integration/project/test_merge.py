@@ -229,3 +229,43 @@ def test_a_patch_for_part_of_a_repository_says_how_git_takes_it(cowfold):
     patch = cowfold("diff", "--patch", sandbox)
     repository.sh(f"cd apps/web; git apply {patch.stderr.split()[-1]}", input=patch.raw)
     assert (repository / "apps/web/a").read_text() == "new\n"
+
+
+@pytest.mark.parametrize("busy", ["", BUSY], ids=["idle", "busy"])
+@pytest.mark.parametrize("replace", ["rm -r d; echo precious >d", "mv d real; ln -s real d"],
+                         ids=["file", "link"])
+@pytest.mark.parametrize("keeps", ["host", "sandbox"])
+def test_a_changed_directory_that_the_host_replaces_is_a_conflict(cowfold, busy, replace, keeps):
+    project = Project(cowfold, {"d/e/old": "old\n", "other": ""}).commit()
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, f"echo new >d/e/new; echo edit >other; {busy}")
+    project.sh(replace)
+    before = project.tree()["d"]
+    rows = cowfold("diff", "--json", sandbox).json()
+    assert [row["path"] for row in rows if row["conflict"]] == ["d"]
+    patch = cowfold("diff", "--patch", sandbox)
+    assert "leaves out 'd/e/new'" in patch.stderr and "+edit" in patch.stdout
+    project.sh("git apply --check", input=patch.raw)
+    assert "cowfold sync" in cowfold.refuse("apply", sandbox)
+    assert sync(cowfold, sandbox) == ([], ["d"])
+    cowfold.refuse("apply", sandbox)
+    assert project.tree()["d"] == before
+
+    if keeps == "host":
+        cowfold.exec(sandbox, "mv d mine; mv d.cowfold-host d")
+    else:
+        cowfold.exec(sandbox, "rm d.cowfold-host")
+    cowfold("apply", sandbox)
+    assert (project / ("mine" if keeps == "host" else "d") / "e/new").read_text() == "new\n"
+    assert keeps == "sandbox" or project.tree()["d"] == before
+    assert cowfold("diff", sandbox).stdout == ""
+
+
+def test_a_patch_of_part_of_a_new_directory_leaves_the_file_that_it_replaces(cowfold):
+    project = Project(cowfold, {"d": "old\n"}).commit()
+    sandbox = cowfold.create("--project", project)
+    cowfold.exec(sandbox, "rm d; mkdir d; echo new >d/f")
+    part = cowfold("diff", "--patch", sandbox, "d/f")
+    assert part.stdout == "" and "leaves out 'd/f'" in part.stderr
+    project.sh("git apply", input=cowfold("diff", "--patch", sandbox, "d").raw)
+    assert (project / "d/f").read_text() == "new\n"
