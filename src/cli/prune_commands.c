@@ -3,6 +3,7 @@
 
 #include "command.h"
 #include "cowfold/base/file.h"
+#include "cowfold/base/path.h"
 #include "cowfold/base/text.h"
 #include "cowfold/store/snapshot.h"
 #include "cowfold/store/usage.h"
@@ -70,14 +71,13 @@ static const struct kind {
     const char *one;
     const char *many;
     const char *dockers;
-    const char *dir; /* of its trees in the store */
-    bool shared;     /* a tree goes when nothing stands on it, whether or not anything ever did */
+    bool shared; /* a tree goes when nothing stands on it, whether or not anything ever did */
 } kinds[HOLDING_KINDS] = {
-    [HOLDING_SANDBOX] = {"sandbox", "sandboxes", "Containers", "sandboxes", false},
-    [HOLDING_SNAPSHOT] = {"snapshot", "snapshots", "Snapshots", "sealed", true},
-    [HOLDING_IMAGE] = {"image", "images", "Images", "layers", true},
-    [HOLDING_BUILD_STEP] = {"step", "build cache", "Build Cache", "layers", true},
-    [HOLDING_CACHE] = {"cache", "caches", "Local Volumes", "caches", false},
+    [HOLDING_SANDBOX] = {"sandbox", "sandboxes", "Containers", false},
+    [HOLDING_SNAPSHOT] = {"snapshot", "snapshots", "Snapshots", true},
+    [HOLDING_IMAGE] = {"image", "images", "Images", true},
+    [HOLDING_BUILD_STEP] = {"step", "build cache", "Build Cache", true},
+    [HOLDING_CACHE] = {"cache", "caches", "Local Volumes", false},
     [HOLDING_NETWORK] = {.one = "network"},
 };
 
@@ -109,48 +109,57 @@ static int plan(const struct invocation *invocation, enum holding_kind only,
 
 /* Sorted lists of the store's trees. */
 struct claims {
-    struct strv kept;   /* something that stays stands on them */
-    struct strv doomed; /* something that goes does */
-    struct strv cached; /* the layers that count as the build cache's, since no image has them */
+    struct strv kept;              /* something that stays stands on them */
+    struct strv doomed;            /* something that goes does */
+    struct strv of[HOLDING_KINDS]; /* something of that kind does */
 };
 
 static void claims_done(struct claims *claims)
 {
     strv_done(&claims->kept);
     strv_done(&claims->doomed);
-    strv_done(&claims->cached);
+    for (size_t kind = 0; kind < HOLDING_KINDS; kind++)
+        strv_done(&claims->of[kind]);
 }
 
 static void find_claims(const struct holdings *holdings, struct claims *claims)
 {
-    AUTO_STRV struct strv of_images = {0};
-    AUTO_STRV struct strv of_steps = {0};
     for (size_t i = 0; i < holdings->count; i++) {
         const struct holding *holding = &holdings->items[i];
         strv_add_all(holding->doomed ? &claims->doomed : &claims->kept, &holding->trees);
-        if (holding->kind == HOLDING_IMAGE || holding->kind == HOLDING_BUILD_STEP)
-            strv_add_all(holding->kind == HOLDING_IMAGE ? &of_images : &of_steps, &holding->trees);
+        strv_add_all(&claims->of[holding->kind], &holding->trees);
     }
-    strv_sort(&of_images);
-    STRV_FOREACH (tree, &of_steps)
-        if (!strv_contains_sorted(&of_images, tree))
-            strv_add(&claims->cached, tree);
     strv_sort(&claims->kept);
     strv_sort(&claims->doomed);
-    strv_sort(&claims->cached);
+    for (size_t kind = 0; kind < HOLDING_KINDS; kind++)
+        strv_sort(&claims->of[kind]);
 }
 
 /* Sorted: the trees that count as this kind's. */
 static int find_trees(const struct store *store, const struct claims *claims,
-                      const struct kind *kind, struct strv *trees, struct err *err)
+                      enum holding_kind kind, struct strv *trees, struct err *err)
 {
-    AUTO_STRV struct strv names = {0};
-    if (file_list(store->fd, kind->dir, &names, err) < 0 && err->number != ENOENT)
-        return -1;
-    STRV_FOREACH (name, &names) {
-        AUTO_FREE char *path = string_format("%s/%s", kind->dir, name);
-        if (strv_contains_sorted(&claims->cached, path) == (kind == &kinds[HOLDING_BUILD_STEP]))
-            strv_add_owned(trees, TAKE(path));
+    /* A tree is its directory's first kind's, unless only the second stands on it. */
+    static const struct {
+        const char *dir;
+        enum holding_kind first, second;
+    } homes[] = {{"layers", HOLDING_IMAGE, HOLDING_BUILD_STEP},
+                 {"sealed", HOLDING_SNAPSHOT, HOLDING_SANDBOX},
+                 {"sandboxes", HOLDING_SANDBOX, HOLDING_SANDBOX},
+                 {"caches", HOLDING_CACHE, HOLDING_CACHE}};
+    for (size_t i = 0; i < COUNT(homes); i++) {
+        AUTO_STRV struct strv names = {0};
+        if (kind != homes[i].first && kind != homes[i].second)
+            continue;
+        if (file_list(store->fd, homes[i].dir, &names, err) < 0 && err->number != ENOENT)
+            return -1;
+        STRV_FOREACH (name, &names) {
+            AUTO_FREE char *path = path_join(homes[i].dir, name);
+            bool is_seconds = !strv_contains_sorted(&claims->of[homes[i].first], path) &&
+                              strv_contains_sorted(&claims->of[homes[i].second], path);
+            if (kind == (is_seconds ? homes[i].second : homes[i].first))
+                strv_add_owned(trees, TAKE(path));
+        }
     }
     strv_sort(trees);
     return 0;
@@ -181,7 +190,7 @@ static int add_summary(cJSON *rows, const struct store *store, const struct hold
                        const struct claims *claims, enum holding_kind kind, struct err *err)
 {
     AUTO_STRV struct strv trees = {0};
-    AUTO_FREE int64_t *sizes = find_trees(store, claims, &kinds[kind], &trees, err) < 0
+    AUTO_FREE int64_t *sizes = find_trees(store, claims, kind, &trees, err) < 0
                                    ? NULL
                                    : usage_measure(store, &trees, USAGE_ALL, err);
     int64_t active = 0;

@@ -28,6 +28,16 @@ def names(cowfold):
     return cowfold("ps", "-a", "--format", "{{.Names}}").stdout.split()
 
 
+def test_df_shows_which_sandbox_holds_a_removed_snapshots_files(cowfold):
+    cowfold.create("--name", "dev")
+    cowfold.exec("dev", fill("/f", 4))
+    cowfold("snapshot", "create", "dev", "base")
+    cowfold("snapshot", "rm", "base")
+    assert [df(cowfold)[kind]["size"] // MIB for kind in ("snapshots", "sandboxes")] == [0, 4]
+    rows = cowfold("df", "-v", "--json").json()
+    assert [row["size"] // MIB for row in rows if row["name"] == "dev"] == [4]
+
+
 @every_identity
 def test_df_foretells_what_prune_frees(cowfold):
     hide = "chown -R 70 /d /c/d 2>/dev/null; chmod 0 /d /c/d"
