@@ -197,6 +197,8 @@ static int diff(struct invocation *invocation, struct err *err)
     fflush(stdout);
     if (flags->patch)
         warn_of_patch(&reply);
+    STRV_FOREACH (path, &reply.unmatched)
+        log_line(LOG_WARNING, "'%s' matches no change, and is not in the project", path);
     STRV_FOREACH (path, &reply.repositories)
         log_line(
             LOG_WARNING,
@@ -215,6 +217,15 @@ static void warn_of_refusals(const cJSON *refused)
     cJSON_ArrayForEach (item, refused)
         log_line(LOG_WARNING, "refused '%s': %s", json_string(item, "path"),
                  json_string(item, "reason"));
+}
+
+static bool has_reason(const cJSON *refused, const char *start)
+{
+    const cJSON *item;
+    cJSON_ArrayForEach (item, refused)
+        if (text_after(json_string(item, "reason"), start))
+            return true;
+    return false;
 }
 
 static int apply_branch(struct invocation *invocation, struct err *err)
@@ -274,11 +285,15 @@ static int apply(struct invocation *invocation, struct err *err)
                  (long long)reply.truncated);
     if (reply.complete)
         return 0;
-    return err_set(
-        err, ERR_POLICY,
-        "For a conflict, run `cowfold sync`, resolve the markers in the sandbox, and apply again. "
-        "Read an unsafe path with `cowfold diff --patch`, and apply it with --allow-unsafe.",
-        "some changes were not applied");
+    err_set(err, ERR_POLICY, NULL, "some changes were not applied");
+    return err_hint(
+        err, "%s%s`cowfold diff` lists what is left.",
+        has_reason(reply.refused, "conflict:")
+            ? "For a conflict, run `cowfold sync`, resolve it in the sandbox, and apply again. "
+            : "",
+        has_reason(reply.refused, "unsafe:")
+            ? "Read an unsafe path with `cowfold diff --patch`, and apply it with --allow-unsafe. "
+            : "");
 }
 
 static int sync_project(struct invocation *invocation, struct err *err)

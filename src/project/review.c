@@ -209,6 +209,7 @@ int review_list(const struct shares *shares, const struct review_request *reques
         else
             reply->truncated++;
     }
+    strv_add_all(&reply->unmatched, &review.unknown);
     strv_add_all(&reply->repositories, &review.repositories);
     if (patch < 0)
         return 0;

@@ -181,6 +181,7 @@ const struct arg changes_reply_fields[] = {
     {ARG("omitted", ARG_JSON, struct changes_reply, omitted)},
     {ARG("directory", ARG_STRING, struct changes_reply, directory)},
     {ARG("ignored", ARG_INTEGER, struct changes_reply, ignored)},
+    {ARG("unmatched", ARG_LIST, struct changes_reply, unmatched)},
     {0},
 };
 

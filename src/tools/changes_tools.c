@@ -152,6 +152,7 @@ static const struct field list_result[] = {
     {.name = "changes", .type = FIELD_OBJECTS, .members = change_fields},
     {.name = "truncated", .type = FIELD_INTEGER, .optional = true},
     {.name = "ignored", .type = FIELD_INTEGER, .optional = true},
+    {.name = "unmatched", .type = FIELD_STRINGS, .optional = true},
     {.name = "repositories", .type = FIELD_STRINGS, .optional = true},
     {.name = "omitted", .type = FIELD_OBJECTS, .optional = true, .members = refusal_fields},
     {.name = "directory", .type = FIELD_STRING, .optional = true},

@@ -213,6 +213,7 @@ struct changes_reply {
     cJSON *omitted;           /* [{path, reason}]: what the patch does not carry */
     char *directory;          /* that `git apply` must be given for the patch, or NULL */
     int64_t ignored;          /* how many changes `skip_ignored` left out */
+    struct strv unmatched;    /* the paths that name no change, and nothing on the host */
 };
 MESSAGE(changes_reply)
 

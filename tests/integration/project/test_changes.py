@@ -183,6 +183,7 @@ def test_the_tools_list_and_apply_only_as_the_operator_allows(cowfold):
     listed = server.call("list_changes", patch=True)
     assert (len(listed["changes"]), listed["truncated"]) == (1000, 503)
     assert [item["path"] for item in listed["omitted"]] == ["big"]
+    assert server.call("list_changes", path="typo")["unmatched"] == ["typo"]
     one = server.call("list_changes", path="a", patch=True)
     assert one["changes"] == [{"path": "a", "kind": "modified", "type": "file", "conflict": False}]
     assert subprocess.run(["git", "apply", "--check"], input=one["patch"].encode(),

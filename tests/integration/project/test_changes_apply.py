@@ -121,7 +121,9 @@ def test_paths_and_globs_choose_what_is_applied(cowfold):
     assert apply(cowfold, sandbox, "dist/**/*.js", "[id]", "--", "-n")[0] == \
         {"dist/js/a.js", "[id]", "-n"}
     assert set(project.tree()) == {"dist", "dist/js", "dist/js/a.js", "[id]", "-n"}
-    assert "'typo': no change matches" in cowfold.refuse("apply", sandbox, "typo")
+    refusal = cowfold.refuse("apply", sandbox, "typo")
+    assert "'typo': no change matches" in refusal and "sync" not in refusal
+    assert "'typo' matches no change" in cowfold("diff", sandbox, "typo").stderr
 
 
 HAZARDS = {
