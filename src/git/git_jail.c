@@ -146,6 +146,7 @@ static void build_root(const struct git_jail *jail)
     check(root >= 0 && mounts_attach(root, open("/", O_PATH | O_CLOEXEC)) == 0, "make a root");
     for (size_t i = 0; i < COUNT(programs); i++) {
         int source = open(programs[i], O_PATH | O_CLOEXEC);
+        check(source >= 0 || !err_is_host_failure(errno), "open the host's programs");
         if (source >= 0)
             bind_tree(root, programs[i], source, MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID);
     }
@@ -284,9 +285,9 @@ static int run_call(struct call *call, const struct buf *input, struct buf *outp
     for (size_t i = 0; i < COUNT(call->stdio); i++)
         call->stdio[i] = memfd_create("git", MFD_CLOEXEC);
     if (call->stdio[0] < 0 || call->stdio[1] < 0 || call->stdio[2] < 0 ||
-        (input && fd_write_all(call->stdio[0], input->data, input->length) < 0))
+        (input && fd_write_all(call->stdio[0], input->data, input->length) < 0) ||
+        lseek(call->stdio[0], 0, SEEK_SET) < 0)
         return err_errno(err, NULL, "cannot prepare git's input");
-    lseek(call->stdio[0], 0, SEEK_SET);
     int status = run_to_end(call, err);
     if (status > highest) {
         char said[400] = "";
@@ -299,11 +300,11 @@ static int run_call(struct call *call, const struct buf *input, struct buf *outp
         return err_set(err, ERR_ARGUMENT, "Mend what git names, and try again.",
                        "%s ended with status %d: %s", path_name(call->argv.items[0]), status, safe);
     }
-    lseek(call->stdio[1], 0, SEEK_SET);
-    if (status >= 0 && output &&
-        file_read_fd(call->stdio[1], "git's output", OUTPUT_MAX, output, err) < 0)
-        return -1;
-    return status;
+    if (status < 0 || !output)
+        return status;
+    if (lseek(call->stdio[1], 0, SEEK_SET) < 0)
+        return err_errno(err, NULL, "cannot read git's output");
+    return file_read_fd(call->stdio[1], "git's output", OUTPUT_MAX, output, err) < 0 ? -1 : status;
 }
 
 static int run(const struct git_jail *jail, const char *const *arguments, const struct buf *input,

@@ -51,7 +51,8 @@ static int list_changes(struct tool_call *call, void *opaque, struct err *err)
     if (!args->patch)
         return 0;
     AUTO_BUF struct buf text = {0};
-    lseek(patch, 0, SEEK_SET);
+    if (lseek(patch, 0, SEEK_SET) < 0)
+        return err_errno(err, NULL, "cannot read the patch");
     if (file_read_fd(patch, "the patch", PATCH_MAX, &text, err) < 0)
         return -1;
     json_add_string(call->result, "patch", buf_text(&text));

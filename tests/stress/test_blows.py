@@ -27,8 +27,8 @@ SCENARIOS = [Run, RunHost, RunShared, RunOnline, RunJob, Create, Exec, Resume, R
 INFALLIBLE = set("""arch_prctl close exit exit_group futex getegid geteuid getgid getpid getppid
     getrandom gettid getuid kill munmap pidfd_send_signal restart_syscall rseq rt_sigaction
     rt_sigprocmask rt_sigreturn set_robust_list set_tid_address umask wait4 waitid""".split())
-# Nor has it a way to fail a supervisor's talk with a caller that is alive.
-INFALLIBLE_ON = "^ioctl .*seccomp notify"
+# Nor has it a way to fail a supervisor's talk with a caller that is alive, or a change of name.
+INFALLIBLE_ON = "^ioctl .*seccomp notify|^prctl .*cowfold-files"
 
 # Each call fails in the way that is most its own. For all others that is ENOMEM.
 ERRORS = {call: error for error, calls in {
