@@ -31,6 +31,7 @@ struct relay {
     bool raw;
     bool is_socket;   /* the terminal is inside a guest, whose init carries it */
     int64_t next_end; /* when to tell the terminal that the input has ended */
+    int input_error;  /* the host's failure that cut the input short */
     struct termios saved;
     sigset_t saved_mask;
 };
@@ -134,6 +135,8 @@ static void step_pump(struct relay *relay, size_t index)
     enum pump_state state = pump_step(&relay->pumps[index]);
     if (state == PUMP_OPEN)
         return;
+    if (index == INPUT && relay->terminal < 0 && err_is_host_failure(relay->pumps[INPUT].error))
+        relay->input_error = relay->pumps[INPUT].error;
     if (index == INPUT && relay->terminal >= 0)
         relay->next_end = clock_now();
     else if (index == INPUT)
@@ -203,6 +206,18 @@ static int carry(struct relay *relay, struct job_result *result, struct err *err
     }
 }
 
+static int check_streams(const struct relay *relay, struct err *err)
+{
+    if ((errno = relay->input_error))
+        return err_errno(err, NULL, "cannot pass the command all of its input");
+    /* A reader that has had enough is no failure. A full disk is. */
+    for (size_t i = OUTPUT; i <= ERRORS; i++)
+        if ((errno = relay->pumps[i].error) && errno != EPIPE)
+            return err_errno(err, "Check where the output goes.",
+                             "cannot write the command's output");
+    return 0;
+}
+
 int relay_run(const struct relay_target *target, struct job *job,
               const struct terminal_settings *terminal, struct job_result *result, struct err *err)
 {
@@ -238,11 +253,5 @@ int relay_run(const struct relay_target *target, struct job *job,
         pump_connect(&relay.pumps[OUTPUT], running.output[0], STDOUT_FILENO);
         pump_connect(&relay.pumps[ERRORS], running.output[1], STDERR_FILENO);
     }
-    if (carry(&relay, result, err) < 0)
-        return -1;
-    errno = relay.pumps[OUTPUT].error;
-    /* A reader that has had enough is no failure. A full disk is. */
-    if (errno && errno != EPIPE)
-        return err_errno(err, "Check where the output goes.", "cannot write the command's output");
-    return 0;
+    return carry(&relay, result, err) < 0 ? -1 : check_streams(&relay, err);
 }

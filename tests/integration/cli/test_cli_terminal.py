@@ -128,3 +128,18 @@ def test_without_i_the_keyboard_is_left_alone(cowfold):
     terminal.expect("ready")
     assert termios.tcgetattr(terminal.slave) == terminal.before
     assert terminal.wait() == 0 and os.read(terminal.slave, 100) == b"for the shell\n"
+
+
+def test_errors_that_cannot_be_written_fail_the_run(cowfold):
+    with open("/dev/full", "wb") as full:
+        cowfold("run", "busybox", "sh", "-c", "echo lost >&2", stderr=full, expect=125)
+
+
+def test_input_that_the_host_cuts_short_fails_the_run(cowfold):
+    box, plain = cowfold.create(), cowfold.argv
+    cowfold.argv = lambda *words: ["strace", "-o", "/dev/null", "-e", "splice",
+                                   "-e", "inject=splice:error=ENOMEM:when=1", *plain(*words)]
+    said = cowfold.refuse("exec", "-i", box, "cat", input="data", expect=125,
+                          env={"LSAN_OPTIONS": "detect_leaks=0"})
+    cowfold.argv = plain
+    assert "all of its input" in said
