@@ -254,7 +254,7 @@ static int run_init(void)
 {
     static struct pollfd fds[WAITS + RELAY_WAITS];
     struct state state = {.questions = -1};
-    int listener = fcntl(INIT_LISTENER_FD, F_GETFD) < 0 ? -1 : INIT_LISTENER_FD;
+    int listener = fcntl(INIT_LISTENER_FD, F_GETFD) < 0 && errno == EBADF ? -1 : INIT_LISTENER_FD;
     int signals = getpid() == 1 ? start(&state) : -1;
     if (signals < 0)
         return 1;
