@@ -85,6 +85,8 @@ class Scenario:
     def same_guards(self, text, whole=True):
         if not self.reference:
             assert_confined(text)
+        if not whole:  # init may be on its way out
+            text = text.replace("environ': No such process", "environ': Permission denied")
         self.same("guards", text, whole)
 
     def listed(self, *command):

@@ -65,8 +65,8 @@ class ServeTools(Serve):
 
     def act(self):
         super().act()
-        # A server that has had to start the sandbox again keeps init's program.
-        self.descriptors = self.cowfold.descriptors() + 1
+        # A server that has had to start the sandbox again keeps init's program and the gateway's.
+        self.descriptors = self.cowfold.descriptors() + 2
 
     def converse(self, results):
         for tool, arguments in [
