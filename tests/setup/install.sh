@@ -93,5 +93,7 @@ apt_get update || echo "make setup: going on with the package lists that there a
 trap finish EXIT
 trap 'exit 1' HUP INT TERM
 forbid_service_starts
+# Java's package fails without this directory, which slim images lack.
+[ -d /usr/share/man/man1 ] || as_root mkdir -p /usr/share/man/man1
 # shellcheck disable=SC2046,SC2086 # lists of package names
 apt_get install --no-install-recommends --no-remove $(set -f && in_this_release $missing)
