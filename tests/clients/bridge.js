@@ -10,6 +10,11 @@
 
 import { createInterface } from 'node:readline';
 
+// The 2.x client calls this, and Debian 12's Node 18 lacks it.
+Array.prototype.toReversed ??= function () {
+  return [...this].reverse();
+};
+
 const SDKS = {
   '1.x': {
     client: '@modelcontextprotocol/sdk/client/index.js',
