@@ -28,6 +28,6 @@ void uuid_generate(char uuid[UUID_SIZE])
 int uuid_of_boot(char uuid[UUID_SIZE])
 {
     /* There is no room for its newline. */
-    return fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", uuid, UUID_SIZE) < 0 ? -1
-                                                                                               : 0;
+    ssize_t got = fd_read_attribute(AT_FDCWD, "/proc/sys/kernel/random/boot_id", uuid, UUID_SIZE);
+    return got < 0 ? -1 : 0;
 }

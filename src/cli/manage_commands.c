@@ -1,7 +1,7 @@
 /* Removing sandboxes. */
 #include "command.h"
 #include "cowfold/base/log.h"
-#include "cowfold/store/snapshot.h"
+#include "cowfold/store/collect.h"
 #include "output.h"
 
 struct gc_flags {
@@ -49,7 +49,8 @@ static int rm(struct invocation *invocation, struct err *err)
             status = 1;
         }
     }
-    return snapshot_settle(&runtime.store, err) < 0 ? -1 : status;
+    collect_owed(&runtime.store);
+    return status;
 }
 
 static int gc(struct invocation *invocation, struct err *err)
@@ -76,7 +77,8 @@ static int gc(struct invocation *invocation, struct err *err)
             return -1;
         output_line("%s", json_string(row, "sandboxId"));
     }
-    return snapshot_settle(&runtime.store, err);
+    collect_owed(&runtime.store);
+    return 0;
 }
 
 const struct command manage_commands[] = {

@@ -213,8 +213,7 @@ static int visit(const struct tree_entry *entry, void *context, struct err *err)
     return verdict;
 }
 
-/* A directory that holds changes cannot give way to the file or link that the host now has there.
- */
+/* A directory that holds changes cannot give way to a file or link of the host's. */
 static bool is_displaced(const struct change *change)
 {
     mode_t host = change->before.status.st_mode;

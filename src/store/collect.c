@@ -170,6 +170,13 @@ static void collect_sample(const struct store *store, const struct strv *ids, co
     collect_each(store, &sample, false);
 }
 
+void collect_owed(const struct store *store)
+{
+    struct err err;
+    if (snapshot_sweep_is_owed(store) && snapshot_reclaim(store, &err) < 0)
+        log_err(&err);
+}
+
 static int collect_listed(void *opaque, struct err *err)
 {
     const struct collection *collection = opaque;
@@ -181,8 +188,7 @@ static int collect_listed(void *opaque, struct err *err)
         collect_sample(store, &ids, collection->id);
     else
         collect_whole(store, &ids);
-    if (snapshot_sweep_is_owed(store) && snapshot_sweep(store, err) < 0)
-        log_err(err);
+    collect_owed(store);
     return store_collect(store, err);
 }
 

@@ -209,11 +209,6 @@ int snapshot_reclaim(const struct store *store, struct err *err)
     return snapshot_sweep(store, err) < 0 ? -1 : store_collect(store, err);
 }
 
-int snapshot_settle(const struct store *store, struct err *err)
-{
-    return snapshot_sweep_is_owed(store) ? snapshot_reclaim(store, err) : 0;
-}
-
 int snapshot_remove(const struct store *store, const char *name, struct err *err)
 {
     return snapshot_unlink(store, name, err) < 0 ? -1 : snapshot_reclaim(store, err);

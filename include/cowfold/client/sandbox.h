@@ -53,7 +53,7 @@ int sandbox_resume(struct task *task, struct runtime *runtime, const struct sand
  * the files of a persistent sandbox, and of one with work to keep. */
 int sandbox_stop(struct task *task, struct runtime *runtime, const char *id, struct err *err);
 int sandbox_destroy(struct task *task, struct runtime *runtime, const char *id, struct err *err);
-/* The caller follows the last of them with snapshot_settle. */
+/* The caller follows the last of them with collect_owed. */
 int sandbox_destroy_among_many(struct runtime *runtime, const char *id, struct err *err);
 
 /* Makes all of the update or none. A stopped sandbox stays stopped, and has it at its next start.

@@ -14,11 +14,14 @@ void collect_all(struct task *task, const struct store *store);
 void collect_for_start(struct task *task, const struct store *store, const char *name);
 
 /* When to look for snapshots' files that have lost their last use. That reads every record, so
- * whoever removes many sandboxes calls snapshot_settle once, after them all. */
+ * whoever removes many sandboxes calls collect_owed once, after them all. */
 enum sweep {
     SWEEP_NOW,
     SWEEP_LATER
 };
+
+/* Does a sweep that is owed. A failure, as from some other damaged record, is only logged. */
+void collect_owed(const struct store *store);
 
 /* Removes one sandbox. ERR_EXISTS means that it has a keeper. */
 int collect_stopped(struct task *task, const struct store *store, const char *id, enum sweep sweep,

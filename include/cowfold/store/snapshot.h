@@ -47,8 +47,6 @@ int snapshot_remove(const struct store *store, const char *name, struct err *err
 /* Its two halves. The second reads every record, so once will do after many of the first. */
 int snapshot_unlink(const struct store *store, const char *name, struct err *err);
 int snapshot_reclaim(const struct store *store, struct err *err);
-/* The second half, if a sweep is owed. */
-int snapshot_settle(const struct store *store, struct err *err);
 
 /* Keeps the sweep away from every generation, until the result is closed. */
 int snapshot_hold(struct task *task, const struct store *store, struct err *err);

@@ -28,6 +28,17 @@ def names(cowfold):
     return cowfold("ps", "-a", "--format", "{{.Names}}").stdout.split()
 
 
+def test_a_damaged_snapshot_does_not_fail_the_removal_of_a_sandbox(cowfold):
+    cowfold.create("--name", "dev")
+    cowfold("snapshot", "create", "dev", "base")
+    cowfold("stop", "dev")
+    wait_until(lambda: not cowfold.machine.processes(), "its keeper has gone")
+    (cowfold.store / "snapshots/base").write_text("{")
+    assert "damaged" in cowfold("rm", "dev").stderr
+    cowfold("snapshot", "rm", "base")
+    assert not any((cowfold.store / "sealed").iterdir())
+
+
 def test_df_shows_which_sandbox_holds_a_removed_snapshots_files(cowfold):
     cowfold.create("--name", "dev")
     cowfold.exec("dev", fill("/f", 4))
