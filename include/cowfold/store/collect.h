@@ -10,7 +10,8 @@ void collect_all(struct task *task, const struct store *store);
 #define COLLECT_SAMPLE 32
 
 /* The same, at a cost that does not grow with the store. Of more sandboxes than that, it looks at
- * so many and at the one that has `name`, which may be NULL. */
+ * so many and at the one that has `name`, which may be NULL. Only a sweep that is owed reads every
+ * record. */
 void collect_for_start(struct task *task, const struct store *store, const char *name);
 
 /* When to look for snapshots' files that have lost their last use. That reads every record, so
